@@ -1,0 +1,191 @@
+//! The command line. Every name here is a promise to users.
+
+use std::path::{Path, PathBuf};
+
+use clap::builder::FalseyValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use redeal_common::{Error, Result};
+use redeal_proto::Token;
+use redeal_table::Access;
+
+/// Rewrites data-lake tables without losing or doubling a row.
+#[derive(Parser)]
+#[command(name = "redeal", version = crate::BUILD)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run SQL statements, in this process or on a cluster
+    Sql(SqlArgs),
+    /// Plan, schedule and commit the jobs of a cluster
+    Coordinator(CoordinatorArgs),
+    /// Run tasks for a coordinator
+    Worker(WorkerArgs),
+    /// List a cluster's live workers
+    Workers(InspectArgs),
+    /// List a cluster's running jobs
+    Jobs(InspectArgs),
+    /// Restate a table twice, once while workers are killed, and compare the bytes
+    Demo(DemoArgs),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Csv,
+    Json,
+    Jsonl,
+}
+
+#[derive(Args)]
+pub(crate) struct SqlArgs {
+    /// The statements to run. With neither this nor -f they come from stdin
+    #[arg(short = 'e', value_name = "SQL", allow_hyphen_values = true, conflicts_with = "file")]
+    pub execute: Option<String>,
+    /// A file of statements
+    #[arg(short = 'f', value_name = "FILE")]
+    pub file: Option<PathBuf>,
+    /// The folder of the tables. A cluster uses its coordinator's
+    #[arg(long, env = "REDEAL_WAREHOUSE", default_value = "./warehouse", value_name = "DIR")]
+    pub warehouse: String,
+    /// Run on a cluster, not in this process
+    #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', value_name = "URL")]
+    pub coordinator: Vec<String>,
+    #[command(flatten)]
+    pub resources: Resources,
+    /// The seed of rand() and its kin [default: drawn for each job, and recorded]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// A setting, as SET gives it
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub set: Vec<(String, String)>,
+    /// The value of ${NAME} and ${hivevar:NAME} in the statements
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    pub hivevar: Vec<(String, String)>,
+    /// How results are printed
+    #[arg(long, env = "REDEAL_FORMAT", default_value = "table")]
+    pub format: Format,
+    /// Append one JSON line for each job to this file
+    #[arg(long, env = "REDEAL_REPORT", value_name = "FILE")]
+    pub report: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Resources {
+    /// Tasks that run at once [default: the number of cores]
+    #[arg(long, env = "REDEAL_SLOTS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
+    pub slots: Option<u32>,
+    /// Memory for tasks and shuffle blocks [default: half of the machine's, and at least 1GB]
+    #[arg(long, env = "REDEAL_MEMORY", value_name = "SIZE", value_parser = redeal_sql::parse_size)]
+    pub memory: Option<u64>,
+    /// The folder for shuffle blocks and spills [default: the system's temporary folder]
+    #[arg(long, env = "REDEAL_SCRATCH", value_name = "DIR")]
+    pub scratch: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Exposure {
+    /// Listen on an address other than loopback without REDEAL_TOKEN
+    #[arg(long, env = "REDEAL_INSECURE", value_parser = FalseyValueParser::new())]
+    pub insecure: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct CoordinatorArgs {
+    /// The address for workers and clients
+    #[arg(long, env = "REDEAL_LISTEN", default_value = "127.0.0.1:7450", value_name = "HOST:PORT")]
+    pub listen: String,
+    /// An address that answers GET /health
+    #[arg(long, env = "REDEAL_HTTP", value_name = "HOST:PORT")]
+    pub http: Option<String>,
+    /// The folder of the tables. Every worker must see it at the same path
+    #[arg(long, env = "REDEAL_WAREHOUSE", default_value = "./warehouse", value_name = "DIR")]
+    pub warehouse: String,
+    /// A folder that SQL may reach besides the warehouse
+    #[arg(long, env = "REDEAL_ALLOW_PATH", value_name = "DIR")]
+    pub allow_path: Vec<String>,
+    #[command(flatten)]
+    pub exposure: Exposure,
+}
+
+#[derive(Args)]
+pub(crate) struct WorkerArgs {
+    /// The coordinator's --listen address, as http://HOST:PORT
+    #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', default_value = DEFAULT_COORDINATOR, value_name = "URL")]
+    pub coordinator: Vec<String>,
+    /// The address where other workers fetch shuffle blocks. Port 0 takes a free one
+    #[arg(long, env = "REDEAL_LISTEN", default_value = "127.0.0.1:0", value_name = "HOST:PORT")]
+    pub listen: String,
+    /// The URL of that address as others reach it
+    #[arg(long, env = "REDEAL_ADVERTISE", value_name = "URL")]
+    pub advertise: Option<String>,
+    #[command(flatten)]
+    pub resources: Resources,
+    #[command(flatten)]
+    pub exposure: Exposure,
+}
+
+#[derive(Args)]
+pub(crate) struct InspectArgs {
+    /// The coordinator's --listen address, as http://HOST:PORT
+    #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', default_value = DEFAULT_COORDINATOR, value_name = "URL")]
+    pub coordinator: Vec<String>,
+    /// How the list is printed
+    #[arg(long, env = "REDEAL_FORMAT", default_value = "table")]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub(crate) struct DemoArgs {
+    /// How many bookings to generate
+    #[arg(long, default_value = "300000", value_name = "N", value_parser = clap::value_parser!(u64).range(100_000..=1_000_000_000))]
+    pub rows: u64,
+    /// The seed of both runs [default: drawn at random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+const DEFAULT_COORDINATOR: &str = "http://127.0.0.1:7450";
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or("it has no '='")
+}
+
+/// A secret has no flag, since other users can see a command line.
+pub(crate) fn token() -> Result<Token> {
+    Token::new(std::env::var_os("REDEAL_TOKEN").map(|secret| secret.to_string_lossy().into_owned()).as_deref())
+}
+
+pub(crate) fn working_directory() -> Result<PathBuf> {
+    std::env::current_dir().map_err(|error| Error::io("find the current folder", &error))
+}
+
+pub(crate) fn absolute(location: &str) -> Result<PathBuf> {
+    Access::locate(location, &working_directory()?)
+}
+
+impl Resources {
+    pub fn worker(self, address: String, token: Token) -> redeal_worker::Config {
+        redeal_worker::Config {
+            build: crate::BUILD.into(),
+            address,
+            slots: self
+                .slots
+                .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)),
+            memory: self.memory.unwrap_or_else(|| (machine_memory().unwrap_or(8 << 30) / 2).max(1 << 30)),
+            scratch: self.scratch.unwrap_or_else(std::env::temp_dir),
+            token,
+        }
+    }
+}
+
+/// The machine's memory, or its container's if that is less. Only Linux says.
+fn machine_memory() -> Option<u64> {
+    let read = |path: &str| std::fs::read_to_string(Path::new(path)).ok();
+    let kilobytes: u64 = read("/proc/meminfo")?.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    limits.into_iter().filter_map(|path| read(path)?.trim().parse().ok()).chain([kilobytes << 10]).min()
+}

@@ -1,0 +1,227 @@
+//! `redeal demo`: the same restate twice on worker processes, once while workers are killed.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redeal_common::{Error, Result};
+use redeal_coordinator::{Config, Coordinator, serve};
+use redeal_proto::job_event::Kind;
+use redeal_proto::{Peers, Progress, Statement, Token, listen};
+use serde_json::Value;
+use tokio::process::{Child, Command};
+use tokio_util::sync::CancellationToken;
+
+use crate::args::DemoArgs;
+use crate::client::Client;
+
+const WORKERS: usize = 3;
+/// A worker is killed as soon as this many writers have finished, for each of these numbers.
+const KILL_AFTER: [u32; 2] = [2, 6];
+const JOIN_POLLS: u32 = 3000;
+
+const RESTATE: &str = "INSERT OVERWRITE TABLE bookings PARTITION (`local_date`, `brand`)
+  SELECT * FROM bookings UNION DISTINCT SELECT * FROM arrivals
+  DISTRIBUTE BY local_date, brand, cast(round(rand()*10) as INT)";
+
+macro_rules! say {
+    ($($text:tt)*) => {
+        let _ = writeln!(std::io::stdout(), $($text)*);
+    };
+}
+
+pub(crate) async fn run(args: DemoArgs, stop: &CancellationToken) -> Result<()> {
+    let folder = tempfile::Builder::new()
+        .prefix("redeal-demo-")
+        .tempdir()
+        .map_err(|error| Error::io("make a folder", &error))?;
+    let seed = args.seed.unwrap_or_else(|| uuid::Uuid::new_v4().as_fields().0.into());
+    let rows = args.rows;
+    say!("Of {rows} generated bookings, 80% are in the table and 40% arrive, so 20% are in both.");
+    say!("The job, with seed {seed}, on {WORKERS} worker processes:\n\n{RESTATE};");
+
+    let mut reports = Vec::new();
+    for (title, kills) in [("Run 1: undisturbed", &[][..]), ("Run 2: workers are killed while they write", &KILL_AFTER)]
+    {
+        say!("\n{title}");
+        let mut cluster = Cluster::start(folder.path().join(reports.len().to_string()), seed, stop).await?;
+        let report = cluster.restate(rows, kills).await;
+        cluster.stop().await;
+        reports.push(report.inspect(show)?);
+    }
+
+    let (quiet, faulted) = (&reports[0], &reports[1]);
+    say!(
+        "\nDigests of the files written\n  run 1  {}\n  run 2  {}",
+        text(&quiet["output_digest"]),
+        text(&faulted["output_digest"])
+    );
+    if faulted["retries"].as_array().is_none_or(Vec::is_empty) {
+        return Err(Error::data("the job ended before a worker could be killed").with_hint("pass a larger --rows"));
+    }
+    if quiet["output_digest"] != faulted["output_digest"] || faulted["rows_written"] != rows {
+        return Err(Error::internal(format!("the two runs did not both write the same {rows} rows")));
+    }
+    say!("The digests are equal: the same {rows} rows, in the same files, byte for byte.");
+    Ok(())
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn show(report: &Value) {
+    for retry in report["retries"].as_array().into_iter().flatten() {
+        let kind = if retry["stage"] == 0 { "map" } else { "write" };
+        say!("  ran {kind} task {} again: {} ({})", retry["task"], text(&retry["cause"]), text(&retry["worker"]));
+    }
+    let (map, write) = (&report["ledger"][0], &report["ledger"][1]);
+    say!("  ledger: {} rows in the inputs = {} read", map["rows_in_splits"], map["rows_read"]);
+    say!("          {} sent = {} received", map["rows_sent"], write["rows_received"]);
+    say!(
+        "          {} received = {} written + {} duplicates",
+        write["rows_received"],
+        write["rows_written"],
+        write["rows_dropped_as_duplicates"]
+    );
+    say!("          {} written = {} in the footers", write["rows_written"], write["rows_in_footers"]);
+    say!("  committed version {}: {} files in {} ms", report["version"], report["files_written"], report["wall_ms"]);
+}
+
+/// A coordinator in this process, and its workers.
+struct Cluster {
+    coordinator: Arc<Coordinator>,
+    client: Client,
+    workers: Workers,
+    seed: u64,
+    interrupt: CancellationToken,
+    serving: CancellationToken,
+}
+
+struct Workers {
+    coordinator: String,
+    secret: String,
+    scratch: PathBuf,
+    /// The oldest first. Each is killed when it is dropped.
+    running: Vec<Child>,
+}
+
+impl Workers {
+    fn add(&mut self) -> Result<()> {
+        let start = || {
+            Command::new(std::env::current_exe()?)
+                .args([
+                    "worker",
+                    "--slots",
+                    "1",
+                    "--memory",
+                    "1GB",
+                    "--listen",
+                    "127.0.0.1:0",
+                    "--coordinator",
+                    &self.coordinator,
+                ])
+                .arg("--scratch")
+                .arg(&self.scratch)
+                .env("REDEAL_TOKEN", &self.secret)
+                .env_remove("REDEAL_ADVERTISE")
+                .stdin(Stdio::null())
+                .stderr(Stdio::null())
+                .kill_on_drop(true)
+                .spawn()
+        };
+        let worker = start().map_err(|error| Error::io("start a worker", &error))?;
+        self.running.push(worker);
+        Ok(())
+    }
+
+    /// The oldest has run map tasks, whose output dies with it.
+    fn replace_oldest(&mut self) -> Result<Option<u32>> {
+        let pid = self.running.remove(0).id();
+        self.add().map(|()| pid)
+    }
+}
+
+impl Cluster {
+    async fn start(folder: PathBuf, seed: u64, interrupt: &CancellationToken) -> Result<Self> {
+        let secret = uuid::Uuid::new_v4().to_string();
+        let token = Token::new(Some(&secret))?;
+        let (listener, address) = listen("127.0.0.1:0", &token, false).await?;
+        let config = Config {
+            warehouse: folder.join("warehouse"),
+            allowed_paths: Some(Vec::new()),
+            build: crate::BUILD.into(),
+            wait_for_workers: true,
+        };
+        let (coordinator, serving) =
+            (Coordinator::start(config, Arc::new(Peers::new(token.clone(), None))), CancellationToken::new());
+        let url = format!("http://{address}");
+        let client = Client::Remote(redeal_proto::ControlLink::to(&url, &token)?);
+        let (served, stop) = (Arc::clone(&coordinator), serving.clone());
+        tokio::spawn(async move { serve(served, listener, None, &token, &stop).await });
+
+        let workers = Workers { coordinator: url, secret, scratch: folder.join("scratch"), running: Vec::new() };
+        Ok(Self { coordinator, client, workers, seed, interrupt: interrupt.clone(), serving })
+    }
+
+    async fn restate(&mut self, rows: u64, mut kills: &[u32]) -> Result<Value> {
+        (0..WORKERS).try_for_each(|_| self.workers.add())?;
+        self.wait_for_workers().await?;
+        for (table, filter) in [("bookings", "id % 10 < 8"), ("arrivals", "id % 10 >= 6")] {
+            let load = format!(
+                "CREATE TABLE {table} PARTITIONED BY (local_date, brand) AS
+                 SELECT id AS booking_id, concat('guest-', CAST(abs(hash(id)) % 50000 AS STRING)) AS guest,
+                        CAST(1 + abs(hash(id, 1)) % 14 AS INT) AS nights,
+                        CAST(abs(hash(id, 2)) % 90000 / 100 AS DECIMAL(8, 2)) AS price,
+                        date_add(DATE '2026-03-01', CAST(id DIV 10 % 4 AS INT)) AS local_date,
+                        elt(CAST(1 + id DIV 40 % 3 AS INT), 'hotels', 'flights', 'cars') AS brand
+                 FROM range({rows}) WHERE {filter}"
+            );
+            self.run(load, |_, _| Ok(())).await?;
+        }
+        let kill_on_time = |workers: &mut Workers, progress: Progress| {
+            if let ([maps, writers], [after, later @ ..]) = (progress.stages.as_slice(), kills)
+                && Some(maps.done) == maps.tasks
+                && writers.done >= *after
+            {
+                kills = later;
+                let (pid, all) = (workers.replace_oldest()?.unwrap_or_default(), writers.tasks.unwrap_or_default());
+                say!(
+                    "  SIGKILL to worker process {pid} with {} of {all} write tasks done; a new worker starts",
+                    writers.done
+                );
+            }
+            Ok(())
+        };
+        self.run(RESTATE.into(), kill_on_time).await
+    }
+
+    async fn wait_for_workers(&self) -> Result<()> {
+        for _ in 0..JOIN_POLLS {
+            if self.coordinator.inspect().workers.len() == WORKERS {
+                return Ok(());
+            }
+            let pause = tokio::time::sleep(Duration::from_millis(10));
+            self.interrupt.run_until_cancelled(pause).await.ok_or_else(Error::cancelled)?;
+        }
+        Err(Error::transient("the demo's worker processes did not join"))
+    }
+
+    async fn run(&mut self, sql: String, mut watch: impl FnMut(&mut Workers, Progress) -> Result<()>) -> Result<Value> {
+        let statement = Statement { sql, seed: Some(self.seed), working_directory: "/".into(), ..Statement::default() };
+        let watch =
+            |event| if let Kind::Progress(progress) = event { watch(&mut self.workers, progress) } else { Ok(()) };
+        let finished = self.client.run(statement, &self.interrupt, watch).await?;
+        finished.failure.map_or(Ok(()), |failure| Err(Error::from(failure)))?;
+        serde_json::from_str(&finished.report).map_err(Error::internal)
+    }
+
+    async fn stop(mut self) {
+        for worker in &mut self.workers.running {
+            let _ = worker.kill().await;
+        }
+        self.serving.cancel();
+    }
+}

@@ -1,0 +1,207 @@
+//! Results on stdout, and messages on stderr.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float64Type, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::pretty::pretty_format_batches_with_options;
+use redeal_common::{Error, ErrorKind, Result};
+use redeal_table::Conversion;
+
+use crate::args::Format;
+
+/// A table's columns are as wide as their longest value, so its rows are held back, this many at a time.
+const TABLE_ROWS: usize = 10_000;
+
+pub(crate) fn note(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+pub(crate) fn print_error(error: &Error) {
+    note(format_args!("error: {error}"));
+    error.hint.iter().for_each(|hint| note(format_args!("hint: {hint}")));
+}
+
+/// Prints one result as its batches come.
+pub(crate) struct Printer {
+    format: Format,
+    /// Those of the first batch. Later ones are matched to them by position.
+    columns: Option<SchemaRef>,
+    held: Vec<RecordBatch>,
+    rows: usize,
+    /// The reader of stdout has gone, as `head` does.
+    pub abandoned: bool,
+}
+
+impl Printer {
+    pub fn new(format: Format) -> Self {
+        Self { format, columns: None, held: Vec::new(), rows: 0, abandoned: false }
+    }
+
+    pub fn print(&mut self, batch: &RecordBatch) -> Result<()> {
+        let first = self.columns.is_none();
+        let batch = renamed(batch, self.columns.get_or_insert_with(|| batch.schema()))?;
+        let text = match self.format {
+            Format::Table => {
+                self.held.push(batch.clone());
+                if self.held.iter().map(RecordBatch::num_rows).sum::<usize>() >= TABLE_ROWS {
+                    self.table()
+                } else {
+                    Ok(Vec::new())
+                }
+            }
+            Format::Csv => csv(&batch, first),
+            Format::Json => json(&batch, |row| if self.rows + row == 0 { "[\n" } else { ",\n" }, ""),
+            Format::Jsonl => json(&batch, |_| "", "\n"),
+        };
+        self.rows += batch.num_rows();
+        self.write(&text.map_err(unprintable)?)
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        match self.format {
+            Format::Table if !self.held.is_empty() => {
+                self.table().map_err(unprintable).and_then(|text| self.write(&text))
+            }
+            Format::Json if self.columns.is_some() => self.write(if self.rows == 0 { b"[]\n" } else { b"\n]\n" }),
+            _ => Ok(()),
+        }
+    }
+
+    fn table(&mut self) -> Result<Vec<u8>, ArrowError> {
+        let table = pretty_format_batches_with_options(&std::mem::take(&mut self.held), &display().with_null("NULL"))?;
+        Ok(format!("{table}\n").into_bytes())
+    }
+
+    fn write(&mut self, text: &[u8]) -> Result<()> {
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(text).and_then(|()| stdout.flush()).map_err(|error| {
+            self.abandoned = error.kind() == io::ErrorKind::BrokenPipe;
+            Error::new(ErrorKind::Data, format!("cannot write the result: {error}"))
+        })
+    }
+}
+
+fn unprintable(error: ArrowError) -> Error {
+    Error::data(format!("cannot print the result: {error}"))
+}
+
+fn display() -> FormatOptions<'static> {
+    let time = Some("%Y-%m-%d %H:%M:%S%.f");
+    FormatOptions::new().with_display_error(false).with_timestamp_format(time).with_timestamp_tz_format(time)
+}
+
+/// Gives the columns, and the fields inside them, the names that the user wrote.
+fn renamed(batch: &RecordBatch, names: &Schema) -> Result<RecordBatch> {
+    let column = |(column, field): (&ArrayRef, &FieldRef)| match field.data_type().is_nested() {
+        true => Conversion::Store.apply(column, field),
+        false => Ok(Arc::clone(column)),
+    };
+    let columns = batch.columns().iter().zip(names.fields()).map(column).collect::<Result<Vec<_>>>()?;
+    let fields: Fields = columns
+        .iter()
+        .zip(names.fields())
+        .map(|(column, field)| Field::new(field.name(), column.data_type().clone(), true))
+        .collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options).map_err(unprintable)
+}
+
+/// NULL is an empty field and the empty string is `""`, which Arrow's own writer cannot tell apart. Nested values are JSON.
+fn csv(batch: &RecordBatch, header: bool) -> Result<Vec<u8>, ArrowError> {
+    let quoted = |text: String| match text.is_empty() || text.contains(['"', ',', '\n', '\r']) {
+        true => format!("\"{}\"", text.replace('"', "\"\"")),
+        false => text,
+    };
+    let mut lines = vec![Vec::new(); batch.num_rows()];
+    for (column, field) in batch.columns().iter().zip(batch.schema_ref().fields()) {
+        let cells = if field.data_type().is_nested() { json_cells(field, column)? } else { text_cells(column)? };
+        let nulls = column.logical_nulls();
+        for (row, (line, cell)) in lines.iter_mut().zip(cells).enumerate() {
+            line.push(if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                String::new()
+            } else {
+                quoted(cell)
+            });
+        }
+    }
+    let names = header.then(|| batch.schema_ref().fields().iter().map(|field| quoted(field.name().clone())).collect());
+    Ok(names.into_iter().chain(lines).flat_map(|line: Vec<String>| (line.join(",") + "\n").into_bytes()).collect())
+}
+
+fn text_cells(column: &dyn Array) -> Result<Vec<String>, ArrowError> {
+    let formatter = ArrayFormatter::try_new(column, &display())?;
+    (0..column.len()).map(|row| formatter.value(row).try_to_string()).collect()
+}
+
+fn json_cells(field: &FieldRef, column: &dyn Array) -> Result<Vec<String>, ArrowError> {
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(WholeValues));
+    let mut encoder = make_encoder(field, column, &options)?;
+    let cell = |row| {
+        let mut text = Vec::new();
+        if encoder.is_null(row) {
+            text.extend(b"null")
+        } else {
+            encoder.encode(row, &mut text)
+        };
+        String::from_utf8_lossy(&text).into_owned()
+    };
+    Ok((0..column.len()).map(cell).collect())
+}
+
+/// One object a row, with `before(row)` and `after` around it.
+fn json(batch: &RecordBatch, before: impl Fn(usize) -> &'static str, after: &str) -> Result<Vec<u8>, ArrowError> {
+    let rows = arrow::array::StructArray::from(batch.clone());
+    let objects = json_cells(&Arc::new(Field::new("", rows.data_type().clone(), false)), &rows)?;
+    Ok(objects
+        .iter()
+        .enumerate()
+        .flat_map(|(row, object)| [before(row), object, after].concat().into_bytes())
+        .collect())
+}
+
+/// Prints what Arrow's JSON writer would lose or refuse: NaN and the infinities as strings, and maps whose keys are not strings.
+#[derive(Debug)]
+struct WholeValues;
+
+struct Cells(Vec<String>);
+
+impl Encoder for Cells {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        out.extend(self.0[row].as_bytes());
+    }
+}
+
+impl EncoderFactory for WholeValues {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let any = |array: &dyn Array| json_cells(&Arc::new(Field::new("", array.data_type().clone(), true)), array);
+        let cells = match array.data_type() {
+            data_type if data_type.is_floating() => {
+                let doubles = arrow::compute::cast(array, &DataType::Float64)?;
+                let cell = |(text, value): (String, &f64)| {
+                    if value.is_finite() { text } else { format!("\"{}\"", text.replace("inf", "Infinity")) }
+                };
+                text_cells(array)?.into_iter().zip(doubles.as_primitive::<Float64Type>().values()).map(cell).collect()
+            }
+            DataType::Map(..) => {
+                let map = array.as_map();
+                let (keys, values) = (any(&StringArray::from(text_cells(map.keys())?))?, any(map.values())?);
+                let entry = |at: i32| format!("{}:{}", keys[at as usize], values[at as usize]);
+                let object =
+                    |ends: &[i32]| format!("{{{}}}", (ends[0]..ends[1]).map(entry).collect::<Vec<_>>().join(","));
+                map.offsets().windows(2).map(object).collect()
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(Box::new(Cells(cells)), array.nulls().cloned())))
+    }
+}

@@ -1,0 +1,224 @@
+//! `redeal sql`: runs a script's statements in turn, and stops at the first error.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{IsTerminal, Write};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::ipc::reader::StreamReader;
+use redeal_common::{Error, ErrorKind, Result};
+use redeal_proto::job_event::Kind;
+use redeal_proto::{Finished, Statement};
+use redeal_sql::{Piece, Script, Settings, substitute};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::args::{Format, SqlArgs, absolute, working_directory};
+use crate::client::Client;
+use crate::output::{Printer, note, print_error};
+use crate::progress::Bar;
+
+pub(crate) async fn run(args: SqlArgs, stop: &CancellationToken) -> Result<()> {
+    let script = match (args.execute, &args.file) {
+        (Some(text), _) => Some(text),
+        (_, Some(path)) => {
+            Some(std::fs::read_to_string(path).map_err(|error| Error::invalid(error).at(path.display()))?)
+        }
+        _ if std::io::stdin().is_terminal() => None,
+        _ => Some(from_stdin(stop, || std::io::read_to_string(std::io::stdin())).await?),
+    };
+    let mut settings = Settings::default();
+    for (key, value) in &args.set {
+        settings.set(key, value.trim())?.into_iter().for_each(notice);
+    }
+    // Opened first, so that no job runs whose report cannot be kept.
+    let open = |path: &std::path::PathBuf| {
+        File::options().create(true).append(true).open(path).map_err(|error| Error::invalid(error).at(path.display()))
+    };
+    let report = args.report.as_ref().map(open).transpose()?;
+    let client = match args.coordinator.as_slice() {
+        [] => Client::in_process(absolute(&args.warehouse)?, args.resources).await?,
+        urls => stop.run_until_cancelled(Client::connect(urls)).await.ok_or_else(interrupted)??.0,
+    };
+
+    let variables = args.hivevar.into_iter().collect();
+    let mut session = Session {
+        client,
+        stop,
+        settings,
+        variables,
+        seed: args.seed,
+        format: args.format,
+        report,
+        ordinal: 0,
+        abandoned: false,
+    };
+    let outcome = match script {
+        Some(script) => session.script(&script).await,
+        None => session.prompt().await,
+    };
+    session.client.close().await;
+    if session.abandoned { Ok(()) } else { outcome }
+}
+
+struct Session<'a> {
+    client: Client,
+    stop: &'a CancellationToken,
+    settings: Settings,
+    variables: BTreeMap<String, String>,
+    seed: Option<u64>,
+    format: Format,
+    report: Option<File>,
+    /// Jobs so far.
+    ordinal: u32,
+    /// Nobody reads the last statement's result any more, which is no failure.
+    abandoned: bool,
+}
+
+impl Session<'_> {
+    async fn script(&mut self, script: &str) -> Result<()> {
+        for piece in Script::split(script).pieces {
+            self.abandoned = false;
+            if self.stop.is_cancelled() {
+                return Err(interrupted().at(format!("before the statement in line {}", piece.line)));
+            }
+            let piece = Piece { text: substitute(&piece.text, &self.variables)?, ..piece };
+            match piece.setting() {
+                Some(setting) => self.set(setting)?,
+                None => self.job(piece).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn prompt(&mut self) -> Result<()> {
+        let mut typed = String::new();
+        loop {
+            eprint!("{}", if typed.is_empty() { "redeal> " } else { "   ...> " });
+            let line = from_stdin(self.stop, || std::io::stdin().lines().next().transpose()).await?;
+            let Some(line) = line else { return self.script(&typed).await };
+            typed = typed + &line + "\n";
+            if !Script::split(&typed).open_ended {
+                match self.script(&std::mem::take(&mut typed)).await {
+                    Err(error) if error.kind != ErrorKind::Cancelled => print_error(&error),
+                    outcome => outcome?,
+                }
+            }
+        }
+    }
+
+    /// Takes what follows `SET`. Without a value it shows the settings.
+    fn set(&mut self, setting: &str) -> Result<()> {
+        let Some((key, value)) = setting.split_once('=') else {
+            let values = self
+                .settings
+                .values()
+                .into_iter()
+                .filter(|(key, _)| setting.is_empty() || key.eq_ignore_ascii_case(setting));
+            let (keys, values): (Vec<_>, Vec<_>) = values.unzip();
+            let columns: [(_, ArrayRef); 2] =
+                [("key", Arc::new(StringArray::from(keys))), ("value", Arc::new(StringArray::from(values)))];
+            let mut printer = Printer::new(self.format);
+            return printer
+                .print(&RecordBatch::try_from_iter(columns).map_err(Error::internal)?)
+                .and_then(|()| printer.finish());
+        };
+        let (key, value) = (key.trim(), value.trim());
+        match key.strip_prefix("hivevar:") {
+            Some(name) => drop(self.variables.insert(name.to_owned(), value.to_owned())),
+            None => self.settings.set(key, value.trim_matches(['\'', '"']))?.into_iter().for_each(notice),
+        }
+        Ok(())
+    }
+
+    async fn job(&mut self, piece: Piece) -> Result<()> {
+        let statement = Statement {
+            sql: piece.text,
+            line: piece.line,
+            column: piece.column,
+            ordinal: self.ordinal,
+            seed: self.seed,
+            settings: self.settings.values().into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+            working_directory: working_directory()?.to_string_lossy().into_owned(),
+        };
+        self.ordinal += 1;
+
+        let (mut bar, mut printer) = (Bar::new(), Printer::new(self.format));
+        let watch = |event| {
+            if let Kind::Progress(progress) = &event {
+                bar.show(progress);
+                return Ok(());
+            }
+            bar.clear();
+            match event {
+                Kind::Notice(text) => notice(text),
+                Kind::Rows(stream) => {
+                    for batch in StreamReader::try_new(stream.as_ref(), None).map_err(Error::internal)? {
+                        printer.print(&batch.map_err(Error::internal)?)?;
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        };
+        let finished = self.client.run(statement, self.stop, watch).await;
+        drop(bar);
+        let outcome = self.conclude(finished).and_then(|()| printer.finish());
+        self.abandoned = printer.abandoned;
+        outcome
+    }
+
+    fn conclude(&mut self, finished: Result<Finished>) -> Result<()> {
+        let Finished { report, failure } = finished.unwrap_or_else(|lost| Finished {
+            report: serde_json::json!({"state": "unknown", "error": lost.message}).to_string(),
+            failure: Some(lost.into()),
+        });
+        if let Some(Err(error)) = self.report.as_mut().map(|file| file.write_all(format!("{report}\n").as_bytes())) {
+            // The exit status must say what became of the job, so this does not change it.
+            note(format_args!("warning: cannot write the report: {error}"));
+        }
+        let report: Value = serde_json::from_str(&report).map_err(Error::internal)?;
+        match failure.map(Error::from) {
+            Some(error) if error.kind == ErrorKind::CommitUnknown => Err(error),
+            Some(error) => {
+                let unchanged = report["table"]
+                    .as_str()
+                    .map_or("no table was changed".into(), |table| format!("{table} was not changed"));
+                Err(Error { message: format!("{}\nnote: {unchanged}", error.message.trim_end()), ..error })
+            }
+            None => {
+                summary(&report).into_iter().for_each(note);
+                Ok(())
+            }
+        }
+    }
+}
+
+fn summary(report: &Value) -> Option<String> {
+    let (table, version) = (report["table"].as_str()?, report["version"].as_u64()?);
+    let counted = |count: &Value, noun| format!("{count} {noun}{}", if *count == 1 { "" } else { "s" });
+    let (rows, files) = (counted(&report["rows_written"], "row"), counted(&report["files_written"], "file"));
+    let again = match report["retries"].as_array()?.len() {
+        0 => String::new(),
+        retries => format!(", {} run again", counted(&retries.into(), "task")),
+    };
+    let seconds = report["wall_ms"].as_f64()? / 1000.0;
+    Some(format!(
+        "committed {table} version {version}: {rows} in {files} ({seconds:.2} s, seed {}{again})",
+        report["seed"]
+    ))
+}
+
+fn notice(text: String) {
+    note(format_args!("notice: {text}"));
+}
+
+fn interrupted() -> Error {
+    Error::new(ErrorKind::Cancelled, "interrupted")
+}
+
+async fn from_stdin<T: Send + 'static>(stop: &CancellationToken, read: fn() -> std::io::Result<T>) -> Result<T> {
+    let read = stop.run_until_cancelled(tokio::task::spawn_blocking(read)).await.ok_or_else(interrupted)?;
+    read.map_err(Error::internal)?.map_err(|error| Error::invalid(error).at("stdin"))
+}

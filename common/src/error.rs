@@ -1,0 +1,89 @@
+use std::fmt::Display;
+
+use crate::AttemptId;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the receiver of an error should do about it. Recovery and exit statuses follow the kind, never the text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The statement or the command line is wrong.
+    Invalid,
+    /// The input is missing, damaged or does not fit. Another attempt would fail in the same way.
+    Data,
+    /// Another attempt may succeed.
+    Transient,
+    /// The output of these map attempts could not be read, and has to be computed again.
+    InputLost(Vec<AttemptId>),
+    /// Another writer committed first.
+    Conflict,
+    /// The commit may or may not have happened.
+    CommitUnknown,
+    Cancelled,
+    /// One of the engine's own checks failed.
+    Internal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+    /// The user's next step, where there is one.
+    pub hint: Option<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), hint: None }
+    }
+
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub fn data(message: impl Display) -> Self {
+        Self::new(ErrorKind::Data, message)
+    }
+
+    pub fn transient(message: impl Display) -> Self {
+        Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn internal(message: impl Display) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "the job was cancelled")
+    }
+
+    /// A failed file operation. `action` completes the words "cannot …".
+    pub fn io(action: impl Display, error: &std::io::Error) -> Self {
+        use std::io::ErrorKind::*;
+        let lasting = matches!(
+            error.kind(),
+            NotFound | PermissionDenied | NotADirectory | IsADirectory | InvalidFilename | InvalidInput | UnexpectedEof
+        );
+        Self::new(if lasting { ErrorKind::Data } else { ErrorKind::Transient }, format!("cannot {action}: {error}"))
+    }
+
+    /// Turns the payload of a caught panic, from a library that met input it did not expect, into an error.
+    pub fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Self::internal(format!("internal error: {}", text.unwrap_or("unknown cause")))
+    }
+
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Display) -> Self {
+        self.hint = Some(hint.to_string());
+        self
+    }
+
+    /// Puts the place of the error before its message.
+    #[must_use]
+    pub fn at(mut self, place: impl Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+}

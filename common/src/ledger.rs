@@ -1,0 +1,142 @@
+use std::ops::AddAssign;
+
+use serde::Serialize;
+
+use crate::{Error, Result, StageId};
+
+/// Where the rows of one task, or the sum of several, came from and went.
+///
+/// The first four counts cover only inputs that were read to their end: a `LIMIT` may stop early.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct TaskCounts {
+    /// Rows that the row groups' metadata promise, less deleted ones.
+    pub rows_in_splits: u64,
+    pub rows_read: u64,
+    /// Rows that the accepted map attempts reported for the buckets that were fetched.
+    pub rows_addressed: u64,
+    pub rows_received: u64,
+    /// Rows taken from inputs that were left before their end.
+    pub rows_read_in_part: u64,
+    pub rows_sent: u64,
+    pub rows_dropped_as_duplicates: u64,
+    pub rows_written: u64,
+    pub rows_in_footers: u64,
+}
+
+impl TaskCounts {
+    pub fn rows_in(&self) -> u64 {
+        self.rows_read + self.rows_received + self.rows_read_in_part
+    }
+
+    pub fn rows_out(&self) -> u64 {
+        self.rows_sent + self.rows_written
+    }
+}
+
+impl AddAssign for TaskCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.rows_in_splits += other.rows_in_splits;
+        self.rows_read += other.rows_read;
+        self.rows_addressed += other.rows_addressed;
+        self.rows_received += other.rows_received;
+        self.rows_read_in_part += other.rows_read_in_part;
+        self.rows_sent += other.rows_sent;
+        self.rows_dropped_as_duplicates += other.rows_dropped_as_duplicates;
+        self.rows_written += other.rows_written;
+        self.rows_in_footers += other.rows_in_footers;
+    }
+}
+
+/// The row counts of a job's accepted attempts. No job commits unless they balance.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    stages: Vec<Vec<TaskCounts>>,
+}
+
+impl Ledger {
+    /// Takes the counts of each task of each stage.
+    pub fn new(stages: Vec<Vec<TaskCounts>>) -> Self {
+        Self { stages }
+    }
+
+    /// The sum over each stage's tasks.
+    pub fn totals(&self) -> Vec<TaskCounts> {
+        self.stages.iter().map(|tasks| total(tasks)).collect()
+    }
+
+    /// Checks that every task got exactly the rows of each input that it read to the end.
+    pub fn check_inputs(&self) -> Result<()> {
+        for (stage, tasks) in self.stages.iter().enumerate() {
+            for (index, task) in tasks.iter().enumerate() {
+                let place = || format!("task {index} of stage {stage}");
+                balance(place, ("read", task.rows_read), ("in its splits", task.rows_in_splits))?;
+                balance(place, ("received", task.rows_received), ("sent to it", task.rows_addressed))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that every row that `feeder` sent was written by `writer`, or dropped there as a duplicate.
+    pub fn check_write(&self, feeder: StageId, writer: StageId) -> Result<()> {
+        let tasks_of = |stage: StageId| self.stages.get(stage as usize).map_or(&[][..], Vec::as_slice);
+        for (index, task) in tasks_of(writer).iter().enumerate() {
+            let place = || format!("task {index} of stage {writer}");
+            let settled = task.rows_written + task.rows_dropped_as_duplicates;
+            balance(place, ("received", task.rows_received), ("written or dropped as duplicates", settled))?;
+            balance(place, ("written", task.rows_written), ("in the files' footers", task.rows_in_footers))?;
+        }
+        let (sent, received) = (total(tasks_of(feeder)).rows_sent, total(tasks_of(writer)).rows_received);
+        balance(|| format!("stage {writer}"), ("received", received), ("sent to it", sent))
+    }
+}
+
+fn total(tasks: &[TaskCounts]) -> TaskCounts {
+    let mut sum = TaskCounts::default();
+    tasks.iter().for_each(|task| sum += *task);
+    sum
+}
+
+fn balance(place: impl Fn() -> String, left: (&str, u64), right: (&str, u64)) -> Result<()> {
+    if left.1 == right.1 {
+        return Ok(());
+    }
+    Err(Error::internal(format!(
+        "the row ledger does not balance in {}: {} rows {}, but {} {}",
+        place(),
+        left.1,
+        left.0,
+        right.1,
+        right.0
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(spoil: impl Fn(&mut TaskCounts, &mut TaskCounts)) -> Result<()> {
+        let mut map = TaskCounts { rows_in_splits: 10, rows_read: 10, rows_sent: 10, ..Default::default() };
+        let mut write = TaskCounts {
+            rows_addressed: 10,
+            rows_received: 10,
+            rows_dropped_as_duplicates: 3,
+            rows_written: 7,
+            rows_in_footers: 7,
+            ..Default::default()
+        };
+        spoil(&mut map, &mut write);
+        let ledger = Ledger::new(vec![vec![map], vec![write]]);
+        ledger.check_inputs().and(ledger.check_write(0, 1))
+    }
+
+    #[test]
+    fn one_row_astray_anywhere_is_found() {
+        assert_eq!(check(|_, _| ()), Ok(()));
+        let message = |result: Result<()>| result.unwrap_err().message;
+        assert!(message(check(|map, _| map.rows_read -= 1)).contains("9 rows read, but 10 in its splits"));
+        assert!(message(check(|map, _| map.rows_sent += 1)).contains("10 rows received, but 11 sent"));
+        assert!(message(check(|_, write| write.rows_addressed += 1)).contains("task 0 of stage 1"));
+        assert!(message(check(|_, write| write.rows_dropped_as_duplicates += 1)).contains("11 written or dropped"));
+        assert!(message(check(|_, write| write.rows_in_footers -= 1)).contains("6 in the files' footers"));
+    }
+}

@@ -1,0 +1,15 @@
+//! The vocabulary that redeal's crates share: ids, digests, failure classes and the row ledger. It does no I/O.
+//!
+//! The `redeal-*` crates are parts of the `redeal` binary, and have no stable interface of their own.
+
+mod digest;
+mod error;
+mod fault;
+mod ids;
+mod ledger;
+
+pub use digest::{Digest, Hasher};
+pub use error::{Error, ErrorKind, Result};
+pub use fault::Fault;
+pub use ids::{AttemptId, JobId, StageId, TaskId, WorkerId};
+pub use ledger::{Ledger, TaskCounts};

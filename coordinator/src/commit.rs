@@ -1,0 +1,112 @@
+//! From a finished job to its commit: what it replaces, the row count guard, and the receipt.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use redeal_common::{Error, Hasher, JobId, Ledger, Result};
+use redeal_proto::WrittenFile;
+use redeal_sql::{InputSnapshot, Overwrite, ROW_HASH_VERSION, Request, WritePlan};
+use redeal_table::{Commit, NewFile, Partition, PartitionFilter, Target};
+use serde_json::json;
+
+const RECEIPT_VERSION: u32 = 1;
+const OUTPUT_DIGEST_VERSION: u32 = 1;
+/// The most partitions that the guard's error lists.
+const MAX_LISTED: usize = 20;
+
+/// What it takes to run the job again.
+pub(crate) struct Provenance {
+    pub job: JobId,
+    pub statement: String,
+    pub request: Request,
+    pub inputs: Vec<InputSnapshot>,
+    pub build: String,
+}
+
+/// Returns the new version and the output's digest. It blocks.
+pub(crate) fn commit(
+    write: WritePlan,
+    mut files: Vec<WrittenFile>,
+    ledger: &Ledger,
+    provenance: &Provenance,
+) -> Result<(u64, String)> {
+    files.sort_by_cached_key(|file| (partition_of(file), file.digest.clone()));
+    let replaced = write.overwrite.map(|overwrite| -> PartitionFilter {
+        let replaced: BTreeSet<Partition> = match overwrite {
+            Overwrite::Static(partition) => [partition].into(),
+            Overwrite::Dynamic => files.iter().map(partition_of).collect(),
+        };
+        Arc::new(move |partitions| partitions.iter().map(|partition| replaced.contains(partition)).collect())
+    });
+    if let Some(replaced) = replaced.as_ref().filter(|_| write.row_count_guard) {
+        guard_row_counts(&write.target, replaced, &files)?;
+    }
+
+    let digest = output_digest(&files);
+    let Provenance { job, statement, request, inputs, build } = provenance;
+    let receipt = json!({
+        "receipt_version": RECEIPT_VERSION,
+        "job_id": job.to_string(),
+        "statement": statement,
+        "ordinal": request.ordinal,
+        "working_directory": request.working_directory.to_string_lossy(),
+        "seed": request.seed,
+        "settings": request.settings.values(),
+        "build": build,
+        "row_hash_version": ROW_HASH_VERSION,
+        "inputs": inputs,
+        "ledger": ledger.totals(),
+        "output_digest": digest,
+    });
+    let new_file = |file: WrittenFile| NewFile {
+        partition: partition_of(&file),
+        path: file.path,
+        size: file.size,
+        stats: file.stats,
+    };
+    let added = files.into_iter().map(new_file).collect();
+    let version = Commit { job: *job, target: write.target, added, replaced, read: write.read, receipt }.run()?;
+    Ok((version, digest))
+}
+
+fn partition_of(file: &WrittenFile) -> Partition {
+    file.partition.iter().map(|key| key.value.clone()).collect()
+}
+
+/// Covers the partition values and the bytes of files sorted by those, and not their names.
+fn output_digest(sorted: &[WrittenFile]) -> String {
+    let mut digest = Hasher::default();
+    for file in sorted {
+        digest.number(file.partition.len() as u64);
+        for key in &file.partition {
+            // The empty string is never a partition value, so it can stand for NULL.
+            digest.field(key.value.as_deref().unwrap_or_default());
+        }
+        digest.raw(&file.digest);
+    }
+    format!("v{OUTPUT_DIGEST_VERSION}:{}", digest.finish())
+}
+
+/// The counts are those of the planned version. A commit since then that changed them is a conflict.
+fn guard_row_counts(target: &Target, replaced: &PartitionFilter, files: &[WrittenFile]) -> Result<()> {
+    let Some(base) = &target.base else { return Ok(()) };
+    let mut counts = BTreeMap::<Partition, (u64, u64)>::new();
+    for old in target.files_in(replaced) {
+        counts.entry(old.partition.clone()).or_default().0 += base.live_rows(old)?;
+    }
+    for new in files {
+        counts.entry(partition_of(new)).or_default().1 += new.rows;
+    }
+    counts.retain(|_, (before, after)| after < before);
+    if counts.is_empty() {
+        return Ok(());
+    }
+    let describe = |(partition, (before, after))| {
+        format!("{} from {before} to {after}", target.definition.partitioning.describe(partition))
+    };
+    let mut listed: Vec<_> =
+        counts.iter().map(|(partition, counts)| describe((partition, *counts))).take(MAX_LISTED).collect();
+    listed.extend((counts.len() > MAX_LISTED).then(|| format!("and {} more", counts.len() - MAX_LISTED)));
+    Err(Error::data(format!("redeal.rowCountGuard: the overwrite would leave fewer rows in {}", listed.join(", ")))
+        .with_hint("if that is intended, run it after SET redeal.rowCountGuard=false"))
+}

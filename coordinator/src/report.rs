@@ -1,0 +1,71 @@
+//! The line that `--report` gets for each job. Its field names are part of redeal's interface.
+
+use redeal_common::{Error, ErrorKind, TaskCounts};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    Committed,
+    #[default]
+    Succeeded,
+    Failed,
+    Cancelled,
+    Unknown,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Report {
+    pub job_id: String,
+    pub state: State,
+    pub version: Option<u64>,
+    pub seed: u64,
+    pub rows_written: u64,
+    pub files_written: usize,
+    pub table: Option<String>,
+    pub error: Option<String>,
+    pub output_digest: Option<String>,
+    pub queued_ms: u64,
+    pub wall_ms: u64,
+    pub files_read: usize,
+    pub files_pruned: usize,
+    pub stages: Vec<StageReport>,
+    pub retries: Vec<Retry>,
+    /// One entry a stage.
+    pub ledger: Vec<TaskCounts>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct StageReport {
+    pub tasks: usize,
+    pub attempts: u32,
+    pub rows_in: u64,
+    pub rows_out: u64,
+    /// What the stage wrote for other stages.
+    pub shuffle_bytes: u64,
+    pub spill_bytes: u64,
+    pub wall_ms: u64,
+    pub median_task_ms: u64,
+    pub slowest_task_ms: u64,
+}
+
+/// An attempt whose task had to run again.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Retry {
+    pub stage: u32,
+    pub task: u32,
+    pub attempt: u32,
+    pub worker: String,
+    pub cause: String,
+}
+
+impl Report {
+    pub fn fail(&mut self, error: &Error) {
+        self.error = Some(error.message.clone());
+        self.state = match error.kind {
+            ErrorKind::Cancelled => State::Cancelled,
+            ErrorKind::CommitUnknown => State::Unknown,
+            _ => State::Failed,
+        };
+    }
+}

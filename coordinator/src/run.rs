@@ -1,0 +1,214 @@
+//! What the coordinator keeps about a running job: its tasks' specs, and what their accepted attempts reported.
+//!
+//! That is a few numbers for each task and for each bucket, never one for each pair of them.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Instant;
+
+use redeal_common::{AttemptId, Digest, Error, Hasher, Ledger, Result, StageId, TaskCounts, TaskId};
+use redeal_proto::{
+    BucketSize, MAX_KEYS_WITH_OWN_FILE, MapOutput, ShuffleInput, Sink, TaskOutput, TaskSpec, WrittenFile, sink,
+};
+use redeal_scheduler::{JobShape, StageShape};
+use redeal_sql::{Settings, Stage, Tasks};
+
+use crate::report::{Report, Retry, StageReport};
+use crate::sizing;
+
+pub(crate) struct Run {
+    key: Digest,
+    settings: Settings,
+    stages: Vec<StageRun>,
+    submitted: Instant,
+    pub retries: Vec<Retry>,
+    pub files: Vec<WrittenFile>,
+}
+
+struct StageRun {
+    plan: Stage,
+    tasks: Vec<TaskRun>,
+    buckets: Vec<BucketSize>,
+    keys: BTreeSet<u64>,
+    attempts: u32,
+    spill_bytes: u64,
+    /// From the first launch to the last accepted report.
+    span: Option<(Instant, Instant)>,
+}
+
+struct TaskRun {
+    branch: usize,
+    share: Share,
+    counts: TaskCounts,
+    wall_ms: Option<u64>,
+}
+
+/// A task's part of its branch's input.
+enum Share {
+    Splits(usize),
+    Buckets(Range<u32>),
+}
+
+impl Run {
+    pub fn new(stages: Vec<Stage>, key: Digest, settings: Settings) -> Self {
+        let stage = |plan: Stage| {
+            let buckets = match &plan.sink {
+                sink::Kind::Hash(hash) => hash.buckets,
+                sink::Kind::Route(route) => route.layout.as_ref().map_or(0, |layout| layout.buckets()),
+                sink::Kind::Gather(_) => 1,
+                sink::Kind::Write(_) => 0,
+            };
+            let buckets = vec![BucketSize::default(); buckets as usize];
+            StageRun {
+                plan,
+                tasks: Vec::new(),
+                buckets,
+                keys: BTreeSet::new(),
+                attempts: 0,
+                spill_bytes: 0,
+                span: None,
+            }
+        };
+        let stages = stages.into_iter().map(stage).collect();
+        Self { key, settings, stages, submitted: Instant::now(), retries: Vec::new(), files: Vec::new() }
+    }
+
+    pub fn shape(&self) -> JobShape {
+        let stage = |stage: &StageRun| StageShape {
+            inputs: stage.plan.inputs(),
+            durable: matches!(stage.plan.sink, sink::Kind::Write(_)),
+        };
+        JobShape {
+            stages: self.stages.iter().map(stage).collect(),
+            task_memory: self.settings.task_memory,
+            max_slots: self.settings.max_slots,
+        }
+    }
+
+    /// Decides a stage's tasks from the sizes of its inputs, and returns their number.
+    pub fn size_stage(&mut self, id: StageId) -> u32 {
+        let (earlier, rest) = self.stages.split_at_mut(id as usize);
+        let StageRun { plan, tasks, .. } = &mut rest[0];
+        for (position, branch) in plan.branches.iter().enumerate() {
+            let shares: Vec<_> = match &branch.tasks {
+                Tasks::Splits(splits) => (0..splits.len()).map(Share::Splits).collect(),
+                Tasks::Buckets(inputs) => {
+                    let inputs: Vec<_> = inputs.iter().map(|input| &earlier[*input as usize]).collect();
+                    bucket_ranges(&inputs, &mut plan.sink).into_iter().map(Share::Buckets).collect()
+                }
+            };
+            tasks.extend(shares.into_iter().map(|share| TaskRun {
+                branch: position,
+                share,
+                counts: TaskCounts::default(),
+                wall_ms: None,
+            }));
+        }
+        tasks.len() as u32
+    }
+
+    /// `locate` gives the live outputs of a stage. Apart from those, every attempt of a task gets the same spec.
+    pub fn launch(&mut self, attempt: AttemptId, locate: impl Fn(StageId) -> Vec<MapOutput>) -> TaskSpec {
+        let TaskId { stage: id, index, .. } = attempt.task;
+        let stage = &mut self.stages[id as usize];
+        stage.attempts += 1;
+        stage.span.get_or_insert_with(|| (Instant::now(), Instant::now()));
+
+        let stage = &self.stages[id as usize];
+        let task = &stage.tasks[index as usize];
+        let branch = &stage.plan.branches[task.branch];
+        let input = |stage: &StageId, range: Range<u32>| ShuffleInput {
+            stage: *stage,
+            first_bucket: range.start,
+            buckets: self.stages[*stage as usize].buckets[range.start as usize..range.end as usize].to_vec(),
+            maps: locate(*stage),
+        };
+        let mut inputs: Vec<_> = branch.broadcasts.iter().map(|stage| input(stage, 0..1)).collect();
+        let mut splits = Vec::new();
+        match (&branch.tasks, &task.share) {
+            (Tasks::Splits(all), Share::Splits(at)) => splits.clone_from(&all[*at]),
+            (Tasks::Buckets(stages), Share::Buckets(range)) => {
+                inputs.extend(stages.iter().map(|stage| input(stage, range.clone())))
+            }
+            _ => {}
+        }
+        let seed = Hasher::default().raw(&self.key.0).number(id.into()).number(index.into()).finish();
+        TaskSpec {
+            attempt: Some(attempt.into()),
+            plan: branch.plan.clone(),
+            seed: seed.0.to_vec().into(),
+            tasks_in_stage: stage.tasks.len() as u32,
+            memory: self.settings.task_memory,
+            timezone: self.settings.timezone.clone(),
+            splits,
+            inputs,
+            sink: Some(Sink { kind: Some(stage.plan.sink.clone()) }),
+        }
+    }
+
+    pub fn accept(&mut self, id: TaskId, output: TaskOutput) -> Result<()> {
+        let stage = &mut self.stages[id.stage as usize];
+        for (bucket, size) in output.buckets {
+            let total = stage
+                .buckets
+                .get_mut(bucket as usize)
+                .ok_or_else(|| Error::internal(format!("{id} filled an unknown bucket")))?;
+            total.rows += size.rows;
+            total.bytes += size.bytes;
+        }
+        if stage.keys.len() <= MAX_KEYS_WITH_OWN_FILE {
+            stage.keys.extend(output.keys);
+        }
+        stage.spill_bytes += output.spill_bytes;
+        stage.span = stage.span.map(|(first, _)| (first, Instant::now()));
+        let task = &mut stage.tasks[id.index as usize];
+        task.counts = output.counts.unwrap_or_default().into();
+        task.wall_ms = Some(output.wall_ms);
+        self.files.extend(output.files);
+        Ok(())
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        Ledger::new(self.stages.iter().map(|stage| stage.tasks.iter().map(|task| task.counts).collect()).collect())
+    }
+
+    pub fn describe(&self, report: &mut Report) {
+        let millis = |from: Instant, to: Instant| to.duration_since(from).as_millis() as u64;
+        report.ledger = self.ledger().totals();
+        report.retries.clone_from(&self.retries);
+        let first_launch = self.stages.iter().filter_map(|stage| stage.span).map(|(first, _)| first).min();
+        report.queued_ms = millis(self.submitted, first_launch.unwrap_or_else(Instant::now));
+        for (stage, counts) in self.stages.iter().zip(&report.ledger) {
+            let mut times: Vec<_> = stage.tasks.iter().filter_map(|task| task.wall_ms).collect();
+            times.sort_unstable();
+            let is_result = matches!(stage.plan.sink, sink::Kind::Gather(gather) if gather.plain);
+            report.stages.push(StageReport {
+                tasks: stage.tasks.len(),
+                attempts: stage.attempts,
+                rows_in: counts.rows_in(),
+                rows_out: counts.rows_out(),
+                shuffle_bytes: if is_result { 0 } else { stage.buckets.iter().map(|size| size.bytes).sum() },
+                spill_bytes: stage.spill_bytes,
+                wall_ms: stage.span.map_or(0, |(first, last)| millis(first, last)),
+                median_task_ms: times.get(times.len() / 2).copied().unwrap_or(0),
+                slowest_task_ms: times.last().copied().unwrap_or(0),
+            });
+        }
+    }
+}
+
+/// For a stage that writes files, this also decides whether each distribution key gets its own.
+fn bucket_ranges(inputs: &[&StageRun], sink: &mut sink::Kind) -> Vec<Range<u32>> {
+    let count = inputs.first().map_or(0, |input| input.buckets.len());
+    let bytes: Vec<u64> =
+        (0..count).map(|bucket| inputs.iter().map(|input| input.buckets[bucket].bytes).sum()).collect();
+    if let sink::Kind::Write(write) = sink
+        && let Some(layout) = &write.layout
+    {
+        write.file_per_key = layout.keyed && inputs.iter().all(|input| input.keys.len() <= MAX_KEYS_WITH_OWN_FILE);
+        if !write.file_per_key {
+            return sizing::by_partition(&bytes, layout.lanes, write.target_file_size);
+        }
+    }
+    sizing::by_size(&bytes)
+}

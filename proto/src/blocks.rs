@@ -1,0 +1,143 @@
+//! Shuffle blocks, and fetching them from the worker that holds them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::{FlightData, Ticket};
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use prost::Message;
+use redeal_common::{AttemptId, Error, ErrorKind, Result};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::{Authorized, BlockHeader, BlockRequest, MAX_MESSAGE_BYTES, Token, channel, describe};
+
+/// Some rows of one bucket of one map task. The stored bytes travel as they are.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub header: BlockHeader,
+    pub body: Bytes,
+}
+
+impl Block {
+    pub fn new(map: u32, bucket: u32, rows: u64, body: Bytes) -> Self {
+        let mut block = Self { header: BlockHeader { map, bucket, rows, checksum: 0 }, body };
+        block.header.checksum = block.checksum();
+        block
+    }
+
+    /// Covers the header too, so that a block cannot pass for another.
+    fn checksum(&self) -> u64 {
+        let BlockHeader { map, bucket, rows, .. } = self.header;
+        xxh3_64_with_seed(&self.body, (u64::from(map) << 32 | u64::from(bucket)) ^ rows.rotate_left(12))
+    }
+
+    pub fn is_intact(&self) -> bool {
+        self.checksum() == self.header.checksum
+    }
+}
+
+impl From<Block> for FlightData {
+    fn from(block: Block) -> Self {
+        Self { app_metadata: block.header.encode_to_vec().into(), data_body: block.body, ..Self::default() }
+    }
+}
+
+pub type BlockStream = BoxStream<'static, Result<Block>>;
+
+/// Holds map output.
+pub trait BlockServer: Send + Sync {
+    /// The blocks of each requested map in turn, by bucket and then in the order in which they were made.
+    fn blocks(&self, request: &BlockRequest) -> BlockStream;
+}
+
+/// Reaches the workers of a cluster, over one pooled connection each. The one in this process is called directly.
+pub struct Peers {
+    token: Token,
+    local: Option<(String, Arc<dyn BlockServer>)>,
+    pool: Mutex<HashMap<String, FlightServiceClient<Authorized>>>,
+}
+
+impl Peers {
+    pub fn new(token: Token, local: Option<(String, Arc<dyn BlockServer>)>) -> Self {
+        Self { token, local, pool: Mutex::default() }
+    }
+
+    /// Streams the blocks, each checked against its checksum. Any failure is an [`ErrorKind::InputLost`].
+    pub fn fetch(self: &Arc<Self>, address: &str, request: BlockRequest) -> BlockStream {
+        let blocks = match &self.local {
+            Some((own, server)) if own == address => server.blocks(&request),
+            _ => self.fetch_remote(address, &request),
+        };
+        let (peers, address) = (Arc::clone(self), address.to_owned());
+        let lost = move |only: Option<u32>, cause: &str| {
+            // Workers come and go, so only connections that work are kept.
+            peers.pool.lock().unwrap_or_else(PoisonError::into_inner).remove(&address);
+            let only = only.filter(|only| request.maps.iter().any(|map| map.task == *only));
+            let maps = request.maps.iter().filter(|map| only.is_none_or(|only| map.task == only));
+            let kind = ErrorKind::InputLost(maps.copied().map(AttemptId::from).collect());
+            Error::new(kind, format!("cannot fetch shuffle output from {address}: {cause}"))
+        };
+        let check = move |block: Result<Block>| match block {
+            Ok(block) if block.is_intact() => Ok(block),
+            Ok(block) => Err(lost(Some(block.header.map), "a block does not match its checksum")),
+            Err(error) => Err(lost(None, &error.message)),
+        };
+        blocks.map(check).boxed()
+    }
+
+    fn fetch_remote(&self, address: &str, request: &BlockRequest) -> BlockStream {
+        let (client, ticket) = (self.client(address), Ticket::new(request.encode_to_vec()));
+        let failed = |status| Error::transient(describe(&status));
+        let open =
+            async move { Ok::<_, Error>(client?.do_get(ticket).await.map_err(failed)?.into_inner().map_err(failed)) };
+        let block = |data: FlightData| {
+            let header = BlockHeader::decode(data.app_metadata).map_err(Error::transient)?;
+            Ok(Block { header, body: data.data_body })
+        };
+        stream::once(open).try_flatten().map(move |data: Result<FlightData>| block(data?)).boxed()
+    }
+
+    fn client(&self, address: &str) -> Result<FlightServiceClient<Authorized>> {
+        let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = pool.get(address) {
+            return Ok(client.clone());
+        }
+        let client =
+            FlightServiceClient::new(channel(address, &self.token)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        pool.insert(address.to_owned(), client.clone());
+        Ok(client)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Attempt;
+
+    struct Fixed(Vec<Block>);
+
+    impl BlockServer for Fixed {
+        fn blocks(&self, _: &BlockRequest) -> BlockStream {
+            stream::iter(self.0.clone()).map(Ok).boxed()
+        }
+    }
+
+    #[tokio::test]
+    async fn a_damaged_block_is_lost_input_of_its_own_map() {
+        let good = Block::new(1, 5, 2, Bytes::from_static(b"ab"));
+        let swapped_bytes = Block { body: Bytes::from_static(b"ba"), ..good.clone() };
+        let other_bucket = Block { header: BlockHeader { bucket: 4, ..good.header }, ..good.clone() };
+        let maps: Vec<_> = (0..3).map(|task| Attempt { job: 1, stage: 0, task, number: 1 }).collect();
+        for bad in [swapped_bytes, other_bucket] {
+            let local = Arc::new(Fixed(vec![good.clone(), bad]));
+            let peers = Arc::new(Peers::new(Token::default(), Some(("here".into(), local))));
+            let request = BlockRequest { maps: maps.clone(), first_bucket: 0, end_bucket: 9 };
+            let fetched: Vec<_> = peers.fetch("here", request).collect().await;
+            assert!(fetched[0].is_ok());
+            assert_eq!(fetched[1].as_ref().unwrap_err().kind, ErrorKind::InputLost(vec![maps[1].into()]));
+        }
+    }
+}

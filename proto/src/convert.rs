@@ -1,0 +1,119 @@
+use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, TaskCounts, TaskId};
+
+use crate::failure::Kind;
+use crate::{Attempt, Counts, Failure, RowLayout};
+
+/// Unwraps a field that protobuf makes optional but the protocol does not.
+pub fn required<T>(field: Option<T>, name: &str) -> Result<T> {
+    field.ok_or_else(|| Error::internal(format!("a message lacks its {name}")))
+}
+
+pub fn digest_from(bytes: &[u8]) -> Result<Digest> {
+    bytes.try_into().map(Digest).map_err(|_| Error::internal(format!("a digest has {} bytes", bytes.len())))
+}
+
+impl RowLayout {
+    pub fn buckets(&self) -> u32 {
+        self.slots * self.lanes
+    }
+
+    /// The position of the first column after the sort keys: that of the distribution key's hash, if there is one.
+    pub fn key_hash_column(&self) -> usize {
+        self.table_columns as usize + self.order.len()
+    }
+
+    pub fn row_hash_column(&self) -> usize {
+        self.key_hash_column() + usize::from(self.keyed)
+    }
+}
+
+impl From<AttemptId> for Attempt {
+    fn from(AttemptId { task, number }: AttemptId) -> Self {
+        Self { job: task.job.0, stage: task.stage, task: task.index, number }
+    }
+}
+
+impl From<Attempt> for AttemptId {
+    fn from(Attempt { job, stage, task, number }: Attempt) -> Self {
+        Self { task: TaskId { job: JobId(job), stage, index: task }, number }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let mut lost = Vec::new();
+        let kind = match error.kind {
+            ErrorKind::Invalid => Kind::Invalid,
+            ErrorKind::Data => Kind::Data,
+            ErrorKind::Transient => Kind::Transient,
+            ErrorKind::InputLost(attempts) => {
+                lost.extend(attempts.into_iter().map(Attempt::from));
+                Kind::InputLost
+            }
+            ErrorKind::Conflict => Kind::Conflict,
+            ErrorKind::CommitUnknown => Kind::CommitUnknown,
+            ErrorKind::Cancelled => Kind::Cancelled,
+            ErrorKind::Internal => Kind::Internal,
+        };
+        Self { kind: kind.into(), message: error.message, hint: error.hint, lost }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let kind = match failure.kind() {
+            Kind::Invalid => ErrorKind::Invalid,
+            Kind::Data => ErrorKind::Data,
+            Kind::Transient => ErrorKind::Transient,
+            Kind::InputLost => ErrorKind::InputLost(failure.lost.into_iter().map(AttemptId::from).collect()),
+            Kind::Conflict => ErrorKind::Conflict,
+            Kind::CommitUnknown => ErrorKind::CommitUnknown,
+            Kind::Cancelled => ErrorKind::Cancelled,
+            Kind::Internal => ErrorKind::Internal,
+        };
+        Self { kind, message: failure.message, hint: failure.hint }
+    }
+}
+
+macro_rules! convert_counts {
+    ($($field:ident),*) => {
+        impl From<TaskCounts> for Counts {
+            fn from(counts: TaskCounts) -> Self {
+                Self { $($field: counts.$field),* }
+            }
+        }
+
+        impl From<Counts> for TaskCounts {
+            fn from(counts: Counts) -> Self {
+                Self { $($field: counts.$field),* }
+            }
+        }
+    };
+}
+
+convert_counts!(
+    rows_in_splits,
+    rows_read,
+    rows_addressed,
+    rows_received,
+    rows_read_in_part,
+    rows_sent,
+    rows_dropped_as_duplicates,
+    rows_written,
+    rows_in_footers
+);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_keeps_its_class_on_the_wire() {
+        let attempt = AttemptId { task: TaskId { job: JobId(7), stage: 1, index: 2 }, number: 3 };
+        use ErrorKind::*;
+        for kind in [Invalid, Data, Transient, InputLost(vec![attempt]), Conflict, CommitUnknown, Cancelled, Internal] {
+            let error = Error::new(kind, "cause").with_hint("next step");
+            assert_eq!(Error::from(Failure::from(error.clone())), error);
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The messages between redeal's processes, their checked conversions, and the links that carry them.
+
+mod blocks;
+mod convert;
+mod link;
+
+#[allow(clippy::large_enum_variant)]
+mod generated {
+    tonic::include_proto!("redeal");
+}
+
+pub use blocks::{Block, BlockServer, BlockStream, Peers};
+pub use convert::{digest_from, required};
+pub use generated::*;
+pub use link::{Authorized, ControlLink, Token, channel, describe, listen, server};
+
+/// Up to this many distribution keys get a file each in a partition. More share files.
+pub const MAX_KEYS_WITH_OWN_FILE: usize = 128;
+
+/// Plans, file lists and single rows may all be far larger than gRPC's default limit of 4 MiB.
+pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;

@@ -1,0 +1,166 @@
+use std::fmt;
+
+use redeal_common::{AttemptId, Digest, Error, JobId, StageId, WorkerId};
+
+/// Milliseconds on any monotonic clock.
+pub type Millis = u64;
+
+/// The bounds on every wait and every retry.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Transient failures of one task that fail its job.
+    pub failures: u32,
+    /// Workers that may die under one task before the task is taken for the cause.
+    pub worker_deaths: u32,
+    /// Times that a live worker may fail to serve one task's output.
+    pub unreadable_outputs: u32,
+    /// The wait after a task's first transient failure. It doubles with each further one.
+    pub backoff: Millis,
+    pub heartbeat_timeout: Millis,
+    /// How long a job waits for a worker that could run it.
+    pub worker_wait: Millis,
+    /// Off only in the test that shows what the check prevents.
+    pub check_digests: bool,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            failures: 4,
+            worker_deaths: 5,
+            unreadable_outputs: 8,
+            backoff: 250,
+            heartbeat_timeout: 20_000,
+            worker_wait: 600_000,
+            check_digests: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct JobShape {
+    /// Each stage after the ones that it reads. The last gives the job's result.
+    pub stages: Vec<StageShape>,
+    /// The memory budget of each task, in bytes.
+    pub task_memory: u64,
+    pub max_slots: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StageShape {
+    pub inputs: Vec<StageId>,
+    /// The output lies in the table's storage, and outlives the worker that wrote it.
+    pub durable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkerLoss {
+    /// It vanished, perhaps because of a task that it ran.
+    Died,
+    /// It announced that it was being stopped, so none of its tasks is to blame.
+    Preempted,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// `memory` is what the worker can give to tasks, in bytes.
+    WorkerJoined {
+        worker: WorkerId,
+        slots: u32,
+        memory: u64,
+    },
+    Heartbeat {
+        worker: WorkerId,
+    },
+    WorkerLost {
+        worker: WorkerId,
+        loss: WorkerLoss,
+    },
+    JobSubmitted {
+        job: JobId,
+        shape: JobShape,
+    },
+    /// The answer to [`Effect::SizeStage`].
+    StageSized {
+        job: JobId,
+        stage: StageId,
+        tasks: u32,
+    },
+    AttemptEnded {
+        attempt: AttemptId,
+        worker: WorkerId,
+        outcome: Result<Digest, Error>,
+    },
+    /// A reader outside the job could not fetch this output of its last stage.
+    ResultUnreadable {
+        attempt: AttemptId,
+    },
+    /// Forgets a job, done or not. Its running attempts hold their slots until they end.
+    JobClosed {
+        job: JobId,
+    },
+    Tick,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RetryCause {
+    WorkerLost,
+    Preempted,
+    /// The attempt had finished, but its output went with its worker or could not be read.
+    OutputLost,
+    /// The attempt could not fetch a map output.
+    InputLost,
+    Failed(String),
+}
+
+impl fmt::Display for RetryCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WorkerLost => f.write_str("worker lost"),
+            Self::Preempted => f.write_str("preempted"),
+            Self::OutputLost => f.write_str("output lost"),
+            Self::InputLost => f.write_str("input lost"),
+            Self::Failed(message) => write!(f, "failed: {message}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The stage's inputs are complete: decide its tasks from their sizes. Asked once for a stage.
+    SizeStage {
+        job: JobId,
+        stage: StageId,
+    },
+    Launch {
+        attempt: AttemptId,
+        worker: WorkerId,
+    },
+    /// The attempt just reported is the first to finish its task, so its counts and files are the task's.
+    Accept {
+        attempt: AttemptId,
+    },
+    /// The task of this earlier attempt is about to be launched again.
+    Retry {
+        attempt: AttemptId,
+        worker: WorkerId,
+        cause: RetryCause,
+    },
+    /// The worker fell silent and is treated as lost: close its connection.
+    Evict {
+        worker: WorkerId,
+    },
+    /// No worker that has joined could run the job's tasks.
+    Waiting {
+        job: JobId,
+    },
+    /// The last stage's output is complete. Given again if a part of it was lost and has been made anew.
+    JobDone {
+        job: JobId,
+    },
+    /// The scheduler has forgotten the job.
+    JobFailed {
+        job: JobId,
+        error: Error,
+    },
+}

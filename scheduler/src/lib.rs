@@ -1,0 +1,15 @@
+//! Decides which task runs where, as a pure state machine: [`Scheduler::step`] takes the time and an [`Event`], and
+//! returns the [`Effect`]s that the caller must carry out. It has no clock, no randomness and no I/O.
+//!
+//! A task is run when it is *needed* and has no live output. The last stage of a job is always needed, and any other
+//! is needed while a stage that reads it has needed work left. Recovery is that one rule: a lost worker's outputs stop
+//! being live, and those that somebody still needs are computed again.
+
+mod event;
+mod job;
+mod scheduler;
+mod workers;
+
+pub use event::{Effect, Event, JobShape, Limits, Millis, RetryCause, StageShape, WorkerLoss};
+pub use job::StageProgress;
+pub use scheduler::Scheduler;

@@ -1,0 +1,107 @@
+//! Rewrites of a typed logical plan that keep DataFusion from giving a wrong value without an error.
+
+use arrow::datatypes::DataType;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result, not_impl_err};
+use datafusion::functions::expr_fn::{rtrim, to_char};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit};
+use datafusion::optimizer::AnalyzerRule;
+use redeal_table::{needs_normalizing, sql_name};
+
+use crate::functions::Builtin;
+
+/// Runs after type coercion and before constants are folded.
+#[derive(Debug)]
+pub(super) struct SparkSemantics;
+
+impl AnalyzerRule for SparkSemantics {
+    fn name(&self) -> &str {
+        "spark_semantics"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewrite_node = |plan: LogicalPlan| {
+            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+            plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
+            })
+        };
+        plan.transform_up_with_subqueries(rewrite_node).data()
+    }
+}
+
+fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let replacement = match &expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
+            let operands = (left.get_type(schema)?, right.get_type(schema)?);
+            let whole = operands.0.is_integer() && operands.0 == operands.1;
+            let checked = match op {
+                Operator::Plus if whole => Some(Builtin::Add),
+                Operator::Minus if whole => Some(Builtin::Subtract),
+                Operator::Multiply if whole => Some(Builtin::Multiply),
+                Operator::Divide if operands == (DataType::Float64, DataType::Float64) => Some(Builtin::Divide),
+                _ => None,
+            };
+            checked.map(|function| function.call(vec![left.as_ref().clone(), right.as_ref().clone()]))
+        }
+        Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) => {
+            rewrite_cast(value, &value.get_type(schema)?, field.data_type())?
+        }
+        _ => None,
+    };
+    Ok(replacement.map_or(Transformed::no(expr), Transformed::yes))
+}
+
+fn rewrite_cast(value: &Expr, from: &DataType, to: &DataType) -> Result<Option<Expr>> {
+    let is_time = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
+    // Spark counts seconds, and Arrow the timestamp's own units.
+    if (is_time(from) && to.is_numeric()) || (from.is_numeric() && is_time(to)) {
+        return not_impl_err!(
+            "a cast from {} to {}; see unix_seconds() and unix_micros()",
+            sql_name(from),
+            sql_name(to)
+        );
+    }
+    Ok((is_time(from) && to.is_string()).then(|| {
+        let text = to_char(value.clone(), lit("%Y-%m-%d %H:%M:%S%.6f"));
+        cast(rtrim(vec![rtrim(vec![text, lit("0")]), lit(".")]), to.clone())
+    }))
+}
+
+/// The expression with one representation for values that are equal.
+pub(crate) fn normalized(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(if needs_normalizing(&expr.get_type(schema)?) { Builtin::Normalize.call(vec![expr.unalias()]) } else { expr })
+}
+
+/// Normalizes the keys of groups, joins and sorts. It runs on the optimized plan, where `DISTINCT` is a group and
+/// equalities are join keys.
+pub(crate) fn normalize_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewrite_node = |mut plan: LogicalPlan| {
+        let names = NamePreserver::new(&plan);
+        match &mut plan {
+            LogicalPlan::Aggregate(aggregate) => {
+                for key in aggregate.group_expr.iter_mut().filter(|key| !matches!(key, Expr::GroupingSet(_))) {
+                    *key = names.save(key).restore(normalized(key.clone(), aggregate.input.schema())?);
+                }
+            }
+            LogicalPlan::Join(join) => {
+                for (left, right) in &mut join.on {
+                    *left = normalized(left.clone(), join.left.schema())?;
+                    *right = normalized(right.clone(), join.right.schema())?;
+                }
+            }
+            LogicalPlan::Sort(sort) => {
+                for key in &mut sort.expr {
+                    key.expr = normalized(key.expr.clone(), sort.input.schema())?;
+                }
+            }
+            _ => return Ok(Transformed::no(plan)),
+        }
+        Ok(Transformed::yes(plan))
+    };
+    plan.transform_up(rewrite_node).data()
+}

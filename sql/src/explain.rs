@@ -1,0 +1,81 @@
+//! A job's stages as text, one line a row.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use redeal_common::{Error, Result};
+use redeal_proto::{RowLayout, sink};
+
+use crate::functions::ContentRandom;
+use crate::{Action, JobPlan, Overwrite, Stage, Tasks, WritePlan};
+
+pub(crate) fn explain(job: &JobPlan) -> Result<RecordBatch> {
+    let mut lines = Vec::new();
+    for (id, stage) in job.stages.iter().enumerate() {
+        lines.push(format!("Stage {id}: {}", describe_sink(&stage.sink)));
+        for branch in &stage.branches {
+            lines.push(match &branch.tasks {
+                Tasks::Splits(tasks) => format!("  tasks: {}", tasks.len()),
+                Tasks::Buckets(inputs) => {
+                    let inputs: Vec<_> = inputs.iter().map(|input| format!("stage {input}")).collect();
+                    format!("  tasks: by the size of the buckets of {}", inputs.join(" and "))
+                }
+            });
+            lines.extend(branch.text.lines().map(|line| format!("    {line}")));
+        }
+        lines.extend(random_rules(stage));
+    }
+    if let Action::Write(write) = &job.action {
+        lines.push(format!("Commit: {}", describe_commit(write)));
+    }
+    let column: ArrayRef = Arc::new(StringArray::from(lines));
+    RecordBatch::try_from_iter([("plan", column)]).map_err(Error::internal)
+}
+
+fn describe_sink(sink: &sink::Kind) -> String {
+    let layout = |layout: &Option<RowLayout>| layout.clone().unwrap_or_default();
+    match sink {
+        sink::Kind::Hash(hash) => format!("shuffle by #hash into {} buckets", hash.buckets),
+        sink::Kind::Gather(gather) if gather.plain => "return the rows".into(),
+        sink::Kind::Gather(_) => "keep the rows together, in order".into(),
+        sink::Kind::Route(route) => match layout(&route.layout) {
+            RowLayout { keyed: true, .. } => "shuffle by table partition and #key_hash".into(),
+            RowLayout { distinct: true, .. } => "shuffle by table partition and #row_hash".into(),
+            _ => "shuffle by table partition".into(),
+        },
+        sink::Kind::Write(write) => {
+            let layout = layout(&write.layout);
+            let steps = [
+                (layout.distinct, "drop duplicate rows"),
+                (!layout.order.is_empty(), "sort"),
+                (true, "write Parquet files"),
+            ];
+            steps.iter().filter(|(done, _)| *done).map(|(_, step)| *step).collect::<Vec<_>>().join(", ")
+        }
+    }
+}
+
+fn random_rules(stage: &Stage) -> impl Iterator<Item = String> {
+    let from_task = "drawn row by row from the task's seeded generator";
+    let from_content = "rand() drawn from the seeded hash of the row's content, so that equal rows meet in one writer";
+    let rules = [(ContentRandom::NAME, from_content), ("rand", from_task), ("randn", from_task), ("uuid", from_task)];
+    let calls = |name: &str| {
+        let at_word_start = |(before, _): (&str, &str)| !before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
+        stage.branches.iter().any(|branch| {
+            branch.text.match_indices(&format!("{name}(")).any(|(at, _)| at_word_start(branch.text.split_at(at)))
+        })
+    };
+    rules.into_iter().filter(move |(name, _)| calls(name)).map(|(name, rule)| format!("  {name}(): {rule}"))
+}
+
+fn describe_commit(write: &WritePlan) -> String {
+    let table = &write.table;
+    match &write.overwrite {
+        _ if write.target.base.is_none() => format!("create {table}"),
+        None => format!("append to {table}"),
+        Some(Overwrite::Dynamic) => format!("replace the partitions of {table} that receive rows"),
+        Some(Overwrite::Static(partition)) => {
+            format!("replace {} of {table}", write.target.definition.partitioning.describe(partition))
+        }
+    }
+}

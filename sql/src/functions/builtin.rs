@@ -1,0 +1,125 @@
+//! redeal's own functions without state. All but `hash` are put into plans by the planner.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, UInt64Array};
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::{DataType, Float64Type};
+use arrow::error::ArrowError;
+use datafusion::common::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
+};
+use datafusion::physical_expr_common::datum::apply;
+use redeal_table::{normalize, normalize_partition_column};
+
+use super::spark_hash::spark_hash;
+use crate::hash_rows;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Builtin {
+    SparkHash,
+    RowHash,
+    /// As the last key of a sort, says that the sort stands for `DISTRIBUTE BY` its arguments and `SORT BY` the other
+    /// keys. Its value is the row hash of its arguments.
+    Distribute,
+    Normalize,
+    NormalizePartition,
+    /// Integer arithmetic that fails on overflow, where DataFusion's operators wrap around.
+    Add,
+    Subtract,
+    Multiply,
+    /// Division of doubles that fails on a zero divisor.
+    Divide,
+}
+
+impl Builtin {
+    pub const ALL: [Self; 9] = [
+        Self::SparkHash,
+        Self::RowHash,
+        Self::Distribute,
+        Self::Normalize,
+        Self::NormalizePartition,
+        Self::Add,
+        Self::Subtract,
+        Self::Multiply,
+        Self::Divide,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SparkHash => "hash",
+            Self::RowHash => "row_hash",
+            // Identifiers are put in lower case, so no statement can name this one.
+            Self::Distribute => "DISTRIBUTE_BY",
+            Self::Normalize => "normalize",
+            Self::NormalizePartition => "normalize_partition",
+            Self::Add => "add",
+            Self::Subtract => "subtract",
+            Self::Multiply => "multiply",
+            Self::Divide => "divide",
+        }
+    }
+
+    pub fn udf(self) -> Arc<ScalarUDF> {
+        let signature = match self {
+            // Volatile, so that the optimizer neither folds nor moves it.
+            Self::Distribute => {
+                Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Volatile)
+            }
+            _ => Signature::variadic_any(Volatility::Immutable),
+        };
+        Arc::new(ScalarUDF::new_from_impl(Function { kind: self, signature }))
+    }
+
+    pub fn call(self, arguments: Vec<Expr>) -> Expr {
+        self.udf().call(arguments)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Function {
+    kind: Builtin,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        self.kind.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(match self.kind {
+            Builtin::SparkHash => DataType::Int32,
+            Builtin::RowHash | Builtin::Distribute => DataType::UInt64,
+            _ => arguments.first().cloned().unwrap_or(DataType::Null),
+        })
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let rows = call.number_rows;
+        let columns = || call.args.iter().map(|argument| argument.to_array(rows)).collect::<Result<Vec<_>>>();
+        let result: ArrayRef = match (self.kind, call.args.as_slice()) {
+            (Builtin::SparkHash, _) => Arc::new(spark_hash(&columns()?, rows)?),
+            (Builtin::RowHash | Builtin::Distribute, _) => Arc::new(UInt64Array::from(hash_rows(&columns()?, rows)?)),
+            (Builtin::Normalize, [value]) => normalize(&value.to_array(rows)?)?,
+            (Builtin::NormalizePartition, [value]) => normalize_partition_column(&value.to_array(rows)?)?,
+            (Builtin::Add, [left, right]) => return apply(left, right, numeric::add),
+            (Builtin::Subtract, [left, right]) => return apply(left, right, numeric::sub),
+            (Builtin::Multiply, [left, right]) => return apply(left, right, numeric::mul),
+            (Builtin::Divide, [left, right]) => divide(&left.to_array(rows)?, &right.to_array(rows)?)?,
+            _ => return datafusion::common::internal_err!("{} got {} arguments", self.name(), call.args.len()),
+        };
+        Ok(ColumnarValue::Array(result))
+    }
+}
+
+fn divide(left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let (left, right) = (left.as_primitive::<Float64Type>(), right.as_primitive::<Float64Type>());
+    let divide = |left, right| if right == 0.0 { Err(ArrowError::DivideByZero) } else { Ok(left / right) };
+    Ok(Arc::new(arrow::compute::try_binary::<_, _, _, Float64Type>(left, right, divide)?))
+}

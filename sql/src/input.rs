@@ -1,0 +1,99 @@
+//! The one kind of leaf in a stage's plan.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use redeal_common::StageId;
+use redeal_proto::Split;
+
+/// Supplies the rows of a task's leaves.
+pub trait Inputs: Send + Sync {
+    /// The output of a stage or, without one, the task's splits.
+    fn open(&self, stage: Option<StageId>, schema: SchemaRef) -> Result<SendableRecordBatchStream>;
+}
+
+/// What the planner knows about a scan.
+pub(crate) struct PlannedScan {
+    pub name: String,
+    pub tasks: Vec<Vec<Split>>,
+    pub bytes: u64,
+}
+
+/// Reads a task's splits, or its share of another stage's output, in a fixed order.
+pub struct InputExec {
+    pub(crate) stage: Option<StageId>,
+    /// Only while the job is planned.
+    pub(crate) scan: Option<PlannedScan>,
+    /// Only in a task.
+    inputs: Option<Arc<dyn Inputs>>,
+    properties: Arc<PlanProperties>,
+}
+
+impl InputExec {
+    pub fn in_task(stage: Option<StageId>, schema: SchemaRef, inputs: Arc<dyn Inputs>) -> Self {
+        Self { inputs: Some(inputs), ..Self::new(stage, schema) }
+    }
+
+    pub(crate) fn scan(schema: SchemaRef, scan: PlannedScan) -> Self {
+        Self { scan: Some(scan), ..Self::new(None, schema) }
+    }
+
+    pub(crate) fn new(stage: Option<StageId>, schema: SchemaRef) -> Self {
+        let (one, equivalences) = (Partitioning::UnknownPartitioning(1), EquivalenceProperties::new(schema));
+        let properties = PlanProperties::new(equivalences, one, EmissionType::Incremental, Boundedness::Bounded);
+        Self { stage, scan: None, inputs: None, properties: Arc::new(properties) }
+    }
+}
+
+impl fmt::Debug for InputExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.scan, self.stage) {
+            (Some(scan), _) => write!(f, "Scan: {}", scan.name),
+            (None, Some(stage)) => write!(f, "Read: stage {stage}"),
+            (None, None) => write!(f, "Scan"),
+        }
+    }
+}
+
+impl DisplayAs for InputExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl ExecutionPlan for InputExec {
+    fn name(&self) -> &str {
+        "InputExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let inputs = self.inputs.as_ref().ok_or_else(|| internal_datafusion_err!("a plan ran outside a task"))?;
+        inputs.open(self.stage, self.schema())
+    }
+}

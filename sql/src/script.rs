@@ -1,0 +1,134 @@
+//! Splits a script into statements without parsing them, so that those before a broken one still run.
+
+use std::collections::BTreeMap;
+
+use redeal_common::{Error, Result};
+
+/// One statement, without its semicolon or the comments before it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub text: String,
+    /// Where it starts in the script, counting from 1.
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Piece {
+    /// What follows the keyword, if this is a `SET` statement. Its value is free text, not SQL.
+    pub fn setting(&self) -> Option<&str> {
+        let (keyword, rest) = self.text.split_once(char::is_whitespace).unwrap_or((&self.text, ""));
+        keyword.eq_ignore_ascii_case("set").then(|| rest.trim())
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Script {
+    pub pieces: Vec<Piece>,
+    /// The last piece has no semicolon.
+    pub open_ended: bool,
+}
+
+impl Script {
+    pub fn split(script: &str) -> Self {
+        let script = script.trim_start_matches('\u{feff}');
+        let mut split = Self::default();
+        let mut current: Option<(usize, u32, u32)> = None;
+        let (mut at, mut end, mut line, mut column) = (0, 0, 1, 1);
+        while at < script.len() {
+            let (length, is_code) = next_token(&script[at..]);
+            let token = &script[at..at + length];
+            if token == ";" {
+                split.push(script, current.take(), end);
+            } else if is_code {
+                current.get_or_insert((at, line, column));
+                end = at + length;
+            }
+            for c in token.chars() {
+                (line, column) = if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
+            }
+            at += length;
+        }
+        split.open_ended = current.is_some();
+        split.push(script, current, end);
+        split
+    }
+
+    fn push(&mut self, script: &str, start: Option<(usize, u32, u32)>, end: usize) {
+        self.pieces.extend(start.map(|(start, line, column)| Piece { text: script[start..end].into(), line, column }));
+    }
+}
+
+/// The length of the quoted text, comment or single character that comes next, and whether it is code.
+/// An unclosed comment counts as code, so that the parser reports it.
+fn next_token(text: &str) -> (usize, bool) {
+    let bytes = text.as_bytes();
+    match bytes {
+        [b'-', b'-', ..] => (text.find('\n').unwrap_or(text.len()), false),
+        [b'/', b'*', ..] => {
+            let (mut at, mut depth) = (2, 1);
+            while at < bytes.len() && depth > 0 {
+                (at, depth) = match &bytes[at..] {
+                    [b'/', b'*', ..] => (at + 2, depth + 1),
+                    [b'*', b'/', ..] => (at + 2, depth - 1),
+                    _ => (at + 1, depth),
+                };
+            }
+            (at, depth > 0)
+        }
+        [quote @ (b'\'' | b'"' | b'`'), ..] => {
+            let mut at = 1;
+            while at < bytes.len() && bytes[at] != *quote {
+                at += if bytes[at] == b'\\' && *quote != b'`' { 2 } else { 1 };
+            }
+            ((at + 1).min(bytes.len()), true)
+        }
+        _ => text.chars().next().map_or((0, false), |c| (c.len_utf8(), !c.is_whitespace())),
+    }
+}
+
+/// Replaces `${NAME}` and `${hivevar:NAME}`.
+pub fn substitute(text: &str, variables: &BTreeMap<String, String>) -> Result<String> {
+    let mut result = String::new();
+    let mut rest = text;
+    while let Some((before, (name, after))) =
+        rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
+    {
+        let name = name.strip_prefix("hivevar:").unwrap_or(name);
+        let value = variables.get(name).ok_or_else(|| {
+            Error::invalid(format!("the variable `{name}` is not set"))
+                .with_hint(format!("pass --hivevar {name}=VALUE"))
+        })?;
+        result.extend([before, value]);
+        rest = after;
+    }
+    Ok(result + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn semicolons_in_quotes_and_comments_do_not_split() {
+        let script = Script::split("-- a;\n select ';\\';', `é;` /* ; /* ; */ ; */ + 1 -- b;\n;; SET x = 1");
+        let pieces: Vec<_> =
+            script.pieces.iter().map(|piece| (piece.text.as_str(), piece.line, piece.column)).collect();
+        assert_eq!(pieces, [("select ';\\';', `é;` /* ; /* ; */ ; */ + 1", 2, 2), ("SET x = 1", 3, 4)]);
+        assert!(script.open_ended);
+        assert_eq!(script.pieces[1].setting(), Some("x = 1"));
+    }
+
+    #[test]
+    fn unclosed_text_reaches_the_parser() {
+        for script in ["select 'a; b\\", "/* a; b"] {
+            assert_eq!(Script::split(script).pieces[0].text, script);
+        }
+    }
+
+    #[test]
+    fn variables_are_replaced_or_missed() {
+        let variables = BTreeMap::from([("d".to_owned(), "${x}".to_owned())]);
+        assert_eq!(substitute("'${d}' ${hivevar:d} $d", &variables).unwrap(), "'${x}' ${x} $d");
+        assert_eq!(substitute("${e}", &variables).unwrap_err().message, "the variable `e` is not set");
+    }
+}

@@ -1,0 +1,205 @@
+//! Settings and table properties, checked when they are given.
+
+use std::collections::BTreeMap;
+
+use arrow::array::timezone::Tz;
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
+use redeal_common::{Error, Result};
+use redeal_proto::Compression;
+
+use crate::errors::unsupported;
+
+/// Two such tasks fit a worker of 1 GB, which keeps a quarter of its memory for shuffle blocks.
+pub const DEFAULT_TASK_MEMORY: u64 = 384 << 20;
+const MIN_TASK_MEMORY: u64 = 16 << 20;
+const DEFAULT_TARGET_FILE_SIZE: u64 = 256 << 20;
+const ROW_COUNT_GUARD: &str = "redeal.rowCountGuard";
+
+/// Settings of other engines that would change a result, each with the one value that redeal behaves as.
+const FIXED: [(&str, &str); 4] = [
+    ("spark.sql.sources.partitionoverwritemode", "dynamic"),
+    ("spark.sql.ansi.enabled", "true"),
+    ("spark.sql.casesensitive", "false"),
+    ("hive.exec.default.partition.name", "__HIVE_DEFAULT_PARTITION__"),
+];
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub compression: Compression,
+    pub task_memory: u64,
+    pub max_slots: Option<u32>,
+    pub timezone: String,
+    row_count_guard: Option<bool>,
+    /// As it was written, since its meaning depends on the time zone.
+    now: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            compression: Compression::Snappy,
+            task_memory: DEFAULT_TASK_MEMORY,
+            max_slots: None,
+            timezone: "UTC".into(),
+            row_count_guard: None,
+            now: None,
+        }
+    }
+}
+
+impl Settings {
+    /// Applies one setting. Returns a notice if it belongs to another engine and is ignored.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
+        let bad = |expected: &str| Error::invalid(format!("{key} must be {expected}, not '{value}'"));
+        match key.to_lowercase().as_str() {
+            "redeal.parquet.compression" => {
+                let codec = Compression::from_str_name(&value.to_uppercase());
+                self.compression = codec.ok_or_else(|| bad("snappy, zstd, gzip or none"))?;
+            }
+            "redeal.task.memory" => {
+                let bytes = parse_size(value).ok().filter(|bytes| *bytes >= MIN_TASK_MEMORY);
+                self.task_memory = bytes.ok_or_else(|| bad("a size of at least 16MB"))?;
+            }
+            "redeal.job.maxslots" => {
+                let slots = value.parse().ok().filter(|slots| *slots > 0);
+                self.max_slots = Some(slots.ok_or_else(|| bad("a positive number"))?);
+            }
+            "redeal.timezone" | "spark.sql.session.timezone" => {
+                value.parse::<Tz>().map_err(|_| bad("a time zone such as Europe/Berlin or +02:00"))?;
+                value.clone_into(&mut self.timezone);
+            }
+            "redeal.now" => {
+                string_to_datetime(&Utc, value).map_err(|_| bad("a time such as 2026-01-31 23:00:00"))?;
+                self.now = Some(value.to_owned());
+            }
+            "redeal.rowcountguard" => self.row_count_guard = Some(parse_flag(key, value)?),
+            lower if let Some((_, fixed)) = FIXED.iter().find(|(fixed, _)| *fixed == lower) => {
+                if !value.eq_ignore_ascii_case(fixed) {
+                    return Err(
+                        unsupported(format!("{key}={value}")).with_hint(format!("redeal always works as with {fixed}"))
+                    );
+                }
+            }
+            lower if ["hive.", "mapred", "spark.", "tez."].iter().any(|prefix| lower.starts_with(prefix)) => {
+                return Ok(Some(format!("{key} has no effect in redeal")));
+            }
+            _ => {
+                let known =
+                    Self::default().values().into_keys().chain(["redeal.job.maxSlots", "redeal.now", ROW_COUNT_GUARD]);
+                let hint = format!("the settings are {}", known.collect::<Vec<_>>().join(", "));
+                return Err(Error::invalid(format!("there is no setting {key}")).with_hint(hint));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Every setting that has a value. Setting them all gives the same settings again.
+    pub fn values(&self) -> BTreeMap<&'static str, String> {
+        let values = [
+            ("redeal.parquet.compression", Some(self.compression.as_str_name().to_lowercase())),
+            ("redeal.task.memory", Some(self.task_memory.to_string())),
+            ("redeal.job.maxSlots", self.max_slots.map(|slots| slots.to_string())),
+            ("redeal.timezone", Some(self.timezone.clone())),
+            ("redeal.now", self.now.clone()),
+            (ROW_COUNT_GUARD, self.row_count_guard.map(|on| on.to_string())),
+        ];
+        values.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    }
+
+    /// Gives the job its one reading of the clock, unless the user has chosen one.
+    pub fn pin_now(&mut self) {
+        self.now.get_or_insert_with(|| Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true));
+    }
+
+    pub(crate) fn now(&self) -> Result<DateTime<Utc>> {
+        let text = self.now.as_deref().ok_or_else(|| Error::internal("the job's time is not pinned"))?;
+        let time = self.timezone.parse::<Tz>().and_then(|zone| string_to_datetime(&zone, text));
+        Ok(time.map_err(|error| Error::invalid(error).at("redeal.now"))?.to_utc().trunc_subsecs(6))
+    }
+
+    pub(crate) fn row_count_guard(&self, properties: &BTreeMap<String, String>) -> Result<bool> {
+        self.row_count_guard.map_or_else(|| flag(properties, ROW_COUNT_GUARD), Ok)
+    }
+}
+
+fn property<'a>(properties: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
+    properties.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
+}
+
+pub(crate) fn flag(properties: &BTreeMap<String, String>, key: &str) -> Result<bool> {
+    property(properties, key).map_or(Ok(false), |value| parse_flag(key, value))
+}
+
+pub(crate) fn target_file_size(properties: &BTreeMap<String, String>) -> Result<u64> {
+    let size = property(properties, "delta.targetFileSize").map_or(Ok(DEFAULT_TARGET_FILE_SIZE), parse_size);
+    size.map_err(|error| error.at("delta.targetFileSize"))
+}
+
+/// Checks a property of a new table and returns its key as it is stored. One that promises what redeal would not do
+/// is refused.
+pub(crate) fn check_property(key: &str, value: &str) -> Result<String> {
+    let canonical = [ROW_COUNT_GUARD, "delta.appendOnly", "delta.targetFileSize"];
+    let harmless = ["delta.logRetentionDuration", "delta.deletedFileRetentionDuration", "delta.checkpointInterval"];
+    match canonical.iter().chain(&harmless).find(|known| known.eq_ignore_ascii_case(key)).copied() {
+        Some(known @ "delta.targetFileSize") => parse_size(value).map(|_| known.into()).map_err(|error| error.at(key)),
+        Some(known) if canonical.contains(&known) => parse_flag(key, value).map(|_| known.into()),
+        Some(known) => Ok(known.into()),
+        None => match key.to_lowercase().as_str() {
+            "type" if value.eq_ignore_ascii_case("cow") => Ok(key.into()),
+            lower
+                if ["type", "primarykey", "precombinefield"].contains(&lower)
+                    || lower.starts_with("delta.")
+                    || lower.starts_with("redeal.") =>
+            {
+                Err(unsupported(format!("the table property '{key}'='{value}'")))
+            }
+            _ => Ok(key.into()),
+        },
+    }
+}
+
+fn parse_flag(key: &str, value: &str) -> Result<bool> {
+    value.to_lowercase().parse().map_err(|_| Error::invalid(format!("{key} must be true or false, not '{value}'")))
+}
+
+/// Reads a positive size such as `512MB`, `2g` or `2GiB`. All units are powers of 1024.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(|c: char| c.is_alphabetic()).unwrap_or(lower.len()));
+    let shift = match unit {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        "t" | "tb" | "tib" => Some(40),
+        _ => None,
+    };
+    let bytes = number.trim().parse::<f64>().ok().zip(shift).map(|(number, shift)| number * (1_u64 << shift) as f64);
+    let bytes = bytes.filter(|bytes| (1.0..1e18).contains(bytes));
+    bytes.map(|bytes| bytes as u64).ok_or_else(|| Error::invalid(format!("'{text}' is not a size such as 512MB or 2g")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_powers_of_1024() {
+        for (text, bytes) in [("512MB", 512 << 20), ("2g", 2 << 30), ("2GiB", 2 << 30), ("1.5 kb", 1536), ("7", 7)] {
+            assert_eq!(parse_size(text), Ok(bytes));
+        }
+        for text in ["", "0", "-1g", "MB", "2 parsecs", "99999999999t"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn foreign_settings_are_ignored_unless_they_would_change_a_result() {
+        let mut settings = Settings::default();
+        assert!(settings.set("hive.exec.dynamic.partition.mode", "nonstrict").unwrap().is_some());
+        assert_eq!(settings.set("spark.sql.sources.partitionOverwriteMode", "DYNAMIC"), Ok(None));
+        assert!(settings.set("spark.sql.sources.partitionOverwriteMode", "static").is_err());
+        assert!(settings.set("redeal.nonsense", "1").is_err());
+    }
+}

@@ -1,0 +1,210 @@
+//! Cuts a physical plan into stages.
+//!
+//! The plan comes from DataFusion for a single partition. Going up from its leaves, each operator either runs in the
+//! tasks that hold its input, or first has that input dealt anew through a stage boundary. An operator that is not
+//! known here gets all of its input in one task, which is always right.
+
+mod fragment;
+mod joins;
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, not_impl_err};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use redeal_common::StageId;
+use redeal_proto::{GatherSink, HashSink, sink};
+
+use crate::functions::Builtin;
+use crate::{InputExec, Stage, Tasks};
+use fragment::Fragment;
+
+type Plan = Arc<dyn ExecutionPlan>;
+type Key = Arc<dyn PhysicalExpr>;
+
+/// Blocks grow as maps times buckets, so the number of buckets is capped.
+pub(crate) const MAX_BUCKETS: u32 = 4096;
+const MIN_BUCKETS: u32 = 16;
+/// Bytes of compressed input for one bucket.
+const BUCKET_BYTES: u64 = 8 << 20;
+
+/// The bytes that the scans below a plan read: the one estimate of size that planning uses.
+pub(crate) fn scanned_bytes(plan: &Plan) -> u64 {
+    let own = plan.downcast_ref::<InputExec>().and_then(|input| input.scan.as_ref()).map_or(0, |scan| scan.bytes);
+    own + plan.children().into_iter().map(scanned_bytes).sum::<u64>()
+}
+
+pub(crate) fn buckets_for(bytes: u64) -> u32 {
+    (bytes / BUCKET_BYTES).next_power_of_two().clamp(MIN_BUCKETS.into(), MAX_BUCKETS.into()) as u32
+}
+
+/// The stages of a plan. The last one runs its root, into `sink`.
+pub(crate) fn split(plan: &Plan, sink: sink::Kind) -> Result<Vec<Stage>> {
+    let mut splitter = Splitter { stages: Vec::new() };
+    let root = splitter.visit(plan)?;
+    splitter.close(root, sink)?;
+    Ok(splitter.stages)
+}
+
+struct Splitter {
+    stages: Vec<Stage>,
+}
+
+impl Splitter {
+    fn visit(&mut self, plan: &Plan) -> Result<Fragment> {
+        if plan.is::<UnionExec>() {
+            let arms = plan.children().into_iter().map(|arm| self.visit(arm)?.named_as(&plan.schema()));
+            return Ok(Fragment::union(arms.collect::<Result<_>>()?));
+        }
+        match plan.children().as_slice() {
+            [] => Ok(Fragment::leaf(plan)),
+            [input] => self.unary(plan, input),
+            [left, right] => self.join(plan, left, right),
+            _ => not_impl_err!("the operator {}", plan.name()),
+        }
+    }
+
+    fn unary(&mut self, plan: &Plan, child: &Plan) -> Result<Fragment> {
+        let buckets = buckets_for(scanned_bytes(plan));
+        let mut input = self.visit(child)?;
+        if let Some(sort) = plan.downcast_ref::<SortExec>() {
+            return self.sort(sort, input, buckets);
+        }
+        if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+            input = self.aggregate_input(aggregate, input, buckets)?;
+        } else if let Some(keys) = window_keys(plan) {
+            input = self.group(input, keys, buckets)?;
+        } else if let Some(limit) = plan.downcast_ref::<GlobalLimitExec>() {
+            if let Some(fetch) = limit.fetch() {
+                input =
+                    input.map(|rows| Ok(Arc::new(LocalLimitExec::new(rows, limit.skip().saturating_add(fetch)))))?;
+            }
+            input = self.gather(input)?;
+        } else if !(plan.is::<ProjectionExec>()
+            || plan.is::<FilterExec>()
+            || plan.is::<UnnestExec>()
+            || plan.is::<LocalLimitExec>())
+        {
+            input = self.gather(input)?;
+        }
+        input.under(plan)
+    }
+
+    fn sort(&mut self, sort: &SortExec, mut input: Fragment, buckets: u32) -> Result<Fragment> {
+        let sorted = |order: LexOrdering| {
+            move |rows| Ok(Arc::new(SortExec::new(order.clone(), rows).with_fetch(sort.fetch())) as Plan)
+        };
+        let marker = |key: &Key| {
+            key.downcast_ref::<ScalarFunctionExpr>()
+                .filter(|call| call.name() == Builtin::Distribute.name())
+                .map(|call| call.args().to_vec())
+        };
+        // With a LIMIT, one task is to keep the first rows, and so takes them all.
+        if let Some(keys) = sort.expr().iter().find_map(|key| marker(&key.expr)).filter(|_| sort.fetch().is_none()) {
+            if !keys.is_empty() {
+                input = self.shuffle(input, keys, buckets)?;
+            }
+            return match LexOrdering::new(sort.expr().iter().filter(|key| marker(&key.expr).is_none()).cloned()) {
+                Some(order) => input.map(sorted(order)),
+                None => Ok(input),
+            };
+        }
+        if sort.fetch().is_some() && !input.is_one_task() {
+            input = input.map(sorted(sort.expr().clone()))?;
+        }
+        self.gather(input)?.map(sorted(sort.expr().clone()))
+    }
+
+    /// Brings rows to where the aggregate can run on them.
+    fn aggregate_input(&mut self, aggregate: &AggregateExec, input: Fragment, buckets: u32) -> Result<Fragment> {
+        let mut distinct = aggregate.aggr_expr().iter().filter(|function| function.is_distinct()).peekable();
+        let has_distinct = distinct.peek().is_some();
+        if let Some(function) = distinct
+            .find(|function| function.field().data_type().is_floating() || function.field().data_type().is_nested())
+        {
+            return not_impl_err!(
+                "{} beside other aggregates, since its result would depend on a hash table's order",
+                function.name()
+            );
+        }
+        let groups = aggregate.group_expr();
+        // The partial state of a DISTINCT aggregate is in hash-table order, so it must not cross a stage boundary.
+        // The rows are grouped before the partial step instead.
+        match (*aggregate.mode() == AggregateMode::Partial, has_distinct) {
+            (true, false) => Ok(input),
+            (true, true) if !groups.is_single() => self.gather(input),
+            (false, true) => Ok(input),
+            _ => self.group(input, groups.input_exprs(), buckets),
+        }
+    }
+
+    /// Brings rows with equal keys into one task.
+    fn group(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<Fragment> {
+        if keys.is_empty() || input.is_one_task() { self.gather(input) } else { self.shuffle(input, keys, buckets) }
+    }
+
+    fn shuffle(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<Fragment> {
+        let (stage, leaf) = self.deal(input, keys, buckets)?;
+        Ok(Fragment::new(leaf, Tasks::Buckets(vec![stage]), Vec::new()))
+    }
+
+    /// Brings all rows into one task, in the order of the tasks that they come from.
+    fn gather(&mut self, input: Fragment) -> Result<Fragment> {
+        if input.is_one_task() {
+            return Ok(input);
+        }
+        let (stage, leaf) = self.collect(input)?;
+        Ok(Fragment::new(leaf, Tasks::Splits(vec![Vec::new()]), vec![stage]))
+    }
+
+    /// Ends a stage that hashes its rows into buckets. Returns it with the leaf that reads it.
+    fn deal(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<(StageId, Plan)> {
+        let schema = input.schema();
+        let field = Arc::new(arrow::datatypes::Field::new("hash", arrow::datatypes::DataType::UInt64, true));
+        let hash: Key = Arc::new(ScalarFunctionExpr::new(
+            Builtin::RowHash.name(),
+            Builtin::RowHash.udf(),
+            keys,
+            field,
+            Arc::default(),
+        ));
+        let columns = schema
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(at, field)| (Arc::new(Column::new(field.name(), at)) as Key, field.name().clone()));
+        let columns: Vec<_> = columns.chain([(hash, "#hash".to_owned())]).collect();
+        let hashed = input.map(|rows| Ok(Arc::new(ProjectionExec::try_new(columns.clone(), rows)?)))?;
+        let stage = self.close(hashed, sink::Kind::Hash(HashSink { buckets }))?;
+        Ok((stage, Arc::new(InputExec::new(Some(stage), schema))))
+    }
+
+    /// Ends a stage that keeps its rows in one bucket. Returns it with the leaf that reads it.
+    fn collect(&mut self, input: Fragment) -> Result<(StageId, Plan)> {
+        let schema = input.schema();
+        let stage = self.close(input, sink::Kind::Gather(GatherSink { plain: false }))?;
+        Ok((stage, Arc::new(InputExec::new(Some(stage), schema))))
+    }
+
+    fn close(&mut self, fragment: Fragment, sink: sink::Kind) -> Result<StageId> {
+        self.stages.push(Stage { branches: fragment.encode()?, sink });
+        Ok(self.stages.len() as StageId - 1)
+    }
+}
+
+/// For a window operator, the keys that all of its functions partition by.
+fn window_keys(plan: &Plan) -> Option<Vec<Key>> {
+    let bounded = plan.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
+    let functions = bounded.or(plan.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr))?;
+    let shared = |key: &&Key| functions.iter().all(|function| function.partition_by().contains(key));
+    Some(functions.first()?.partition_by().iter().filter(shared).cloned().collect())
+}

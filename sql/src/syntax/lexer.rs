@@ -1,0 +1,145 @@
+//! Tokens as Spark reads them: names in any letter case, strings in either quotes, and backslash escapes.
+
+use std::collections::HashMap;
+
+use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::dialect::Dialect;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use redeal_common::{Error, Result};
+
+/// Syntax trees are walked by recursion, so their size is bounded by what the planner's stack can take.
+const MAX_STATEMENT_BYTES: usize = 16 << 20;
+
+/// Remembers letter case, which the plan does not have, for the names of results and new columns.
+#[derive(Debug, Default)]
+pub(crate) struct Spellings {
+    by_place: HashMap<Location, String>,
+    /// By the name in lower case, with the rank of where it came from. A lower rank wins.
+    by_name: HashMap<String, (u8, String)>,
+}
+
+impl Spellings {
+    /// The identifier as it was written.
+    pub fn of(&self, ident: &Ident) -> String {
+        self.by_place.get(&ident.span.start).unwrap_or(&ident.value).clone()
+    }
+
+    pub fn restore(&self, name: &str) -> String {
+        self.by_name.get(name).map_or(name, |(_, spelling)| spelling).to_owned()
+    }
+
+    /// Notes a name that the query gives to a result, and returns it in lower case.
+    pub fn note_alias(&mut self, spelling: &str) -> String {
+        self.note(0, spelling)
+    }
+
+    /// Notes the name of a source's column or field, and returns it in lower case.
+    pub fn note_column(&mut self, spelling: &str) -> String {
+        self.note(1, spelling)
+    }
+
+    fn note(&mut self, rank: u8, spelling: &str) -> String {
+        let name = spelling.to_lowercase();
+        if self.by_name.get(&name).is_none_or(|(known, _)| rank < *known) {
+            self.by_name.insert(name.clone(), (rank, spelling.to_owned()));
+        }
+        name
+    }
+}
+
+#[derive(Debug)]
+struct Lexicon;
+
+impl Dialect for Lexicon {
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        c == '`'
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        c.is_alphabetic() || c == '_'
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        c.is_alphanumeric() || c == '_'
+    }
+
+    fn supports_string_literal_backslash_escape(&self) -> bool {
+        true
+    }
+
+    fn supports_nested_comments(&self) -> bool {
+        true
+    }
+}
+
+pub(super) fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, Spellings)> {
+    if sql.len() > MAX_STATEMENT_BYTES {
+        return Err(Error::invalid(format!("the statement is longer than {} MB", MAX_STATEMENT_BYTES >> 20)));
+    }
+    let raw = Tokenizer::new(&Lexicon, sql).with_unescape(false).tokenize_with_location();
+    let mut spellings = Spellings::default();
+    let mut tokens: Vec<TokenWithSpan> = Vec::new();
+    for mut token in raw.map_err(|error| Error::invalid(format!("syntax error: {error}")))? {
+        match &mut token.token {
+            Token::Word(word) => {
+                // `1.5D` or `10BD` would otherwise be read as a number with an alias.
+                if let Some(TokenWithSpan { token: Token::Number(digits, _), span }) = tokens.last() {
+                    let (value, place) = (&word.value, span.start);
+                    return Err(Error::invalid(format!("syntax error: '{digits}{value}' is not a number{place}"))
+                        .with_hint("write CAST(… AS type) for a typed number, and backticks around such a name"));
+                }
+                let spelling = word.value.replace("``", "`");
+                word.value = spellings.note(2, &spelling);
+                spellings.by_place.insert(token.span.start, spelling);
+            }
+            Token::SingleQuotedString(text) => *text = unescape(text, '\''),
+            Token::DoubleQuotedString(text) => token.token = Token::SingleQuotedString(unescape(text, '"')),
+            _ => {}
+        }
+        tokens.push(token);
+    }
+    Ok((tokens, spellings))
+}
+
+fn unescape(raw: &str, quote: char) -> String {
+    let mut text = String::with_capacity(raw.len());
+    let mut chars = raw.chars();
+    while let Some(c) = chars.next() {
+        if c == quote {
+            text.extend(chars.next());
+            continue;
+        }
+        if c != '\\' {
+            text.push(c);
+            continue;
+        }
+        let rest = chars.as_str();
+        let code = |digits: Option<&str>, radix| {
+            let digits = digits.filter(|digits| digits.chars().all(|digit| digit.is_digit(radix)))?;
+            char::from_u32(u32::from_str_radix(digits, radix).ok()?)
+        };
+        let coded = match rest.chars().next() {
+            Some('u') => code(rest.get(1..5), 16).zip(Some(5)),
+            Some('U') => code(rest.get(1..9), 16).zip(Some(9)),
+            Some('0' | '1') => code(rest.get(..3), 8).zip(Some(3)),
+            _ => None,
+        };
+        if let Some((c, length)) = coded {
+            text.push(c);
+            chars = rest[length..].chars();
+            continue;
+        }
+        match chars.next() {
+            Some('0') => text.push('\0'),
+            Some('b') => text.push('\u{8}'),
+            Some('n') => text.push('\n'),
+            Some('r') => text.push('\r'),
+            Some('t') => text.push('\t'),
+            Some('Z') => text.push('\u{1a}'),
+            // These keep their backslash, for LIKE.
+            Some(wildcard @ ('%' | '_')) => text.extend(['\\', wildcard]),
+            other => text.extend(other),
+        }
+    }
+    text
+}

@@ -1,0 +1,97 @@
+//! Decides which column of a query, or which constant, fills each column of a table.
+
+use arrow::datatypes::{Field, Fields};
+use datafusion::scalar::ScalarValue;
+use redeal_common::{Error, Result};
+use redeal_table::{Conversion, position_of};
+
+use crate::syntax::visible_name;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Fill {
+    /// The query's column at this position.
+    Query(usize),
+    Constant(ScalarValue),
+}
+
+/// How an `INSERT` names the table's columns.
+#[derive(Default)]
+pub(crate) struct Naming {
+    /// The `PARTITION` clause, with a value for each static column.
+    pub partition: Vec<(String, Option<ScalarValue>)>,
+    pub columns: Vec<String>,
+    pub by_name: bool,
+}
+
+/// `keys` are the positions of the table's partition columns.
+pub(crate) fn fill_columns(
+    table: &Fields,
+    keys: &[usize],
+    query: &Fields,
+    naming: &Naming,
+    notices: &mut Vec<String>,
+) -> Result<Vec<Fill>> {
+    let position = |name: &str| {
+        position_of(table, name).ok_or_else(|| Error::invalid(format!("the table has no column `{name}`")))
+    };
+    let mut fills: Vec<Option<Fill>> = vec![None; table.len()];
+    let mut fill = |at: usize, with: Fill| match fills[at].replace(with) {
+        Some(_) => Err(Error::invalid(format!("column `{}` is given twice", table[at].name()))),
+        None => Ok(()),
+    };
+
+    let mut open: Vec<usize> = (0..table.len()).collect();
+    for (name, value) in &naming.partition {
+        let at = position(name).ok().filter(|at| keys.contains(at));
+        let at = at.ok_or_else(|| Error::invalid(format!("`{name}` is not a partition column of the table")))?;
+        if let Some(value) = value {
+            fill(at, Fill::Constant(constant(value, &table[at])?))?;
+            open.retain(|other| *other != at);
+        }
+    }
+
+    let query_names = || query.iter().map(|field| visible_name(field.name()));
+    let targets = if naming.by_name {
+        query_names().map(position).collect::<Result<_>>()?
+    } else if naming.columns.is_empty() {
+        by_position(open, keys, query_names().map(|name| position_of(table, name)).collect(), notices)
+    } else {
+        naming.columns.iter().map(|name| position(name)).collect::<Result<Vec<_>>>()?
+    };
+    if targets.len() != query.len() {
+        let names: Vec<_> = targets.iter().map(|at| table[*at].name().as_str()).collect();
+        let (given, wanted) = (query.len(), targets.len());
+        return Err(Error::invalid(format!(
+            "the query gives {given} columns, but {wanted} are needed: {}",
+            names.join(", ")
+        )));
+    }
+    for (from, at) in targets.into_iter().enumerate() {
+        Conversion::Store.check(query[from].data_type(), table[at].data_type(), table[at].name())?;
+        fill(at, Fill::Query(from))?;
+    }
+    Ok(fills.into_iter().map(|fill| fill.unwrap_or(Fill::Constant(ScalarValue::Null))).collect())
+}
+
+/// Columns match in the table's order. Hive puts partition columns last wherever the table has them, so a query whose
+/// last columns bear their names is taken that way. `named` is the table column that each query column is named like.
+fn by_position(open: Vec<usize>, keys: &[usize], named: Vec<Option<usize>>, notices: &mut Vec<String>) -> Vec<usize> {
+    let dynamic: Vec<_> = keys.iter().copied().filter(|key| open.contains(key)).collect();
+    let keys_last = named.ends_with(&dynamic.iter().copied().map(Some).collect::<Vec<_>>());
+    let targets: Vec<_> = if keys_last {
+        open.iter().filter(|at| !dynamic.contains(at)).chain(&dynamic).copied().collect()
+    } else {
+        open
+    };
+    let same_names = targets.len() == named.len() && targets.iter().all(|at| named.contains(&Some(*at)));
+    if same_names && targets.iter().zip(&named).any(|(at, name)| Some(*at) != *name) {
+        notices.push("the query has the table's column names in another order; columns match by position unless you write BY NAME".into());
+    }
+    targets
+}
+
+fn constant(value: &ScalarValue, column: &Field) -> Result<ScalarValue> {
+    Conversion::Store.check(&value.data_type(), column.data_type(), column.name())?;
+    let stored = Conversion::Store.apply(&value.to_array().map_err(Error::invalid)?, column).map_err(Error::invalid)?;
+    ScalarValue::try_from_array(&stored, 0).map_err(Error::invalid)
+}

@@ -1,0 +1,202 @@
+//! Converts columns to the types that a table declares. Struct fields match by name, also inside lists and maps.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, TimeUnit, TimestampNanosecondType};
+use arrow::error::ArrowError;
+use redeal_common::{Error, Result};
+
+use crate::types::{key_and_value, position_of, sql_name, widens};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Conversion {
+    /// From a file to its table. Values never change, and fields that the table lacks are left out.
+    Read,
+    /// From a query to a table, as `INSERT` does. A value that does not fit is an error.
+    Store,
+}
+
+impl Conversion {
+    /// Checks that the types allow the conversion. Single values may still fail.
+    pub fn check(self, from: &DataType, to: &DataType, column: &str) -> Result<()> {
+        use DataType::*;
+        match (from, to) {
+            (Null, _) => return Ok(()),
+            (Struct(from), Struct(to)) => {
+                let pairs = self.match_fields(from, to, column)?.into_iter().zip(to);
+                return pairs.filter_map(|(at, to)| Some((&from[at?], to))).try_for_each(|(from, to)| {
+                    self.check(from.data_type(), to.data_type(), &format!("{column}.{}", to.name()))
+                });
+            }
+            (List(from) | LargeList(from) | FixedSizeList(from, _), List(to)) => {
+                return self.check(from.data_type(), to.data_type(), column);
+            }
+            (Map(from, _), Map(to, _)) if let Some((from, to)) = key_and_value(from).zip(key_and_value(to)) => {
+                self.check(from.0.data_type(), to.0.data_type(), column)?;
+                return self.check(from.1.data_type(), to.1.data_type(), column);
+            }
+            _ if widens(from, to) || self.allows(from, to) => return Ok(()),
+            _ => {}
+        }
+        let (from, to) = (sql_name(from), sql_name(to));
+        Err(match self {
+            Self::Read => Error::data(format!("column `{column}` is {from} in the file, but {to} in its table")),
+            Self::Store => {
+                Error::invalid(format!("type mismatch: column `{column}` is {to}, but the query gives {from}"))
+                    .with_hint("convert the value in the query; without a column list, columns match by position")
+            }
+        })
+    }
+
+    fn allows(self, from: &DataType, to: &DataType) -> bool {
+        use DataType::*;
+        let instant = |data_type: &DataType| matches!(data_type, Date32 | Date64 | Timestamp(..));
+        match self {
+            Self::Read => {
+                matches!((from, to), (Binary, Utf8) | (Timestamp(..), Timestamp(..)))
+                    || (from.is_integer() && to.is_integer())
+            }
+            Self::Store => {
+                let related = (from.is_numeric() && to.is_numeric()) || (instant(from) && instant(to));
+                let text = from.is_string() || to.is_string();
+                (related || text) && !from.is_nested() && !to.is_nested() && can_cast_types(from, to)
+            }
+        }
+    }
+
+    /// For each field of `to`, the field of `from` that fills it.
+    fn match_fields(self, from: &Fields, to: &Fields, column: &str) -> Result<Vec<Option<usize>>> {
+        let by_name: Vec<_> = to.iter().map(|field| position_of(from, field.name())).collect();
+        let unused = (0..from.len()).find(|at| !by_name.contains(&Some(*at)));
+        match unused {
+            Some(_) if self == Self::Store && from.len() == to.len() && by_name.iter().all(Option::is_none) => {
+                Ok((0..to.len()).map(Some).collect())
+            }
+            Some(at) if self == Self::Store => {
+                Err(Error::invalid(format!("type mismatch: column `{column}` has no field `{}`", from[at].name())))
+            }
+            _ => Ok(by_name),
+        }
+    }
+
+    /// Converts a column whose type has passed [`Self::check`].
+    pub fn apply(self, array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
+        let converted = self.convert(array, to.data_type(), to.name())?;
+        if !to.is_nullable() && converted.null_count() > 0 {
+            return Err(Error::data(format!("column `{}` is NOT NULL, but got a NULL", to.name())));
+        }
+        Ok(converted)
+    }
+
+    fn convert(self, array: &ArrayRef, to: &DataType, column: &str) -> Result<ArrayRef> {
+        let failed = |error: ArrowError| {
+            let cause = match error {
+                ArrowError::CastError(cause) | ArrowError::InvalidArgumentError(cause) => cause,
+                other => other.to_string(),
+            };
+            Error::data(format!("column `{column}` ({}) cannot hold a value: {cause}", sql_name(to)))
+        };
+        let strictly = |array: &dyn Array, to: &DataType| {
+            cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() }).map_err(failed)
+        };
+        match (array.data_type(), to) {
+            // Arithmetic can give a decimal more digits than its type declares.
+            (from, DataType::Decimal128(digits, _)) if from == to && self == Self::Store => {
+                array.as_primitive::<Decimal128Type>().validate_decimal_precision(*digits).map_err(failed)?;
+                Ok(Arc::clone(array))
+            }
+            (from, _) if from == to && !(to.is_nested() && self == Self::Store) => Ok(Arc::clone(array)),
+            (DataType::Null, _) => Ok(new_null_array(to, array.len())),
+            (DataType::Struct(from), DataType::Struct(fields)) => {
+                let source = array.as_struct();
+                let child = |(at, field): (Option<usize>, &Arc<Field>)| match at {
+                    Some(at) => {
+                        let child = hide(source.column(at), source.nulls()).map_err(failed)?;
+                        self.convert(&child, field.data_type(), &format!("{column}.{}", field.name()))
+                    }
+                    None => Ok(new_null_array(field.data_type(), source.len())),
+                };
+                let children = self.match_fields(from, fields, column)?.into_iter().zip(fields).map(child);
+                let converted =
+                    StructArray::try_new(fields.clone(), children.collect::<Result<_>>()?, source.nulls().cloned());
+                Ok(Arc::new(converted.map_err(failed)?))
+            }
+            (DataType::LargeList(item) | DataType::FixedSizeList(item, _), DataType::List(_)) => {
+                self.convert(&strictly(array, &DataType::List(Arc::clone(item)))?, to, column)
+            }
+            (DataType::List(_), DataType::List(item)) => {
+                let source = array.as_list::<i32>();
+                let (offsets, values) = in_use(source.offsets(), source.values());
+                let values = self.convert(&values, item.data_type(), column)?;
+                Ok(Arc::new(
+                    ListArray::try_new(Arc::clone(item), offsets, values, source.nulls().cloned()).map_err(failed)?,
+                ))
+            }
+            (DataType::Map(..), DataType::Map(entries, _)) if let DataType::Struct(pair) = entries.data_type() => {
+                let source = array.as_map();
+                let (offsets, keys) = in_use(source.offsets(), source.keys());
+                if keys.logical_null_count() > 0 {
+                    return Err(Error::data(format!("column `{column}` has a map with a NULL key")));
+                }
+                let parts = [keys, in_use(source.offsets(), source.values()).1].into_iter().zip(pair);
+                let parts = parts.map(|(part, field)| self.convert(&part, field.data_type(), column));
+                let pairs = StructArray::try_new(pair.clone(), parts.collect::<Result<_>>()?, None).map_err(failed)?;
+                let map = MapArray::try_new(Arc::clone(entries), offsets, pairs, source.nulls().cloned(), false);
+                Ok(Arc::new(map.map_err(failed)?))
+            }
+            (DataType::Timestamp(unit, zone), DataType::Timestamp(to_unit, to_zone)) => {
+                if *unit == TimeUnit::Nanosecond && to_unit != unit {
+                    refuse_nanoseconds(array, column)?;
+                }
+                if self == Self::Read && zone.is_none() && to_zone.is_some() {
+                    // The table says that these are instants, so they count from the epoch in UTC.
+                    return strictly(&strictly(array, &DataType::Timestamp(*to_unit, Some("UTC".into())))?, to);
+                }
+                strictly(array, to)
+            }
+            _ => strictly(array, to),
+        }
+    }
+}
+
+/// Whether storing keeps unequal values unequal, so that duplicates are the same before and after.
+pub fn keeps_values_apart(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        (Struct(from), Struct(to)) => from.iter().all(|field| {
+            position_of(to, field.name()).is_some_and(|at| keeps_values_apart(field.data_type(), to[at].data_type()))
+        }),
+        (List(from), List(to)) | (Map(from, _), Map(to, _)) => keeps_values_apart(from.data_type(), to.data_type()),
+        // These fail on a value that they would change.
+        (Timestamp(_, from), Timestamp(_, to)) => from.is_some() == to.is_some(),
+        _ => widens(from, to) || (from.is_integer() && to.is_integer()),
+    }
+}
+
+/// Makes a struct's child NULL wherever the struct is, so that no hidden value can fail a cast.
+fn hide(child: &ArrayRef, parent: Option<&NullBuffer>) -> Result<ArrayRef, ArrowError> {
+    if parent.is_none() || *child.data_type() == DataType::Null {
+        return Ok(Arc::clone(child));
+    }
+    Ok(make_array(child.to_data().into_builder().nulls(NullBuffer::union(parent, child.nulls())).build()?))
+}
+
+/// The values that a possibly sliced list refers to, with offsets that start at zero.
+pub(crate) fn in_use(offsets: &OffsetBuffer<i32>, values: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
+    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    (OffsetBuffer::from_lengths(offsets.lengths()), values.slice(start, end - start))
+}
+
+fn refuse_nanoseconds(array: &ArrayRef, column: &str) -> Result<()> {
+    match array.as_primitive::<TimestampNanosecondType>().iter().flatten().find(|nanos| nanos % 1000 != 0) {
+        None => Ok(()),
+        Some(nanos) => Err(Error::data(format!(
+            "column `{column}` holds microseconds, and would lose the nanoseconds of {}",
+            chrono::DateTime::from_timestamp_nanos(nanos).naive_utc()
+        ))
+        .with_hint(format!("to drop them, write CAST(`{column}` AS TIMESTAMP)"))),
+    }
+}

@@ -1,0 +1,155 @@
+//! Partition values: as typed columns, as text in the log, and as folder names.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, TimestampMicrosecondType};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use redeal_common::{Error, Result};
+
+use crate::normalize::normalize_partition_column;
+use crate::types::{sql_name, timestamp_type};
+
+const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// One value for each partition column, in the single spelling that [`Partitioning`] gives to it.
+pub type Partition = Vec<Option<String>>;
+
+/// Says which of some partitions belong to a set, which may hold partitions that have no files yet.
+pub type PartitionFilter = Arc<dyn Fn(&[Partition]) -> Vec<bool> + Send + Sync>;
+
+/// The partition columns of a table.
+#[derive(Clone, Debug, Default)]
+pub struct Partitioning {
+    pub columns: Vec<FieldRef>,
+}
+
+impl Partitioning {
+    /// The partition of one row of the partition columns.
+    pub fn of_row(&self, columns: &[ArrayRef], row: usize) -> Result<Partition> {
+        let value = |(field, array): (&FieldRef, &ArrayRef)| {
+            spell(&array.slice(row, 1)).map_err(|error| error.at(format!("partition column `{}`", field.name())))
+        };
+        self.columns.iter().zip(columns).map(value).collect()
+    }
+
+    /// Reads values however another writer spelled them.
+    pub(crate) fn respell<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> Result<Partition> {
+        let typed = self.columns.iter().map(|field| parse_partition_values(field, [value_of(field.name())]));
+        self.of_row(&typed.collect::<Result<Vec<_>>>()?, 0)
+    }
+
+    /// The partition's folder below the table's root, with a final slash unless it is the root itself.
+    pub fn folder(&self, partition: &Partition) -> String {
+        let level = |(field, value): (&FieldRef, &Option<String>)| {
+            format!("{}={}/", escape(field.name()), value.as_deref().map_or(NULL_FOLDER.to_owned(), escape))
+        };
+        self.columns.iter().zip(partition).map(level).collect()
+    }
+
+    /// The partition as a message shows it.
+    pub fn describe(&self, partition: &Partition) -> String {
+        let folder = self.folder(partition);
+        folder.strip_suffix('/').unwrap_or("the whole table").to_owned()
+    }
+}
+
+/// Turns partition values back into a column.
+pub fn parse_partition_values<'a>(
+    field: &Field,
+    values: impl IntoIterator<Item = Option<&'a str>>,
+) -> Result<ArrayRef> {
+    let text: StringArray = values.into_iter().map(|value| value.filter(|value| !value.is_empty())).collect();
+    let options = CastOptions { safe: false, ..CastOptions::default() };
+    // An instant is spelled in UTC, whatever zone it is shown in.
+    let spelled = match field.data_type() {
+        DataType::Timestamp(_, Some(_)) => timestamp_type(Some("UTC")),
+        other => other.clone(),
+    };
+    cast_with_options(&text, &spelled, &options)
+        .and_then(|typed| cast_with_options(&typed, field.data_type(), &options))
+        .map_err(|error| {
+            let (name, data_type) = (field.name(), sql_name(field.data_type()));
+            Error::data(format!("a value of partition column `{name}` is not {data_type}: {error}"))
+        })
+}
+
+fn spell(value: &ArrayRef) -> Result<Option<String>> {
+    let value = normalize_partition_column(value).map_err(Error::data)?;
+    if value.logical_null_count() > 0 {
+        return Ok(None);
+    }
+    let text = match value.data_type() {
+        DataType::Timestamp(..) if let Some(micros) = value.as_primitive_opt::<TimestampMicrosecondType>() => {
+            let time = chrono::DateTime::from_timestamp_micros(micros.value(0));
+            let time = time.ok_or_else(|| Error::data("the timestamp is out of range"))?;
+            time.format("%Y-%m-%d %H:%M:%S%.6f").to_string()
+        }
+        DataType::Binary => String::from_utf8(value.as_binary::<i32>().value(0).to_vec()).map_err(Error::data)?,
+        data_type => {
+            let formatter = ArrayFormatter::try_new(&value, &FormatOptions::new()).map_err(Error::data)?;
+            let text = formatter.value(0).try_to_string().map_err(Error::data)?;
+            if data_type.is_floating() { text.replace("inf", "Infinity") } else { text }
+        }
+    };
+    Ok(Some(text))
+}
+
+/// Escapes the characters that Hive does, and no others.
+fn escape(text: &str) -> String {
+    text.chars().fold(String::new(), |mut escaped, c| {
+        if c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c) {
+            let _ = write!(escaped, "%{:02X}", c as u32);
+        } else {
+            escaped.push(c);
+        }
+        escaped
+    })
+}
+
+/// Reads a folder name of the form `key=value`.
+pub(crate) fn parse_folder(name: &str) -> Option<(String, Option<String>)> {
+    let unescape = |text: &str| {
+        let decoded = percent_encoding::percent_decode_str(text).decode_utf8();
+        decoded.map_or_else(|_| text.to_owned(), |decoded| decoded.into_owned())
+    };
+    let (key, value) = name.split_once('=').filter(|(key, _)| !key.is_empty())?;
+    Some((unescape(key), (!value.is_empty() && value != NULL_FOLDER).then(|| unescape(value))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn by(data_type: DataType) -> Partitioning {
+        Partitioning { columns: vec![Arc::new(Field::new("p", data_type, true))] }
+    }
+
+    #[test]
+    fn folder_names_follow_hive_and_read_back() {
+        let cases = [("a/", "a%2F"), ("x:y", "x%3Ay"), ("a%2Fb", "a%252Fb"), ("a b+é", "a b+é"), ("k=v\n", "k%3Dv%0A")];
+        for (value, folder) in cases {
+            assert_eq!(by(DataType::Utf8).folder(&vec![Some(value.into())]), format!("p={folder}/"));
+            assert_eq!(parse_folder(&format!("p={folder}")), Some(("p".into(), Some(value.into()))));
+        }
+        assert_eq!(by(DataType::Int32).folder(&vec![None]), "p=__HIVE_DEFAULT_PARTITION__/");
+    }
+
+    #[test]
+    fn equal_values_get_one_spelling() {
+        let cases = [
+            (DataType::Int32, "007", Some("7")),
+            (DataType::Utf8, "", None),
+            (DataType::Decimal128(5, 2), "1.5", Some("1.50")),
+            (DataType::Float64, "-0.0", Some("0.0")),
+            (DataType::Float64, "-Infinity", Some("-Infinity")),
+            (timestamp_type(Some("Asia/Tokyo")), "2026-01-02T03:04:05Z", Some("2026-01-02 03:04:05.000000")),
+            (timestamp_type(Some("Asia/Tokyo")), "2026-01-02 03:04:05", Some("2026-01-02 03:04:05.000000")),
+        ];
+        for (data_type, spelled, canonical) in cases {
+            assert_eq!(by(data_type).respell(|_| Some(spelled)).unwrap(), [canonical.map(String::from)]);
+        }
+    }
+}

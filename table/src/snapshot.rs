@@ -1,0 +1,266 @@
+//! One version of a Delta table, replayed by delta_kernel.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch, StructArray};
+use arrow::datatypes::{Int32Type, Int64Type, Schema};
+use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
+use delta_kernel::engine::arrow_conversion::TryIntoArrow;
+use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::{Engine, SnapshotRef};
+use delta_kernel_default_engine::DefaultEngineBuilder;
+use object_store::local::LocalFileSystem;
+use redeal_common::{Error, Result};
+use serde::Deserialize;
+use url::Url;
+
+use crate::access::{path_text, resolve};
+use crate::log::{DeletionVector, FileEntry, log_folder, uri_to_path};
+use crate::protocol::Protocol;
+use crate::staging::digest_in_name;
+use crate::types::position_of;
+use crate::{Access, DataFile, ParquetFile, Partition, Partitioning, Source};
+
+pub struct Snapshot {
+    pub source: Arc<Source>,
+    pub version: u64,
+    pub id: String,
+    pub properties: BTreeMap<String, String>,
+    write_obstacle: Option<String>,
+    engine: Arc<dyn Engine>,
+    url: Url,
+    access: Access,
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at version {}", self.source.location.display(), self.version)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    id: String,
+    schema_string: String,
+    partition_columns: Vec<String>,
+    configuration: BTreeMap<String, String>,
+}
+
+type Failure = Box<dyn std::error::Error>;
+
+impl Metadata {
+    fn of(snapshot: &SnapshotRef) -> Result<Self, Failure> {
+        Ok(serde_json::from_value(serde_json::to_value(snapshot.table_configuration().metadata())?)?)
+    }
+}
+
+/// Opens the log at its latest version, if it has any.
+fn with_log<T>(
+    root: &Path,
+    read: impl FnOnce(SnapshotRef, Arc<dyn Engine>) -> Result<T, Failure>,
+) -> Result<Option<T>> {
+    let entries = match std::fs::read_dir(log_folder(root)) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        other => other.map_err(|error| Error::io(format!("read the log of {}", root.display()), &error))?,
+    };
+    let is_version = |entry: std::fs::DirEntry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit();
+    if !entries.flatten().any(is_version) {
+        return Ok(None);
+    }
+    let open = || {
+        let url = Url::from_directory_path(root).map_err(|()| "the path is not absolute")?;
+        let engine: Arc<dyn Engine> = Arc::new(DefaultEngineBuilder::new(Arc::new(LocalFileSystem::new())).build());
+        read(delta_kernel::Snapshot::builder_for(url.as_str()).build(engine.as_ref())?, engine)
+    };
+    open().map(Some).map_err(|failure: Failure| match failure.downcast::<Error>() {
+        Ok(error) => *error,
+        Err(other) => {
+            // The kernel's errors may end in a backtrace.
+            let cause = other.to_string();
+            let cause = cause.lines().next().unwrap_or_default();
+            Error::data(format!("cannot read the Delta log of {}: {cause}", root.display()))
+        }
+    })
+}
+
+impl Snapshot {
+    /// The latest version of the table at `root`, or `None` if nothing has been committed there.
+    pub fn latest(root: &Path, access: &Access) -> Result<Option<Self>> {
+        access.check(&log_folder(root))?;
+        let root = resolve(root);
+        with_log(&root, |snapshot, engine| Self::replay(&root, access, snapshot, engine))
+    }
+
+    /// The table's id and latest version, without listing its files.
+    pub(crate) fn identity(root: &Path) -> Result<Option<(String, u64)>> {
+        with_log(root, |snapshot, _| Ok((Metadata::of(&snapshot)?.id, snapshot.version())))
+    }
+
+    fn replay(root: &Path, access: &Access, snapshot: SnapshotRef, engine: Arc<dyn Engine>) -> Result<Self, Failure> {
+        let url = snapshot.table_root().clone();
+        let metadata = Metadata::of(&snapshot)?;
+        let protocol: Protocol =
+            serde_json::from_value(serde_json::to_value(snapshot.table_configuration().protocol())?)?;
+        if metadata.configuration.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
+            return Err(
+                Error::invalid(format!("{} uses column mapping, which is not supported", root.display())).into()
+            );
+        }
+
+        let schema: Schema = snapshot.schema().as_ref().try_into_arrow()?;
+        let column = |name: &String| position_of(schema.fields(), name).map(|at| Arc::clone(&schema.fields()[at]));
+        let columns = metadata.partition_columns.iter().map(column).collect::<Option<_>>();
+        let partitioning = Partitioning { columns: columns.ok_or("a partition column is not in the schema")? };
+
+        let version = snapshot.version();
+        let mut files =
+            Files { root, access, partitioning: &partitioning, spellings: HashMap::new(), live: Vec::new() };
+        for listed in snapshot.scan_builder().build()?.scan_metadata(engine.as_ref())? {
+            let rows = ArrowEngineData::try_from_engine_data(listed?.scan_files.apply_selection_vector()?)?;
+            files.add(rows.record_batch())?;
+        }
+        // The names of our own files hold a job id, which must not decide the order of rows.
+        let mut files = files.live;
+        files.sort_by_cached_key(|file| {
+            (file.partition.clone(), digest_in_name(&file.path).map(str::to_owned), file.path.clone())
+        });
+
+        let source =
+            Source { location: root.to_owned(), version: Some(version), schema: Arc::new(schema), partitioning, files };
+        Ok(Self {
+            source: Arc::new(source),
+            version,
+            id: metadata.id,
+            write_obstacle: protocol.obstacle(&metadata.schema_string, &metadata.configuration),
+            properties: metadata.configuration,
+            engine,
+            url,
+            access: access.clone(),
+        })
+    }
+
+    /// Refuses a table that has a feature which a write by redeal would not uphold.
+    pub fn check_writable(&self) -> Result<()> {
+        self.write_obstacle.as_ref().map_or(Ok(()), |obstacle| {
+            let table = self.source.location.display();
+            Err(Error::invalid(format!("cannot write to {table}: it uses {obstacle}, which is not supported")))
+        })
+    }
+
+    /// The positions that the file's deletion vector removes, ascending.
+    pub fn deleted_rows(&self, file: &DataFile) -> Result<Vec<u64>> {
+        let Some(vector) = deletion_vector(file) else { return Ok(Vec::new()) };
+        let read = || -> Result<Vec<u64>, Failure> {
+            let DeletionVector { storage_type, path_or_inline_dv, offset, size_in_bytes, cardinality } = vector.clone();
+            let descriptor = DeletionVectorDescriptor::try_new(
+                storage_type.parse()?,
+                path_or_inline_dv,
+                offset,
+                size_in_bytes,
+                cardinality,
+            )?;
+            if let Some(url) = descriptor.absolute_path(&self.url)? {
+                self.access.check(&Access::locate(url.as_str(), &self.source.location)?)?;
+            }
+            let rows = descriptor.row_indexes(self.engine.storage_handler(), &self.url)?;
+            if rows.len() as i64 != cardinality {
+                return Err(format!("it has {} rows, but the log says {cardinality}", rows.len()).into());
+            }
+            Ok(rows)
+        };
+        read().map_err(|cause| Error::data(format!("cannot read the deletion vector of {}: {cause}", file.path)))
+    }
+
+    /// The rows of the file that are not deleted.
+    pub fn live_rows(&self, file: &DataFile) -> Result<u64> {
+        let rows = match file.rows {
+            Some(rows) => rows,
+            None => ParquetFile::open(&file.path, file.size, None)?.rows(),
+        };
+        Ok(rows.saturating_sub(deletion_vector(file).map_or(0, |vector| vector.cardinality as u64)))
+    }
+}
+
+fn deletion_vector(file: &DataFile) -> Option<&DeletionVector> {
+    file.entry.as_ref()?.deletion_vector.as_ref()
+}
+
+/// Collects live files from the kernel's scan rows.
+struct Files<'a> {
+    root: &'a Path,
+    access: &'a Access,
+    partitioning: &'a Partitioning,
+    spellings: HashMap<Vec<(String, Option<String>)>, Partition>,
+    live: Vec<DataFile>,
+}
+
+impl Files<'_> {
+    fn add(&mut self, rows: &RecordBatch) -> Result<(), Failure> {
+        let rows = StructArray::from(rows.clone());
+        for row in 0..rows.len() {
+            let scanned = ScanRow::at(&rows, row).ok_or("a file's entry is incomplete")?;
+            let path = uri_to_path(self.root, &scanned.entry.path)?;
+            self.access.check(&path)?;
+            let partition = match self.spellings.get(&scanned.partition) {
+                Some(known) => known.clone(),
+                None => {
+                    let partition = self.partitioning.respell(|name| {
+                        scanned.partition.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_deref()
+                    })?;
+                    self.spellings.entry(scanned.partition).or_insert(partition).clone()
+                }
+            };
+            let (size, rows, entry) = (scanned.size, scanned.rows, Some(scanned.entry));
+            self.live.push(DataFile { path: path_text(&path)?, size, version: None, rows, partition, entry });
+        }
+        Ok(())
+    }
+}
+
+struct ScanRow {
+    entry: FileEntry,
+    size: u64,
+    rows: Option<u64>,
+    partition: Vec<(String, Option<String>)>,
+}
+
+impl ScanRow {
+    fn at(rows: &StructArray, row: usize) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Stats {
+            #[serde(rename = "numRecords")]
+            rows: u64,
+        }
+        let cell =
+            |parent: &StructArray, name| parent.column_by_name(name).filter(|column| column.is_valid(row)).cloned();
+        let text = |parent, name| Some(cell(parent, name)?.as_string_opt::<i32>()?.value(row).to_owned());
+        let int = |parent, name| Some(cell(parent, name)?.as_primitive_opt::<Int32Type>()?.value(row));
+        let long = |parent, name| Some(cell(parent, name)?.as_primitive_opt::<Int64Type>()?.value(row));
+
+        let vector = rows.column_by_name("deletionVector")?.as_struct_opt()?;
+        let deletion_vector = match text(vector, "storageType").filter(|_| vector.is_valid(row)) {
+            Some(storage_type) => Some(DeletionVector {
+                storage_type,
+                path_or_inline_dv: text(vector, "pathOrInlineDv")?,
+                offset: int(vector, "offset"),
+                size_in_bytes: int(vector, "sizeInBytes")?,
+                cardinality: long(vector, "cardinality")?,
+            }),
+            None => None,
+        };
+        let constants = rows.column_by_name("fileConstantValues")?.as_struct_opt()?;
+        let pairs = constants.column_by_name("partitionValues")?.as_map_opt()?.value(row);
+        let (keys, values) = (pairs.column(0).as_string_opt::<i32>()?, pairs.column(1).as_string_opt::<i32>()?);
+        let pair = |(key, value): (Option<&str>, Option<&str>)| Some((key?.to_owned(), value.map(str::to_owned)));
+        Some(Self {
+            entry: FileEntry { path: text(rows, "path")?, deletion_vector },
+            size: long(rows, "size")?.try_into().ok()?,
+            rows: text(rows, "stats").and_then(|json| Some(serde_json::from_str::<Stats>(&json).ok()?.rows)),
+            partition: keys.iter().zip(values).map(pair).collect::<Option<_>>()?,
+        })
+    }
+}

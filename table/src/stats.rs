@@ -1,0 +1,162 @@
+//! The statistics of a data file for the Delta log. A bound is exact or wider, never narrower.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Fields, Float32Type, Float64Type, Schema};
+use chrono::{DateTime, Datelike, Utc};
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::statistics::Statistics;
+
+/// Follows the batches of one file, and then derives its statistics from the footer.
+#[derive(Debug, Default)]
+pub struct FileStats {
+    /// Parquet's bounds leave NaN out, but SQL orders it above every number. These leaf columns hold one.
+    with_nan: BTreeSet<usize>,
+}
+
+/// A bound in a form that orders as its column does.
+#[derive(Clone, Debug, PartialEq, PartialOrd)]
+enum Bound {
+    Integer(i128),
+    Float(f64),
+    Text(String),
+}
+
+/// The members of the three JSON objects that mirror the schema.
+#[derive(Default)]
+struct Members {
+    min: Vec<String>,
+    max: Vec<String>,
+    nulls: Vec<String>,
+}
+
+impl FileStats {
+    pub fn observe(&mut self, batch: &RecordBatch) {
+        self.find_nan(batch.columns(), &mut 0);
+    }
+
+    fn find_nan(&mut self, columns: &[ArrayRef], leaf: &mut usize) {
+        for column in columns {
+            let nan = match column.data_type() {
+                DataType::Struct(_) => {
+                    self.find_nan(column.as_struct().columns(), leaf);
+                    continue;
+                }
+                DataType::Float32 => column.as_primitive::<Float32Type>().iter().flatten().any(f32::is_nan),
+                DataType::Float64 => column.as_primitive::<Float64Type>().iter().flatten().any(f64::is_nan),
+                _ => false,
+            };
+            self.with_nan.extend(nan.then_some(*leaf));
+            *leaf += leaves(column.data_type());
+        }
+    }
+
+    pub fn to_json(&self, schema: &Schema, footer: &ParquetMetaData) -> String {
+        let rows: i64 = footer.row_groups().iter().map(|group| group.num_rows()).sum();
+        let Members { min, max, nulls } = self.members(schema.fields(), footer, &mut 0);
+        let (min, max, nulls) = (min.join(","), max.join(","), nulls.join(","));
+        format!(r#"{{"numRecords":{rows},"minValues":{{{min}}},"maxValues":{{{max}}},"nullCount":{{{nulls}}}}}"#)
+    }
+
+    fn members(&self, fields: &Fields, footer: &ParquetMetaData, leaf: &mut usize) -> Members {
+        let mut members = Members::default();
+        for field in fields {
+            let [min, max, nulls] = match field.data_type() {
+                DataType::Struct(fields) => {
+                    let Members { min, max, nulls } = self.members(fields, footer, leaf);
+                    [min, max, nulls].map(|inner| (!inner.is_empty()).then(|| format!("{{{}}}", inner.join(","))))
+                }
+                data_type => {
+                    let column = (!data_type.is_nested()).then(|| self.column(data_type, footer, *leaf)).flatten();
+                    *leaf += leaves(data_type);
+                    column.unwrap_or_default()
+                }
+            };
+            let member = |value: String| format!("{}:{value}", serde_json::Value::from(field.name().as_str()));
+            members.min.extend(min.map(member));
+            members.max.extend(max.map(member));
+            members.nulls.extend(nulls.map(member));
+        }
+        members
+    }
+
+    /// The least value, the greatest value and the number of NULLs of a flat column, as JSON.
+    fn column(&self, data_type: &DataType, footer: &ParquetMetaData, leaf: usize) -> Option<[Option<String>; 3]> {
+        let mut nulls = 0;
+        let mut ranges = Vec::new();
+        for group in footer.row_groups() {
+            let statistics = group.column(leaf).statistics()?;
+            let nulls_here = statistics.null_count_opt()?;
+            nulls += nulls_here;
+            if nulls_here < group.num_rows() as u64 {
+                ranges.push(range(statistics));
+            }
+        }
+        let ranges = ranges.into_iter().collect::<Option<Vec<_>>>().filter(|_| !self.with_nan.contains(&leaf));
+        let widest = ranges
+            .into_iter()
+            .flatten()
+            .reduce(|(min, max), (low, high)| (if low < min { low } else { min }, if high > max { high } else { max }));
+        let json = widest.and_then(|(min, max)| render(&min, data_type).zip(render(&max, data_type)));
+        let (min, max) = json.unzip();
+        Some([min, max, Some(nulls.to_string())])
+    }
+}
+
+fn leaves(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().map(|field| leaves(field.data_type())).sum(),
+        DataType::List(inner) | DataType::Map(inner, _) => leaves(inner.data_type()),
+        _ => 1,
+    }
+}
+
+fn range(statistics: &Statistics) -> Option<(Bound, Bound)> {
+    macro_rules! both {
+        ($typed:expr, $bound:expr) => {
+            $bound($typed.min_opt()?).zip($bound($typed.max_opt()?))
+        };
+    }
+    let decimal = |bytes: &[u8]| {
+        let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
+        Some(Bound::Integer(bytes.iter().fold(sign, |value: i128, byte| value << 8 | i128::from(*byte))))
+    };
+    let text = |bytes: &[u8]| Some(Bound::Text(std::str::from_utf8(bytes).ok()?.to_owned()));
+    match statistics {
+        Statistics::Boolean(typed) => both!(typed, |value: &bool| Some(Bound::Integer((*value).into()))),
+        Statistics::Int32(typed) => both!(typed, |value: &i32| Some(Bound::Integer((*value).into()))),
+        Statistics::Int64(typed) => both!(typed, |value: &i64| Some(Bound::Integer((*value).into()))),
+        Statistics::Float(typed) => both!(typed, |value: &f32| Some(Bound::Float((*value).into()))),
+        Statistics::Double(typed) => both!(typed, |value: &f64| Some(Bound::Float(*value))),
+        Statistics::ByteArray(_) => text(statistics.min_bytes_opt()?).zip(text(statistics.max_bytes_opt()?)),
+        Statistics::FixedLenByteArray(_) => {
+            decimal(statistics.min_bytes_opt()?).zip(decimal(statistics.max_bytes_opt()?))
+        }
+        Statistics::Int96(_) => None,
+    }
+}
+
+/// `None` for a value that JSON cannot hold, or that readers would not parse alike.
+fn render(bound: &Bound, data_type: &DataType) -> Option<String> {
+    let time = |time: Option<DateTime<Utc>>, format| {
+        time.filter(|time| (1..=9999).contains(&time.year())).map(|time| format!("\"{}\"", time.format(format)))
+    };
+    match (bound, data_type) {
+        (Bound::Integer(value), DataType::Boolean) => Some((*value != 0).to_string()),
+        (Bound::Integer(days), DataType::Date32) => {
+            time(DateTime::from_timestamp(*days as i64 * 86_400, 0), "%Y-%m-%d")
+        }
+        (Bound::Integer(micros), DataType::Timestamp(_, zone)) => {
+            let format = if zone.is_some() { "%Y-%m-%dT%H:%M:%S%.fZ" } else { "%Y-%m-%dT%H:%M:%S%.f" };
+            time(DateTime::from_timestamp_micros(*micros as i64), format)
+        }
+        (Bound::Integer(value), DataType::Decimal128(digits, scale)) => {
+            Some(Decimal128Type::format_decimal(*value, *digits, *scale))
+        }
+        (Bound::Integer(value), _) => Some(value.to_string()),
+        (Bound::Float(value), _) => serde_json::Number::from_f64(*value).map(|number| number.to_string()),
+        (Bound::Text(text), DataType::Utf8) => Some(serde_json::Value::from(text.as_str()).to_string()),
+        (Bound::Text(_), _) => None,
+    }
+}

@@ -1,0 +1,79 @@
+//! The leaves of a task's plan, and their side of the row ledger.
+
+use std::sync::Arc;
+
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, TryStreamExt, stream};
+use redeal_common::{Error, StageId, TaskCounts};
+use redeal_proto::required;
+use redeal_sql::{Inputs, to_datafusion};
+
+use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS, Fetch, logical_bytes};
+use crate::task::Task;
+use crate::{Batches, scan};
+
+pub(crate) struct TaskInputs(pub Arc<Task>);
+
+impl Inputs for TaskInputs {
+    fn open(&self, stage: Option<StageId>, schema: SchemaRef) -> datafusion::common::Result<SendableRecordBatchStream> {
+        let task = &self.0;
+        let rows = match stage {
+            None => scan::read_splits(task, &schema),
+            Some(stage) => {
+                let input = task.spec.inputs.iter().find(|input| input.stage == stage);
+                let fetch = Fetch::new(task, required(input, "input").map_err(to_datafusion)?, &schema);
+                coalesce(fetch.rows(fetch.buckets(), |rows| rows))
+            }
+        };
+        Ok(for_datafusion(schema, rows))
+    }
+}
+
+pub(crate) fn for_datafusion(schema: SchemaRef, rows: Batches) -> SendableRecordBatchStream {
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.map_err(to_datafusion)))
+}
+
+/// Counts an input's rows as read in part until it ends. Only then does `settle` enter their number in the ledger.
+pub(crate) fn counted<F: Fn(&mut TaskCounts, u64) + Send + 'static>(
+    task: &Arc<Task>,
+    rows: Batches,
+    settle: F,
+) -> Batches {
+    let next = |(task, mut rows, seen, settle): (Arc<Task>, Batches, u64, F)| async move {
+        task.check_wanted()?;
+        let Some(batch) = rows.try_next().await? else {
+            task.tally(|tally| {
+                tally.counts.rows_read_in_part -= seen;
+                settle(&mut tally.counts, seen);
+            });
+            return Ok(None);
+        };
+        let count = batch.num_rows() as u64;
+        task.tally(|tally| tally.counts.rows_read_in_part += count);
+        Ok(Some((batch, (task, rows, seen + count, settle))))
+    };
+    stream::try_unfold((Arc::clone(task), rows, 0, settle), next).boxed()
+}
+
+/// Joins blocks into full batches with buffers of their own. DataFusion charges each column of a block for the whole
+/// allocation that it is a slice of, and a block's allocation depends on how it travelled.
+pub(crate) fn coalesce(rows: Batches) -> Batches {
+    let next = |mut rows: stream::Fuse<Batches>| async move {
+        let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
+        while count < BLOCK_ROWS / 2
+            && bytes < BLOCK_BYTES / 2
+            && let Some(batch) = rows.try_next().await?
+        {
+            (count, bytes) = (count + batch.num_rows(), bytes + logical_bytes(&batch));
+            batches.push(batch);
+        }
+        let Some(first) = batches.first().cloned() else { return Ok::<_, Error>(None) };
+        // A single batch would be passed on as it is.
+        batches.push(first.slice(0, 0));
+        Ok(Some((concat_batches(first.schema_ref(), &batches).map_err(Error::data)?, rows)))
+    };
+    stream::try_unfold(rows.fuse(), next).boxed()
+}

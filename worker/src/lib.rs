@@ -1,0 +1,18 @@
+//! Runs tasks: reads splits and shuffle blocks, runs a stage's plan, and writes shuffle blocks or Parquet files.
+//!
+//! What a task writes is a function of its spec and its inputs. Nothing here may let timing, the transport or the
+//! state of the worker decide the order of rows, the boundaries of a batch or the point of a spill.
+
+mod inputs;
+mod scan;
+mod scratch;
+mod session;
+mod shuffle;
+mod sinks;
+mod task;
+mod write;
+
+pub use session::{Config, Worker};
+
+/// Rows in a fixed order, in batches whose boundaries depend on content alone.
+type Batches = futures::stream::BoxStream<'static, redeal_common::Result<arrow::array::RecordBatch>>;

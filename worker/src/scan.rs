@@ -1,0 +1,143 @@
+//! Reads a task's splits in their order, matching each file's columns to the table's by name.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::compute::{filter_record_batch, take};
+use arrow::datatypes::{Field, SchemaRef};
+use futures::{StreamExt, TryStreamExt, stream};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use redeal_common::{Error, Result};
+use redeal_proto::Split;
+use redeal_table::{Conversion, ParquetFile, parse_partition_values, position_of};
+
+use crate::Batches;
+use crate::inputs::counted;
+use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS};
+use crate::task::Task;
+
+pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef) -> Batches {
+    let (task, schema) = (Arc::clone(task), Arc::clone(schema));
+    let splits = stream::iter(0..task.spec.splits.len()).map(move |at| {
+        let mut reader = SplitReader::open(&task.spec.splits[at], &schema)?;
+        let promised = reader.promised;
+        let rows = stream::iter(std::iter::from_fn(move || reader.next().transpose())).boxed();
+        Ok::<_, Error>(counted(&task, rows, move |counts, read| {
+            counts.rows_in_splits += promised;
+            counts.rows_read += read;
+        }))
+    });
+    splits.try_flatten().boxed()
+}
+
+enum Origin {
+    /// The file's column at this position among those read.
+    Stored(usize),
+    /// A partition value, or NULL for a column that the file lacks, repeated for a full batch.
+    Constant(ArrayRef),
+}
+
+struct SplitReader {
+    path: String,
+    file: ParquetFile,
+    reader: ParquetRecordBatchReader,
+    schema: SchemaRef,
+    origins: Vec<Origin>,
+    /// The position in the file of the next row.
+    position: u64,
+    deleted: Vec<u64>,
+    promised: u64,
+}
+
+impl SplitReader {
+    fn open(split: &Split, schema: &SchemaRef) -> Result<Self> {
+        let path = split.path.clone();
+        let file = ParquetFile::open(&path, split.size, split.version.as_deref())?;
+        if let Some(logged) = split.rows_in_file.filter(|logged| *logged != file.rows()) {
+            return Err(Error::data(format!("{path} has {} rows, but its table's log says {logged}", file.rows())));
+        }
+        let metadata = file.footer.metadata();
+        let groups = match (split.row_groups.first(), split.row_groups.last()) {
+            (Some(first), Some(last)) => *first as usize..*last as usize + 1,
+            _ => 0..metadata.num_row_groups(),
+        };
+        let sizes = file.row_groups();
+        let rows_in =
+            |groups| sizes.get(groups).map(|sizes: &[(u64, u64)]| sizes.iter().map(|(rows, _)| rows).sum::<u64>());
+        let (position, rows) = rows_in(0..groups.start)
+            .zip(rows_in(groups.clone()))
+            .ok_or_else(|| Error::data(format!("{path} has changed")))?;
+        let deleted: Vec<_> =
+            split.deleted_rows.iter().copied().filter(|row| (position..position + rows).contains(row)).collect();
+
+        let bytes: i64 = metadata.row_groups()[groups.clone()].iter().map(|group| group.total_byte_size()).sum();
+        let batch_rows =
+            (BLOCK_BYTES as u64 * rows / bytes.max(1) as u64).clamp(1, BLOCK_ROWS as u64).min(rows.max(1)) as usize;
+
+        let in_file = file.footer.schema().fields();
+        let key = |field: &Field| split.partition.iter().find(|key| key.column.to_lowercase() == *field.name());
+        let stored = |field: &Field| position_of(in_file, field.name()).filter(|_| key(field).is_none());
+        let mut roots: Vec<usize> = schema.fields().iter().filter_map(|field| stored(field)).collect();
+        roots.sort_unstable();
+        let origin = |field: &Field| match (stored(field), key(field)) {
+            (Some(at), _) => {
+                Conversion::Read.check(in_file[at].data_type(), field.data_type(), field.name())?;
+                Ok(Origin::Stored(roots.partition_point(|root| *root < at)))
+            }
+            (None, Some(key)) => {
+                let value = parse_partition_values(field, [key.value.as_deref()])?;
+                take(&value, &UInt32Array::from(vec![0; batch_rows]), None).map(Origin::Constant).map_err(Error::data)
+            }
+            (None, None) => Ok(Origin::Constant(new_null_array(field.data_type(), batch_rows))),
+        };
+        let origins = schema
+            .fields()
+            .iter()
+            .map(|field| origin(field))
+            .collect::<Result<_>>()
+            .map_err(|error| error.at(&path))?;
+
+        let reader = ParquetFile::guard(&path, || {
+            ParquetRecordBatchReaderBuilder::new_with_metadata(file.file.try_clone()?, file.footer.clone())
+                .with_projection(ProjectionMask::roots(file.footer.parquet_schema(), roots))
+                .with_row_groups(groups.collect())
+                .with_batch_size(batch_rows)
+                .build()
+        })?;
+        let promised = rows - deleted.len() as u64;
+        Ok(Self { path, file, reader, schema: Arc::clone(schema), origins, position, deleted, promised })
+    }
+
+    fn next(&mut self) -> Result<Option<RecordBatch>> {
+        match ParquetFile::guard(&self.path, || self.reader.next().transpose()) {
+            Ok(Some(batch)) => self.complete(batch).map(Some).map_err(|error| error.at(&self.path)),
+            // A file that was replaced under the reader explains a failure, and spoils a success.
+            ended => self.file.check_unchanged().and(ended),
+        }
+    }
+
+    fn complete(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
+        let batch = self.without_deleted(batch)?;
+        let column = |(origin, field): (&Origin, &Arc<Field>)| match origin {
+            Origin::Stored(at) => Conversion::Read.apply(batch.column(*at), field),
+            Origin::Constant(values) => Ok(values.slice(0, batch.num_rows())),
+        };
+        let columns = self.origins.iter().zip(self.schema.fields()).map(column).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options).map_err(Error::data)
+    }
+
+    fn without_deleted(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
+        let start = self.position;
+        self.position += batch.num_rows() as u64;
+        let before = |position| self.deleted.partition_point(|row| *row < position);
+        let deleted = &self.deleted[before(start)..before(self.position)];
+        if deleted.is_empty() {
+            return Ok(batch);
+        }
+        let mut kept = vec![true; batch.num_rows()];
+        deleted.iter().for_each(|row| kept[(row - start) as usize] = false);
+        filter_record_batch(&batch, &BooleanArray::from(kept)).map_err(Error::data)
+    }
+}

@@ -1,0 +1,90 @@
+//! Serves stored blocks over Arrow Flight. Only `DoGet` is offered.
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, HandshakeResponse,
+    PollInfo, PutResult, SchemaResult, Ticket,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use prost::Message;
+use redeal_common::Error;
+use redeal_proto::{BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Token};
+use tokio::net::TcpListener;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Outputs;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Items<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(crate) async fn serve_flight(listener: TcpListener, outputs: Arc<Outputs>, token: &Token) -> Result<(), Error> {
+    let service = FlightServiceServer::new(Blocks(outputs)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let served = redeal_proto::server().serve_with_incoming(InterceptedService::new(service, token.guard()), incoming);
+    served.await.map_err(|error| Error::internal(error).at("the Flight server"))
+}
+
+struct Blocks(Arc<Outputs>);
+
+fn not_offered<T>() -> Reply<T> {
+    Err(Status::unimplemented("a redeal worker offers only DoGet"))
+}
+
+#[tonic::async_trait]
+impl FlightService for Blocks {
+    type HandshakeStream = Items<HandshakeResponse>;
+    type ListFlightsStream = Items<FlightInfo>;
+    type DoGetStream = Items<FlightData>;
+    type DoPutStream = Items<PutResult>;
+    type DoExchangeStream = Items<FlightData>;
+    type DoActionStream = Items<arrow_flight::Result>;
+    type ListActionsStream = Items<ActionType>;
+
+    async fn do_get(&self, ticket: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        let request =
+            BlockRequest::decode(ticket.into_inner().ticket).map_err(|_| Status::invalid_argument("bad ticket"))?;
+        let blocks = self.0.blocks(&request).map_ok(FlightData::from);
+        Ok(Response::new(blocks.map_err(|error| Status::not_found(error.message)).boxed()))
+    }
+
+    async fn handshake(&self, _: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
+        not_offered()
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        not_offered()
+    }
+
+    async fn get_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        not_offered()
+    }
+
+    async fn poll_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        not_offered()
+    }
+
+    async fn get_schema(&self, _: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        not_offered()
+    }
+
+    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        not_offered()
+    }
+
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {
+        not_offered()
+    }
+
+    async fn do_action(&self, _: Request<Action>) -> Reply<Self::DoActionStream> {
+        not_offered()
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        not_offered()
+    }
+}

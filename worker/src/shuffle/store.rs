@@ -1,0 +1,178 @@
+//! Blocks at rest. Whether one is in memory or on disk never shows in its bytes or its order.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use redeal_common::{AttemptId, Digest, Error, Hasher, Result};
+use redeal_proto::{Block, BlockHeader, BlockRequest, BlockServer, BlockStream, BucketSize};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::codec::decode;
+use crate::Batches;
+use crate::scratch::Scratch;
+
+enum Place {
+    Memory(Bytes),
+    Disk { offset: u64 },
+}
+
+struct Entry {
+    header: BlockHeader,
+    size: u64,
+    place: Place,
+}
+
+/// The blocks of one map task, or of one spill: an index, and one data file for those that memory had no room for.
+pub(crate) struct BlockSet {
+    scratch: Arc<Scratch>,
+    entries: Vec<Entry>,
+    reserved: u64,
+    path: Option<TempPath>,
+    /// Closed once the set is complete, since a worker may hold more sets than it can have open files.
+    writer: Option<File>,
+    disk_bytes: u64,
+}
+
+impl BlockSet {
+    pub(super) fn new(scratch: Arc<Scratch>) -> Self {
+        Self { scratch, entries: Vec::new(), reserved: 0, path: None, writer: None, disk_bytes: 0 }
+    }
+
+    pub(super) fn append(&mut self, Block { header, body }: Block) -> Result<()> {
+        let size = body.len() as u64;
+        let place = if self.scratch.reserve(size) {
+            self.reserved += size;
+            Place::Memory(body)
+        } else {
+            let offset = self.disk_bytes;
+            self.write(&body).map_err(|error| self.failed("write to", &error))?;
+            Place::Disk { offset }
+        };
+        self.entries.push(Entry { header, size, place });
+        Ok(())
+    }
+
+    fn write(&mut self, body: &[u8]) -> io::Result<()> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            None => {
+                let (writer, path) = NamedTempFile::new_in(self.scratch.folder())?.into_parts();
+                self.path = Some(path);
+                self.writer.insert(writer)
+            }
+        };
+        self.disk_bytes += body.len() as u64;
+        writer.write_all(body)
+    }
+
+    /// Another worker has another scratch folder, so any failure here is worth another attempt.
+    fn failed(&self, action: &str, error: &io::Error) -> Error {
+        Error::transient(format!("cannot {action} the scratch folder {}: {error}", self.scratch.folder().display()))
+    }
+
+    pub(super) fn seal(&mut self) {
+        self.writer = None;
+        self.entries.sort_by_key(|entry| entry.header.bucket);
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.disk_bytes
+    }
+
+    /// Depends on which rows went to which bucket, and in what order.
+    pub fn digest(&self) -> Digest {
+        let mut digest = Hasher::default();
+        for Entry { header, .. } in &self.entries {
+            digest.number(header.bucket.into()).number(header.rows).number(header.checksum);
+        }
+        digest.finish()
+    }
+
+    pub fn sizes(&self) -> BTreeMap<u32, BucketSize> {
+        let mut sizes = BTreeMap::<u32, BucketSize>::new();
+        for entry in &self.entries {
+            let size = sizes.entry(entry.header.bucket).or_default();
+            size.rows += entry.header.rows;
+            size.bytes += entry.size;
+        }
+        sizes
+    }
+
+    fn blocks(self: &Arc<Self>, buckets: Range<u32>) -> BlockStream {
+        let first_of = |bucket| self.entries.partition_point(|entry| entry.header.bucket < bucket);
+        let (positions, set) = (first_of(buckets.start)..first_of(buckets.end), Arc::clone(self));
+        stream::iter(positions).then(move |at| Arc::clone(&set).read(at)).boxed()
+    }
+
+    async fn read(self: Arc<Self>, at: usize) -> Result<Block> {
+        let Entry { header, size, ref place } = self.entries[at];
+        let offset = match place {
+            Place::Memory(body) => return Ok(Block { header, body: body.clone() }),
+            Place::Disk { offset } => *offset,
+        };
+        let read = move || {
+            let mut body = vec![0; size as usize];
+            let file = self.path.as_ref().map_or(Err(io::ErrorKind::NotFound.into()), File::open);
+            file.and_then(|file| file.read_exact_at(&mut body, offset))
+                .map_err(|error| self.failed("read from", &error))?;
+            Ok(Block { header, body: body.into() })
+        };
+        tokio::task::spawn_blocking(read).await.map_err(Error::internal)?
+    }
+
+    /// Reads back one bucket of a task's own spill.
+    pub fn rows(self: &Arc<Self>, bucket: u32, schema: &SchemaRef) -> Batches {
+        let schema = Arc::clone(schema);
+        let rows = move |block: Result<Block>| match block? {
+            block if block.is_intact() => decode(block.body, &schema).map_err(Error::internal),
+            _ => Err(Error::transient("a spilled block does not match its checksum")),
+        };
+        self.blocks(bucket..bucket + 1).map(rows).boxed()
+    }
+}
+
+impl Drop for BlockSet {
+    fn drop(&mut self) {
+        self.scratch.release(self.reserved);
+    }
+}
+
+/// The output of the map attempts that a worker has finished.
+#[derive(Default)]
+pub(crate) struct Outputs(Mutex<HashMap<AttemptId, Arc<BlockSet>>>);
+
+impl Outputs {
+    fn held(&self) -> MutexGuard<'_, HashMap<AttemptId, Arc<BlockSet>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn insert(&self, attempt: AttemptId, blocks: BlockSet) {
+        self.held().insert(attempt, Arc::new(blocks));
+    }
+
+    pub fn retain(&self, keep: impl Fn(&AttemptId) -> bool) {
+        let dropped: Vec<_> = self.held().extract_if(|attempt, _| !keep(attempt)).collect();
+        // Freeing gigabytes, or deleting their files, must not hold up heartbeats.
+        tokio::task::spawn_blocking(move || drop(dropped));
+    }
+}
+
+impl BlockServer for Outputs {
+    fn blocks(&self, request: &BlockRequest) -> BlockStream {
+        let held = self.held();
+        let blocks = |attempt: AttemptId| {
+            let set = held
+                .get(&attempt)
+                .ok_or_else(|| Error::transient(format!("the output of {} is not here", attempt.task)));
+            set.map(|set| set.blocks(request.first_bucket..request.end_bucket))
+        };
+        stream::iter(request.maps.iter().map(|map| blocks((*map).into())).collect::<Vec<_>>()).try_flatten().boxed()
+    }
+}

@@ -1,0 +1,151 @@
+//! One attempt, on a thread and a runtime of its own.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt};
+use redeal_common::{AttemptId, Error, ErrorKind, Result, TaskCounts};
+use redeal_proto::{Peers, TaskOutput, TaskSpec, digest_from, required, sink};
+use redeal_sql::{decode_plan, from_datafusion, task_context};
+use tokio_util::sync::CancellationToken;
+
+use crate::inputs::TaskInputs;
+use crate::scratch::Scratch;
+use crate::shuffle::BlockSet;
+use crate::{Batches, sinks, write};
+
+/// Plans are decoded and run by recursion. Stack that is not used costs only address space.
+const STACK_BYTES: usize = 256 << 20;
+
+/// What a worker lends to its tasks.
+#[derive(Clone)]
+pub(crate) struct Services {
+    pub scratch: Arc<Scratch>,
+    pub peers: Arc<Peers>,
+    /// Fetches run here, where computing cannot starve them.
+    pub io: tokio::runtime::Handle,
+}
+
+pub(crate) struct Finished {
+    pub output: TaskOutput,
+    pub blocks: Option<BlockSet>,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub counts: TaskCounts,
+    pub spill_bytes: u64,
+}
+
+pub(crate) struct Task {
+    pub id: AttemptId,
+    pub spec: TaskSpec,
+    pub services: Services,
+    pub cancel: CancellationToken,
+    context: Arc<TaskContext>,
+    tally: Mutex<Tally>,
+}
+
+pub(crate) fn spawn(
+    id: AttemptId,
+    spec: TaskSpec,
+    services: Services,
+    cancel: CancellationToken,
+) -> impl Future<Output = Result<Finished>> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let run = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        let runtime = runtime.map_err(|error| Error::io("start a task", &error))?;
+        let task = Arc::new(Task::new(id, spec, services, cancel.clone())?);
+        runtime.block_on(cancel.run_until_cancelled(task.run())).unwrap_or_else(|| Err(Error::cancelled()))
+    };
+    let thread = std::thread::Builder::new().name("task".into()).stack_size(STACK_BYTES).spawn(move || {
+        let outcome = catch_unwind(AssertUnwindSafe(run))
+            .unwrap_or_else(|panic| Err(Error::from_panic(panic.as_ref()).at(id.task)));
+        let _ = sender.send(outcome);
+    });
+    async move {
+        thread.map_err(|error| Error::io("start a task", &error))?;
+        receiver.await.map_err(Error::internal)?
+    }
+}
+
+impl Task {
+    pub fn new(id: AttemptId, spec: TaskSpec, services: Services, cancel: CancellationToken) -> Result<Self> {
+        // The pool is private and of a fixed size, so that every attempt spills at the same row. The rest of the
+        // budget is for the task's sink.
+        let pool = Arc::new(FairSpillPool::new((spec.memory / 4 * 3) as usize));
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(services.scratch.folder());
+        let runtime = runtime.with_max_temp_directory_size(u64::MAX).build_arc();
+        let context =
+            task_context(&spec.timezone, runtime.map_err(|error| from_datafusion(&error, ErrorKind::Transient))?);
+        Ok(Self { id, spec, services, cancel, context, tally: Mutex::default() })
+    }
+
+    pub fn tally<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
+        change(&mut self.tally.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    async fn run(self: Arc<Self>) -> Result<Finished> {
+        let started = Instant::now();
+        let mut finished = match required(self.spec.sink.as_ref().and_then(|sink| sink.kind.as_ref()), "sink")? {
+            sink::Kind::Write(sink) => write::run(&self, sink).await?,
+            sink::Kind::Hash(sink) => sinks::hash(&self, self.rows()?, sink).await?,
+            sink::Kind::Gather(sink) => sinks::gather(&self, self.rows()?, sink).await?,
+            sink::Kind::Route(sink) => sinks::route(&self, self.rows()?, sink).await?,
+        };
+        self.tally(|tally| {
+            finished.output.counts = Some(tally.counts.into());
+            finished.output.spill_bytes = tally.spill_bytes;
+        });
+        finished.output.wall_ms = started.elapsed().as_millis() as u64;
+        Ok(finished)
+    }
+
+    fn rows(self: &Arc<Self>) -> Result<Batches> {
+        let inputs = Arc::new(TaskInputs(Arc::clone(self)));
+        let plan = decode_plan(&self.spec.plan, &self.context, self.id.task, digest_from(&self.spec.seed)?, inputs);
+        self.execute(plan.map_err(|error| from_datafusion(&error, ErrorKind::Internal))?)
+    }
+
+    /// Polls a plan's one partition.
+    pub fn execute(self: &Arc<Self>, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+        let failed = |error| from_datafusion(&error, ErrorKind::Data);
+        let rows = plan.execute(0, Arc::clone(&self.context)).map_err(failed)?.map_err(failed);
+        let task = Arc::clone(self);
+        let count_spills = futures::stream::once(async move {
+            task.tally(|tally| tally.spill_bytes += spilled(&plan));
+            None
+        });
+        Ok(rows.chain(count_spills.filter_map(std::future::ready)).boxed())
+    }
+
+    /// A task computes without yielding, so it must look for itself.
+    pub fn check_wanted(&self) -> Result<()> {
+        if self.cancel.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+}
+
+fn spilled(plan: &Arc<dyn ExecutionPlan>) -> u64 {
+    let own = plan.metrics().and_then(|metrics| metrics.spilled_bytes()).unwrap_or(0) as u64;
+    own + plan.children().into_iter().map(spilled).sum::<u64>()
+}
+
+#[cfg(test)]
+impl Task {
+    /// A task with no inputs, whose blocks all go to disk.
+    pub fn for_test(memory: u64) -> Arc<Self> {
+        let services = Services {
+            scratch: Arc::new(Scratch::new(&std::env::temp_dir(), 0).unwrap()),
+            peers: Arc::new(Peers::new(redeal_proto::Token::default(), None)),
+            io: tokio::runtime::Handle::current(),
+        };
+        let spec = TaskSpec { memory, timezone: "UTC".into(), ..TaskSpec::default() };
+        Arc::new(Self::new(redeal_proto::Attempt::default().into(), spec, services, CancellationToken::new()).unwrap())
+    }
+}

@@ -1,0 +1,197 @@
+//! The data files of one task: written under hidden names, synced, and given their final names together at the end.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use redeal_common::{Error, Fault, Hasher, Result};
+use redeal_proto::{PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
+use redeal_table::{FileStats, ParquetFile, Partition, Partitioning, Staging};
+use tokio::task::JoinHandle;
+
+use crate::task::Task;
+
+/// A file is synced while the next ones are written. This bounds how many are open for that.
+const MAX_SYNCS: usize = 8;
+
+pub(super) struct Files {
+    task: Arc<Task>,
+    staging: Staging,
+    partitioning: Partitioning,
+    partition_columns: Vec<usize>,
+    /// The table's other columns, which are the ones in its files.
+    stored_columns: Vec<usize>,
+    target_size: u64,
+    compression: Compression,
+    open: Option<OpenFile>,
+    written: Vec<(PathBuf, WrittenFile)>,
+    syncs: VecDeque<JoinHandle<Result<()>>>,
+}
+
+struct OpenFile {
+    staged: PathBuf,
+    partition: Partition,
+    schema: Arc<Schema>,
+    writer: ArrowWriter<Digesting>,
+    stats: FileStats,
+    rows: u64,
+}
+
+struct Digesting {
+    file: File,
+    digest: Hasher,
+    size: u64,
+}
+
+impl Write for Digesting {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.digest.raw(&bytes[..written]);
+        self.size += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Files {
+    pub fn new(task: &Arc<Task>, sink: &WriteSink, layout: &RowLayout, schema: &Schema) -> Result<Self> {
+        let partition_columns: Vec<_> = layout.partition_columns.iter().map(|at| *at as usize).collect();
+        Ok(Self {
+            task: Arc::clone(task),
+            staging: Staging::new(Path::new(&sink.table_root), task.id.task.job),
+            partitioning: Partitioning {
+                columns: partition_columns.iter().map(|at| Arc::clone(&schema.fields()[*at])).collect(),
+            },
+            stored_columns: (0..layout.table_columns as usize).filter(|at| !partition_columns.contains(at)).collect(),
+            partition_columns,
+            target_size: sink.target_file_size,
+            compression: match sink.compression() {
+                redeal_proto::Compression::Snappy => Compression::SNAPPY,
+                redeal_proto::Compression::Zstd => Compression::ZSTD(Default::default()),
+                redeal_proto::Compression::Gzip => Compression::GZIP(Default::default()),
+                redeal_proto::Compression::None => Compression::UNCOMPRESSED,
+            },
+            open: None,
+            written: Vec::new(),
+            syncs: VecDeque::new(),
+        })
+    }
+
+    /// Adds rows of the current group.
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let stored = batch.project(&self.stored_columns).map_err(Error::internal)?;
+        let open = match self.open.take() {
+            Some(open) => self.open.insert(open),
+            None => self.open.insert(self.start_file(batch, &stored)?),
+        };
+        open.stats.observe(&stored);
+        open.rows += stored.num_rows() as u64;
+        open.writer.write(&stored).map_err(|error| failed(&open.staged, error))?;
+        if open.writer.memory_size() as u64 > self.task.spec.memory / 4 {
+            open.writer.flush().map_err(|error| failed(&open.staged, error))?;
+        }
+        if (open.writer.bytes_written() + open.writer.in_progress_size()) as u64 >= self.target_size {
+            self.end_group().await?;
+        }
+        Ok(())
+    }
+
+    fn start_file(&self, batch: &RecordBatch, stored: &RecordBatch) -> Result<OpenFile> {
+        let values: Vec<_> = self.partition_columns.iter().map(|at| Arc::clone(batch.column(*at))).collect();
+        let partition = self.partitioning.of_row(&values, 0)?;
+        let (file, staged) = self.staging.create_file(self.task.id, self.written.len())?;
+        let properties = WriterProperties::builder()
+            .set_compression(self.compression)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_write_batch_size(8192)
+            .build();
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(
+            Digesting { file, digest: Hasher::default(), size: 0 },
+            stored.schema(),
+            options,
+        );
+        let writer = writer.map_err(|error| failed(&staged, error))?;
+        Ok(OpenFile { staged, partition, schema: stored.schema(), writer, stats: FileStats::default(), rows: 0 })
+    }
+
+    /// Ends the open file, so that the next rows start another.
+    pub async fn end_group(&mut self) -> Result<()> {
+        let Some(OpenFile { staged, partition, schema, writer, stats, rows }) = self.open.take() else { return Ok(()) };
+        let Digesting { file, digest, size } = writer.into_inner().map_err(|error| failed(&staged, error))?;
+        let digest = digest.finish();
+        // The footer is read back from the file, so that the ledger checks what a reader will find.
+        let reread = ParquetFile::open(&staged.to_string_lossy(), size, None).map_err(Error::transient)?;
+        self.task.tally(|tally| {
+            tally.counts.rows_written += rows;
+            tally.counts.rows_in_footers += reread.rows();
+        });
+
+        let path =
+            self.partitioning.folder(&partition) + &Staging::final_name(self.task.id.task, self.written.len(), digest);
+        let columns = self.partitioning.columns.iter().map(|column| column.name().clone());
+        let partition = columns.zip(partition).map(|(column, value)| PartitionValue { column, value }).collect();
+        let stats = stats.to_json(&schema, reread.footer.metadata());
+        self.written.push((
+            staged.clone(),
+            WrittenFile { path, partition, size, rows, digest: digest.0.to_vec().into(), stats },
+        ));
+
+        let sync = move || file.sync_all().map_err(|error| Error::io(format!("sync {}", staged.display()), &error));
+        self.syncs.push_back(tokio::task::spawn_blocking(sync));
+        self.wait_for_syncs(MAX_SYNCS).await
+    }
+
+    async fn wait_for_syncs(&mut self, allowed: usize) -> Result<()> {
+        while self.syncs.len() > allowed
+            && let Some(sync) = self.syncs.pop_front()
+        {
+            sync.await.map_err(Error::internal)??;
+        }
+        Ok(())
+    }
+
+    pub async fn publish(mut self) -> Result<TaskOutput> {
+        self.wait_for_syncs(0).await?;
+        if let Some((first, gate)) = Fault::HoldWriters.planted().as_deref().and_then(|hold| hold.split_once(':')) {
+            while first.parse().is_ok_and(|first: u32| self.task.id.task.index >= first) && Path::new(gate).exists() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+        self.task.check_wanted()?;
+        self.staging.publish(self.written.iter().map(|(staged, file)| (staged.as_path(), file.path.as_str())))?;
+
+        let files: Vec<_> = self.written.into_iter().map(|(_, file)| file).collect();
+        let mut digest = Hasher::default();
+        for file in &files {
+            digest.field(&file.path);
+        }
+        Ok(TaskOutput { digest: digest.finish().0.to_vec().into(), files, ..TaskOutput::default() })
+    }
+}
+
+fn failed(path: &Path, error: ParquetError) -> Error {
+    let action = format!("write {}", path.display());
+    match &error {
+        ParquetError::External(cause) if let Some(cause) = cause.downcast_ref::<io::Error>() => {
+            Error::io(action, cause)
+        }
+        _ => Error::data(format!("cannot {action}: {error}")),
+    }
+}

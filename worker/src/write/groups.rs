@@ -1,0 +1,81 @@
+//! Tells apart the groups of a unit by their values, and numbers them as they first appear.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::{filter_record_batch, not};
+use arrow::datatypes::Schema;
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+use redeal_common::{Error, Result};
+use redeal_proto::RowLayout;
+
+/// The rows that are not in the first group, with the group of each.
+type Others = Option<(RecordBatch, Vec<u32>)>;
+
+pub(super) struct Groups {
+    columns: Vec<usize>,
+    converter: RowConverter,
+    /// The first group's value in each of the columns.
+    first: Option<Vec<ArrayRef>>,
+    numbers: HashMap<Box<[u8]>, u32>,
+}
+
+impl Groups {
+    pub fn new(layout: &RowLayout, schema: &Schema, by_key: bool) -> Result<Self> {
+        let partition = layout.partition_columns.iter().map(|at| *at as usize);
+        let columns: Vec<_> = partition.chain(by_key.then(|| layout.key_hash_column())).collect();
+        let fields = columns.iter().map(|at| SortField::new(schema.field(*at).data_type().clone())).collect();
+        Ok(Self {
+            columns,
+            converter: RowConverter::new(fields).map_err(Error::internal)?,
+            first: None,
+            numbers: HashMap::new(),
+        })
+    }
+
+    pub fn split(&mut self, batch: RecordBatch) -> Result<(RecordBatch, Others)> {
+        let mut split = || -> Result<_, ArrowError> {
+            let Some(in_first) = self.in_first(&batch)? else { return Ok((batch.clone(), None)) };
+            let others = filter_record_batch(&batch, &not(&in_first)?)?;
+            let numbers = self.number(&others)?;
+            Ok((filter_record_batch(&batch, &in_first)?, Some((others, numbers))))
+        };
+        split().map_err(Error::internal)
+    }
+
+    /// Which rows are in the first group, unless all are.
+    fn in_first(&mut self, batch: &RecordBatch) -> Result<Option<BooleanArray>, ArrowError> {
+        if batch.num_rows() == 0 {
+            return Ok(None);
+        }
+        let columns = || self.columns.iter().map(|at| batch.column(*at));
+        let first = self.first.get_or_insert_with(|| columns().map(|column| column.slice(0, 1)).collect());
+        let mut all: Option<BooleanArray> = None;
+        for (column, value) in columns().zip(first) {
+            let same =
+                arrow::compute::kernels::cmp::not_distinct(column, &arrow::array::Scalar::new(Arc::clone(value)))?;
+            all = Some(all.map_or(Ok(same.clone()), |all| arrow::compute::and(&all, &same))?);
+        }
+        Ok(all.filter(|all| all.false_count() > 0))
+    }
+
+    fn number(&mut self, batch: &RecordBatch) -> Result<Vec<u32>, ArrowError> {
+        let columns: Vec<_> = self.columns.iter().map(|at| Arc::clone(batch.column(*at))).collect();
+        let rows = self.converter.convert_columns(&columns)?;
+        let mut last = None;
+        let mut number = |row: arrow::row::Row<'_>| -> u32 {
+            let next = self.numbers.len() as u32;
+            self.numbers
+                .get(row.data())
+                .copied()
+                .unwrap_or_else(|| *self.numbers.entry(row.data().into()).or_insert(next))
+        };
+        let numbers = rows.iter().map(|row| match last {
+            Some((known, group)) if known == row => group,
+            _ => last.insert((row, number(row))).1,
+        });
+        Ok(numbers.collect())
+    }
+}
