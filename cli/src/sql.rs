@@ -144,7 +144,7 @@ impl Session<'_> {
         };
         self.ordinal += 1;
 
-        let (mut bar, mut printer) = (Bar::new(), Printer::new(self.format));
+        let (mut bar, mut printer) = (Bar::default(), Printer::new(self.format));
         let watch = |event| {
             if let Kind::Progress(progress) = &event {
                 bar.show(progress);

@@ -1,7 +1,7 @@
 use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, TaskCounts, TaskId};
 
 use crate::failure::Kind;
-use crate::{Attempt, Counts, Failure, RowLayout};
+use crate::{Attempt, Counts, Failure, Numbers, RowLayout};
 
 /// Unwraps a field that protobuf makes optional but the protocol does not.
 pub fn required<T>(field: Option<T>, name: &str) -> Result<T> {
@@ -10,6 +10,13 @@ pub fn required<T>(field: Option<T>, name: &str) -> Result<T> {
 
 pub fn digest_from(bytes: &[u8]) -> Result<Digest> {
     bytes.try_into().map(Digest).map_err(|_| Error::internal(format!("a digest has {} bytes", bytes.len())))
+}
+
+impl Numbers {
+    /// The product may wrap around, but for a position below the count the sum comes out right.
+    pub fn at(&self, position: u64) -> i64 {
+        self.first.wrapping_add(self.step.wrapping_mul(position as i64))
+    }
 }
 
 impl RowLayout {

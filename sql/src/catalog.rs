@@ -6,14 +6,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::{DataType, Fields, Schema};
-use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, TableReference, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::functions_table::generate_series::RangeFunc;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
-use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, cast, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, cast};
 use datafusion::scalar::ScalarValue;
 use redeal_common::{Digest, Error, Result};
 use redeal_table::{Access, Snapshot, Source, TypeStyle, open_parquet};
@@ -22,6 +20,7 @@ use crate::Request;
 use crate::dialect::{self, SparkTypes};
 use crate::errors::{to_datafusion, unsupported};
 use crate::functions::{FUNCTIONS, Random};
+use crate::range::Range;
 use crate::scan::{ScanLog, Table};
 use crate::syntax::{Spellings, TableName};
 
@@ -141,9 +140,12 @@ impl ContextProvider for Catalog<'_> {
         if name != "range" {
             return plan_err!("there is no table function {name}()");
         }
-        let bound = |argument| Ok(lit(self.evaluate(cast(argument, DataType::Int64))?));
+        let bound = |argument| match self.evaluate(cast(argument, DataType::Int64))? {
+            ScalarValue::Int64(bound) => Ok(bound),
+            _ => Ok(None),
+        };
         let bounds = arguments.into_iter().map(bound).collect::<datafusion::common::Result<Vec<_>>>()?;
-        Ok(provider_as_source(RangeFunc {}.call_with_args(TableFunctionArgs::new(&bounds, &self.state))?))
+        Ok(provider_as_source(Arc::new(Range::new(&bounds)?)))
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {

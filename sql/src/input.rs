@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::{Result, internal_datafusion_err, project_schema};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -41,8 +41,8 @@ impl InputExec {
         Self { inputs: Some(inputs), ..Self::new(stage, schema) }
     }
 
-    pub(crate) fn scan(schema: SchemaRef, scan: PlannedScan) -> Self {
-        Self { scan: Some(scan), ..Self::new(None, schema) }
+    pub(crate) fn scan(schema: &SchemaRef, projection: Option<&Vec<usize>>, scan: PlannedScan) -> Result<Self> {
+        Ok(Self { scan: Some(scan), ..Self::new(None, project_schema(schema, projection)?) })
     }
 
     pub(crate) fn new(stage: Option<StageId>, schema: SchemaRef) -> Self {

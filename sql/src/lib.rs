@@ -19,6 +19,7 @@ mod functions;
 mod input;
 mod job;
 mod planner;
+mod range;
 mod row_hash;
 mod scan;
 mod script;

@@ -173,7 +173,19 @@ mod tests {
             hashes(ListArray::from_iter_primitive::<Int32Type, _, _>([Some(vec![Some(1), None]), Some(vec![])])),
             hashes(maps(&[&[("a", 1), ("b", 2)]])),
         ];
-        let pinned: [u64; 11] = [0; 11];
+        let pinned: [u64; 11] = [
+            0xcd0866e0419f67e8,
+            0x70a7c9eda2856e38,
+            0xfb1063f1101a740f,
+            0x53da514f0a32c3d8,
+            0x721ac6b7870c9597,
+            0xf8368740f96bfd44,
+            0xeba72066b4efc68d,
+            0x4cb6734893fae148,
+            0x2fb7d516ce8c9f45,
+            0xf80a60ae7fc16a21,
+            0x3f2eef94db8d2783,
+        ];
         assert_eq!((ROW_HASH_VERSION, found.concat()), (1, pinned.to_vec()));
     }
 

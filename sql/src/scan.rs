@@ -98,9 +98,7 @@ impl TableProvider for Table {
         log.inputs.push(input);
         log.partitions.push((self.source.location.clone(), filter));
 
-        let schema =
-            projection.map_or_else(|| Ok(self.schema()), |columns| self.schema.project(columns).map(Arc::new))?;
-        Ok(Arc::new(InputExec::scan(schema, scan)))
+        Ok(Arc::new(InputExec::scan(&self.schema, projection, scan)?))
     }
 }
 
@@ -168,6 +166,7 @@ impl Table {
             size: file.size,
             version: file.version.clone(),
             row_groups: Vec::new(),
+            numbers: None,
             rows_in_file: file.rows,
             deleted_rows: self.snapshot.as_ref().map_or(Ok(Vec::new()), |snapshot| snapshot.deleted_rows(file))?,
             partition: columns

@@ -2,33 +2,48 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use redeal_common::{Error, Result};
-use redeal_proto::Split;
+use redeal_proto::{Numbers, Split};
 use redeal_table::{Conversion, ParquetFile, parse_partition_values, position_of};
 
 use crate::Batches;
 use crate::inputs::counted;
-use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS};
+use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS, with_rows};
 use crate::task::Task;
 
 pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef) -> Batches {
     let (task, schema) = (Arc::clone(task), Arc::clone(schema));
     let splits = stream::iter(0..task.spec.splits.len()).map(move |at| {
-        let mut reader = SplitReader::open(&task.spec.splits[at], &schema)?;
-        let promised = reader.promised;
-        let rows = stream::iter(std::iter::from_fn(move || reader.next().transpose())).boxed();
+        let split = &task.spec.splits[at];
+        let (promised, rows) = match split.numbers {
+            Some(numbers) => (numbers.count, count_out(numbers, Arc::clone(&schema))),
+            None => {
+                let mut reader = SplitReader::open(split, &schema)?;
+                (reader.promised, stream::iter(std::iter::from_fn(move || reader.next().transpose())).boxed())
+            }
+        };
         Ok::<_, Error>(counted(&task, rows, move |counts, read| {
             counts.rows_in_splits += promised;
             counts.rows_read += read;
         }))
     });
     splits.try_flatten().boxed()
+}
+
+fn count_out(numbers: Numbers, schema: SchemaRef) -> Batches {
+    let batch = move |start: u64| {
+        let positions = start..numbers.count.min(start.saturating_add(BLOCK_ROWS as u64));
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(positions.map(|position| numbers.at(position))));
+        with_rows(Arc::clone(&schema), vec![Arc::clone(&ids); schema.fields().len()], ids.len())
+            .map_err(Error::internal)
+    };
+    stream::iter((0..numbers.count).step_by(BLOCK_ROWS)).map(batch).boxed()
 }
 
 enum Origin {
@@ -124,8 +139,7 @@ impl SplitReader {
             Origin::Constant(values) => Ok(values.slice(0, batch.num_rows())),
         };
         let columns = self.origins.iter().zip(self.schema.fields()).map(column).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options).map_err(Error::data)
+        with_rows(Arc::clone(&self.schema), columns, batch.num_rows()).map_err(Error::data)
     }
 
     fn without_deleted(&mut self, batch: RecordBatch) -> Result<RecordBatch> {

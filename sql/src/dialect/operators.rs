@@ -1,7 +1,7 @@
 //! Operators whose result type differs from DataFusion's, planned as the statement is read.
 
 use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, plan_err};
 use datafusion::functions_nested::expr_fn::array_element;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit, when};
@@ -15,29 +15,32 @@ pub(super) struct SparkOperators;
 impl ExprPlanner for SparkOperators {
     fn plan_binary_op(&self, mut raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
-        match &raw.op {
-            Custom(name)
-                if name == INT_LITERAL
-                    && let Expr::Literal(value, _) = &raw.left =>
-            {
-                return Ok(PlannerResult::Planned(lit(value.cast_to(&DataType::Int32)?)));
-            }
-            Divide | MyIntegerDivide => {}
-            _ => return Ok(PlannerResult::Original(raw)),
+        if let (Custom(name), Expr::Literal(value, _)) = (&raw.op, &raw.left)
+            && name == INT_LITERAL
+        {
+            return Ok(PlannerResult::Planned(lit(value.cast_to(&DataType::Int32)?)));
         }
-        let (left, right) = (raw.left.get_type(schema)?, raw.right.get_type(schema)?);
-        let whole = |data_type: &DataType| data_type.is_integer() || data_type.is_null();
-        let as_double = |data_type: &DataType| whole(data_type) || data_type.is_floating() || data_type.is_string();
-        let operand_type = match raw.op {
-            MyIntegerDivide if whole(&left) && whole(&right) => DataType::Int64,
-            MyIntegerDivide => return plan_err!("DIV takes whole numbers"),
-            _ if (as_double(&left) && as_double(&right)) || left.is_floating() || right.is_floating() => {
-                DataType::Float64
+        let types = || Ok::<_, DataFusionError>((raw.left.get_type(schema)?, raw.right.get_type(schema)?));
+        match raw.op {
+            Divide => return divide(types()?, raw).map(PlannerResult::Planned),
+            MyIntegerDivide => {
+                let (left, right) = types()?;
+                if ![left, right].iter().all(|operand| operand.is_integer() || operand.is_null()) {
+                    return plan_err!("DIV takes whole numbers");
+                }
+                return Ok(PlannerResult::Planned(cast(raw.left, DataType::Int64) / cast(raw.right, DataType::Int64)));
             }
-            _ => return Ok(PlannerResult::Original(raw)),
-        };
-        raw.left = cast(raw.left, operand_type.clone());
-        Ok(PlannerResult::Planned(raw.left / cast(raw.right, operand_type)))
+            // A FLOAT meets any other number as a DOUBLE. DataFusion would squeeze that number into a FLOAT.
+            Plus | Minus | Multiply | Modulo | Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship
+                if let Ok((DataType::Float32, other) | (other, DataType::Float32)) = types()
+                    && other.is_numeric()
+                    && other != DataType::Float32 =>
+            {
+                (raw.left, raw.right) = (cast(raw.left, DataType::Float64), cast(raw.right, DataType::Float64));
+            }
+            _ => {}
+        }
+        Ok(PlannerResult::Original(raw))
     }
 
     /// Arrays count from 0, and an index outside the array gives NULL.
@@ -56,5 +59,39 @@ impl ExprPlanner for SparkOperators {
             GetFieldAccess::ListRange { .. } => plan_err!("a slice in brackets is not supported; use slice()"),
             _ => Ok(PlannerResult::Original(raw)),
         }
+    }
+}
+
+/// Gives a DOUBLE unless a DECIMAL meets an exact number. That quotient has Spark's precision and scale, rounded.
+fn divide(types: (DataType, DataType), RawBinaryExpr { left, right, .. }: RawBinaryExpr) -> Result<Expr> {
+    let exact = digits(&left, &types.0).zip(digits(&right, &types.1));
+    let Some(((all, scale), (divisor_all, divisor_scale))) =
+        exact.filter(|_| types.0.is_decimal() || types.1.is_decimal())
+    else {
+        if [&types.0, &types.1].iter().all(|operand| operand.is_numeric() || operand.is_string() || operand.is_null()) {
+            return Ok(cast(left, DataType::Float64) / cast(right, DataType::Float64));
+        }
+        return Ok(left / right);
+    };
+    let whole = all - scale + divisor_scale;
+    let fraction = (scale + divisor_all + 1).max(6).min((38 - whole).max(6));
+    // Arrow's quotient has four more places than its dividend, cut off. The last cast rounds them away.
+    let wide = |expr, whole: i16, scale: i16| cast(expr, DataType::Decimal256((whole + scale) as u8, scale as i8));
+    let quotient =
+        wide(left, all - scale, scale.max(fraction)) / wide(right, divisor_all - divisor_scale, divisor_scale);
+    Ok(cast(quotient, DataType::Decimal128((whole + fraction).min(38) as u8, fraction as i8)))
+}
+
+/// The precision and scale of an exact number. A whole literal has just the digits that it is written with.
+fn digits(operand: &Expr, data_type: &DataType) -> Option<(i16, i16)> {
+    match (operand, data_type) {
+        (_, DataType::Decimal128(all, scale)) => Some(((*all).into(), (*scale).into())),
+        (Expr::Literal(value, _), _) if data_type.is_integer() => {
+            Some((value.to_string().trim_start_matches('-').len() as i16, 0))
+        }
+        (_, DataType::Int8) => Some((3, 0)),
+        (_, DataType::Int16) => Some((5, 0)),
+        (_, DataType::Int32) => Some((10, 0)),
+        _ => data_type.is_integer().then_some((20, 0)),
     }
 }

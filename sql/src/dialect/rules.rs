@@ -51,6 +51,12 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) => {
             rewrite_cast(value, &value.get_type(schema)?, field.data_type())?
         }
+        Expr::ScalarFunction(call) if call.name() == "round" && expr.get_type(schema)? == DataType::Float64 => {
+            let places = call.args.get(1).map_or(lit(0_i32), |places| cast(places.clone(), DataType::Int32));
+            call.args
+                .first()
+                .map(|value| Builtin::RoundDouble.call(vec![cast(value.clone(), DataType::Float64), places]))
+        }
         _ => None,
     };
     Ok(replacement.map_or(Transformed::no(expr), Transformed::yes))
@@ -58,13 +64,13 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
 
 fn rewrite_cast(value: &Expr, from: &DataType, to: &DataType) -> Result<Option<Expr>> {
     let is_time = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
-    // Spark counts seconds, and Arrow the timestamp's own units.
-    if (is_time(from) && to.is_numeric()) || (from.is_numeric() && is_time(to)) {
-        return not_impl_err!(
-            "a cast from {} to {}; see unix_seconds() and unix_micros()",
-            sql_name(from),
-            sql_name(to)
-        );
+    // Arrow would count days, or a timestamp's own units where Spark counts seconds.
+    let is_instant = |data_type: &DataType| is_time(data_type) || *data_type == DataType::Date32;
+    if (is_instant(from) && to.is_numeric()) || (from.is_numeric() && is_instant(to)) {
+        return not_impl_err!("a cast from {} to {}; see unix_date() and unix_seconds()", sql_name(from), sql_name(to));
+    }
+    if matches!(from, DataType::Float32 | DataType::Float64) && to.is_string() {
+        return Ok(Some(cast(Builtin::FloatText.call(vec![value.clone()]), to.clone())));
     }
     Ok((is_time(from) && to.is_string()).then(|| {
         let text = to_char(value.clone(), lit("%Y-%m-%d %H:%M:%S%.6f"));

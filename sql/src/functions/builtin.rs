@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, StringArray, UInt64Array};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type};
 use arrow::error::ArrowError;
 use datafusion::common::Result;
 use datafusion::logical_expr::{
@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr_common::datum::apply;
 use redeal_table::{normalize, normalize_partition_column};
 
+use super::floats;
 use super::spark_hash::spark_hash;
 use crate::hash_rows;
 
@@ -31,10 +32,12 @@ pub(crate) enum Builtin {
     Multiply,
     /// Division of doubles that fails on a zero divisor.
     Divide,
+    RoundDouble,
+    FloatText,
 }
 
 impl Builtin {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::SparkHash,
         Self::RowHash,
         Self::Distribute,
@@ -44,6 +47,8 @@ impl Builtin {
         Self::Subtract,
         Self::Multiply,
         Self::Divide,
+        Self::RoundDouble,
+        Self::FloatText,
     ];
 
     pub fn name(self) -> &'static str {
@@ -58,6 +63,8 @@ impl Builtin {
             Self::Subtract => "subtract",
             Self::Multiply => "multiply",
             Self::Divide => "divide",
+            Self::RoundDouble => "round_double",
+            Self::FloatText => "float_text",
         }
     }
 
@@ -95,6 +102,7 @@ impl ScalarUDFImpl for Function {
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(match self.kind {
             Builtin::SparkHash => DataType::Int32,
+            Builtin::FloatText => DataType::Utf8,
             Builtin::RowHash | Builtin::Distribute => DataType::UInt64,
             _ => arguments.first().cloned().unwrap_or(DataType::Null),
         })
@@ -112,6 +120,8 @@ impl ScalarUDFImpl for Function {
             (Builtin::Subtract, [left, right]) => return apply(left, right, numeric::sub),
             (Builtin::Multiply, [left, right]) => return apply(left, right, numeric::mul),
             (Builtin::Divide, [left, right]) => divide(&left.to_array(rows)?, &right.to_array(rows)?)?,
+            (Builtin::RoundDouble, [value, places]) => round(&value.to_array(rows)?, &places.to_array(rows)?)?,
+            (Builtin::FloatText, [value]) => float_text(&value.to_array(rows)?),
             _ => return datafusion::common::internal_err!("{} got {} arguments", self.name(), call.args.len()),
         };
         Ok(ColumnarValue::Array(result))
@@ -122,4 +132,16 @@ fn divide(left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let (left, right) = (left.as_primitive::<Float64Type>(), right.as_primitive::<Float64Type>());
     let divide = |left, right| if right == 0.0 { Err(ArrowError::DivideByZero) } else { Ok(left / right) };
     Ok(Arc::new(arrow::compute::try_binary::<_, _, _, Float64Type>(left, right, divide)?))
+}
+
+fn round(values: &ArrayRef, places: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let (values, places) = (values.as_primitive::<Float64Type>(), places.as_primitive::<Int32Type>());
+    Ok(Arc::new(arrow::compute::binary::<_, _, _, Float64Type>(values, places, floats::round)?))
+}
+
+fn float_text(values: &ArrayRef) -> ArrayRef {
+    Arc::new(match values.as_primitive_opt::<Float32Type>() {
+        Some(values) => values.iter().map(|value| value.map(floats::text)).collect::<StringArray>(),
+        None => values.as_primitive::<Float64Type>().iter().map(|value| value.map(floats::text)).collect(),
+    })
 }

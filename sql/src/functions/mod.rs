@@ -4,6 +4,7 @@
 //! a few draw on the clock or the thread's generator.
 
 mod builtin;
+mod floats;
 mod random;
 mod spark_hash;
 
@@ -18,63 +19,14 @@ pub(crate) use builtin::Builtin;
 pub(crate) use random::{ContentRandom, Random};
 
 /// DataFusion's functions that agree with Spark's, each under the names that Spark has for it.
+#[rustfmt::skip]
 const SHARED_SCALARS: &[&str] = &[
-    "acos",
-    "acosh",
-    "array_distinct",
-    "array_join",
-    "array_max",
-    "array_min",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "bit_length",
-    "btrim",
-    "cbrt",
-    "coalesce",
-    "contains",
-    "cos",
-    "cosh",
-    "cot",
-    "degrees",
-    "exp",
-    "flatten",
-    "greatest",
-    "ifnull",
-    "instr",
-    "isnan",
-    "least",
-    "levenshtein",
-    "lower",
-    "lpad",
-    "map_entries",
-    "map_keys",
-    "map_values",
-    "md5",
-    "named_struct",
-    "nanvl",
-    "nullif",
-    "nvl",
-    "nvl2",
-    "octet_length",
-    "pi",
-    "radians",
-    "regexp_like",
-    "repeat",
-    "replace",
-    "reverse",
-    "rpad",
-    "signum",
-    "sin",
-    "sinh",
-    "split_part",
-    "struct",
-    "substring_index",
-    "tan",
-    "tanh",
-    "translate",
-    "upper",
+    "acos", "acosh", "array_distinct", "array_join", "array_max", "array_min", "asin", "asinh", "atan", "atanh",
+    "bit_length", "btrim", "cbrt", "coalesce", "contains", "cos", "cosh", "cot", "degrees", "exp", "flatten",
+    "greatest", "ifnull", "instr", "isnan", "least", "levenshtein", "lower", "lpad", "map_entries", "map_keys",
+    "map_values", "md5", "named_struct", "nanvl", "nullif", "nvl", "nvl2", "octet_length", "pi", "radians",
+    "regexp_like", "repeat", "replace", "reverse", "round", "rpad", "signum", "sin", "sinh", "split_part", "sqrt",
+    "substring_index", "tan", "tanh", "translate", "upper",
 ];
 
 /// Spark's name for a function, and DataFusion's.
@@ -87,31 +39,13 @@ const RENAMED_SCALARS: &[(&str, &str)] = &[
 ];
 
 /// Agree with Spark's when they are given one argument. The dialect refuses other calls.
-pub(crate) const ONE_ARGUMENT_SCALARS: &[&str] = &["ltrim", "rtrim", "trim", "sqrt"];
+pub(crate) const ONE_ARGUMENT_SCALARS: &[&str] = &["ltrim", "rtrim", "trim"];
 
+#[rustfmt::skip]
 const AGGREGATES: &[&str] = &[
-    "avg",
-    "bit_and",
-    "bit_or",
-    "bit_xor",
-    "bool_and",
-    "bool_or",
-    "corr",
-    "count",
-    "covar_pop",
-    "covar_samp",
-    "first_value",
-    "grouping",
-    "last_value",
-    "max",
-    "mean",
-    "min",
-    "stddev",
-    "stddev_pop",
-    "stddev_samp",
-    "sum",
-    "var_pop",
-    "var_samp",
+    "avg", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "corr", "count", "covar_pop", "covar_samp",
+    "first_value", "grouping", "last_value", "max", "mean", "min", "stddev", "stddev_pop", "stddev_samp", "sum",
+    "var_pop", "var_samp",
 ];
 
 pub(crate) static FUNCTIONS: LazyLock<Functions> = LazyLock::new(Functions::new);
@@ -148,7 +82,7 @@ impl Functions {
             .chain(RENAMED_SCALARS.iter().copied())
             .filter_map(|(name, known_as)| Some((name.to_owned(), Arc::clone(core_names.get(known_as)?))))
             .collect();
-        scalars.extend(by_name!(spark));
+        scalars.extend(by_name!(spark).filter(|(name, _)| !SHARED_SCALARS.contains(&name.as_str())));
         scalars.extend([Builtin::SparkHash, Builtin::Distribute].map(|own| (own.name().to_owned(), own.udf())));
 
         let core_aggregates = SessionStateDefaults::default_aggregate_functions();

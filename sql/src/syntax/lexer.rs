@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use datafusion::sql::sqlparser::ast::Ident;
-use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use redeal_common::{Error, Result};
+
+use super::grammar::Grammar;
 
 /// Syntax trees are walked by recursion, so their size is bounded by what the planner's stack can take.
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
@@ -47,36 +48,11 @@ impl Spellings {
     }
 }
 
-#[derive(Debug)]
-struct Lexicon;
-
-impl Dialect for Lexicon {
-    fn is_delimited_identifier_start(&self, c: char) -> bool {
-        c == '`'
-    }
-
-    fn is_identifier_start(&self, c: char) -> bool {
-        c.is_alphabetic() || c == '_'
-    }
-
-    fn is_identifier_part(&self, c: char) -> bool {
-        c.is_alphanumeric() || c == '_'
-    }
-
-    fn supports_string_literal_backslash_escape(&self) -> bool {
-        true
-    }
-
-    fn supports_nested_comments(&self) -> bool {
-        true
-    }
-}
-
 pub(super) fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, Spellings)> {
     if sql.len() > MAX_STATEMENT_BYTES {
         return Err(Error::invalid(format!("the statement is longer than {} MB", MAX_STATEMENT_BYTES >> 20)));
     }
-    let raw = Tokenizer::new(&Lexicon, sql).with_unescape(false).tokenize_with_location();
+    let raw = Tokenizer::new(&Grammar, sql).with_unescape(false).tokenize_with_location();
     let mut spellings = Spellings::default();
     let mut tokens: Vec<TokenWithSpan> = Vec::new();
     for mut token in raw.map_err(|error| Error::invalid(format!("syntax error: {error}")))? {

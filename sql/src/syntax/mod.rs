@@ -1,5 +1,6 @@
 //! From text to statements. sqlparser reads queries and expressions; the statements around them are read here.
 
+mod grammar;
 mod lexer;
 mod rewrite;
 mod statements;

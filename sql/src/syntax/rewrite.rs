@@ -150,7 +150,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn table(&mut self, factor: &mut TableFactor) -> Result<()> {
-        let TableFactor::Table { name, alias, args, version, partitions, sample, .. } = factor else {
+        let TableFactor::Table { name, version, partitions, sample, .. } = factor else {
             let sampled = matches!(factor, TableFactor::Derived { sample: Some(_), .. });
             return if sampled { Err(unsupported("TABLESAMPLE")) } else { Ok(()) };
         };
@@ -158,20 +158,10 @@ impl<'a> Rewriter<'a> {
         if version.is_some() || sample.is_some() || !partitions.is_empty() {
             return Err(unsupported("a version, TABLESAMPLE or PARTITION after a table's name"));
         }
-        match name.0.as_mut_slice() {
-            [ObjectNamePart::Identifier(format), ObjectNamePart::Identifier(path)]
-                if TableName::is_format(&format.value) =>
-            {
-                path.value = self.spellings.of(path);
-            }
-            [ObjectNamePart::Identifier(function)] if args.is_some() => {
-                let unnamed = || TableAlias { explicit: true, name: function.clone(), columns: Vec::new(), at: None };
-                let alias = alias.get_or_insert_with(unnamed);
-                if alias.columns.is_empty() {
-                    alias.columns.push(TableAliasColumnDef::from_name("id"));
-                }
-            }
-            _ => {}
+        if let [ObjectNamePart::Identifier(format), ObjectNamePart::Identifier(path)] = name.0.as_mut_slice()
+            && TableName::is_format(&format.value)
+        {
+            path.value = self.spellings.of(path);
         }
         Ok(())
     }
@@ -206,6 +196,32 @@ impl<'a> Rewriter<'a> {
                 }
             }
             Expr::Identifier(name) if name.quote_style.is_none() && is_clock(&name.value) => self.clock(&name.value),
+            Expr::RLike { negated, expr, pattern, .. } => {
+                let matches = call("regexp_like", vec![expr.as_ref().clone(), pattern.as_ref().clone()]);
+                if *negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(matches) } } else { matches }
+            }
+            Expr::Struct { values, fields } if fields.is_empty() => {
+                let field = |(position, value): (usize, &Expr)| match value {
+                    Expr::Named { expr, name } => [text(&name.value), expr.as_ref().clone()],
+                    _ => [
+                        text(&column_name(value).map_or_else(|| format!("col{position}"), str::to_owned)),
+                        value.clone(),
+                    ],
+                };
+                call("named_struct", (1..).zip(&*values).flat_map(field).collect())
+            }
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                // Leading names may still be a table's and a column's. DataFusion takes later ones only as strings.
+                let is_path = matches!(root.as_ref(), Expr::Identifier(_));
+                for access in
+                    access_chain.iter_mut().skip_while(|access| is_path && matches!(access, AccessExpr::Dot(_)))
+                {
+                    if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+                        *access = AccessExpr::Dot(text(&field.value));
+                    }
+                }
+                return Ok(());
+            }
             Expr::Function(function) => match self.function(function)? {
                 Some(replacement) => replacement,
                 None => return Ok(()),
@@ -236,6 +252,10 @@ impl<'a> Rewriter<'a> {
             ("dayofmonth", [date]) => Some(part("day", &cast((*date).clone(), DataType::Date))),
             ("to_date" | "date", [value]) => Some(cast((*value).clone(), DataType::Date)),
             ("to_timestamp", [value]) => Some(cast((*value).clone(), DataType::Timestamp(None, TimezoneInfo::None))),
+            ("date_add" | "date_sub" | "add_months" | "last_day", [date, ..]) => {
+                **date = cast((*date).clone(), DataType::Date);
+                None
+            }
             // The absolute value of the smallest INT is not an INT.
             ("abs", [argument]) if is_hash(argument) => {
                 **argument = cast((*argument).clone(), DataType::BigInt(None));
@@ -295,6 +315,14 @@ impl VisitorMut for Rewriter<'_> {
 
 fn has_distribution(select: &Select) -> bool {
     !(select.distribute_by.is_empty() && select.sort_by.is_empty() && select.cluster_by.is_empty())
+}
+
+fn column_name(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Identifier(name) => Some(&name.value),
+        Expr::CompoundIdentifier(path) => path.last().map(|name| name.value.as_str()),
+        _ => None,
+    }
 }
 
 fn is_clock(name: &str) -> bool {

@@ -1,11 +1,11 @@
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{Ident, Query, With};
-use datafusion::sql::sqlparser::dialect::SparkSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use redeal_common::Error;
 
+use super::grammar::Grammar;
 use super::lexer::tokenize;
 use super::{ColumnDefinition, CreateTable, Insert, Spellings, Statement, TableName};
 use crate::errors::unsupported;
@@ -55,7 +55,7 @@ type Result<T> = std::result::Result<T, Failure>;
 
 pub(crate) fn parse(sql: &str) -> redeal_common::Result<(Statement, Spellings)> {
     let (tokens, spellings) = tokenize(sql)?;
-    let parser = Parser::new(&SparkSqlDialect {}).with_tokens_with_locations(tokens);
+    let parser = Parser::new(&Grammar).with_tokens_with_locations(tokens);
     let statement = Reader { parser, spellings: &spellings }.whole_statement().map_err(|Failure(error)| error)?;
     Ok((statement, spellings))
 }

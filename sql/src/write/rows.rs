@@ -57,7 +57,7 @@ pub(super) fn shape(query: LogicalPlan, table: &Fields, partition_columns: &[usi
     let with_duplicates = if fusable { without_distinct(&input)? } else { None };
     let distinct = with_duplicates.is_some();
     if let Some(rows) = with_duplicates {
-        input = with_row_hash(rows, &partition_values)?;
+        input = with_row_hash(normalize_columns(rows, &partition_values)?)?;
         keys = from_content;
     }
 
@@ -107,13 +107,7 @@ fn stores_whole_rows(input: &LogicalPlan, values: &[Expr], table: &Fields) -> Re
 /// For a plan whose rows are distinct because it ends in `DISTINCT`, the plan that gives them with their duplicates.
 fn without_distinct(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
     match plan {
-        LogicalPlan::Distinct(Distinct::All(input)) => {
-            let input = without_inner_distinct(input)?;
-            let columns = columns_of(&input)
-                .into_iter()
-                .map(|column| same_name(normalized(column.clone(), input.schema()), &column));
-            project(input.clone(), columns.collect::<Result<_>>()?).map(Some)
-        }
+        LogicalPlan::Distinct(Distinct::All(input)) => without_inner_distinct(input).map(Some),
         LogicalPlan::SubqueryAlias(named) => without_distinct(&named.input)?
             .map(|input| SubqueryAlias::try_new(Arc::new(input), named.alias.clone()).map(LogicalPlan::SubqueryAlias))
             .transpose(),
@@ -122,7 +116,7 @@ fn without_distinct(plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
             if !expr.iter().any(Expr::is_volatile)
                 && columns_of(input).iter().all(|column| expr.iter().any(|kept| kept.clone().unalias() == *column)) =>
         {
-            without_distinct(input)?.map(|input| project(input, expr.clone())).transpose()
+            without_distinct(input)?.map(|input| project(normalize_columns(input, &[])?, expr.clone())).transpose()
         }
         _ => Ok(None),
     }
@@ -140,16 +134,24 @@ fn without_inner_distinct(plan: &LogicalPlan) -> Result<LogicalPlan> {
     }
 }
 
-/// Normalizes every column, so that any key computed from equal rows is equal, and adds the hash of the row.
-fn with_row_hash(input: LogicalPlan, partition_values: &[&Expr]) -> Result<LogicalPlan> {
-    let columns = columns_of(&input);
-    let normalize = |column: &Expr| match partition_values.contains(&column) {
-        true => same_name(Ok(Builtin::NormalizePartition.call(vec![column.clone()])), column),
-        false => same_name(normalized(column.clone(), input.schema()), column),
+/// Gives equal rows one representation, so that whatever is computed from them is equal too.
+fn normalize_columns(input: LogicalPlan, partition_values: &[&Expr]) -> Result<LogicalPlan> {
+    let normalize = |column: Expr| {
+        let normal = match partition_values.contains(&&column) {
+            true => Builtin::NormalizePartition.call(vec![column.clone()]),
+            false => normalized(column.clone(), input.schema())?,
+        };
+        let (relation, name) = column.qualified_name();
+        Ok(if normal == column { column } else { normal.alias_qualified(relation, name) })
     };
-    let normal = columns.iter().map(normalize).collect::<Result<_>>()?;
-    let hash = Builtin::RowHash.call(columns.clone()).alias(ROW_HASH);
-    project(project(input, normal)?, columns.into_iter().chain([hash]).collect())
+    let columns = columns_of(&input).into_iter().map(normalize).collect::<Result<_>>()?;
+    project(input, columns)
+}
+
+fn with_row_hash(input: LogicalPlan) -> Result<LogicalPlan> {
+    let mut columns = columns_of(&input);
+    columns.push(Builtin::RowHash.call(columns.clone()).alias(ROW_HASH));
+    project(input, columns)
 }
 
 fn draw_from_content(key: Expr) -> Result<Expr> {
@@ -173,11 +175,6 @@ fn row_hash() -> Expr {
 
 fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().columns().into_iter().map(Expr::Column).collect()
-}
-
-fn same_name(expr: Result<Expr>, column: &Expr) -> Result<Expr> {
-    let (relation, name) = column.qualified_name();
-    expr.map(|expr| if expr == *column { expr } else { expr.alias_qualified(relation, name) })
 }
 
 fn project(input: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {

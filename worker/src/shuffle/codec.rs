@@ -103,7 +103,7 @@ pub(super) fn decode(body: Bytes, schema: &SchemaRef) -> Result<RecordBatch> {
 }
 
 /// A batch may have no columns, as below `count(*)`.
-pub(super) fn with_rows(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub(crate) fn with_rows(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
 }
 

@@ -8,7 +8,7 @@ mod store;
 
 use arrow::array::RecordBatch;
 
-pub(crate) use codec::Encoding;
+pub(crate) use codec::{Encoding, with_rows};
 pub(crate) use dealer::Dealer;
 pub(crate) use fetch::Fetch;
 pub(crate) use flight::serve_flight;
