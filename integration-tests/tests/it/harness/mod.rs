@@ -1,0 +1,159 @@
+//! A folder to work in, and the processes that the tests run there.
+
+mod cluster;
+mod process;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+use redeal_common::Hasher;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use cluster::Cluster;
+pub use process::{Outcome, Process};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_redeal-under-test");
+
+/// Bounds every wait, so that a hang fails its test. No test depends on how long anything takes.
+const PATIENCE: Duration = Duration::from_secs(240);
+
+/// Polls until `probe` gives a value.
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The working directory of every process, with the default warehouse in it.
+pub struct Sandbox {
+    folder: TempDir,
+    /// Added to each process that is started from now on.
+    pub environment: Vec<(String, String)>,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self { folder: TempDir::new().unwrap(), environment: Vec::new() }
+    }
+
+    /// A copy of another sandbox's files.
+    pub fn like(other: &Self) -> Self {
+        let copy = Self::new();
+        assert!(Command::new("cp").arg("-R").arg(other.path(".")).arg(copy.path(".")).status().unwrap().success());
+        copy
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().join(relative)
+    }
+
+    pub fn plant(&mut self, fault: redeal_common::Fault, value: &str) {
+        self.environment.push((format!("REDEAL_FAULT_{fault:?}"), value.to_owned()));
+    }
+
+    /// Makes writers from the given one on wait, with their files staged, until [`Self::release_writers`].
+    pub fn hold_writers(&mut self, first: u32) {
+        fs::write(self.path("gate"), "").unwrap();
+        self.plant(redeal_common::Fault::HoldWriters, &format!("{first}:{}", self.path("gate").display()));
+    }
+
+    pub fn release_writers(&self) {
+        fs::remove_file(self.path("gate")).unwrap();
+    }
+
+    pub fn wait_for_staged_file(&self, table: &str) {
+        eventually("a writer has staged a file", || {
+            let staging = fs::read_dir(self.path("warehouse").join(table)).ok()?.flatten();
+            let mut staging = staging.filter(|entry| entry.file_name().to_string_lossy().starts_with(".redeal-"));
+            fs::read_dir(staging.next()?.path()).ok()?.next()
+        })
+        .unwrap();
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("REDEAL_")) {
+            command.env_remove(name);
+        }
+        command.current_dir(self.folder.path()).stdin(Stdio::null()).env("REDEAL_SCRATCH", self.path("scratch"));
+        command.envs(self.environment.iter().cloned());
+        command
+    }
+
+    pub fn start(&self, arguments: &[&str]) -> Process {
+        Process::start(self.command(BINARY).args(arguments))
+    }
+
+    /// Starts `redeal sql` with JSON lines as its format, and with a report.
+    pub fn start_sql(&self, flags: &[&str], sql: &str) -> Process {
+        self.start(&[&["sql", "--format", "jsonl", "--report", "report.jsonl"], flags, &["-e", sql]].concat())
+    }
+
+    pub fn try_sql(&self, sql: &str) -> Outcome {
+        self.start_sql(&[], sql).wait()
+    }
+
+    /// Runs statements that must succeed, and returns the rows that they print.
+    pub fn sql(&self, sql: &str) -> Vec<Value> {
+        self.try_sql(sql).rows()
+    }
+
+    pub fn last_report(&self) -> Value {
+        serde_json::from_str(fs::read_to_string(self.path("report.jsonl")).unwrap().lines().last().unwrap()).unwrap()
+    }
+
+    /// Calls a function of `python/others.py`, which drives the other engines.
+    pub fn python(&self, function: &str, arguments: &[&str]) -> Value {
+        static INSTALLED: Once = Once::new();
+        let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let python = || self.command(root.join("../scripts/python"));
+        INSTALLED.call_once(|| assert!(python().arg("-c").arg("").status().unwrap().success(), "Python is missing"));
+        Process::start(python().arg(root.join("python/others.py")).arg(function).args(arguments))
+            .wait()
+            .rows()
+            .remove(0)
+    }
+
+    pub fn log_entry(&self, table: &str, version: u64) -> Vec<Value> {
+        let path = self.path(&format!("warehouse/{table}/_delta_log/{version:020}.json"));
+        fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The SHA-256 of each file that a version added, by its folder. It is computed here, from the bytes on disk.
+    pub fn added_files(&self, table: &str, version: u64) -> BTreeMap<String, Vec<String>> {
+        let all = self.contents(&format!("warehouse/{table}"));
+        let mut added = BTreeMap::<String, Vec<String>>::new();
+        for path in self.log_entry(table, version).iter().filter_map(|action| action["add"]["path"].as_str()) {
+            let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+            added.entry(folder.to_owned()).or_default().push(all[path].clone());
+        }
+        added.values_mut().for_each(|digests| digests.sort());
+        added
+    }
+
+    /// Everything below a folder, hidden or not: each file with its SHA-256, and each folder.
+    pub fn contents(&self, relative: &str) -> BTreeMap<String, String> {
+        let mut found = BTreeMap::new();
+        for entry in fs::read_dir(self.path(relative)).into_iter().flatten().flatten() {
+            let name = entry.file_name().into_string().unwrap();
+            if entry.path().is_dir() {
+                let inner = self.contents(&format!("{relative}/{name}"));
+                found.extend(inner.into_iter().map(|(path, digest)| (format!("{name}/{path}"), digest)));
+                found.insert(name, "folder".into());
+            } else {
+                found.insert(name, Hasher::default().raw(&fs::read(entry.path()).unwrap()).finish().to_string());
+            }
+        }
+        found
+    }
+}
