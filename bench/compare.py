@@ -1,0 +1,131 @@
+"""Times redeal, DuckDB and Polars in turn on the same data, checks every result, and prints a Markdown table."""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from deltalake import DeltaTable
+
+import data
+
+WORKLOADS = ["restate", "repartition"]
+PEERS = ["DuckDB", "Polars"]
+FILES_PER_RESTATED_PARTITION = 11
+
+LOAD = "CREATE TABLE t PARTITIONED BY (ship_year, l_returnflag) AS SELECT * FROM parquet.`{}`"
+RESTATE = """INSERT OVERWRITE TABLE t PARTITION (`ship_year`, `l_returnflag`)
+  SELECT * FROM t UNION DISTINCT SELECT * FROM parquet.`{}`
+  DISTRIBUTE BY ship_year, l_returnflag, cast(round(rand()*10) as INT)"""
+
+# A child's peak memory starts at its parent's size, so a small process starts the one that is measured.
+LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+@dataclass
+class Result:
+    seconds: float
+    peak_bytes: int
+    output_bytes: int
+
+
+def measure(command: list[str]) -> tuple[float, int, str]:
+    """Runs a process. Returns its seconds, its peak resident bytes and what it printed."""
+    # Pages that an earlier run left unwritten would otherwise be paid for by this one.
+    os.sync()
+    process = subprocess.run([sys.executable, "-S", "-c", LAUNCHER, *command], capture_output=True, text=True)
+    if process.returncode != 0:
+        sys.exit(f"error: {' '.join(command)} failed:\n{process.stderr}")
+    *printed, usage = process.stdout.splitlines()
+    seconds, peak = usage.split()
+    return float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024), "\n".join(printed)
+
+
+class Bench:
+    def __init__(self, redeal: Path, folder: Path) -> None:
+        self.redeal = redeal
+        self.folder = folder
+        self.output = folder / "output"
+        self.expected = data.fingerprint(sorted((folder / "whole").iterdir()))
+
+    def run(self, engine: str, workload: str) -> Result:
+        shutil.rmtree(self.output, ignore_errors=True)
+        seconds, peak, files = self.run_redeal(workload) if engine == "redeal" else self.run_peer(engine, workload)
+        if data.fingerprint(files) != self.expected:
+            sys.exit(f"error: {engine} gave the wrong rows for {workload}")
+        result = Result(seconds, peak, sum(file.stat().st_size for file in files))
+        shutil.rmtree(self.output)
+        return result
+
+    def run_redeal(self, workload: str) -> tuple[float, int, list[Path]]:
+        """Times the whole process, with its default settings, commit and fsync."""
+        sql = [str(self.redeal), "sql", "--warehouse", str(self.output), "-e"]
+        statement = LOAD.format(self.folder / "whole")
+        if workload == "restate":
+            measure([*sql, LOAD.format(self.folder / "target")])
+            statement = RESTATE.format(self.folder / "source")
+        seconds, peak, _ = measure([*sql, statement])
+        files = [Path(path) for path in DeltaTable(self.output / "t").file_uris()]
+        per_partition = set(Counter(file.parent for file in files).values())
+        if workload == "restate" and per_partition != {FILES_PER_RESTATED_PARTITION}:
+            sys.exit(f"error: redeal wrote {sorted(per_partition)} files a partition")
+        return seconds, peak, files
+
+    def run_peer(self, engine: str, workload: str) -> tuple[float, int, list[Path]]:
+        """Times the job alone, without the start of its process."""
+        script = Path(__file__).with_name("peers.py")
+        _, peak, printed = measure([sys.executable, str(script), engine, workload, str(self.folder), str(self.output)])
+        return float(printed), peak, sorted(self.output.rglob("*.parquet"))
+
+
+def print_rows(workload: str, results: dict[str, list[Result]]) -> None:
+    medians = {engine: statistics.median(run.seconds for run in runs) for engine, runs in results.items()}
+    fastest_peer = min(medians[peer] for peer in PEERS)
+    for engine, runs in results.items():
+        name = engine if engine == "redeal" else f"{engine} {version(engine)}"
+        spread = f"{min(run.seconds for run in runs):.2f} to {max(run.seconds for run in runs):.2f}"
+        peak = statistics.median(run.peak_bytes for run in runs) / 2**30
+        size = statistics.median(run.output_bytes for run in runs) / 2**20
+        times = f"{medians[engine]:.2f} ({spread}) | {medians[engine] / fastest_peer:.2f}"
+        print(f"| {workload} | {name} | {times} | {peak:.1f} GB | {size:.0f} MB |", flush=True)
+
+
+def main() -> None:
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "redeal" / "bench"
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("--redeal", type=Path, required=True, help="the binary to time")
+    parser.add_argument("--scale", type=int, default=2, help="the TPC-H scale factor (default: 2)")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each engine (default: 3)")
+    parser.add_argument("--workload", choices=WORKLOADS, action="append", help="default: all")
+    parser.add_argument("--folder", type=Path, default=cache, help=f"for data and results (default: {cache})")
+    arguments = parser.parse_args()
+
+    folder = arguments.folder.resolve() / f"scale-{arguments.scale}"
+    data.generate(folder, arguments.scale)
+    bench = Bench(arguments.redeal, folder)
+    print(
+        f"Scale {arguments.scale}, {bench.expected[0]:,} rows out, {os.cpu_count()} cores, {arguments.rounds} rounds\n"
+    )
+    print("| Workload | Engine | Median seconds (range) | To the faster peer | Peak memory | Output |")
+    print("|---|---|---|---|---|---|")
+    for workload in arguments.workload or WORKLOADS:
+        results: dict[str, list[Result]] = {engine: [] for engine in ["redeal", *PEERS]}
+        for _ in range(arguments.rounds):
+            for engine, runs in results.items():
+                runs.append(bench.run(engine, workload))
+        print_rows(workload, results)
+
+
+if __name__ == "__main__":
+    main()
