@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescPtr;
 use redeal_common::{Error, Result};
 
@@ -48,7 +49,7 @@ impl ParquetFile {
         check_pin(&self.file, &self.path, self.size, self.version.as_deref())
     }
 
-    /// The rows and compressed bytes of each row group. Some writers leave the footer's own total at zero.
+    /// The rows and compressed bytes of each row group.
     pub fn row_groups(&self) -> Vec<(u64, u64)> {
         let groups = self.footer.metadata().row_groups().iter();
         groups.map(|group| (group.num_rows().max(0) as u64, group.compressed_size().max(0) as u64)).collect()
@@ -80,7 +81,8 @@ fn check_pin(file: &File, path: &str, size: u64, version: Option<&str>) -> Resul
 fn read_footer(file: &File) -> Result<ArrowReaderMetadata, ParquetError> {
     // A writer's own Arrow schema would bring its choice of in-memory encodings, which are not types in SQL.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let footer = ArrowReaderMetadata::load(file, options.clone())?;
+    let metadata = with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(file)?);
+    let footer = ArrowReaderMetadata::try_new(Arc::new(metadata), options.clone())?;
     let leaves = footer.parquet_schema().columns();
     if leaves.iter().all(|leaf| leaf.physical_type() != Type::INT96) {
         return Ok(footer);
@@ -88,6 +90,16 @@ fn read_footer(file: &File) -> Result<ArrowReaderMetadata, ParquetError> {
     let mut leaves = leaves.iter();
     let fields: Vec<_> = footer.schema().fields().iter().map(|field| int96_as_micros(field, &mut leaves)).collect();
     ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options.with_schema(Arc::new(Schema::new(fields))))
+}
+
+/// Some writers leave the footer's total at zero, and the reader would then stop before the first row.
+fn with_true_row_count(metadata: ParquetMetaData) -> ParquetMetaData {
+    let (file, rows) = (metadata.file_metadata(), metadata.row_groups().iter().map(|group| group.num_rows()).sum());
+    if file.num_rows() == rows {
+        return metadata;
+    }
+    let file = FileMetaData::new(file.version(), rows, None, None, file.schema_descr_ptr(), None);
+    ParquetMetaData::new(file, metadata.row_groups().to_vec())
 }
 
 /// Hive and Spark store instants as INT96. Read as nanoseconds, those outside 1677 to 2262 would wrap around.

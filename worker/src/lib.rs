@@ -3,6 +3,7 @@
 //! What a task writes is a function of its spec and its inputs. Nothing here may let timing, the transport or the
 //! state of the worker decide the order of rows, the boundaries of a batch or the point of a spill.
 
+mod encode;
 mod inputs;
 mod scan;
 mod scratch;

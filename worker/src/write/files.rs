@@ -9,16 +9,14 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use redeal_common::{Error, Fault, Hasher, Result};
 use redeal_proto::{PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
 use redeal_table::{FileStats, ParquetFile, Partition, Partitioning, Staging};
 use tokio::task::JoinHandle;
 
+use crate::encode::{FileEncoder, Limits};
 use crate::task::Task;
 
 /// A file is synced while the next ones are written. This bounds how many are open for that.
@@ -42,7 +40,7 @@ struct OpenFile {
     staged: PathBuf,
     partition: Partition,
     schema: Arc<Schema>,
-    writer: ArrowWriter<Digesting>,
+    writer: FileEncoder<Digesting>,
     stats: FileStats,
     rows: u64,
 }
@@ -102,11 +100,8 @@ impl Files {
         };
         open.stats.observe(&stored);
         open.rows += stored.num_rows() as u64;
-        open.writer.write(&stored).map_err(|error| failed(&open.staged, error))?;
-        if open.writer.memory_size() as u64 > self.task.spec.memory / 4 {
-            open.writer.flush().map_err(|error| failed(&open.staged, error))?;
-        }
-        if (open.writer.bytes_written() + open.writer.in_progress_size()) as u64 >= self.target_size {
+        open.writer.write(stored).map_err(|error| failed(&open.staged, error))?;
+        if open.writer.is_full() {
             self.end_group().await?;
         }
         Ok(())
@@ -116,17 +111,9 @@ impl Files {
         let values: Vec<_> = self.partition_columns.iter().map(|at| Arc::clone(batch.column(*at))).collect();
         let partition = self.partitioning.of_row(&values, 0)?;
         let (file, staged) = self.staging.create_file(self.task.id, self.written.len())?;
-        let properties = WriterProperties::builder()
-            .set_compression(self.compression)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_write_batch_size(8192)
-            .build();
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(
-            Digesting { file, digest: Hasher::default(), size: 0 },
-            stored.schema(),
-            options,
-        );
+        let limits = Limits { file_bytes: self.target_size, held_bytes: self.task.spec.memory / 8 };
+        let output = Digesting { file, digest: Hasher::default(), size: 0 };
+        let writer = FileEncoder::new(output, stored.schema(), self.compression, limits);
         let writer = writer.map_err(|error| failed(&staged, error))?;
         Ok(OpenFile { staged, partition, schema: stored.schema(), writer, stats: FileStats::default(), rows: 0 })
     }
@@ -134,7 +121,7 @@ impl Files {
     /// Ends the open file, so that the next rows start another.
     pub async fn end_group(&mut self) -> Result<()> {
         let Some(OpenFile { staged, partition, schema, writer, stats, rows }) = self.open.take() else { return Ok(()) };
-        let Digesting { file, digest, size } = writer.into_inner().map_err(|error| failed(&staged, error))?;
+        let Digesting { file, digest, size } = writer.finish().map_err(|error| failed(&staged, error))?;
         let digest = digest.finish();
         // The footer is read back from the file, so that the ledger checks what a reader will find.
         let reread = ParquetFile::open(&staged.to_string_lossy(), size, None).map_err(Error::transient)?;

@@ -1,0 +1,126 @@
+//! Writes one Parquet file, a row group at a time and a column at a time.
+//!
+//! Encoding is the largest cost of a write, so flat columns of the common types are encoded here, from a whole row
+//! group's values at once. The parquet crate encodes all others, and writes page headers and the footer. Only what
+//! every reader knows is used: version 1 pages, with plain or dictionary values.
+
+mod chunk;
+mod dictionary;
+mod runs;
+mod values;
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
+use parquet::basic::Compression;
+use parquet::errors::Result;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+
+use crate::shuffle::{BLOCK_ROWS, logical_bytes};
+use chunk::ChunkEncoder;
+
+const MAX_GROUP_ROWS: usize = 256 << 10;
+/// Longer text is cut in statistics, to a wider bound.
+const MAX_BOUND_BYTES: usize = 64;
+
+pub(crate) struct Limits {
+    /// The file is full once it has this many bytes.
+    pub file_bytes: u64,
+    /// The most that the rows of an unfinished row group take in memory.
+    pub held_bytes: u64,
+}
+
+pub(crate) struct FileEncoder<W: Write + Send> {
+    file: SerializedFileWriter<W>,
+    library: ArrowRowGroupWriterFactory,
+    own: Option<ChunkEncoder>,
+    schema: SchemaRef,
+    limits: Limits,
+    held: Vec<RecordBatch>,
+    held_rows: usize,
+    held_bytes: u64,
+    /// What the rows of the finished row groups took in memory.
+    encoded_bytes: u64,
+}
+
+impl<W: Write + Send> FileEncoder<W> {
+    pub fn new(output: W, schema: SchemaRef, compression: Compression, limits: Limits) -> Result<Self> {
+        let properties = WriterProperties::builder()
+            .set_compression(compression)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_statistics_truncate_length(Some(MAX_BOUND_BYTES))
+            .set_offset_index_disabled(true)
+            .set_write_batch_size(BLOCK_ROWS)
+            .build();
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        let (file, library) =
+            ArrowWriter::try_new_with_options(output, Arc::clone(&schema), options)?.into_serialized_writer()?;
+        let own = ChunkEncoder::new(compression)?;
+        Ok(Self { file, library, own, schema, limits, held: Vec::new(), held_rows: 0, held_bytes: 0, encoded_bytes: 0 })
+    }
+
+    pub fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        self.held_rows += batch.num_rows();
+        self.held_bytes += logical_bytes(&batch) as u64;
+        self.held.push(batch);
+        if self.held_rows >= MAX_GROUP_ROWS || self.held_bytes >= self.limits.held_bytes || self.held_would_fill_file()
+        {
+            self.end_row_group()?;
+        }
+        Ok(())
+    }
+
+    /// Judges by how much the rows so far have shrunk. No row group is made tiny just to hit the size exactly.
+    fn held_would_fill_file(&self) -> bool {
+        let (written, target) = (self.file.bytes_written() as u64, self.limits.file_bytes);
+        let expected = (u128::from(self.held_bytes) * u128::from(written)).checked_div(self.encoded_bytes.into());
+        expected.unwrap_or(self.held_bytes.into()) >= target.saturating_sub(written).max(target / 16).into()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.encoded_bytes > 0 && self.file.bytes_written() as u64 >= self.limits.file_bytes
+    }
+
+    pub fn finish(mut self) -> Result<W> {
+        if !self.held.is_empty() {
+            self.end_row_group()?;
+        }
+        self.file.into_inner()
+    }
+
+    fn end_row_group(&mut self) -> Result<()> {
+        let held = std::mem::take(&mut self.held);
+        self.encoded_bytes += std::mem::take(&mut self.held_bytes);
+        self.held_rows = 0;
+
+        let layout = self.file.schema_descr().clone();
+        let writers = self.library.create_column_writers(self.file.flushed_row_groups().len())?;
+        let mut leaves = writers.into_iter().enumerate().peekable();
+        let mut group = self.file.next_row_group()?;
+        for (column, field) in self.schema.fields().iter().enumerate() {
+            let arrays: Vec<&ArrayRef> = held.iter().map(|batch| batch.column(column)).collect();
+            let in_column = || leaves.next_if(|(leaf, _)| layout.get_column_root_idx(*leaf) == column);
+            let mut writers: Vec<_> = std::iter::from_fn(in_column).collect();
+            if let (Some(own), [(leaf, _)]) = (&mut self.own, writers.as_slice())
+                && let Some((bytes, summary)) = own.encode(&arrays, &layout.column(*leaf))?
+            {
+                group.append_column(&bytes, summary)?;
+                continue;
+            }
+            for array in arrays {
+                let values = compute_leaves(field, array)?;
+                writers.iter_mut().zip(&values).try_for_each(|((_, writer), values)| writer.write(values))?;
+            }
+            writers.into_iter().try_for_each(|(_, writer)| writer.close()?.append_to_row_group(&mut group))?;
+        }
+        group.close().map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests;
