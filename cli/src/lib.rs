@@ -33,7 +33,9 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     start_logging(matches!(command, Command::Coordinator(_) | Command::Worker(_)));
     let run = || {
-        let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::io("start", &error))?;
+        // A commit evaluates the statement's partition filters, by recursion.
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(32 << 20).build();
+        let runtime = runtime.map_err(|error| Error::io("start", &error))?;
         let outcome = runtime.block_on(dispatch(command));
         // A cancelled planner or a read of the terminal may still be blocking a thread.
         runtime.shutdown_background();

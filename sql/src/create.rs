@@ -26,6 +26,15 @@ pub(crate) fn new_target(
         }
         Some(other) => return Err(unsupported(format!("a table stored as {}", other.to_uppercase()))),
     }
+    let root = catalog.root(&create.table)?;
+    if let Some(database) = create.table.qualifier.as_deref().filter(|name| !["default", "delta"].contains(name))
+        && let Some(folder) = root.parent().filter(|folder| !folder.is_dir())
+    {
+        return Err(Error::invalid(format!(
+            "the database {database} does not exist: there is no folder {}",
+            folder.display()
+        )));
+    }
     let spellings = catalog.spellings.borrow();
     let rename = |name: &str| spellings.restore(visible_name(name));
     let style = TypeStyle { stored: true, zone: "UTC", rename: &rename };
@@ -67,7 +76,7 @@ pub(crate) fn new_target(
     let columns = create.partition_columns.iter().map(partition_column).collect::<Result<_>>()?;
     let properties = create.properties.iter().map(|(key, value)| Ok((check_property(key, value)?, value.clone())));
     Target::new(Definition {
-        root: catalog.root(&create.table)?,
+        root,
         schema: Arc::new(Schema::new(fields)),
         partitioning: Partitioning { columns },
         properties: properties.collect::<Result<BTreeMap<_, _>>>()?,

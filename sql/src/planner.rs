@@ -23,7 +23,7 @@ use crate::write::{Naming, check_may_overwrite, plan_write};
 use crate::{Action, JobPlan, Overwrite, Plan, Settings, Stage, WritePlan};
 
 /// Plans are walked by recursion. Stack that is not used costs only address space.
-const STACK_BYTES: usize = 1 << 30;
+const STACK_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Request {

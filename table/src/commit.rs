@@ -137,13 +137,18 @@ impl Commit {
             .and_then(|()| log::sync_folder(root))
             .and_then(|()| log::write_draft(&draft, &actions))
             .map_err(|error| Error::io(format!("write the log of {}", root.display()), &error))?;
-        self.check_same_table()?;
+        let latest = self.check_same_table()?;
 
         let mut version = self.target.base.as_ref().map_or(0, |base| base.version + 1);
         for _ in 0..MAX_PUTS {
             while let Some(entry) = log::read_entry(root, version)? {
                 self.check_no_conflict(version, &entry)?;
                 version += 1;
+            }
+            if latest.is_some_and(|latest| version <= latest) {
+                return Err(
+                    self.conflict(format!("version {version} has been cleaned from the log, and cannot be checked"))
+                );
             }
             if let Err(error) = put(&draft, root, version) {
                 // An error does not prove that the put failed. Only the entry can say whose it is.
@@ -160,11 +165,11 @@ impl Commit {
         Err(self.conflict(format!("other writers took the next version {MAX_PUTS} times")))
     }
 
-    /// The table may have been deleted and created again since the job was planned.
-    fn check_same_table(&self) -> Result<()> {
-        let Some(base) = &self.target.base else { return Ok(()) };
-        match Snapshot::identity(&self.target.definition.root)? {
-            Some((id, version)) if id == base.id && version >= base.version => Ok(()),
+    /// The table may have been deleted and created again since the job was planned. Returns its latest version.
+    fn check_same_table(&self) -> Result<Option<u64>> {
+        match (&self.target.base, Snapshot::identity(&self.target.definition.root)?) {
+            (None, found) => Ok(found.map(|(_, version)| version)),
+            (Some(base), Some((id, version))) if id == base.id && version >= base.version => Ok(Some(version)),
             _ => Err(self.conflict("it was dropped or replaced by another table")),
         }
     }

@@ -20,7 +20,7 @@ use crate::shuffle::BlockSet;
 use crate::{Batches, sinks, write};
 
 /// Plans are decoded and run by recursion. Stack that is not used costs only address space.
-const STACK_BYTES: usize = 256 << 20;
+const STACK_BYTES: usize = 128 << 20;
 
 /// What a worker lends to its tasks.
 #[derive(Clone)]

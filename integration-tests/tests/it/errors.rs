@@ -29,6 +29,7 @@ fn assert_refused(sandbox: &Sandbox, status: i32, cases: &[(&str, &[&str])]) {
 #[test]
 fn bad_sql() {
     let nested = format!("SELECT {}1{}", "(".repeat(500), ")".repeat(500));
+    let chained = format!("SELECT 1{}", " + 1".repeat(20_000));
     let cases: &[(&str, &[&str])] = &[
         ("SELECT 1;\n  INSERT OVERWRITE t SELECT * FORM t", &["syntax error", "Line: 2, Column: 31"]),
         ("SELECT 'open", &["syntax error", "Unterminated string"]),
@@ -49,6 +50,8 @@ fn bad_sql() {
         ("SELECT * FROM t TABLESAMPLE (1 PERCENT)", &["TABLESAMPLE", "not supported"]),
         ("SELECT * FROM t DISTRIBUTE BY id UNION SELECT * FROM t", &["after the last query"]),
         ("SELECT * FROM parquet.`gopher://host/a`", &["gopher:// locations are not supported"]),
+        ("CREATE TABLE typo.u (a int)", &["the database typo does not exist"]),
+        (&chained, &["more than 1000 operators"]),
         (&nested, &["nested too deeply"]),
     ];
     assert_refused(&with_table(), 2, cases);
@@ -72,6 +75,7 @@ fn values_that_do_not_fit() {
         ("INSERT OVERWRITE t SELECT id * 3000000000, s, p FROM t", &["column `id` (INT)", "3000000000"]),
         ("INSERT OVERWRITE t SELECT s.a, s, p FROM t", &["`id` is NOT NULL"]),
         ("INSERT OVERWRITE t SELECT id + 2147483646, s, p FROM t", &["verflow"]),
+        ("CREATE TABLE u AS SELECT sum(9223372036854775807) AS n FROM t", &["18446744073709551614"]),
         ("CREATE TABLE u AS SELECT cast(p AS int) AS n FROM t", &["'x'", "hint: TRY_CAST"]),
         ("INSERT INTO t SELECT id, s, repeat(p, 300) FROM t", &["File name too long"]),
     ];

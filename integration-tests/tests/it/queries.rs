@@ -23,6 +23,20 @@ fn expressions_give_what_spark_gives() {
 }
 
 #[test]
+fn sums_and_means_have_sparks_types_and_rounding() {
+    let query = "SELECT sum(n) AS whole, cast(avg(d) AS string) AS mean, sum(DISTINCT n) AS once, max(sum(n)) OVER () AS top
+                 FROM (VALUES (2147483647, 1.00), (2147483647, 1.00), (NULL, 0.00)) v(n, d) HAVING sum(n) > 0 ORDER BY sum(n)";
+    let expected = json!({"whole": 4294967294_u32, "mean": "0.666667", "once": 2147483647, "top": 4294967294_u32});
+    assert_eq!(Sandbox::new().sql(query), [expected]);
+}
+
+#[test]
+fn a_long_chain_of_operators_is_computed_from_the_left() {
+    let query = format!("SELECT 9{} * 3 * 2 AS n FROM range(2, 3)", " - id".repeat(300));
+    assert_eq!(Sandbox::new().sql(&query), [json!({"n": 9 - 299 * 2 - 2 * 3 * 2})]);
+}
+
+#[test]
 fn range_counts_in_either_direction_up_to_the_limits_of_its_type() {
     let sandbox = Sandbox::new();
     let ids = |bounds| sandbox.sql(&format!("SELECT collect_list(id) AS ids FROM range({bounds})"))[0]["ids"].clone();
@@ -89,18 +103,32 @@ const QUERIES: [&str; 24] = [
 ];
 
 #[test]
-fn plans_of_many_stages_give_what_duckdb_gives() {
-    let sandbox = Sandbox::new();
+fn plans_of_many_stages_give_what_duckdb_gives_even_when_every_stage_runs_twice() {
+    let mut sandbox = Sandbox::new();
     sandbox.python("lineitem", &[]);
     for table in ["whole", "target", "arrivals"] {
         sandbox.sql(&format!("CREATE TABLE {table} PARTITIONED BY (ship_year) AS SELECT * FROM parquet.`{table}`"));
     }
-    let cluster = Cluster::start(&sandbox, 2);
+    sandbox.hold_writers(0);
+    let mut cluster = Cluster::start(&sandbox, 1);
     let queries = QUERIES.map(|query| query.replace("first_value(l_comment ORDER", "first(l_comment ORDER"));
     let expected = sandbox.python("oracle", &queries.each_ref().map(String::as_str));
-    for (query, expected) in QUERIES.iter().zip(expected.as_array().unwrap()) {
-        assert_eq!(json!(cluster.start_sql(&[], query).wait().rows()), *expected, "{query}");
-        assert!(sandbox.last_report()["stages"].as_array().unwrap().len() > 1, "{query}");
+    for (at, (query, expected)) in QUERIES.iter().zip(expected.as_array().unwrap()).enumerate() {
+        // The only worker dies at the very end, so every task runs again and must match its first digest.
+        std::fs::write(sandbox.path("gate"), "").unwrap();
+        let client = cluster.start_sql(&[], &format!("CREATE TABLE result{at} AS {query}"));
+        cluster.wait_for_last_stage(0, 1);
+        cluster.workers.clear();
+        sandbox.release_writers();
+        cluster.add_worker();
+        client.wait().succeeded();
+        let stages = sandbox.last_report()["stages"].as_array().unwrap().clone();
+        assert!(stages.len() > 2, "{query}");
+        assert!(
+            stages.iter().all(|stage| stage["attempts"].as_u64() == stage["tasks"].as_u64().map(|tasks| 2 * tasks)),
+            "{query}"
+        );
+        assert_eq!(json!(sandbox.sql(&format!("SELECT * FROM result{at}"))), *expected, "{query}");
     }
 }
 

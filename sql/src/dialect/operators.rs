@@ -7,7 +7,7 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExp
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit, when};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use crate::syntax::INT_LITERAL;
+use crate::syntax::Marker;
 
 #[derive(Debug)]
 pub(super) struct SparkOperators;
@@ -15,10 +15,8 @@ pub(super) struct SparkOperators;
 impl ExprPlanner for SparkOperators {
     fn plan_binary_op(&self, mut raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         use BinaryOperator::*;
-        if let (Custom(name), Expr::Literal(value, _)) = (&raw.op, &raw.left)
-            && name == INT_LITERAL
-        {
-            return Ok(PlannerResult::Planned(lit(value.cast_to(&DataType::Int32)?)));
+        if let Some(marker) = Marker::of(&raw.op) {
+            return plan_marker(marker, raw, schema).map(PlannerResult::Planned);
         }
         let types = || Ok::<_, DataFusionError>((raw.left.get_type(schema)?, raw.right.get_type(schema)?));
         match raw.op {
@@ -60,6 +58,24 @@ impl ExprPlanner for SparkOperators {
             _ => Ok(PlannerResult::Original(raw)),
         }
     }
+}
+
+/// DataFusion's sum of whole numbers wraps around, and its mean of decimals is cut off. So each is computed in a wider
+/// decimal, and the cast back fails on overflow or rounds.
+fn plan_marker(marker: Marker, RawBinaryExpr { left, right, .. }: RawBinaryExpr, schema: &DFSchema) -> Result<Expr> {
+    let values = if matches!(marker, Marker::SumResult | Marker::AvgResult) { &right } else { &left };
+    Ok(match (marker, values.get_type(schema)?) {
+        (Marker::IntLiteral, _) if let Expr::Literal(value, _) = &left => lit(value.cast_to(&DataType::Int32)?),
+        (Marker::SumInput, values) if values.is_integer() => cast(left, DataType::Decimal128(20, 0)),
+        (Marker::SumResult, values) if values.is_integer() => cast(left, DataType::Int64),
+        (Marker::AvgInput, DataType::Decimal128(all @ ..=33, scale)) => {
+            cast(left, DataType::Decimal128(all + 1, scale + 1))
+        }
+        (Marker::AvgResult, DataType::Decimal128(all @ ..=33, scale)) => {
+            cast(left, DataType::Decimal128(all + 4, scale + 4))
+        }
+        _ => left,
+    })
 }
 
 /// Gives a DOUBLE unless a DECIMAL meets an exact number. That quotient has Spark's precision and scale, rounded.

@@ -46,7 +46,15 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 Operator::Divide if operands == (DataType::Float64, DataType::Float64) => Some(Builtin::Divide),
                 _ => None,
             };
-            checked.map(|function| function.call(vec![left.as_ref().clone(), right.as_ref().clone()]))
+            checked.map(|function| {
+                // Typing nested calls takes DataFusion cubic time, so a sum of many columns becomes one call.
+                let mut operands = match left.as_ref() {
+                    Expr::ScalarFunction(call) if whole && call.func == function.udf() => call.args.clone(),
+                    other => vec![other.clone()],
+                };
+                operands.push(right.as_ref().clone());
+                function.call(operands)
+            })
         }
         Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) => {
             rewrite_cast(value, &value.get_type(schema)?, field.data_type())?

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, Datum, StringArray, UInt64Array};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type};
 use arrow::error::ArrowError;
@@ -26,7 +26,8 @@ pub(crate) enum Builtin {
     Distribute,
     Normalize,
     NormalizePartition,
-    /// Integer arithmetic that fails on overflow, where DataFusion's operators wrap around.
+    /// Integer arithmetic that fails on overflow, where DataFusion's operators wrap around. Each takes a whole
+    /// chain of operands, from the left.
     Add,
     Subtract,
     Multiply,
@@ -116,9 +117,9 @@ impl ScalarUDFImpl for Function {
             (Builtin::RowHash | Builtin::Distribute, _) => Arc::new(UInt64Array::from(hash_rows(&columns()?, rows)?)),
             (Builtin::Normalize, [value]) => normalize(&value.to_array(rows)?)?,
             (Builtin::NormalizePartition, [value]) => normalize_partition_column(&value.to_array(rows)?)?,
-            (Builtin::Add, [left, right]) => return apply(left, right, numeric::add),
-            (Builtin::Subtract, [left, right]) => return apply(left, right, numeric::sub),
-            (Builtin::Multiply, [left, right]) => return apply(left, right, numeric::mul),
+            (Builtin::Add, [first, rest @ ..]) => return fold(first, rest, numeric::add),
+            (Builtin::Subtract, [first, rest @ ..]) => return fold(first, rest, numeric::sub),
+            (Builtin::Multiply, [first, rest @ ..]) => return fold(first, rest, numeric::mul),
             (Builtin::Divide, [left, right]) => divide(&left.to_array(rows)?, &right.to_array(rows)?)?,
             (Builtin::RoundDouble, [value, places]) => round(&value.to_array(rows)?, &places.to_array(rows)?)?,
             (Builtin::FloatText, [value]) => float_text(&value.to_array(rows)?),
@@ -126,6 +127,14 @@ impl ScalarUDFImpl for Function {
         };
         Ok(ColumnarValue::Array(result))
     }
+}
+
+fn fold(
+    first: &ColumnarValue,
+    rest: &[ColumnarValue],
+    operator: fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>,
+) -> Result<ColumnarValue> {
+    rest.iter().try_fold(first.clone(), |left, right| apply(&left, right, operator))
 }
 
 fn divide(left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRef, ArrowError> {

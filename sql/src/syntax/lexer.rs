@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 
 use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use redeal_common::{Error, Result};
 
 use super::grammar::Grammar;
 
-/// Syntax trees are walked by recursion, so their size is bounded by what the planner's stack can take.
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
+/// Each operator of a chain, as in `a + b + c` or a long union, adds a level to a tree that is walked by recursion,
+/// many times over. The parser's own limit counts only parentheses.
+const MAX_CHAINED_OPERATORS: usize = 1000;
 
 /// Remembers letter case, which the plan does not have, for the names of results and new columns.
 #[derive(Debug, Default)]
@@ -74,7 +77,42 @@ pub(super) fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, Spellings)> {
         }
         tokens.push(token);
     }
+    check_chains(&tokens)?;
     Ok((tokens, spellings))
+}
+
+fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
+    use Keyword::*;
+    /// Within one pair of parentheses. A comma or a branch of a CASE ends a chain of expressions, but not of queries.
+    #[derive(Default)]
+    struct Level {
+        expressions: usize,
+        queries: usize,
+    }
+    let (mut outer, mut level) = (Vec::new(), Level::default());
+    for TokenWithSpan { token, span } in tokens {
+        match token {
+            Token::LParen => outer.push(std::mem::take(&mut level)),
+            Token::RParen => level = outer.pop().unwrap_or_default(),
+            Token::Comma => level.expressions = 0,
+            Token::Word(word) => match word.keyword {
+                UNION | EXCEPT | INTERSECT | JOIN => level = Level { expressions: 0, queries: level.queries + 1 },
+                WHEN => level.expressions = 0,
+                AND | OR | XOR | DIV | IS | IN | LIKE | ILIKE | RLIKE | REGEXP | AT | COLLATE => level.expressions += 1,
+                _ => {}
+            },
+            Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
+            _ => level.expressions += 1,
+        }
+        if level.expressions.max(level.queries) > MAX_CHAINED_OPERATORS {
+            return Err(Error::invalid(format!(
+                "more than {MAX_CHAINED_OPERATORS} operators are chained{}",
+                span.start
+            ))
+            .with_hint("write IN (…) for a list of values, or VALUES for a list of rows"));
+        }
+    }
+    Ok(())
 }
 
 fn unescape(raw: &str, quote: char) -> String {

@@ -12,9 +12,31 @@ use super::{Spellings, TableName};
 use crate::errors::unsupported;
 use crate::functions::{Builtin, ONE_ARGUMENT_SCALARS};
 
-/// An operator that no statement can spell. The dialect plans it as its left operand, a whole number, of type INT.
-/// A cast would do as much, but some functions need a literal.
-pub(crate) const INT_LITERAL: &str = "INT_LITERAL";
+/// Operators that no statement can spell. They ask the dialect for what takes the types of their operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Marker {
+    /// The left operand, a whole number, as an INT. A cast would do as much, but some functions need a literal.
+    IntLiteral,
+    /// The left operand as `sum` or `avg` should take it.
+    SumInput,
+    AvgInput,
+    /// The left operand is that aggregate of the right one, and is given its proper type.
+    SumResult,
+    AvgResult,
+}
+
+impl Marker {
+    pub fn of(operator: &BinaryOperator) -> Option<Self> {
+        let BinaryOperator::Custom(name) = operator else { return None };
+        let all = [Self::IntLiteral, Self::SumInput, Self::AvgInput, Self::SumResult, Self::AvgResult];
+        all.into_iter().find(|marker| format!("{marker:?}") == *name)
+    }
+
+    fn on(self, left: Expr, right: Option<Expr>) -> Expr {
+        let (left, right) = (Box::new(left), Box::new(right.unwrap_or(Expr::value(Value::Null))));
+        Expr::BinaryOp { left, op: BinaryOperator::Custom(format!("{self:?}")), right }
+    }
+}
 
 /// DataFusion needs the columns of a select list to have distinct names. What follows this character makes them so.
 const HIDDEN_SUFFIX: char = '\u{200b}';
@@ -189,8 +211,7 @@ impl<'a> Rewriter<'a> {
                 if digits.contains(['e', 'E']) {
                     cast(text(digits), DataType::Double(ExactNumberInfo::None))
                 } else if !*long && digits.parse::<i32>().is_ok() {
-                    let (left, right) = (Box::new(expr.clone()), Box::new(Expr::value(Value::Null)));
-                    Expr::BinaryOp { left, op: BinaryOperator::Custom(INT_LITERAL.into()), right }
+                    Marker::IntLiteral.on(expr.clone(), None)
                 } else {
                     return Ok(());
                 }
@@ -255,6 +276,16 @@ impl<'a> Rewriter<'a> {
             ("date_add" | "date_sub" | "add_months" | "last_day", [date, ..]) => {
                 **date = cast((*date).clone(), DataType::Date);
                 None
+            }
+            (name @ ("sum" | "avg" | "mean"), [argument]) => {
+                let (input, result) = if name == "sum" {
+                    (Marker::SumInput, Marker::SumResult)
+                } else {
+                    (Marker::AvgInput, Marker::AvgResult)
+                };
+                let values = (*argument).clone();
+                **argument = input.on(values.clone(), None);
+                Some(result.on(Expr::Function(function.clone()), Some(values)))
             }
             // The absolute value of the smallest INT is not an INT.
             ("abs", [argument]) if is_hash(argument) => {

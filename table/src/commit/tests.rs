@@ -105,6 +105,22 @@ fn a_table_created_twice_or_anew_conflicts() {
 }
 
 #[test]
+fn a_version_that_was_cleaned_from_the_log_is_not_taken_again() {
+    let table = Table::new();
+    let slow = table.overwrite(1, "a");
+    assert_eq!([2, 3].map(|job| table.append(job, "a").run()), [Ok(1), Ok(2)]);
+    let url = url::Url::from_directory_path(table.0.path()).unwrap();
+    let engine =
+        delta_kernel_default_engine::DefaultEngineBuilder::new(Arc::new(object_store::local::LocalFileSystem::new()));
+    let executor =
+        delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor::new_owned_runtime(None, None);
+    let engine = engine.with_task_executor(Arc::new(executor.unwrap())).build();
+    delta_kernel::Snapshot::builder_for(url).build(&engine).unwrap().checkpoint(&engine, None).unwrap();
+    (0..2).for_each(|version| std::fs::remove_file(log::entry_path(table.0.path(), version)).unwrap());
+    assert!(slow.run().unwrap_err().message.contains("version 1 has been cleaned"));
+}
+
+#[test]
 fn a_put_that_lands_but_reports_failure_commits_once() {
     for reported in [io::ErrorKind::TimedOut, io::ErrorKind::AlreadyExists] {
         let table = Table::new();
