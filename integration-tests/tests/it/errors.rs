@@ -29,7 +29,7 @@ fn assert_refused(sandbox: &Sandbox, status: i32, cases: &[(&str, &[&str])]) {
 #[test]
 fn bad_sql() {
     let nested = format!("SELECT {}1{}", "(".repeat(500), ")".repeat(500));
-    let chained = format!("SELECT 1{}", " + 1".repeat(20_000));
+    let chained = format!("SELECT {}1{}", "(".repeat(9), (" + 1".repeat(900) + ")").repeat(9));
     let cases: &[(&str, &[&str])] = &[
         ("SELECT 1;\n  INSERT OVERWRITE t SELECT * FORM t", &["syntax error", "Line: 2, Column: 31"]),
         ("SELECT 'open", &["syntax error", "Unterminated string"]),

@@ -88,15 +88,23 @@ fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
     struct Level {
         expressions: usize,
         queries: usize,
+        /// The greatest depth of the parentheses inside, and of this level with them.
+        inside: usize,
+        depth: usize,
     }
     let (mut outer, mut level) = (Vec::new(), Level::default());
     for TokenWithSpan { token, span } in tokens {
         match token {
             Token::LParen => outer.push(std::mem::take(&mut level)),
-            Token::RParen => level = outer.pop().unwrap_or_default(),
+            Token::RParen => {
+                let closed = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
+                level.inside = level.inside.max(closed.depth);
+            }
             Token::Comma => level.expressions = 0,
             Token::Word(word) => match word.keyword {
-                UNION | EXCEPT | INTERSECT | JOIN => level = Level { expressions: 0, queries: level.queries + 1 },
+                UNION | EXCEPT | INTERSECT | JOIN => {
+                    level = Level { expressions: 0, queries: level.queries + 1, ..level }
+                }
                 WHEN => level.expressions = 0,
                 AND | OR | XOR | DIV | IS | IN | LIKE | ILIKE | RLIKE | REGEXP | AT | COLLATE => level.expressions += 1,
                 _ => {}
@@ -104,7 +112,8 @@ fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
             _ => level.expressions += 1,
         }
-        if level.expressions.max(level.queries) > MAX_CHAINED_OPERATORS {
+        level.depth = level.depth.max(level.expressions + level.queries + level.inside);
+        if level.depth > MAX_CHAINED_OPERATORS {
             return Err(Error::invalid(format!(
                 "more than {MAX_CHAINED_OPERATORS} operators are chained{}",
                 span.start
