@@ -10,6 +10,7 @@ mod scratch;
 mod session;
 mod shuffle;
 mod sinks;
+mod slots;
 mod task;
 mod write;
 

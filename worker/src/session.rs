@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::scratch::Scratch;
 use crate::shuffle::{Outputs, serve_flight};
+use crate::slots::Slots;
 use crate::task::{self, Finished, Services};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -46,6 +47,7 @@ pub struct Worker {
     token: Token,
     outputs: Arc<Outputs>,
     services: Services,
+    slots: Slots,
 }
 
 impl Worker {
@@ -60,7 +62,7 @@ impl Worker {
             io: tokio::runtime::Handle::current(),
         };
         let hello = Hello { build, address, slots, task_memory: memory - memory / 4, pid: std::process::id() };
-        Ok(Self { hello, token, outputs, services })
+        Ok(Self { hello, token, outputs, services, slots: Slots::new(slots)? })
     }
 
     /// Reaches this worker's blocks without the network.
@@ -174,7 +176,8 @@ impl Session<'_> {
     fn start(&mut self, spec: TaskSpec) -> Result<()> {
         let attempt = AttemptId::from(required(spec.attempt, "attempt")?);
         let cancel = self.jobs.entry(attempt.task.job).or_default().clone();
-        let running = task::spawn(attempt, spec, self.worker.services.clone(), cancel.clone());
+        let (services, stop) = (self.worker.services.clone(), cancel.clone());
+        let running = self.worker.slots.run(move || task::run(attempt, spec, services, &stop));
         self.tasks.spawn(async move { (attempt, cancel, running.await) });
         Ok(())
     }

@@ -1,6 +1,5 @@
-//! One attempt, on a thread and a runtime of its own.
+//! One attempt, on a single-threaded runtime of its own.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -18,9 +17,6 @@ use crate::inputs::TaskInputs;
 use crate::scratch::Scratch;
 use crate::shuffle::BlockSet;
 use crate::{Batches, sinks, write};
-
-/// Plans are decoded and run by recursion. Stack that is not used costs only address space.
-const STACK_BYTES: usize = 128 << 20;
 
 /// What a worker lends to its tasks.
 #[derive(Clone)]
@@ -51,28 +47,12 @@ pub(crate) struct Task {
     tally: Mutex<Tally>,
 }
 
-pub(crate) fn spawn(
-    id: AttemptId,
-    spec: TaskSpec,
-    services: Services,
-    cancel: CancellationToken,
-) -> impl Future<Output = Result<Finished>> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    let run = move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-        let runtime = runtime.map_err(|error| Error::io("start a task", &error))?;
-        let task = Arc::new(Task::new(id, spec, services, cancel.clone())?);
-        runtime.block_on(cancel.run_until_cancelled(task.run())).unwrap_or_else(|| Err(Error::cancelled()))
-    };
-    let thread = std::thread::Builder::new().name("task".into()).stack_size(STACK_BYTES).spawn(move || {
-        let outcome = catch_unwind(AssertUnwindSafe(run))
-            .unwrap_or_else(|panic| Err(Error::from_panic(panic.as_ref()).at(id.task)));
-        let _ = sender.send(outcome);
-    });
-    async move {
-        thread.map_err(|error| Error::io("start a task", &error))?;
-        receiver.await.map_err(Error::internal)?
-    }
+/// Blocks until the attempt has ended.
+pub(crate) fn run(id: AttemptId, spec: TaskSpec, services: Services, cancel: &CancellationToken) -> Result<Finished> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    let runtime = runtime.map_err(|error| Error::io("start a task", &error))?;
+    let task = Arc::new(Task::new(id, spec, services, cancel.clone())?);
+    runtime.block_on(cancel.run_until_cancelled(task.run())).unwrap_or_else(|| Err(Error::cancelled()))
 }
 
 impl Task {
