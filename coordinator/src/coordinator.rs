@@ -164,3 +164,29 @@ pub(crate) fn random_bits() -> u64 {
     // The version and variant bits, which are fixed, fall on random bits of the other half.
     high ^ low
 }
+
+#[cfg(test)]
+mod tests {
+    use redeal_proto::Token;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_worker_of_another_build_is_refused() {
+        let config =
+            Config { warehouse: "/".into(), allowed_paths: None, build: "ours".into(), wait_for_workers: true };
+        let coordinator = Coordinator::start(config, Arc::new(Peers::new(Token::default(), None)));
+        let answer = async |build: &str| {
+            let hello = WorkerMessage {
+                kind: Some(worker_message::Kind::Hello(Hello { build: build.into(), ..Hello::default() })),
+            };
+            let messages = futures::stream::iter([hello]).chain(futures::stream::pending());
+            coordinator.attach(messages).await.next().await.unwrap().kind.unwrap()
+        };
+        assert!(
+            matches!(answer("theirs").await, worker_command::Kind::Refusal(failure) if failure.message.contains("theirs"))
+        );
+        assert!(matches!(answer("ours").await, worker_command::Kind::Welcome(_)));
+        assert_eq!(coordinator.inspect().workers.len(), 1);
+    }
+}

@@ -243,7 +243,7 @@ impl<'a> Driver<'a> {
                 self.wait_until_done(signals).await?;
                 continue;
             };
-            let request = BlockRequest { maps: vec![attempt], first_bucket: 0, end_bucket: 1 };
+            let request = BlockRequest { maps: vec![attempt], first_bucket: 0, end_bucket: 1, part: 0, parts: 1 };
             let mut blocks = self.coordinator.peers.fetch(&address, request).enumerate();
             let unreadable = loop {
                 match blocks.next().await {

@@ -134,7 +134,8 @@ mod tests {
         for bad in [swapped_bytes, other_bucket] {
             let local = Arc::new(Fixed(vec![good.clone(), bad]));
             let peers = Arc::new(Peers::new(Token::default(), Some(("here".into(), local))));
-            let request = BlockRequest { maps: maps.clone(), first_bucket: 0, end_bucket: 9 };
+            let request =
+                BlockRequest { maps: maps.clone(), first_bucket: 0, end_bucket: 9, ..BlockRequest::default() };
             let fetched: Vec<_> = peers.fetch("here", request).collect().await;
             assert!(fetched[0].is_ok());
             assert_eq!(fetched[1].as_ref().unwrap_err().kind, ErrorKind::InputLost(vec![maps[1].into()]));

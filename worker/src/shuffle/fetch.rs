@@ -12,7 +12,7 @@ use arrow::datatypes::SchemaRef;
 use futures::stream::Peekable;
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, Result};
-use redeal_proto::{Block, BlockRequest, BlockStream, MapOutput, Peers, ShuffleInput};
+use redeal_proto::{Block, BlockRequest, BlockStream, Peers, ShuffleInput};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -37,14 +37,12 @@ impl Fetch {
     pub fn new(task: &Arc<Task>, input: &ShuffleInput, schema: &SchemaRef) -> Self {
         let input = Arc::new(input.clone());
         let (services, all) = (task.services.clone(), Arc::clone(&input));
-        let pieces = stream::iter(pieces(&input)).map(move |(buckets, maps)| {
-            let piece = fetch_piece(Arc::clone(&services.peers), buckets, all.maps[maps].to_vec());
-            AbortOnDropHandle::new(services.io.spawn(piece))
+        let pieces = stream::iter(pieces(&input)).map(move |piece| {
+            AbortOnDropHandle::new(services.io.spawn(fetch_piece(Arc::clone(&services.peers), Arc::clone(&all), piece)))
         });
-        let blocks =
-            pieces.buffered(PIECES_AHEAD + 1).map(|piece| Ok(stream::iter(piece.map_err(Error::internal)??).map(Ok)));
-        let blocks =
-            Arc::new(Mutex::new(TryStreamExt::try_flatten(blocks.map(|piece: Result<_>| piece)).boxed().peekable()));
+        let fetched = pieces.buffered(PIECES_AHEAD + 1).map(|piece| piece.map_err(Error::internal)?);
+        let blocks = fetched.map_ok(|blocks| stream::iter(blocks).map(Ok)).try_flatten();
+        let blocks = Arc::new(Mutex::new(blocks.boxed().peekable()));
         Self { task: Arc::clone(task), input, schema: Arc::clone(schema), blocks }
     }
 
@@ -76,37 +74,49 @@ impl Fetch {
     }
 }
 
-/// Ranges of buckets and of maps, in the order of reading. A large bucket is cut by maps, taken to be of one size.
-fn pieces(input: &ShuffleInput) -> Vec<(Range<u32>, Range<usize>)> {
-    let maps = input.maps.len();
-    let mut pieces: Vec<(Range<u32>, Range<usize>)> = Vec::new();
+#[derive(Debug, PartialEq)]
+struct Piece {
+    buckets: Range<u32>,
+    maps: Range<usize>,
+    /// Which of how many runs of a map's blocks.
+    part: (u32, u32),
+}
+
+/// In the order of reading. A large bucket is cut between maps, taken to be of one size, and then within each map.
+fn pieces(input: &ShuffleInput) -> Vec<Piece> {
+    let maps = input.maps.len().max(1);
+    let mut pieces: Vec<Piece> = Vec::new();
     let mut filled = u64::MAX;
     for (bucket, size) in (input.first_bucket..).zip(&input.buckets) {
-        match pieces.last_mut() {
-            Some((buckets, _)) if filled.saturating_add(size.bytes) <= PIECE_BYTES => {
-                buckets.end = bucket + 1;
-                filled += size.bytes;
-            }
-            _ => {
-                let parts = (size.bytes.div_ceil(PIECE_BYTES) as usize).min(maps).max(1);
-                pieces.extend(
-                    (0..parts).map(|part| (bucket..bucket + 1, maps * part / parts..maps * (part + 1) / parts)),
-                );
-                filled = size.bytes;
-            }
+        if let Some(last) = pieces.last_mut().filter(|_| filled.saturating_add(size.bytes) <= PIECE_BYTES) {
+            last.buckets.end = bucket + 1;
+            filled += size.bytes;
+            continue;
         }
+        let wanted = size.bytes.div_ceil(PIECE_BYTES).max(1) as usize;
+        let (groups, parts) = (wanted.min(maps), wanted.div_ceil(maps) as u32);
+        for group in 0..groups {
+            let maps = maps * group / groups..maps * (group + 1) / groups;
+            pieces.extend((0..parts).map(|part| Piece {
+                buckets: bucket..bucket + 1,
+                maps: maps.clone(),
+                part: (part, parts),
+            }));
+        }
+        filled = size.bytes;
     }
     pieces
 }
 
-async fn fetch_piece(peers: Arc<Peers>, buckets: Range<u32>, maps: Vec<MapOutput>) -> Result<Vec<Block>> {
-    let mut by_worker = BTreeMap::<String, Vec<_>>::new();
-    for map in maps {
-        by_worker.entry(map.address).or_default().extend(map.attempt);
+async fn fetch_piece(peers: Arc<Peers>, input: Arc<ShuffleInput>, piece: Piece) -> Result<Vec<Block>> {
+    let Piece { buckets, maps, part: (part, parts) } = piece;
+    let mut by_worker = BTreeMap::<&str, Vec<_>>::new();
+    for map in input.maps.get(maps).unwrap_or_default() {
+        by_worker.entry(&map.address).or_default().extend(map.attempt);
     }
     let requests = by_worker.into_iter().map(|(address, maps)| {
-        let request = BlockRequest { maps, first_bucket: buckets.start, end_bucket: buckets.end };
-        peers.fetch(&address, request).try_collect::<Vec<_>>()
+        let request = BlockRequest { maps, first_bucket: buckets.start, end_bucket: buckets.end, part, parts };
+        peers.fetch(address, request).try_collect::<Vec<_>>()
     });
     let mut blocks = futures::future::try_join_all(requests).await?.concat();
     // The sort is stable, and each worker sends a map's blocks in their order.
@@ -116,26 +126,18 @@ async fn fetch_piece(peers: Arc<Peers>, buckets: Range<u32>, maps: Vec<MapOutput
 
 #[cfg(test)]
 mod tests {
-    use redeal_proto::BucketSize;
+    use redeal_proto::{BucketSize, MapOutput};
 
     use super::*;
 
     #[test]
     fn pieces_cover_each_bucket_of_each_map_once_and_in_order() {
-        let buckets = [1, 0, 6, 3, 20, 0, 100].map(|megabytes| BucketSize { rows: 1, bytes: megabytes << 20 }).into();
+        let buckets = [1, 0, 6, 3, 20, 0, 40].map(|megabytes| BucketSize { rows: 1, bytes: megabytes << 20 }).into();
         let input = ShuffleInput { stage: 0, first_bucket: 10, buckets, maps: vec![MapOutput::default(); 4] };
-        let expected = [
-            (10..13, 0..4),
-            (13..14, 0..4),
-            (14..15, 0..1),
-            (14..15, 1..2),
-            (14..15, 2..4),
-            (15..16, 0..4),
-            (16..17, 0..1),
-            (16..17, 1..2),
-            (16..17, 2..3),
-            (16..17, 3..4),
-        ];
-        assert_eq!(pieces(&input), expected);
+        let whole = [(10..13, 0..4), (13..14, 0..4), (14..15, 0..1), (14..15, 1..2), (14..15, 2..4), (15..16, 0..4)];
+        let whole = whole.map(|(buckets, maps)| Piece { buckets, maps, part: (0, 1) });
+        let halves =
+            (0..4).flat_map(|map| [0, 1].map(|half| Piece { buckets: 16..17, maps: map..map + 1, part: (half, 2) }));
+        assert_eq!(pieces(&input), whole.into_iter().chain(halves).collect::<Vec<_>>());
     }
 }

@@ -105,9 +105,11 @@ impl BlockSet {
         sizes
     }
 
-    fn blocks(self: &Arc<Self>, buckets: Range<u32>) -> BlockStream {
+    fn blocks(self: &Arc<Self>, buckets: Range<u32>, part: u32, parts: u32) -> BlockStream {
         let first_of = |bucket| self.entries.partition_point(|entry| entry.header.bucket < bucket);
-        let (positions, set) = (first_of(buckets.start)..first_of(buckets.end), Arc::clone(self));
+        let (start, count) = (first_of(buckets.start), first_of(buckets.end).saturating_sub(first_of(buckets.start)));
+        let bound = |part: usize| start + count.min(count * part / parts.max(1) as usize);
+        let (positions, set) = (bound(part as usize)..bound(part as usize + 1), Arc::clone(self));
         stream::iter(positions).then(move |at| Arc::clone(&set).read(at)).boxed()
     }
 
@@ -134,7 +136,7 @@ impl BlockSet {
             block if block.is_intact() => decode(block.body, &schema).map_err(Error::internal),
             _ => Err(Error::transient("a spilled block does not match its checksum")),
         };
-        self.blocks(bucket..bucket + 1).map(rows).boxed()
+        self.blocks(bucket..bucket + 1, 0, 1).map(rows).boxed()
     }
 }
 
@@ -171,7 +173,7 @@ impl BlockServer for Outputs {
             let set = held
                 .get(&attempt)
                 .ok_or_else(|| Error::transient(format!("the output of {} is not here", attempt.task)));
-            set.map(|set| set.blocks(request.first_bucket..request.end_bucket))
+            set.map(|set| set.blocks(request.first_bucket..request.end_bucket, request.part, request.parts))
         };
         stream::iter(request.maps.iter().map(|map| blocks((*map).into())).collect::<Vec<_>>()).try_flatten().boxed()
     }
