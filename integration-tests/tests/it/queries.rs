@@ -37,6 +37,21 @@ fn a_long_chain_of_operators_is_computed_from_the_left() {
 }
 
 #[test]
+fn columns_are_named_as_they_are_written_and_may_repeat() {
+    let sandbox = Sandbox::new();
+    let cases = [
+        ("SELECT id, ID, id + 1, 'x', id AS `My Id` FROM range(1)", "id,id,id + 1,x,My Id"),
+        ("SELECT a.id, b.*, a.id FROM range(1) a JOIN range(1) b ON a.id = b.id ORDER BY a.id", "id,id,id"),
+        ("SELECT id FROM (SELECT id, * EXCEPT (id) FROM (SELECT id, 2 AS n FROM range(1)) pair) moved", "id"),
+        ("SELECT *, s.Field FROM (SELECT named_struct('Field', 1) AS s) nested", "s,Field"),
+    ];
+    for (query, header) in cases {
+        let printed = sandbox.start(&["sql", "--format", "csv", "-e", query]).wait().succeeded().stdout;
+        assert_eq!(printed.lines().next(), Some(header), "{query}");
+    }
+}
+
+#[test]
 fn range_counts_in_either_direction_up_to_the_limits_of_its_type() {
     let sandbox = Sandbox::new();
     let ids = |bounds| sandbox.sql(&format!("SELECT collect_list(id) AS ids FROM range({bounds})"))[0]["ids"].clone();

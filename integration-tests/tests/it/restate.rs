@@ -78,6 +78,25 @@ fn one_seed_gives_the_same_bytes_on_1_slot_on_4_and_on_3_worker_processes() {
 }
 
 #[test]
+fn a_tables_rows_come_in_one_order_whichever_jobs_wrote_its_files() {
+    let read_after = |ids: [u32; 6]| {
+        let appends = ids.map(|id| format!("INSERT INTO t VALUES ({id});")).concat();
+        Sandbox::new().sql(&format!("CREATE TABLE t (id int); {appends} SELECT id, rand(1) AS draw FROM t"))
+    };
+    assert_eq!(read_after([1, 2, 3, 4, 5, 6]), read_after([6, 5, 4, 3, 2, 1]));
+}
+
+#[test]
+fn one_maps_large_output_arrives_whole_and_in_order() {
+    let sandbox = Sandbox::new();
+    let sorted = "CREATE TABLE t AS SELECT id, repeat('x', 30000 + id) AS filler FROM range(1000) ORDER BY id DESC";
+    Cluster::start(&sandbox, 2).start_sql(&[], sorted).wait().succeeded();
+    assert!(sandbox.last_report()["stages"][0]["shuffle_bytes"].as_u64() > Some(3 * (8 << 20)));
+    let ids = sandbox.sql("SELECT id FROM t WHERE length(filler) = 30000 + id");
+    assert_eq!(ids, (0..1000).rev().map(|id| json!({"id": id})).collect::<Vec<_>>());
+}
+
+#[test]
 fn spilling_and_blocks_on_disk_change_no_byte() {
     let script = "SET redeal.task.memory=16MB;
         CREATE TABLE t AS SELECT DISTINCT id % 150000 AS id, repeat(md5(cast(id % 150000 AS string)), 4) AS text

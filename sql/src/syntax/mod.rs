@@ -2,13 +2,15 @@
 
 mod grammar;
 mod lexer;
+mod names;
 mod rewrite;
 mod statements;
 
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Query};
 
 pub(crate) use lexer::Spellings;
-pub(crate) use rewrite::{Marker, Rewriter, visible_name};
+pub(crate) use names::visible_name;
+pub(crate) use rewrite::{Marker, Rewriter};
 pub(crate) use statements::parse;
 
 /// Every name in a statement is in lower case, apart from paths. [`Spellings`] knows how each was written.

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::*;
 use datafusion::sql::sqlparser::tokenizer::Location;
 use redeal_common::{Error, Result};
 
+use super::names::{column_name, is_clock, name_columns};
 use super::{Spellings, TableName};
 use crate::errors::unsupported;
 use crate::functions::{Builtin, ONE_ARGUMENT_SCALARS};
@@ -36,13 +37,6 @@ impl Marker {
         let (left, right) = (Box::new(left), Box::new(right.unwrap_or(Expr::value(Value::Null))));
         Expr::BinaryOp { left, op: BinaryOperator::Custom(format!("{self:?}")), right }
     }
-}
-
-/// DataFusion needs the columns of a select list to have distinct names. What follows this character makes them so.
-const HIDDEN_SUFFIX: char = '\u{200b}';
-
-pub(crate) fn visible_name(name: &str) -> &str {
-    name.split(HIDDEN_SUFFIX).next().unwrap_or(name)
 }
 
 pub(crate) struct Rewriter<'a> {
@@ -142,32 +136,7 @@ impl<'a> Rewriter<'a> {
             }
         }
 
-        let has_wildcard = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
-        let mut names = HashSet::new();
-        for (position, item) in select.projection.iter_mut().enumerate() {
-            let (expr, name, is_column) = match item {
-                SelectItem::ExprWithAlias { expr, alias } => {
-                    (expr, self.spellings.note_alias(&self.spellings.of(alias)), false)
-                }
-                SelectItem::UnnamedExpr(expr) => {
-                    let (name, is_column) = match &*expr {
-                        Expr::Identifier(column) => (column.value.clone(), !is_clock(&column.value)),
-                        Expr::CompoundIdentifier(path) if let Some(last) = path.last() => (last.value.clone(), false),
-                        Expr::Value(value) if let Value::SingleQuotedString(text) = &value.value => {
-                            (text.clone(), false)
-                        }
-                        other => (other.to_string(), false),
-                    };
-                    (expr, name, is_column)
-                }
-                _ => continue,
-            };
-            let repeated = !names.insert(name.clone()) || (is_column && has_wildcard);
-            if repeated || !is_column {
-                let alias = if repeated { format!("{name}{HIDDEN_SUFFIX}{position}") } else { name };
-                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::new(alias) };
-            }
-        }
+        name_columns(select, self.spellings);
         Ok(())
     }
 
@@ -346,18 +315,6 @@ impl VisitorMut for Rewriter<'_> {
 
 fn has_distribution(select: &Select) -> bool {
     !(select.distribute_by.is_empty() && select.sort_by.is_empty() && select.cluster_by.is_empty())
-}
-
-fn column_name(expr: &Expr) -> Option<&str> {
-    match expr {
-        Expr::Identifier(name) => Some(&name.value),
-        Expr::CompoundIdentifier(path) => path.last().map(|name| name.value.as_str()),
-        _ => None,
-    }
-}
-
-fn is_clock(name: &str) -> bool {
-    name == "current_date" || name == "current_timestamp"
 }
 
 fn is_hash(expr: &Expr) -> bool {
