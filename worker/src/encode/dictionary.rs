@@ -8,7 +8,7 @@ const SLOT_BITS: u32 = 17;
 /// The search is given up early if nearly all of this many first values differ.
 const SAMPLE: usize = 8192;
 
-pub(super) struct Dictionary<V> {
+pub(crate) struct Dictionary<V> {
     /// In the order in which they first appear.
     pub entries: Vec<V>,
     /// The entry of each value.

@@ -23,6 +23,7 @@ use parquet::file::writer::SerializedFileWriter;
 
 use crate::shuffle::{BLOCK_ROWS, logical_bytes};
 use chunk::ChunkEncoder;
+pub(crate) use dictionary::Dictionary;
 
 const MAX_GROUP_ROWS: usize = 256 << 10;
 /// Longer text is cut in statistics, to a wider bound.

@@ -2,11 +2,15 @@
 //!
 //! In a packed block, each column of whole numbers (also dates, timestamps and decimals) is held as distances from its
 //! least value, in the narrowest unsigned type, or as no data at all if it is constant. The field's name is that least
-//! value. Other columns have an empty name and are as they were. The reader knows the true schema.
+//! value. Other columns have an empty name. Text with few distinct values is a dictionary, and the rest is as it was.
+//! The reader knows the true schema.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, NullArray, PrimitiveArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    Array, ArrayRef, AsArray, DictionaryArray, NullArray, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray,
+    UInt8Array,
+};
 use arrow::buffer::Buffer;
 use arrow::compute::{max, min};
 use arrow::datatypes::*;
@@ -17,11 +21,14 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
 
 use super::logical_bytes;
+use crate::encode::Dictionary;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
 /// What 128-bit values need.
 const ALIGNMENT: usize = 16;
+/// A dictionary is tried on this many strings before it is tried on all.
+const STRING_SAMPLE: usize = 192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Encoding {
@@ -69,8 +76,8 @@ pub(super) fn encode(batch: &RecordBatch, encoding: Encoding) -> Result<Bytes> {
     for column in batch.columns() {
         let packed =
             (encoding == Encoding::Packed).then(|| with_whole_type!(column.data_type(), pack(column))).flatten();
-        let (name, column) =
-            packed.map_or_else(|| (String::new(), compact(column)), |(least, packed)| (least.to_string(), packed));
+        let (name, column) = packed
+            .map_or_else(|| (String::new(), compact(column, encoding)), |(least, packed)| (least.to_string(), packed));
         fields.push(Field::new(name, column.data_type().clone(), true));
         columns.push(column);
     }
@@ -94,7 +101,7 @@ pub(super) fn decode(body: Bytes, schema: &SchemaRef) -> Result<RecordBatch> {
         Ok(least) => {
             with_whole_type!(field.data_type(), unpack(column, least, field.data_type())).ok_or_else(malformed)
         }
-        // A function may name the parts of a list or map otherwise than its plan said.
+        // Besides dictionaries: a function may name the parts of a list or map otherwise than its plan said.
         Err(_) if column.data_type() != field.data_type() => arrow::compute::cast(column, field.data_type()),
         Err(_) => Ok(Arc::clone(column)),
     };
@@ -107,13 +114,26 @@ pub(crate) fn with_rows(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) 
     RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
 }
 
-/// A view array would otherwise bring the whole of every buffer that it points into.
-fn compact(column: &ArrayRef) -> ArrayRef {
+fn compact(column: &ArrayRef, encoding: Encoding) -> ArrayRef {
     match column.data_type() {
+        DataType::Utf8 if encoding == Encoding::Packed => {
+            few_strings(column.as_string()).unwrap_or_else(|| Arc::clone(column))
+        }
+        // A view array would otherwise bring the whole of every buffer that it points into.
         DataType::Utf8View => Arc::new(column.as_string_view().gc()),
         DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
         _ => Arc::clone(column),
     }
+}
+
+fn few_strings(strings: &StringArray) -> Option<ArrayRef> {
+    let first = |count: usize| (0..count.min(strings.len())).map(|row| strings.value(row)).collect::<Vec<_>>();
+    Dictionary::of(&first(STRING_SAMPLE))?;
+    let Dictionary { entries, positions } =
+        Dictionary::of(&first(usize::MAX)).filter(|found| found.entries.len() <= 256)?;
+    let keys =
+        UInt8Array::new(positions.into_iter().map(|position| position as u8).collect(), strings.nulls().cloned());
+    Some(Arc::new(DictionaryArray::try_new(keys, Arc::new(StringArray::from(entries))).ok()?))
 }
 
 fn pack<T: ArrowNumericType<Native: Whole>>(column: &ArrayRef) -> Option<(i128, ArrayRef)> {
@@ -190,6 +210,18 @@ mod tests {
                 Arc::new(values().map(|value| value.map(|value| value as i16)).collect::<Int16Array>()),
             ]);
             prop_assert_eq!(&decode(encode(&batch, Encoding::Packed).unwrap(), batch.schema_ref()).unwrap(), &batch);
+        }
+    }
+
+    #[test]
+    fn repeated_text_takes_a_byte_a_row_and_comes_back() {
+        for (distinct, packs) in [(1, true), (255, true), (256, false)] {
+            // The NULLs lie over empty strings, which are one more value.
+            let text = (0..8000).map(|row| (row % 11 != 0).then(|| format!("value {}", row / 4 % distinct)));
+            let batch = batch_of(vec![Arc::new(text.collect::<StringArray>())]).slice(3, 7990);
+            let block = encode(&batch, Encoding::Packed).unwrap();
+            assert_eq!(block.len() < 16_000, packs, "{distinct}");
+            assert_eq!(decode(block, batch.schema_ref()).unwrap(), batch);
         }
     }
 
