@@ -1,12 +1,13 @@
 //! The command line. Every name here is a promise to users.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use clap::builder::FalseyValueParser;
+use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, JobId, Result, WorkerId};
 use redeal_proto::Token;
-use redeal_table::Access;
+use redeal_table::Location;
 
 /// Rewrites data-lake tables without losing or doubling a row.
 #[derive(Parser)]
@@ -24,10 +25,10 @@ pub(crate) enum Command {
     Coordinator(CoordinatorArgs),
     /// Run tasks for a coordinator
     Worker(WorkerArgs),
-    /// List a cluster's live workers
-    Workers(InspectArgs),
-    /// List a cluster's running jobs
-    Jobs(InspectArgs),
+    /// List a cluster's live workers, or drain one
+    Workers(WorkersArgs),
+    /// List a cluster's jobs, or show, wait for or cancel one
+    Jobs(JobsArgs),
     /// Restate a table twice, once while workers are killed, and compare the bytes
     Demo(DemoArgs),
 }
@@ -49,7 +50,7 @@ pub(crate) struct SqlArgs {
     #[arg(short = 'f', value_name = "FILE")]
     pub file: Option<PathBuf>,
     /// The folder of the tables. A cluster uses its coordinator's
-    #[arg(long, env = "REDEAL_WAREHOUSE", default_value = "./warehouse", value_name = "DIR")]
+    #[arg(long, env = "REDEAL_WAREHOUSE", default_value = "./warehouse", value_name = "DIR|URL")]
     pub warehouse: String,
     /// Run on a cluster, not in this process
     #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', value_name = "URL")]
@@ -59,6 +60,9 @@ pub(crate) struct SqlArgs {
     /// The seed of rand() and its kin [default: drawn for each job, and recorded]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+    /// Makes a rerun safe: writes that committed under this key are skipped, and one that still runs is waited for
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub job_key: Option<String>,
     /// A setting, as SET gives it
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub set: Vec<(String, String)>,
@@ -102,18 +106,30 @@ pub(crate) struct CoordinatorArgs {
     #[arg(long, env = "REDEAL_HTTP", value_name = "HOST:PORT")]
     pub http: Option<String>,
     /// The folder of the tables. Every worker must see it at the same path
-    #[arg(long, env = "REDEAL_WAREHOUSE", default_value = "./warehouse", value_name = "DIR")]
+    #[arg(long, env = "REDEAL_WAREHOUSE", default_value = "./warehouse", value_name = "DIR|URL")]
     pub warehouse: String,
     /// A folder that SQL may reach besides the warehouse
-    #[arg(long, env = "REDEAL_ALLOW_PATH", value_name = "DIR")]
+    #[arg(long, env = "REDEAL_ALLOW_PATH", value_name = "DIR|URL")]
     pub allow_path: Vec<String>,
+    /// Keep jobs in this etcd, and lead by turns with the other coordinators of the same warehouse
+    #[arg(long, env = "REDEAL_ETCD", value_delimiter = ',', value_name = "URL")]
+    pub etcd: Vec<String>,
+    /// The URL of the --listen address as others reach it
+    #[arg(long, env = "REDEAL_ADVERTISE", value_name = "URL")]
+    pub advertise: Option<String>,
+    /// The most jobs that wait or run at once. More are refused
+    #[arg(long, env = "REDEAL_MAX_JOBS", default_value = "256", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_jobs: u32,
+    /// The silence after which a worker is taken for lost
+    #[arg(long, env = "REDEAL_WORKER_TIMEOUT", default_value = "20s", value_name = "TIME", value_parser = worker_timeout)]
+    pub worker_timeout: Duration,
     #[command(flatten)]
     pub exposure: Exposure,
 }
 
 #[derive(Args)]
 pub(crate) struct WorkerArgs {
-    /// The coordinator's --listen address, as http://HOST:PORT
+    /// Each coordinator's --listen address, as http://HOST:PORT
     #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', default_value = DEFAULT_COORDINATOR, value_name = "URL")]
     pub coordinator: Vec<String>,
     /// The address where other workers fetch shuffle blocks. Port 0 takes a free one
@@ -122,6 +138,9 @@ pub(crate) struct WorkerArgs {
     /// The URL of that address as others reach it
     #[arg(long, env = "REDEAL_ADVERTISE", value_name = "URL")]
     pub advertise: Option<String>,
+    /// After SIGTERM, how long it goes on with its tasks and serves their output
+    #[arg(long, env = "REDEAL_DRAIN_TIMEOUT", default_value = "25s", value_name = "TIME", value_parser = redeal_sql::parse_duration)]
+    pub drain_timeout: Duration,
     #[command(flatten)]
     pub resources: Resources,
     #[command(flatten)]
@@ -130,12 +149,47 @@ pub(crate) struct WorkerArgs {
 
 #[derive(Args)]
 pub(crate) struct InspectArgs {
-    /// The coordinator's --listen address, as http://HOST:PORT
-    #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', default_value = DEFAULT_COORDINATOR, value_name = "URL")]
+    /// Each coordinator's --listen address, as http://HOST:PORT
+    #[arg(long, global = true, env = "REDEAL_COORDINATOR", value_delimiter = ',', default_value = DEFAULT_COORDINATOR, value_name = "URL")]
     pub coordinator: Vec<String>,
-    /// How the list is printed
-    #[arg(long, env = "REDEAL_FORMAT", default_value = "table")]
+    /// How the answer is printed
+    #[arg(long, global = true, env = "REDEAL_FORMAT", default_value = "table")]
     pub format: Format,
+}
+
+#[derive(Args)]
+pub(crate) struct WorkersArgs {
+    #[command(subcommand)]
+    pub action: Option<WorkersAction>,
+    #[command(flatten)]
+    pub cluster: InspectArgs,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum WorkersAction {
+    /// Give a worker no more tasks. It exits once it runs nothing and its output has been read
+    Drain { id: WorkerId },
+}
+
+#[derive(Args)]
+pub(crate) struct JobsArgs {
+    #[command(subcommand)]
+    pub action: Option<JobsAction>,
+    /// List the latest jobs that have ended, too
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub cluster: InspectArgs,
+}
+
+#[derive(Clone, Copy, Subcommand)]
+pub(crate) enum JobsAction {
+    /// Print a job's progress, or its report if it has ended
+    Show { id: JobId },
+    /// Wait for a job to end, print its report, and exit with its status
+    Wait { id: JobId },
+    /// Cancel a job, and wait for it to end
+    Cancel { id: JobId },
 }
 
 #[derive(Args)]
@@ -154,6 +208,11 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or("it has no '='")
 }
 
+fn worker_timeout(text: &str) -> Result<Duration> {
+    let timeout = Some(redeal_sql::parse_duration(text)?).filter(|timeout| timeout.as_secs() >= 2);
+    timeout.ok_or_else(|| Error::invalid("it must be at least 2s, since heartbeats come twice a second"))
+}
+
 /// A secret has no flag, since other users can see a command line.
 pub(crate) fn token() -> Result<Token> {
     Token::new(std::env::var_os("REDEAL_TOKEN").map(|secret| secret.to_string_lossy().into_owned()).as_deref())
@@ -163,14 +222,15 @@ pub(crate) fn working_directory() -> Result<PathBuf> {
     std::env::current_dir().map_err(|error| Error::io("find the current folder", &error))
 }
 
-pub(crate) fn absolute(location: &str) -> Result<PathBuf> {
-    Access::locate(location, &working_directory()?)
+pub(crate) fn absolute(location: &str) -> Result<Location> {
+    Location::parse(location, &working_directory()?)
 }
 
 impl Resources {
-    pub fn worker(self, address: String, token: Token) -> redeal_worker::Config {
+    pub fn worker(self, address: String, token: Token, drain_timeout: Duration) -> redeal_worker::Config {
         redeal_worker::Config {
-            build: crate::BUILD.into(),
+            build: crate::build(),
+            drain_timeout,
             address,
             slots: self
                 .slots

@@ -1,117 +1,134 @@
-//! Runs statements on a coordinator, which is either in this process or on the network.
+//! Reaches a leader, which is either in this process or one of a cluster's coordinators.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use redeal_common::{Error, ErrorKind, JobId, Result};
-use redeal_coordinator::{Config, Coordinator};
-use redeal_proto::job_event::Kind;
-use redeal_proto::{ClusterState, ControlLink, Empty, Finished, JobEvent, JobRef, Statement, Token, describe};
-use redeal_worker::Worker;
+use redeal_common::{Error, ErrorKind, JobId, Result, WorkerId};
+use redeal_coordinator::Config;
+use redeal_proto::{
+    ClusterState, Coordinators, Inspection, JobEvent, JobRef, LEADERLESS_WAIT, Leader, Role, Search, Subscription,
+    Token, WorkerRef, call_failed,
+};
+use redeal_table::Location;
+use redeal_worker::{Attach, Worker};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::{Resources, token};
+use crate::output::notice;
 
+const SEARCH_PAUSE: Duration = Duration::from_millis(100);
 /// A coordinator that was started a moment ago may not be listening yet.
-const CONNECT_ROUNDS: u32 = 20;
-const CONNECT_PAUSE: Duration = Duration::from_millis(100);
+const START_WAIT: Duration = Duration::from_secs(2);
+/// For coordinators that store their jobs, when none of them answers: one may be restarting.
+const RESTART_WAIT: Duration = Duration::from_secs(120);
+/// For a request that is no job. It covers an election.
+const ELECTION_WAIT: Duration = Duration::from_secs(30);
+/// A shorter wait is not worth a word.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) enum Client {
-    Local { coordinator: Arc<Coordinator>, worker: JoinHandle<Result<()>>, stop: CancellationToken },
-    Remote(ControlLink),
+    Local {
+        leader: Arc<redeal_coordinator::Leader>,
+        worker: JoinHandle<Result<()>>,
+        stop: CancellationToken,
+    },
+    /// `durable` says that the last leader found stores its jobs.
+    Remote {
+        coordinators: Arc<Coordinators>,
+        durable: bool,
+    },
+}
+
+/// One leader.
+pub(crate) enum Link {
+    Local(Arc<redeal_coordinator::Leader>),
+    Remote(Box<Leader>, Arc<Coordinators>),
 }
 
 impl Client {
     /// A cluster of one worker, linked by channels, with no port open.
-    pub async fn in_process(warehouse: PathBuf, resources: Resources) -> Result<Self> {
-        let worker = Worker::new(resources.worker("this process".into(), Token::default()))?;
-        let config = Config { warehouse, allowed_paths: None, build: crate::BUILD.into(), wait_for_workers: false };
-        let (coordinator, stop) = (Coordinator::start(config, worker.peers()), CancellationToken::new());
-        let attached = CancellationToken::new();
-        let worker = tokio::spawn({
-            let (coordinator, stop, attached) = (Arc::clone(&coordinator), stop.clone(), attached.clone());
-            let attach = move |messages| {
-                let (coordinator, attached) = (Arc::clone(&coordinator), attached.clone().drop_guard());
-                async move { Ok((coordinator.attach(messages).await.map(Ok).boxed(), attached).0) }
-            };
-            async move { worker.work(attach, &stop).await }
-        });
+    pub async fn in_process(warehouse: Location, resources: Resources) -> Result<Self> {
+        let worker = Worker::new(resources.worker("this process".into(), Token::default(), Duration::ZERO))?;
+        let leader =
+            redeal_coordinator::Leader::in_memory(Config::private(warehouse, crate::build()).into(), worker.peers());
+        let (stop, attached) = (CancellationToken::new(), CancellationToken::new());
+        let find = {
+            let (leader, attached) = (Arc::clone(&leader), attached.clone());
+            move || {
+                let (leader, attached) = (Arc::clone(&leader), attached.clone().drop_guard());
+                let attach: Attach = Box::new(move |messages| {
+                    stream::once(async move { (leader.attach(messages).await, attached).0 }).flatten().map(Ok).boxed()
+                });
+                std::future::ready(Ok(attach))
+            }
+        };
+        let stopped = stop.clone();
+        let worker = tokio::spawn(async move { worker.work(find, &stopped).await });
         attached.cancelled().await;
-        Ok(Self::Local { coordinator, worker, stop })
+        Ok(Self::Local { leader, worker, stop })
     }
 
-    /// Takes the first of the coordinators that answers, and returns what it said.
-    pub async fn connect(urls: &[String]) -> Result<(Self, ClusterState)> {
-        let token = token()?;
-        let mut failures = Vec::new();
-        for round in 0..CONNECT_ROUNDS {
-            if round > 0 {
-                tokio::time::sleep(CONNECT_PAUSE).await;
-            }
-            failures.clear();
-            for url in urls {
-                let mut link = ControlLink::to(url, &token)?;
-                match link.inspect(Empty {}).await {
-                    Ok(state) => return Ok((Self::Remote(link), state.into_inner())),
-                    Err(status) if status.code() == tonic::Code::Unauthenticated => {
-                        return Err(Error::invalid(status.message()).at(url));
-                    }
-                    Err(status) => failures.push(format!("{url}: {}", describe(&status))),
-                }
-            }
-        }
-        Err(Error::transient(format!("cannot reach a coordinator at {}", failures.join("; "))))
+    pub fn remote(urls: &[String]) -> Result<Self> {
+        Self::with_token(urls, token()?)
     }
 
-    /// Runs a statement to its end, and shows its other events to `watch`. At `stop`, or at an error from `watch`, the
-    /// job is cancelled; it may have committed all the same, so its last event still decides.
-    pub async fn run(
-        &mut self,
-        statement: Statement,
-        stop: &CancellationToken,
-        mut watch: impl FnMut(Kind) -> Result<()>,
-    ) -> Result<Finished> {
-        let mut events = self.submit(statement).await.map_err(|error| lost(None, &error))?;
-        let (mut job, mut cancelled, mut watching) = (None, false, Ok(()));
+    pub fn with_token(urls: &[String], token: Token) -> Result<Self> {
+        Ok(Self::Remote { coordinators: Arc::new(Coordinators::new(urls, token)?), durable: false })
+    }
+
+    /// Waits for a leader for as long as one may be expected.
+    pub async fn link(&mut self) -> Result<Link> {
+        self.link_within(LEADERLESS_WAIT).await
+    }
+
+    async fn link_within(&mut self, patience: Duration) -> Result<Link> {
+        let (coordinators, durable) = match self {
+            Self::Local { leader, .. } => return Ok(Link::Local(Arc::clone(leader))),
+            Self::Remote { coordinators, durable } => (coordinators, durable),
+        };
+        let (started, mut last_answer, mut said) = (Instant::now(), Instant::now(), false);
         loop {
-            let event = tokio::select! {
-                biased;
-                () = stop.cancelled(), if job.is_some() && !cancelled => None,
-                event = events.next() => Some(event.unwrap_or_else(|| Err(Error::transient("it closed the connection")))),
-            };
-            match event.transpose().map_err(|error| lost(job, &error))?.and_then(|event| event.kind) {
-                Some(Kind::Started(started)) => job = Some(JobId(started.job)),
-                Some(Kind::Finished(mut finished)) => {
-                    finished.failure = watching.err().map(Into::into).or(finished.failure);
-                    return Ok(finished);
+            match coordinators.search().await? {
+                Search::Found(leader) => {
+                    *durable = leader.role.durable;
+                    return Ok(Link::Remote(leader, Arc::clone(coordinators)));
                 }
-                Some(other) if watching.is_ok() => watching = watch(other),
-                _ => {}
+                Search::Leaderless if started.elapsed() > patience => {
+                    return Err(Error::transient(format!(
+                        "the cluster has had no leader for {} s",
+                        patience.as_secs()
+                    ))
+                    .with_hint("see in the coordinators' logs whether they reach etcd"));
+                }
+                Search::Leaderless => (*durable, last_answer) = (true, Instant::now()),
+                Search::Unreachable(error) => {
+                    if last_answer.elapsed() > if *durable { RESTART_WAIT.min(patience) } else { START_WAIT } {
+                        return Err(error);
+                    }
+                }
             }
-            if let Some(job) = job.filter(|_| !cancelled && (stop.is_cancelled() || watching.is_err())) {
-                cancelled = true;
-                self.cancel(job).await;
+            if *durable && !said && started.elapsed() > QUIET_WAIT {
+                said = true;
+                notice("waiting for the cluster to have a leader");
             }
+            tokio::time::sleep(SEARCH_PAUSE).await;
         }
     }
 
-    async fn submit(&mut self, statement: Statement) -> Result<BoxStream<'static, Result<JobEvent>>> {
-        let failed = |status| Error::transient(describe(&status));
-        Ok(match self {
-            Self::Local { coordinator, .. } => coordinator.submit(statement).map(Ok).boxed(),
-            Self::Remote(link) => link.submit(statement).await.map_err(failed)?.into_inner().map_err(failed).boxed(),
-        })
-    }
-
-    async fn cancel(&mut self, job: JobId) {
-        match self {
-            Self::Local { coordinator, .. } => coordinator.cancel(job),
-            // If this fails the connection is gone, and the job's events end with that.
-            Self::Remote(link) => drop(link.cancel(JobRef { job: job.0 }).await),
+    /// Makes a request that may be repeated, of whichever coordinator leads.
+    pub async fn ask<T>(&mut self, request: impl AsyncFn(&Link) -> Result<T>) -> Result<T> {
+        let started = Instant::now();
+        loop {
+            let link = self.link_within(ELECTION_WAIT).await?;
+            match link.while_leading(request(&link)).await {
+                Err(error) if error.kind == ErrorKind::Transient && started.elapsed() < ELECTION_WAIT => {
+                    tokio::time::sleep(SEARCH_PAUSE).await;
+                }
+                answer => return answer,
+            }
         }
     }
 
@@ -123,8 +140,73 @@ impl Client {
     }
 }
 
-fn lost(job: Option<JobId>, cause: &Error) -> Error {
-    let job = job.map_or("the statement".into(), |job| format!("job {job}"));
-    Error::new(ErrorKind::CommitUnknown, format!("lost the coordinator, so the outcome of {job} is unknown: {cause}"))
-        .with_hint(format!("a write committed if an entry in its table's _delta_log names {job}"))
+/// Calls a method of a remote leader.
+macro_rules! call {
+    ($leader:expr, $method:ident, $request:expr) => {
+        $leader
+            .link
+            .clone()
+            .$method($request)
+            .await
+            .map(tonic::Response::into_inner)
+            .map_err(|status| call_failed(&$leader.url, &status))
+    };
+}
+
+impl Link {
+    pub fn role(&self) -> Role {
+        match self {
+            Self::Local(leader) => leader.role(),
+            Self::Remote(leader, _) => leader.role.clone(),
+        }
+    }
+
+    /// Gives the work up once another leader has taken over.
+    pub async fn while_leading<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let Self::Remote(leader, coordinators) = self else { return work.await };
+        tokio::select! {
+            outcome = work => outcome,
+            error = coordinators.superseded(leader) => Err(error),
+        }
+    }
+
+    pub async fn follow(&self, subscription: Subscription) -> Result<BoxStream<'static, Result<JobEvent>>> {
+        Ok(match self {
+            Self::Local(leader) => leader.follow(subscription).map(Ok).boxed(),
+            Self::Remote(leader, _) => {
+                let url = leader.url.clone();
+                call!(leader, follow, subscription)?.map_err(move |status| call_failed(&url, &status)).boxed()
+            }
+        })
+    }
+
+    pub async fn confirm(&self, job: JobId) -> Result<()> {
+        match self {
+            Self::Local(leader) => leader.confirm(job),
+            Self::Remote(leader, _) => _ = call!(leader, confirm, JobRef { job: job.0 })?,
+        }
+        Ok(())
+    }
+
+    pub async fn cancel(&self, job: JobId) -> Result<()> {
+        match self {
+            Self::Local(leader) => leader.cancel(job),
+            Self::Remote(leader, _) => _ = call!(leader, cancel, JobRef { job: job.0 })?,
+        }
+        Ok(())
+    }
+
+    pub async fn drain(&self, worker: WorkerId) -> Result<()> {
+        match self {
+            Self::Local(leader) => leader.drain(worker),
+            Self::Remote(leader, _) => call!(leader, drain, WorkerRef { worker: worker.0 }).map(drop),
+        }
+    }
+
+    pub async fn inspect(&self, inspection: Inspection) -> Result<ClusterState> {
+        match self {
+            Self::Local(leader) => Ok(leader.inspect(inspection)),
+            Self::Remote(leader, _) => call!(leader, inspect, inspection),
+        }
+    }
 }

@@ -9,13 +9,15 @@ use std::time::Duration;
 use redeal_common::{Error, Result};
 use redeal_coordinator::{Config, Coordinator, serve};
 use redeal_proto::job_event::Kind;
-use redeal_proto::{Peers, Progress, Statement, Token, listen};
+use redeal_proto::{Inspection, Peers, Progress, Statement, Token, listen};
+use redeal_table::Location;
 use serde_json::Value;
 use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
 
 use crate::args::DemoArgs;
 use crate::client::Client;
+use crate::follow::Follower;
 
 const WORKERS: usize = 3;
 /// A worker is killed as soon as this many writers have finished, for each of these numbers.
@@ -92,7 +94,6 @@ fn show(report: &Value) {
 
 /// A coordinator in this process, and its workers.
 struct Cluster {
-    coordinator: Arc<Coordinator>,
     client: Client,
     workers: Workers,
     seed: u64,
@@ -149,21 +150,20 @@ impl Cluster {
         let secret = uuid::Uuid::new_v4().to_string();
         let token = Token::new(Some(&secret))?;
         let (listener, address) = listen("127.0.0.1:0", &token, false).await?;
+        let warehouse = Location::Local(folder.join("warehouse"));
         let config = Config {
-            warehouse: folder.join("warehouse"),
             allowed_paths: Some(Vec::new()),
-            build: crate::BUILD.into(),
             wait_for_workers: true,
+            ..Config::private(warehouse, crate::build())
         };
-        let (coordinator, serving) =
-            (Coordinator::start(config, Arc::new(Peers::new(token.clone(), None))), CancellationToken::new());
-        let url = format!("http://{address}");
-        let client = Client::Remote(redeal_proto::ControlLink::to(&url, &token)?);
-        let (served, stop) = (Arc::clone(&coordinator), serving.clone());
-        tokio::spawn(async move { serve(served, listener, None, &token, &stop).await });
+        let coordinator = Arc::new(Coordinator::in_memory(config, Arc::new(Peers::new(token.clone(), None))));
+        let (url, serving) = (format!("http://{address}"), CancellationToken::new());
+        let client = Client::with_token(std::slice::from_ref(&url), token.clone())?;
+        let stop = serving.clone();
+        tokio::spawn(async move { serve(coordinator, listener, None, &token, &stop).await });
 
         let workers = Workers { coordinator: url, secret, scratch: folder.join("scratch"), running: Vec::new() };
-        Ok(Self { coordinator, client, workers, seed, interrupt: interrupt.clone(), serving })
+        Ok(Self { client, workers, seed, interrupt: interrupt.clone(), serving })
     }
 
     async fn restate(&mut self, rows: u64, mut kills: &[u32]) -> Result<Value> {
@@ -198,9 +198,9 @@ impl Cluster {
         self.run(RESTATE.into(), kill_on_time).await
     }
 
-    async fn wait_for_workers(&self) -> Result<()> {
+    async fn wait_for_workers(&mut self) -> Result<()> {
         for _ in 0..JOIN_POLLS {
-            if self.coordinator.inspect().workers.len() == WORKERS {
+            if self.client.ask(async |link| link.inspect(Inspection::default()).await).await?.workers.len() == WORKERS {
                 return Ok(());
             }
             let pause = tokio::time::sleep(Duration::from_millis(10));
@@ -213,7 +213,7 @@ impl Cluster {
         let statement = Statement { sql, seed: Some(self.seed), working_directory: "/".into(), ..Statement::default() };
         let watch =
             |event| if let Kind::Progress(progress) = event { watch(&mut self.workers, progress) } else { Ok(()) };
-        let finished = self.client.run(statement, &self.interrupt, watch).await?;
+        let finished = Follower::of_statement(statement).run(&mut self.client, &self.interrupt, watch).await?;
         finished.failure.map_or(Ok(()), |failure| Err(Error::from(failure)))?;
         serde_json::from_str(&finished.report).map_err(Error::internal)
     }

@@ -1,45 +1,137 @@
 //! `redeal workers` and `redeal jobs`.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::json::ReaderBuilder;
-use redeal_common::{Error, JobId, Result, WorkerId};
+use redeal_common::{Error, ErrorKind, JobId, Result, WorkerId};
+use redeal_proto::job_event::Kind;
+use redeal_proto::{Finished, Inspection, JobRef, JobState};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
-use crate::args::{Format, InspectArgs};
+use crate::args::{Format, JobsAction, JobsArgs, WorkersAction, WorkersArgs};
 use crate::client::Client;
-use crate::output::Printer;
+use crate::follow::Follower;
+use crate::outcome::conclude;
+use crate::output::{Printer, note, notice};
+use crate::progress::Bar;
 
-pub(crate) async fn workers(args: InspectArgs) -> Result<()> {
-    let rows = Client::connect(&args.coordinator).await?.1.workers.into_iter().map(|worker| {
-        let hello = worker.hello.unwrap_or_default();
-        json!({
-            "id": WorkerId(worker.id).to_string(),
-            "address": hello.address,
-            "pid": hello.pid,
-            "slots": hello.slots,
-            "running": worker.running,
-            "tasks_done": worker.tasks_done,
-        })
-    });
-    let fields = [text("id"), text("address"), count("pid"), count("slots"), count("running"), count("tasks_done")];
-    print(args.format, fields.into(), rows.collect())
+pub(crate) async fn workers(args: WorkersArgs) -> Result<()> {
+    let mut client = Client::remote(&args.cluster.coordinator)?;
+    if let Some(WorkersAction::Drain { id }) = args.action {
+        client.ask(async |link| link.drain(id).await).await?;
+        note(format_args!("worker {id} is draining"));
+        return Ok(());
+    }
+    let rows =
+        client.ask(async |link| link.inspect(Inspection::default()).await).await?.workers.into_iter().map(|worker| {
+            let hello = worker.hello.unwrap_or_default();
+            json!({
+                "id": WorkerId(worker.id).to_string(),
+                "address": hello.address,
+                "pid": hello.pid,
+                "state": if worker.draining { "draining" } else { "live" },
+                "slots": hello.slots,
+                "running": worker.running,
+                "tasks_done": worker.tasks_done,
+            })
+        });
+    let fields = [
+        text("id"),
+        text("address"),
+        count("pid"),
+        text("state"),
+        count("slots"),
+        count("running"),
+        count("tasks_done"),
+    ];
+    print(args.cluster.format, fields.into(), rows.collect())
 }
 
-pub(crate) async fn jobs(args: InspectArgs) -> Result<()> {
-    let rows = Client::connect(&args.coordinator).await?.1.jobs.into_iter().map(|job| {
-        let progress = job.progress.unwrap_or_default();
-        let stages = progress
-            .stages
-            .iter()
-            .map(|stage| json!({"tasks": stage.tasks, "done": stage.done, "running": stage.running}));
-        json!({"job_id": JobId(job.job).to_string(), "stages": Value::from_iter(stages), "sql": job.sql})
-    });
-    let stage = DataType::Struct(vec![count("tasks"), count("done"), count("running")].into());
-    let stages = Field::new("stages", DataType::new_list(stage, true), true);
-    print(args.format, vec![text("job_id"), stages, text("sql")], rows.collect())
+pub(crate) async fn jobs(args: JobsArgs) -> Result<()> {
+    let (mut client, format) = (Client::remote(&args.cluster.coordinator)?, args.cluster.format);
+    let Some(action) = args.action else {
+        let inspection = Inspection { job: None, with_ended: args.all };
+        let listed = client.ask(async |link| link.inspect(inspection).await).await?.jobs;
+        let stage = DataType::Struct(vec![count("tasks"), count("done"), count("running")].into());
+        let stages = Field::new("stages", DataType::new_list(stage, true), true);
+        return print(
+            format,
+            vec![text("job_id"), text("state"), stages, text("sql")],
+            listed.iter().map(row).collect(),
+        );
+    };
+    let (JobsAction::Show { id } | JobsAction::Wait { id } | JobsAction::Cancel { id }) = action;
+    let inspection = Inspection { job: Some(JobRef { job: id.0 }), with_ended: true };
+    let Some(mut job) = client.ask(async |link| link.inspect(inspection).await).await?.jobs.pop() else {
+        return Err(Error::invalid(format!("there is no job {id}"))
+            .with_hint("`redeal jobs --all` lists the jobs that the cluster remembers"));
+    };
+    if matches!(action, JobsAction::Show { .. }) {
+        return show(format, &job);
+    }
+
+    let cancel = CancellationToken::new();
+    if matches!(action, JobsAction::Cancel { .. }) {
+        cancel.cancel();
+    }
+    let finished = wait(&mut client, id, &cancel).await?;
+    job.finished = Some(finished.clone());
+    show(format, &job)?;
+    match conclude(finished) {
+        outcome if !cancel.is_cancelled() => outcome,
+        Err(error) if error.kind == ErrorKind::Cancelled => Ok(()),
+        Err(error) => Err(error.at(format!("job {id} has ended otherwise"))),
+        Ok(()) => Err(Error::data(format!("job {id} had got too far to be cancelled"))),
+    }
+}
+
+async fn wait(client: &mut Client, job: JobId, cancel: &CancellationToken) -> Result<Finished> {
+    let mut bar = Bar::default();
+    let watch = |event| {
+        match event {
+            Kind::Progress(progress) => bar.show(&progress),
+            Kind::Notice(text) => {
+                bar.clear();
+                notice(text);
+            }
+            _ => {}
+        }
+        Ok(())
+    };
+    Follower::of_job(job).run(client, cancel, watch).await
+}
+
+fn row(job: &JobState) -> Value {
+    let stages = job.progress.iter().flat_map(|progress| &progress.stages);
+    let stages = stages.map(|stage| json!({"tasks": stage.tasks, "done": stage.done, "running": stage.running}));
+    json!({"job_id": JobId(job.job).to_string(), "state": job.state, "stages": Value::from_iter(stages), "sql": job.sql})
+}
+
+/// One object in JSON, and otherwise one row for each of its fields.
+fn show(format: Format, job: &JobState) -> Result<()> {
+    let mut shown = match &job.finished {
+        Some(finished) => serde_json::from_str(&finished.report).map_err(Error::internal)?,
+        None => row(job),
+    };
+    shown["sql"] = job.sql.as_str().into();
+    if matches!(format, Format::Json | Format::Jsonl) {
+        let _ = writeln!(std::io::stdout(), "{shown}");
+        return Ok(());
+    }
+    let lines = |value: &Value| match value {
+        Value::Array(items) => items.iter().map(Value::to_string).collect::<Vec<_>>().join("\n"),
+        other => other.as_str().map_or_else(|| other.to_string(), str::to_owned),
+    };
+    let fields = shown.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    print(
+        format,
+        vec![text("field"), text("value")],
+        fields.map(|(name, value)| json!({"field": name, "value": lines(value)})).collect(),
+    )
 }
 
 fn text(name: &str) -> Field {
@@ -52,7 +144,10 @@ fn count(name: &str) -> Field {
 
 fn print(format: Format, fields: Vec<Field>, rows: Vec<Value>) -> Result<()> {
     let schema = Arc::new(Schema::new(fields));
-    let mut decoder = ReaderBuilder::new(Arc::clone(&schema)).build_decoder().map_err(Error::internal)?;
+    let mut decoder = ReaderBuilder::new(Arc::clone(&schema))
+        .with_batch_size(rows.len().max(1))
+        .build_decoder()
+        .map_err(Error::internal)?;
     let batch = decoder.serialize(&rows).and_then(|()| decoder.flush()).map_err(Error::internal)?;
     let mut printer = Printer::new(format);
     printer.print(&batch.unwrap_or_else(|| RecordBatch::new_empty(schema)))?;

@@ -5,7 +5,9 @@
 mod args;
 mod client;
 mod demo;
+mod follow;
 mod inspect;
+mod outcome;
 mod output;
 mod progress;
 mod servers;
@@ -15,7 +17,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{Error, ErrorKind, Fault, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -27,6 +29,10 @@ use args::{Cli, Command};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const BUILD: &str = env!("REDEAL_BUILD");
+
+fn build() -> String {
+    Fault::OtherBuild.planted().unwrap_or(BUILD.into())
+}
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
@@ -51,7 +57,11 @@ pub fn main() -> ExitCode {
                 ErrorKind::Conflict => 3,
                 ErrorKind::CommitUnknown => 4,
                 ErrorKind::Cancelled => 130,
-                ErrorKind::Data | ErrorKind::Transient | ErrorKind::InputLost(_) | ErrorKind::Internal => 1,
+                ErrorKind::Data
+                | ErrorKind::Transient
+                | ErrorKind::WorkerFault
+                | ErrorKind::InputLost(_)
+                | ErrorKind::Internal => 1,
             })
         }
     }

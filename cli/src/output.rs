@@ -21,6 +21,10 @@ pub(crate) fn note(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
+pub(crate) fn notice(text: impl std::fmt::Display) {
+    note(format_args!("notice: {text}"));
+}
+
 pub(crate) fn print_error(error: &Error) {
     note(format_args!("error: {error}"));
     error.hint.iter().for_each(|hint| note(format_args!("hint: {hint}")));

@@ -1,10 +1,11 @@
 //! `redeal coordinator` and `redeal worker`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use redeal_common::{Error, Result};
 use redeal_coordinator::{Config, Coordinator, serve};
-use redeal_proto::{Peers, channel, listen};
+use redeal_proto::{Peers, Token, channel, listen};
 use redeal_worker::Worker;
 use tokio_util::sync::CancellationToken;
 
@@ -15,8 +16,10 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, stop: &CancellationToken)
     let config = Config {
         warehouse: absolute(&args.warehouse)?,
         allowed_paths: Some(args.allow_path.iter().map(|path| absolute(path)).collect::<Result<_>>()?),
-        build: crate::BUILD.into(),
+        build: crate::build(),
         wait_for_workers: true,
+        max_jobs: args.max_jobs as usize,
+        worker_timeout: args.worker_timeout,
     };
     let (control, address) = listen(&args.listen, &token, insecure).await?;
     let mut http = None;
@@ -25,21 +28,30 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, stop: &CancellationToken)
         tracing::info!("health checks at http://{address}/health");
         http = Some(listener);
     }
-    tracing::info!("coordinator of {} listening on http://{address}", config.warehouse.display());
-    serve(Coordinator::start(config, Arc::new(Peers::new(token.clone(), None))), control, http, &token, stop).await
+    let (warehouse, peers) = (config.warehouse.clone(), Arc::new(Peers::new(token.clone(), None)));
+    let coordinator = match args.etcd.as_slice() {
+        [] => Coordinator::in_memory(config, peers),
+        etcd => Coordinator::with_etcd(config, peers, etcd, own_url(args.advertise, address, &token)?).await?,
+    };
+    tracing::info!("coordinator of {warehouse} listening on http://{address}");
+    serve(Arc::new(coordinator), control, http, &token, stop).await
 }
 
 pub(crate) async fn worker(args: WorkerArgs, stop: &CancellationToken) -> Result<()> {
     let token = token()?;
     let (listener, address) = listen(&args.listen, &token, args.exposure.insecure).await?;
-    let url = match args.advertise {
-        Some(url) => channel(&url, &token).map(|_| url)?,
-        None if address.ip().is_unspecified() => {
-            return Err(Error::invalid(format!("other workers cannot fetch blocks from {address}"))
-                .with_hint("pass --advertise http://HOST:PORT with a name that they can reach"));
-        }
-        None => format!("http://{address}"),
-    };
+    let url = own_url(args.advertise, address, &token)?;
     tracing::info!("worker listening on {url}");
-    Worker::new(args.resources.worker(url, token))?.join_cluster(listener, &args.coordinator, stop).await
+    Worker::new(args.resources.worker(url, token, args.drain_timeout))?
+        .join_cluster(listener, &args.coordinator, stop)
+        .await
+}
+
+fn own_url(advertised: Option<String>, address: SocketAddr, token: &Token) -> Result<String> {
+    match advertised {
+        Some(url) => channel(&url, token).map(|_| url),
+        None if address.ip().is_unspecified() => Err(Error::invalid(format!("others cannot connect to {address}"))
+            .with_hint("pass --advertise http://HOST:PORT with a name that they can reach")),
+        None => Ok(format!("http://{address}")),
+    }
 }

@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::ipc::reader::StreamReader;
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{Error, ErrorKind, JobId, Result};
 use redeal_proto::job_event::Kind;
 use redeal_proto::{Finished, Statement};
 use redeal_sql::{Piece, Script, Settings, substitute};
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::{Format, SqlArgs, absolute, working_directory};
 use crate::client::Client;
-use crate::output::{Printer, note, print_error};
+use crate::follow::Follower;
+use crate::outcome::conclude;
+use crate::output::{Printer, note, notice, print_error};
 use crate::progress::Bar;
 
 pub(crate) async fn run(args: SqlArgs, stop: &CancellationToken) -> Result<()> {
@@ -39,7 +40,7 @@ pub(crate) async fn run(args: SqlArgs, stop: &CancellationToken) -> Result<()> {
     let report = args.report.as_ref().map(open).transpose()?;
     let client = match args.coordinator.as_slice() {
         [] => Client::in_process(absolute(&args.warehouse)?, args.resources).await?,
-        urls => stop.run_until_cancelled(Client::connect(urls)).await.ok_or_else(interrupted)??.0,
+        urls => Client::remote(urls)?,
     };
 
     let variables = args.hivevar.into_iter().collect();
@@ -49,6 +50,7 @@ pub(crate) async fn run(args: SqlArgs, stop: &CancellationToken) -> Result<()> {
         settings,
         variables,
         seed: args.seed,
+        job_key: args.job_key,
         format: args.format,
         report,
         ordinal: 0,
@@ -68,6 +70,7 @@ struct Session<'a> {
     settings: Settings,
     variables: BTreeMap<String, String>,
     seed: Option<u64>,
+    job_key: Option<String>,
     format: Format,
     report: Option<File>,
     /// Jobs so far.
@@ -139,6 +142,7 @@ impl Session<'_> {
             column: piece.column,
             ordinal: self.ordinal,
             seed: self.seed,
+            job_key: self.job_key.clone(),
             settings: self.settings.values().into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
             working_directory: working_directory()?.to_string_lossy().into_owned(),
         };
@@ -162,56 +166,33 @@ impl Session<'_> {
             }
             Ok(())
         };
-        let finished = self.client.run(statement, self.stop, watch).await;
+        let mut follower = Follower::of_statement(statement);
+        let finished = follower.run(&mut self.client, self.stop, watch).await;
         drop(bar);
-        let outcome = self.conclude(finished).and_then(|()| printer.finish());
+        let finished = finished.unwrap_or_else(|error| without_leader(follower.job(), error));
+        self.append_report(&finished);
+        let outcome = conclude(finished).and_then(|()| printer.finish());
         self.abandoned = printer.abandoned;
         outcome
     }
 
-    fn conclude(&mut self, finished: Result<Finished>) -> Result<()> {
-        let Finished { report, failure } = finished.unwrap_or_else(|lost| Finished {
-            report: serde_json::json!({"state": "unknown", "error": lost.message}).to_string(),
-            failure: Some(lost.into()),
-        });
+    fn append_report(&mut self, Finished { report, .. }: &Finished) {
         if let Some(Err(error)) = self.report.as_mut().map(|file| file.write_all(format!("{report}\n").as_bytes())) {
             // The exit status must say what became of the job, so this does not change it.
             note(format_args!("warning: cannot write the report: {error}"));
         }
-        let report: Value = serde_json::from_str(&report).map_err(Error::internal)?;
-        match failure.map(Error::from) {
-            Some(error) if error.kind == ErrorKind::CommitUnknown => Err(error),
-            Some(error) => {
-                let unchanged = report["table"]
-                    .as_str()
-                    .map_or("no table was changed".into(), |table| format!("{table} was not changed"));
-                Err(Error { message: format!("{}\nnote: {unchanged}", error.message.trim_end()), ..error })
-            }
-            None => {
-                summary(&report).into_iter().for_each(note);
-                Ok(())
-            }
-        }
     }
 }
 
-fn summary(report: &Value) -> Option<String> {
-    let (table, version) = (report["table"].as_str()?, report["version"].as_u64()?);
-    let counted = |count: &Value, noun| format!("{count} {noun}{}", if *count == 1 { "" } else { "s" });
-    let (rows, files) = (counted(&report["rows_written"], "row"), counted(&report["files_written"], "file"));
-    let again = match report["retries"].as_array()?.len() {
-        0 => String::new(),
-        retries => format!(", {} run again", counted(&retries.into(), "task")),
+/// Stands in for the last event of a job that no leader has told the end of.
+fn without_leader(job: JobId, error: Error) -> Finished {
+    let state = match error.kind {
+        ErrorKind::CommitUnknown => "unknown",
+        ErrorKind::Cancelled => "cancelled",
+        _ => "failed",
     };
-    let seconds = report["wall_ms"].as_f64()? / 1000.0;
-    Some(format!(
-        "committed {table} version {version}: {rows} in {files} ({seconds:.2} s, seed {}{again})",
-        report["seed"]
-    ))
-}
-
-fn notice(text: String) {
-    note(format_args!("notice: {text}"));
+    let report = serde_json::json!({"job_id": job.to_string(), "state": state, "error": error.message});
+    Finished { report: report.to_string(), failure: Some(error.into()), attached_to: None }
 }
 
 fn interrupted() -> Error {

@@ -1,6 +1,6 @@
 use std::fmt::Display;
 
-use crate::AttemptId;
+use crate::{AttemptId, JobId};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -13,6 +13,8 @@ pub enum ErrorKind {
     Data,
     /// Another attempt may succeed.
     Transient,
+    /// The worker's own disk is full or failing. Another worker may succeed.
+    WorkerFault,
     /// The output of these map attempts could not be read, and has to be computed again.
     InputLost(Vec<AttemptId>),
     /// Another writer committed first.
@@ -50,12 +52,22 @@ impl Error {
         Self::new(ErrorKind::Transient, message)
     }
 
+    pub fn worker_fault(message: impl Display) -> Self {
+        Self::new(ErrorKind::WorkerFault, message)
+    }
+
     pub fn internal(message: impl Display) -> Self {
         Self::new(ErrorKind::Internal, message)
     }
 
     pub fn cancelled() -> Self {
         Self::new(ErrorKind::Cancelled, "the job was cancelled")
+    }
+
+    /// Nobody at hand knows whether the job committed.
+    pub fn in_doubt(job: JobId, cause: impl Display) -> Self {
+        Self::new(ErrorKind::CommitUnknown, format!("the outcome of job {job} is unknown: {cause}"))
+            .with_hint(format!("a write committed if an entry in its table's _delta_log names job {job}"))
     }
 
     /// A failed file operation. `action` completes the words "cannot …".

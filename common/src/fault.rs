@@ -1,3 +1,5 @@
+use std::path::Path;
+
 /// A fault that a test can plant, to steer a job or to show that a check is what stops a wrong result.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -5,8 +7,14 @@ pub enum Fault {
     UnseededRand,
     NoDigestCheck,
     NoLedgerCheck,
-    /// The value is `N:PATH`. Writers from the Nth on wait, with their files staged, while the path exists.
-    HoldWriters,
+    /// The value is a folder of gates. See [`Phase::is_held`].
+    Gates,
+    /// No shuffle block stays in memory.
+    BlocksOnDisk,
+    /// The process takes the value for its build's id.
+    OtherBuild,
+    /// The value is the most bytes that a value in etcd may have.
+    SmallValues,
 }
 
 impl Fault {
@@ -21,5 +29,31 @@ impl Fault {
     #[inline(always)]
     pub fn planted(self) -> Option<String> {
         None
+    }
+}
+
+/// A point at which a test can hold a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// A task is about to read its splits.
+    Map,
+    /// A task is about to fetch shuffle blocks.
+    Fetch,
+    /// A writer has staged a file.
+    Write,
+    /// The log entry is about to be put.
+    Commit,
+}
+
+impl Phase {
+    /// A gate is a file with the phase's name that holds the first task to stop. A process that waits at one says so
+    /// with a file `<phase>.<pid>`.
+    #[inline]
+    pub fn is_held(self, task: u32) -> bool {
+        let Some(gate) = Fault::Gates.planted().map(|gates| Path::new(&gates).join(format!("{self:?}"))) else {
+            return false;
+        };
+        std::fs::read_to_string(&gate).is_ok_and(|first| first.parse().is_ok_and(|first: u32| task >= first))
+            && std::fs::write(gate.with_extension(std::process::id().to_string()), "").is_ok()
     }
 }

@@ -10,6 +10,6 @@ mod ledger;
 
 pub use digest::{Digest, Hasher};
 pub use error::{Error, ErrorKind, Result};
-pub use fault::Fault;
+pub use fault::{Fault, Phase};
 pub use ids::{AttemptId, JobId, StageId, TaskId, WorkerId};
 pub use ledger::{Ledger, TaskCounts};

@@ -1,18 +1,21 @@
 //! The scheduler with what it leaves to its caller: links to workers, and the contents of jobs. Nothing here waits.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
-use redeal_common::{AttemptId, Error, JobId, Result, StageId, WorkerId};
+use redeal_common::{AttemptId, Digest, Error, JobId, Result, StageId, WorkerId};
+use redeal_proto::record::Kind as Record;
+use redeal_proto::worker_command::Kind as Command;
 use redeal_proto::{
-    ClusterState, Hello, JobRef, JobState, MapOutput, Progress, StageProgress, TaskOutput, TaskReport, WorkerCommand,
-    WorkerState, digest_from, required, task_report, worker_command,
+    Acceptance, Empty, Hello, JobRef, MapOutput, Peers, Progress, StageProgress, StoredRetry, TaskOutput, TaskReport,
+    Welcome, WorkerCommand, WorkerState, digest_from, required, task_report,
 };
-use redeal_scheduler::{Effect, Event, Limits, Scheduler, WorkerLoss};
-use tokio::sync::mpsc::UnboundedSender;
+use redeal_scheduler::{Accepted, Effect, Event, Scheduler, WorkerLoss};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::report::Retry;
 use crate::run::Run;
+use crate::state::Journal;
 
 /// What a job's driver is told.
 pub(crate) enum Signal {
@@ -22,136 +25,161 @@ pub(crate) enum Signal {
     Failed(Error),
 }
 
+pub(crate) type Signals = UnboundedReceiver<Signal>;
+
 struct Link {
     hello: Hello,
     commands: UnboundedSender<WorkerCommand>,
     tasks_done: u64,
 }
 
-impl Link {
-    /// If the worker is gone, its messages end too, and that is where the loss is handled.
-    fn send(&self, kind: worker_command::Kind) {
-        let _ = self.commands.send(WorkerCommand { kind: Some(kind) });
-    }
-}
-
-struct Job {
-    sql: String,
-    run: Run,
-    signals: UnboundedSender<Signal>,
-}
+/// The outputs that an event reports, with their worker.
+type Reported = BTreeMap<AttemptId, (WorkerId, TaskOutput)>;
 
 pub(crate) struct Cluster {
     scheduler: Scheduler,
+    journal: Journal,
+    peers: Arc<Peers>,
     epoch: Instant,
     last_worker: u64,
     workers: BTreeMap<WorkerId, Link>,
-    jobs: BTreeMap<JobId, Job>,
+    jobs: BTreeMap<JobId, (Run, UnboundedSender<Signal>)>,
 }
 
 impl Cluster {
-    pub fn new(limits: Limits) -> Self {
-        Self {
-            scheduler: Scheduler::new(limits),
-            epoch: Instant::now(),
-            last_worker: 0,
-            workers: BTreeMap::new(),
-            jobs: BTreeMap::new(),
+    pub fn new(scheduler: Scheduler, journal: Journal, peers: Arc<Peers>, last_worker: u64) -> Self {
+        let (workers, jobs) = (BTreeMap::new(), BTreeMap::new());
+        Self { scheduler, journal, peers, epoch: Instant::now(), last_worker, workers, jobs }
+    }
+
+    /// No command leaves before what led to it is stored. If the worker is gone, its messages end too, and that is
+    /// where the loss is handled.
+    fn send(&self, worker: WorkerId, command: Command) {
+        if let Some(commands) = self.workers.get(&worker).map(|link| link.commands.clone()) {
+            self.journal.then(move || drop(commands.send(WorkerCommand { kind: Some(command) })));
         }
     }
 
-    pub fn join(&mut self, hello: Hello, commands: UnboundedSender<WorkerCommand>) -> WorkerId {
-        self.last_worker += 1;
-        let (worker, slots, memory) = (WorkerId(self.last_worker), hello.slots, hello.task_memory);
+    pub fn join(&mut self, mut hello: Hello, commands: UnboundedSender<WorkerCommand>) -> Result<WorkerId> {
+        let (worker, mut reported) = (WorkerId(self.last_worker + 1), Reported::new());
+        let mut attempts: BTreeMap<_, _> = hello.running.drain(..).map(|attempt| (attempt.into(), None)).collect();
+        for report in std::mem::take(&mut hello.finished) {
+            let (attempt, outcome) = open(report, worker, &mut reported)?;
+            attempts.extend(outcome.ok().map(|digest| (attempt, Some(digest))));
+        }
+        // The worker has given up its last link, though that may not show here yet.
+        let is_same = |link: &Link| (&link.hello.address, link.hello.pid) == (&hello.address, hello.pid);
+        let earlier = self.workers.iter().find_map(|(id, link)| is_same(link).then_some(*id));
+        earlier.into_iter().for_each(|earlier| self.lose(earlier, WorkerLoss::Preempted));
+
+        let (slots, memory, draining) = (hello.slots, hello.task_memory, hello.draining);
         tracing::info!("worker {worker} joined from {} with {slots} slots", hello.address);
-        let link = Link { hello, commands, tasks_done: 0 };
-        link.send(worker_command::Kind::Welcome(worker.0));
-        self.workers.insert(worker, link);
-        self.step(Event::WorkerJoined { worker, slots, memory });
-        worker
+        self.last_worker = worker.0;
+        self.workers.insert(worker, Link { hello, commands, tasks_done: 0 });
+        self.journal.roster(self.workers.len(), self.last_worker);
+        self.send(worker, Command::Welcome(Welcome { worker: worker.0, durable: self.journal.is_durable() }));
+        self.step_with(Event::WorkerJoined { worker, slots, memory, attempts, draining }, reported);
+        self.jobs.keys().for_each(|job| self.signal(*job, Signal::Progressed));
+        Ok(worker)
+    }
+
+    fn hang_up(&mut self, worker: WorkerId) -> Option<Link> {
+        self.workers.remove(&worker).inspect(|_| self.journal.roster(self.workers.len(), self.last_worker))
     }
 
     pub fn lose(&mut self, worker: WorkerId, loss: WorkerLoss) {
-        if self.workers.remove(&worker).is_some() {
+        if self.hang_up(worker).is_some() {
             tracing::info!("worker {worker} {}", if loss == WorkerLoss::Died { "was lost" } else { "left" });
             self.step(Event::WorkerLost { worker, loss });
         }
     }
 
+    pub fn drain(&mut self, worker: WorkerId) -> Result<()> {
+        if !self.workers.contains_key(&worker) {
+            return Err(Error::invalid(format!("there is no worker {worker}")));
+        }
+        tracing::info!("worker {worker} is draining");
+        self.send(worker, Command::Drain(Empty {}));
+        self.step(Event::WorkerDraining { worker });
+        Ok(())
+    }
+
     pub fn report(&mut self, worker: WorkerId, report: TaskReport) -> Result<()> {
-        let attempt = AttemptId::from(required(report.attempt, "attempt")?);
-        let (outcome, output) = match required(report.outcome, "outcome")? {
-            task_report::Outcome::Output(output) => (Ok(digest_from(&output.digest)?), Some(output)),
-            task_report::Outcome::Failure(failure) => (Err(failure.into()), None),
-        };
+        let mut reported = Reported::new();
+        let (attempt, outcome) = open(report, worker, &mut reported)?;
         self.workers.entry(worker).and_modify(|link| link.tasks_done += u64::from(outcome.is_ok()));
-        self.step_with(Event::AttemptEnded { attempt, worker, outcome }, output);
+        self.step_with(Event::AttemptEnded { attempt, worker, outcome }, reported);
         self.signal(attempt.task.job, Signal::Progressed);
         Ok(())
     }
 
-    pub fn submit(&mut self, job: JobId, sql: String, run: Run, signals: UnboundedSender<Signal>) {
-        let shape = run.shape();
-        self.jobs.insert(job, Job { sql, run, signals });
-        self.step(Event::JobSubmitted { job, shape });
+    pub fn submit(&mut self, job: JobId, run: Run, accepted: Vec<Accepted>) -> Signals {
+        let (shape, (sender, signals)) = (run.shape(), unbounded_channel());
+        self.jobs.insert(job, (run, sender));
+        self.step(Event::JobSubmitted { job, shape, accepted });
+        signals
     }
 
     /// Stops what is left of the job, and frees its shuffle output.
     pub fn close(&mut self, job: JobId) -> Option<Run> {
-        self.workers.values().for_each(|link| link.send(worker_command::Kind::Close(JobRef { job: job.0 })));
+        let (run, _) = self.jobs.remove(&job)?;
+        self.workers.keys().for_each(|worker| self.send(*worker, Command::Close(JobRef { job: job.0 })));
         self.step(Event::JobClosed { job });
-        self.jobs.remove(&job).map(|job| job.run)
+        Some(run)
     }
 
     pub fn step(&mut self, event: Event) {
-        self.step_with(event, None);
+        self.step_with(event, Reported::new());
     }
 
-    /// `output` is that of the attempt which the event reports.
-    fn step_with(&mut self, event: Event, mut output: Option<TaskOutput>) {
+    fn step_with(&mut self, event: Event, mut reported: Reported) {
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
             for effect in self.scheduler.step(self.epoch.elapsed().as_millis() as u64, event) {
-                events.extend(self.carry_out(effect, &mut output));
+                events.extend(self.carry_out(effect, &mut reported));
             }
         }
     }
 
     /// Returns the scheduler's answer, for an effect that asks for one.
-    fn carry_out(&mut self, effect: Effect, output: &mut Option<TaskOutput>) -> Option<Event> {
+    fn carry_out(&mut self, effect: Effect, reported: &mut Reported) -> Option<Event> {
         match effect {
             Effect::SizeStage { job, stage } => {
-                return Some(Event::StageSized { job, stage, tasks: self.jobs.get_mut(&job)?.run.size_stage(stage) });
+                return Some(Event::StageSized { job, stage, tasks: self.jobs.get_mut(&job)?.0.size_stage(stage) });
             }
             Effect::Launch { attempt, worker } => {
                 let job = attempt.task.job;
-                let spec = self
-                    .jobs
-                    .get_mut(&job)?
-                    .run
-                    .launch(attempt, |stage| locate(&self.scheduler, &self.workers, job, stage));
-                self.workers.get(&worker)?.send(worker_command::Kind::Run(spec));
+                let inputs = |stage| locate(&self.scheduler, &self.workers, job, stage);
+                let spec = self.jobs.get_mut(&job)?.0.launch(attempt, inputs);
+                self.send(worker, Command::Run(spec));
                 self.signal(job, Signal::Progressed);
             }
+            Effect::Abort { attempt, worker } => self.send(worker, Command::Abort(attempt.into())),
             Effect::Accept { attempt } => {
-                if let Err(error) = self.jobs.get_mut(&attempt.task.job)?.run.accept(attempt.task, output.take()?) {
-                    self.signal(attempt.task.job, Signal::Failed(error));
+                let (job, (worker, output)) = (attempt.task.job, reported.remove(&attempt)?);
+                if let Err(error) = self.jobs.get_mut(&job)?.0.accept(attempt.task, &output) {
+                    self.signal(job, Signal::Failed(error));
                 }
+                let acceptance = Acceptance { attempt: Some(attempt.into()), worker: worker.0, output: Some(output) };
+                self.journal.record(job, || Record::Accepted(acceptance));
             }
-            Effect::Retry { attempt: AttemptId { task, number }, worker, cause } => {
+            Effect::Retry { attempt, worker, cause } => {
+                let task = attempt.task;
                 tracing::info!("job {}: running {task} again: {cause} ({worker})", task.job);
-                let retry = Retry {
-                    stage: task.stage,
-                    task: task.index,
-                    attempt: number,
-                    worker: worker.to_string(),
-                    cause: cause.to_string(),
-                };
-                self.jobs.get_mut(&task.job)?.run.retries.push(retry);
+                let retry = StoredRetry { attempt: Some(attempt.into()), worker: worker.0, cause: cause.to_string() };
+                self.jobs.get_mut(&task.job)?.0.retries.push(retry.clone());
+                self.journal.record(task.job, || Record::Retried(retry));
             }
             Effect::Evict { worker } => {
                 tracing::warn!("worker {worker} stopped sending heartbeats");
-                self.workers.remove(&worker);
+                let address = self.hang_up(worker)?.hello.address;
+                self.peers.give_up_on(&address);
+                self.workers.keys().for_each(|other| self.send(*other, Command::PeerLost(address.clone())));
+            }
+            Effect::Drained { worker } => {
+                tracing::info!("worker {worker} is drained");
+                self.send(worker, Command::Dismiss(Empty {}));
+                self.hang_up(worker);
             }
             Effect::Waiting { job } => self.signal(job, Signal::Waiting),
             Effect::JobDone { job } => self.signal(job, Signal::Done),
@@ -161,11 +189,15 @@ impl Cluster {
     }
 
     fn signal(&self, job: JobId, signal: Signal) {
-        self.jobs.get(&job).map(|job| job.signals.send(signal));
+        self.jobs.get(&job).map(|(_, signals)| signals.send(signal));
     }
 
     pub fn outputs(&self, job: JobId, stage: StageId) -> Vec<MapOutput> {
         locate(&self.scheduler, &self.workers, job, stage)
+    }
+
+    pub fn runs_anything_of(&self, job: JobId) -> bool {
+        self.scheduler.runs_anything_of(job)
     }
 
     pub fn progress(&self, job: JobId) -> Progress {
@@ -174,23 +206,32 @@ impl Cluster {
             stages: stages
                 .map(|stage| StageProgress { tasks: stage.tasks, done: stage.done, running: stage.running })
                 .collect(),
-            retries: self.jobs.get(&job).map_or(0, |job| job.run.retries.len() as u32),
+            retries: self.jobs.get(&job).map_or(0, |(run, _)| run.retries.len() as u32),
         }
     }
 
-    pub fn state(&self) -> ClusterState {
+    pub fn workers(&self) -> Vec<WorkerState> {
         let worker = |(id, link): (&WorkerId, &Link)| WorkerState {
             id: id.0,
             hello: Some(link.hello.clone()),
             running: self.scheduler.running_on(*id) as u32,
             tasks_done: link.tasks_done,
+            draining: self.scheduler.is_draining(*id),
         };
-        let job = |(id, job): (&JobId, &Job)| JobState {
-            job: id.0,
-            sql: job.sql.clone(),
-            progress: Some(self.progress(*id)),
-        };
-        ClusterState { workers: self.workers.iter().map(worker).collect(), jobs: self.jobs.iter().map(job).collect() }
+        self.workers.iter().map(worker).collect()
+    }
+}
+
+/// Gives what the scheduler is told of a report, and sets its output aside.
+fn open(report: TaskReport, worker: WorkerId, reported: &mut Reported) -> Result<(AttemptId, Result<Digest>)> {
+    let attempt = AttemptId::from(required(report.attempt, "attempt")?);
+    match required(report.outcome, "outcome")? {
+        task_report::Outcome::Failure(failure) => Ok((attempt, Err(failure.into()))),
+        task_report::Outcome::Output(output) => {
+            let digest = digest_from(&output.digest)?;
+            reported.insert(attempt, (worker, output));
+            Ok((attempt, Ok(digest)))
+        }
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use redeal_common::{Error, Hasher, JobId, Ledger, Result};
-use redeal_proto::WrittenFile;
-use redeal_sql::{InputSnapshot, Overwrite, ROW_HASH_VERSION, Request, WritePlan};
-use redeal_table::{Commit, NewFile, Partition, PartitionFilter, Target};
+use redeal_proto::{Admission, WrittenFile};
+use redeal_sql::{InputSnapshot, Overwrite, ROW_HASH_VERSION, Request, WritePlan, partition_filter};
+use redeal_table::{Commit, NewFile, Outcome, Partition, PartitionFilter, Target};
 use serde_json::json;
 
 const RECEIPT_VERSION: u32 = 1;
@@ -16,20 +16,29 @@ const MAX_LISTED: usize = 20;
 
 /// What it takes to run the job again.
 pub(crate) struct Provenance {
-    pub job: JobId,
-    pub statement: String,
-    pub request: Request,
+    job: JobId,
+    started_ms: i64,
+    request: Request,
     pub inputs: Vec<InputSnapshot>,
-    pub build: String,
+    build: String,
 }
 
-/// Returns the new version and the output's digest. It blocks.
+impl Provenance {
+    pub fn new(job: JobId, admission: &Admission, request: Request, inputs: Vec<InputSnapshot>) -> Self {
+        Self { job, started_ms: admission.started_ms, request, inputs, build: admission.build.clone() }
+    }
+}
+
+/// Returns the outcome and the output's digest. `resumed` says that an earlier leader began the commit. It blocks.
 pub(crate) fn commit(
     write: WritePlan,
     mut files: Vec<WrittenFile>,
     ledger: &Ledger,
     provenance: &Provenance,
-) -> Result<(u64, String)> {
+    resumed: bool,
+) -> Result<(Outcome, String)> {
+    let Provenance { job, started_ms, request, inputs, build } = provenance;
+    let doubt = |error| if resumed { Error::in_doubt(*job, error) } else { error };
     files.sort_by_cached_key(|file| (partition_of(file), file.digest.clone()));
     let replaced = write.overwrite.map(|overwrite| -> PartitionFilter {
         let replaced: BTreeSet<Partition> = match overwrite {
@@ -39,15 +48,15 @@ pub(crate) fn commit(
         Arc::new(move |partitions| partitions.iter().map(|partition| replaced.contains(partition)).collect())
     });
     if let Some(replaced) = replaced.as_ref().filter(|_| write.row_count_guard) {
-        guard_row_counts(&write.target, replaced, &files)?;
+        guard_row_counts(&write.target, replaced, &files).map_err(doubt)?;
     }
 
     let digest = output_digest(&files);
-    let Provenance { job, statement, request, inputs, build } = provenance;
     let receipt = json!({
         "receipt_version": RECEIPT_VERSION,
         "job_id": job.to_string(),
-        "statement": statement,
+        "statement": request.sql.trim_start(),
+        "job_key": request.job_key,
         "ordinal": request.ordinal,
         "working_directory": request.working_directory.to_string_lossy(),
         "seed": request.seed,
@@ -65,8 +74,12 @@ pub(crate) fn commit(
         stats: file.stats,
     };
     let added = files.into_iter().map(new_file).collect();
-    let version = Commit { job: *job, target: write.target, added, replaced, read: write.read, receipt }.run()?;
-    Ok((version, digest))
+    let read = write.read.iter().map(|read| partition_filter(read, &request.settings.timezone));
+    let read = read.collect::<Result<_>>().map_err(doubt)?;
+    let WritePlan { target, transaction, .. } = write;
+    let commit =
+        Commit { job: *job, started_ms: *started_ms, target, added, replaced, read, transaction, receipt, resumed };
+    Ok((commit.run()?, digest))
 }
 
 fn partition_of(file: &WrittenFile) -> Partition {

@@ -1,282 +1,232 @@
-//! Takes one statement from its text to its report.
+//! Takes one job from its statement, or from where the last leader left it, to its report.
+//!
+//! Each step is stored before it is acted on. Files are deleted only after the job's end is stored, which a deposed
+//! leader cannot do.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use arrow::ipc::writer::StreamWriter;
-use futures::StreamExt;
-use redeal_common::{Error, ErrorKind, Fault, JobId, Result, StageId};
-use redeal_proto::job_event::Kind;
-use redeal_proto::{BlockRequest, Finished, JobEvent, JobRef, Statement};
-use redeal_scheduler::Event;
+use redeal_common::{Error, ErrorKind, Fault, Result};
+use redeal_proto::record::Kind as Record;
+use redeal_proto::{Admission, Empty, Ending, JobRef, Statement};
 use redeal_sql::{Action, JobPlan, Plan, Request, Settings, WritePlan};
-use redeal_table::Staging;
-use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
+use redeal_table::{Location, Outcome, Staging};
 
-use crate::Coordinator;
-use crate::cluster::Signal;
+use crate::Leader;
+use crate::cluster::Signals;
 use crate::commit::{Provenance, commit};
-use crate::coordinator::random_bits;
+use crate::coordinator::blocking;
+use crate::delivery::{Delivery, Rows};
+use crate::job::{Job, Phase};
 use crate::report::{Report, State};
+use crate::resume::Resumed;
 use crate::run::Run;
 
-/// How long an ended job waits for a client that has stopped reading.
-const LAST_EVENT_WAIT: Duration = Duration::from_secs(3600);
+/// How long a failed job's tasks get to stop before its files are removed from a bucket, where nothing fences them.
+const STOP_WAIT: Duration = Duration::from_secs(10);
+const STOP_POLL: Duration = Duration::from_millis(20);
 
-pub(crate) struct Driver<'a> {
-    coordinator: &'a Coordinator,
-    job: JobId,
-    events: mpsc::Sender<JobEvent>,
-    cancel: CancellationToken,
-    report: Report,
+pub(crate) struct Driver {
+    pub leader: Arc<Leader>,
+    pub job: Arc<Job>,
+    pub admission: Admission,
+    pub report: Report,
+    /// The table that the job may have put files in.
+    pub table_root: Option<String>,
+    pub start: Start,
 }
 
-type Signals = mpsc::UnboundedReceiver<Signal>;
+#[derive(Default)]
+pub(crate) enum Start {
+    #[default]
+    Statement,
+    Resumed(Box<Resumed>),
+    Failed(Error),
+    Ended(Ending),
+}
 
-impl<'a> Driver<'a> {
-    pub fn new(
-        coordinator: &'a Coordinator,
-        job: JobId,
-        events: mpsc::Sender<JobEvent>,
-        cancel: CancellationToken,
-    ) -> Self {
-        Self { coordinator, job, events, cancel, report: Report { job_id: job.to_string(), ..Report::default() } }
+/// Where a planned job stands.
+pub(crate) enum Work {
+    /// The scheduler has it.
+    Running(Signals),
+    /// An earlier leader began its commit.
+    Committing(Box<Run>),
+}
+
+impl Driver {
+    pub fn new(leader: &Arc<Leader>, job: Arc<Job>, admission: Admission) -> Self {
+        leader.journal.record(job.id, || Record::Admitted(admission.clone()));
+        Self::unrecorded(leader, job, admission)
     }
 
-    pub async fn drive(mut self, statement: Statement) {
-        let started = Instant::now();
-        self.offer(Kind::Started(JobRef { job: self.job.0 }));
-        let failure = self.run(statement).await.err();
-        failure.iter().for_each(|error| self.report.fail(error));
-        self.report.wall_ms = started.elapsed().as_millis() as u64;
-        let report = serde_json::to_string(&self.report).unwrap_or_default();
+    pub fn unrecorded(leader: &Arc<Leader>, job: Arc<Job>, admission: Admission) -> Self {
+        let mut report = Report::new(job.id);
+        report.seed = admission.statement.as_ref().and_then(|statement| statement.seed).unwrap_or_default();
+        Self { leader: Arc::clone(leader), job, admission, report, table_root: None, start: Start::Statement }
+    }
+
+    pub async fn drive(mut self) {
+        self.leader.journal.stored().await;
+        self.job.view.send_modify(|view| view.phase = view.phase.max(Phase::Planning));
+        let outcome = match std::mem::take(&mut self.start) {
+            Start::Statement => self.plan_and_run().await,
+            Start::Resumed(resumed) => self.go_on(*resumed).await,
+            Start::Failed(error) => Err(error),
+            Start::Ended(ending) => return self.clean_up(ending).await,
+        };
+        self.close();
+        // Files go only when it is certain that no version refers to them.
+        let unknown = outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::CommitUnknown);
+        let discard = !unknown && self.report.state != State::Committed;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        self.report.wall_ms = (now - self.admission.started_ms).max(0) as u64;
+        let ending =
+            Ending { finished: Some(self.report.finish(outcome)), table_root: self.table_root.take(), discard };
+        self.leader.journal.record(self.job.id, || Record::Ended(ending.clone()));
+        self.leader.journal.stored().await;
         tracing::info!(
             "job {} ended: {:?} {}",
-            self.job,
+            self.job.id,
             self.report.state,
             self.report.error.as_deref().unwrap_or_default()
         );
-
-        let last = JobEvent { kind: Some(Kind::Finished(Finished { report, failure: failure.map(Into::into) })) };
-        tokio::spawn(async move { self.events.send_timeout(last, LAST_EVENT_WAIT).await.is_ok() });
+        self.clean_up(ending).await;
     }
 
-    /// Sends an event that the client can do without if it is slow or gone.
-    fn offer(&self, kind: Kind) {
-        let _ = self.events.try_send(JobEvent { kind: Some(kind) });
+    async fn clean_up(&self, Ending { finished, table_root, discard }: Ending) {
+        if let Some(Ok(root)) = table_root.as_deref().map(Location::from_text) {
+            let (staging, since) = (Staging::new(&root, self.job.id), Instant::now());
+            let must_wait = discard && staging.folder().is_none();
+            while must_wait && since.elapsed() < STOP_WAIT && self.leader.cluster().runs_anything_of(self.job.id) {
+                tokio::time::sleep(STOP_POLL).await;
+            }
+            let _ =
+                tokio::task::spawn_blocking(move || if discard { staging.discard() } else { staging.close() }).await;
+        }
+        self.leader.jobs().end(&self.job, finished.unwrap_or_default());
     }
 
-    /// Sends a part of a result, which is of no use without a client.
-    async fn deliver(&self, rows: bytes::Bytes) -> Result<()> {
-        let sent = self.cancel.run_until_cancelled(self.events.send(JobEvent { kind: Some(Kind::Rows(rows)) })).await;
-        sent.and_then(Result::ok).ok_or_else(Error::cancelled)
+    pub fn request(&self) -> Result<Request> {
+        let Statement { sql, line, column, ordinal, seed, settings: given, working_directory, job_key } =
+            self.admission.statement.clone().unwrap_or_default();
+        let mut settings = Settings::default();
+        for (key, value) in &given {
+            settings.set(key, value)?;
+        }
+        if !self.leader.config.wait_for_workers {
+            settings.worker_wait = Duration::ZERO;
+        }
+        // Padding makes the parser's positions those of the script.
+        let before = |position: u32, filler: &str| filler.repeat(position.clamp(1, 1 << 20) as usize - 1);
+        Ok(Request {
+            sql: before(line, "\n") + &before(column, " ") + &sql,
+            settings,
+            seed: seed.unwrap_or_default(),
+            ordinal,
+            job_key,
+            warehouse: self.leader.config.warehouse.clone(),
+            working_directory: working_directory.into(),
+            access: self.leader.access.clone(),
+        })
     }
 
-    async fn run(&mut self, statement: Statement) -> Result<()> {
-        // Below 2^53, so that every JSON reader gets it exactly.
-        self.report.seed = statement.seed.unwrap_or_else(|| random_bits() >> 11);
-        let request = self.request(&statement)?;
+    async fn plan_and_run(&mut self) -> Result<()> {
+        let request = self.request()?;
         let planning = blocking({
             let request = request.clone();
             move || redeal_sql::plan(&request)
         });
-        let (plan, notices) = self.cancel.run_until_cancelled(planning).await.ok_or_else(Error::cancelled)??;
-        notices.into_iter().for_each(|notice| self.offer(Kind::Notice(notice)));
-        let JobPlan { stages, key, inputs, action } = match plan {
-            Plan::Job(job) => *job,
-            Plan::Answer(Some(rows)) => return self.deliver(encode(&rows)?).await,
+        let (plan, notices) = self.job.cancel.run_until_cancelled(planning).await.ok_or_else(Error::cancelled)??;
+        notices.into_iter().for_each(|notice| self.job.notify(notice));
+        let plan = match plan {
+            Plan::Job(plan) => *plan,
+            Plan::Answer(Some(rows)) => return Delivery::new(&self.leader, &self.job, Rows::Answer(rows)).run().await,
             Plan::Answer(None) => return Ok(()),
-        };
-        self.report.files_read = inputs.iter().map(|input| input.files_read).sum();
-        self.report.files_pruned = inputs.iter().map(|input| input.files_pruned).sum();
-
-        let last_stage = (stages.len() as StageId).checked_sub(1);
-        let run = Run::new(stages, key, request.settings.clone());
-        match action {
-            Action::Query(columns) => self.query(statement.sql, run, columns, last_stage.unwrap_or(0)).await,
-            Action::Write(write) => {
-                let provenance = Provenance {
-                    job: self.job,
-                    statement: statement.sql,
-                    request,
-                    inputs,
-                    build: self.coordinator.config.build.clone(),
-                };
-                self.write(*write, run, provenance, last_stage).await
+            Plan::Skipped { table, version } => {
+                (self.report.state, self.report.table, self.report.version) =
+                    (State::Skipped, Some(table), Some(version));
+                return Ok(());
             }
+        };
+        if let Action::Write(write) = &plan.action {
+            self.report.table = Some(write.table.clone());
+            let root = write.target.definition.root.clone();
+            if let Some(transaction) = write.transaction.clone()
+                && let Some(other) = self.leader.jobs().claim(self.job.id, root.to_string(), transaction)
+            {
+                (self.report.state, self.report.attached_to) = (State::Skipped, Some(JobRef { job: other.0 }));
+                return Ok(());
+            }
+            let staging = Staging::new(&root, self.job.id);
+            blocking(move || staging.open()).await?;
+            self.table_root = Some(root.to_string());
+        }
+        if self.leader.journal.is_durable() {
+            let stored = plan.store()?;
+            self.leader.journal.record(self.job.id, || Record::Planned(stored));
+        }
+        let JobPlan { stages, key, inputs, action } = plan;
+        let run = Run::new(stages, key, request.settings.clone());
+        let work = Work::Running(self.leader.cluster().submit(self.job.id, run, Vec::new()));
+        self.job.enter(Phase::Queued);
+        self.execute(action, work, Provenance::new(self.job.id, &self.admission, request, inputs)).await
+    }
+
+    pub async fn execute(&mut self, action: Action, work: Work, provenance: Provenance) -> Result<()> {
+        self.report.files_read = provenance.inputs.iter().map(|input| input.files_read).sum();
+        self.report.files_pruned = provenance.inputs.iter().map(|input| input.files_pruned).sum();
+        match (action, work) {
+            (Action::Query(columns), Work::Running(mut signals)) => {
+                self.leader.wait_until_done(&self.job, &mut signals).await?;
+                self.leader.journal.stored().await;
+                Delivery::new(&self.leader, &self.job, Rows::Result(columns, signals)).run().await?;
+                self.close().map_or(Ok(()), |run| run.ledger().check_inputs())
+            }
+            (Action::Write(write), Work::Running(signals)) => {
+                let run = self.finish_tasks(signals).await?;
+                self.commit(*write, run, provenance, false).await
+            }
+            (Action::Write(write), Work::Committing(run)) => self.commit(*write, *run, provenance, true).await,
+            (Action::Query(_), Work::Committing(_)) => Err(Error::internal("a query has nothing to commit")),
         }
     }
 
-    fn request(&self, statement: &Statement) -> Result<Request> {
-        let mut settings = Settings::default();
-        for (key, value) in &statement.settings {
-            settings.set(key, value)?;
-        }
-        settings.pin_now();
-        // Padding makes the parser's positions those of the script.
-        let before = |position: u32, filler: &str| filler.repeat(position.clamp(1, 1 << 20) as usize - 1);
-        Ok(Request {
-            sql: before(statement.line, "\n") + &before(statement.column, " ") + &statement.sql,
-            settings,
-            seed: self.report.seed,
-            ordinal: statement.ordinal,
-            warehouse: self.coordinator.config.warehouse.clone(),
-            working_directory: statement.working_directory.clone().into(),
-            access: self.coordinator.access.clone(),
-        })
-    }
-
-    async fn query(&mut self, sql: String, run: Run, columns: SchemaRef, stage: StageId) -> Result<()> {
-        let mut signals = self.start(sql, run);
-        let answer = async {
-            self.wait_until_done(&mut signals).await?;
-            self.deliver(encode(&RecordBatch::new_empty(columns))?).await?;
-            self.deliver_result(stage, &mut signals).await
-        };
-        let outcome = tokio::select! {
-            outcome = answer => outcome,
-            () = self.events.closed() => Err(Error::cancelled()),
-        };
-        let run = self.close()?;
-        outcome.and_then(|()| run.ledger().check_inputs())
-    }
-
-    async fn write(
-        &mut self,
-        write: WritePlan,
-        run: Run,
-        provenance: Provenance,
-        writer: Option<StageId>,
-    ) -> Result<()> {
-        self.report.table = Some(write.table.clone());
-        let staging = Staging::new(&write.target.definition.root, self.job);
-        let opening = staging.clone();
-        blocking(move || opening.open()).await?;
-
-        let outcome = self.write_staged(write, run, provenance, writer).await;
-        // Files go only when it is certain that no version refers to them.
-        let keep_files = outcome.as_ref().err().is_none_or(|error| error.kind == ErrorKind::CommitUnknown);
-        let _ = blocking(move || {
-            if keep_files {
-                staging.close()
-            } else {
-                staging.discard()
-            };
-            Ok(())
-        })
-        .await;
-        outcome
-    }
-
-    async fn write_staged(
-        &mut self,
-        write: WritePlan,
-        run: Run,
-        provenance: Provenance,
-        writer: Option<StageId>,
-    ) -> Result<()> {
-        let mut signals = self.start(provenance.statement.clone(), run);
-        let outcome = self.wait_until_done(&mut signals).await;
-        let run = self.close()?;
-        outcome?;
-
-        let ledger = run.ledger();
-        if let Some(writer) = writer.filter(|_| Fault::NoLedgerCheck.planted().is_none()) {
+    /// On success the job is stored as committing, and can no longer be cancelled.
+    async fn finish_tasks(&mut self, mut signals: Signals) -> Result<Run> {
+        self.leader.wait_until_done(&self.job, &mut signals).await?;
+        let run = self.close().ok_or_else(|| Error::internal("the job was closed twice"))?;
+        if let Some(writer) = run.last_stage().filter(|_| Fault::NoLedgerCheck.planted().is_none()) {
+            let ledger = run.ledger();
             ledger.check_inputs()?;
             ledger.check_write(writer - 1, writer)?;
         }
-        if self.cancel.is_cancelled() {
+        if self.job.cancel.is_cancelled() {
             return Err(Error::cancelled());
         }
-        // From here on the job cannot be cancelled.
-        let (rows, files) = (run.files.iter().map(|file| file.rows).sum(), run.files.len());
-        let committing = tokio::task::spawn_blocking(move || commit(write, run.files, &ledger, &provenance));
-        let (version, digest) = committing.await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))??;
-        self.report.state = State::Committed;
-        (self.report.version, self.report.output_digest) = (Some(version), Some(digest));
-        (self.report.rows_written, self.report.files_written) = (rows, files);
-        Ok(())
-    }
-
-    fn start(&self, sql: String, run: Run) -> Signals {
-        let (sender, signals) = mpsc::unbounded_channel();
-        self.coordinator.cluster().submit(self.job, sql, run, sender);
-        signals
-    }
-
-    fn close(&mut self) -> Result<Run> {
-        let run =
-            self.coordinator.cluster().close(self.job).ok_or_else(|| Error::internal("the job was closed twice"))?;
-        run.describe(&mut self.report);
+        self.leader.journal.record(self.job.id, || Record::Committing(Empty {}));
+        self.leader.journal.stored().await;
         Ok(run)
     }
 
-    async fn wait_until_done(&self, signals: &mut Signals) -> Result<()> {
-        loop {
-            match self.cancel.run_until_cancelled(signals.recv()).await.flatten().ok_or_else(Error::cancelled)? {
-                Signal::Progressed if signals.is_empty() => {
-                    self.offer(Kind::Progress(self.coordinator.cluster().progress(self.job)))
-                }
-                Signal::Waiting if self.coordinator.config.wait_for_workers => {
-                    self.offer(Kind::Notice("waiting for a worker with room for this job's tasks".into()));
-                }
-                Signal::Progressed | Signal::Waiting => {}
-                Signal::Done => return Ok(()),
-                Signal::Failed(error) => return Err(error),
+    async fn commit(&mut self, write: WritePlan, run: Run, provenance: Provenance, resumed: bool) -> Result<()> {
+        self.job.enter(Phase::Committing);
+        let (rows, files, ledger) = (run.files.iter().map(|file| file.rows).sum(), run.files.len(), run.ledger());
+        let committing = tokio::task::spawn_blocking(move || commit(write, run.files, &ledger, &provenance, resumed));
+        match committing.await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))?? {
+            (Outcome::Skipped(version), _) => {
+                (self.report.state, self.report.version) = (State::Skipped, Some(version))
             }
-        }
-    }
-
-    /// Passes on each task's blocks in turn. Output that is lost meanwhile is computed again; as that gives the same
-    /// blocks, delivery resumes where it stopped.
-    async fn deliver_result(&self, stage: StageId, signals: &mut Signals) -> Result<()> {
-        let tasks = self.coordinator.cluster().progress(self.job).stages.last().and_then(|stage| stage.tasks);
-        let (mut task, mut delivered) = (0, 0);
-        while Some(task) != tasks {
-            let outputs = self.coordinator.cluster().outputs(self.job, stage);
-            let live = outputs
-                .into_iter()
-                .find_map(|output| Some((output.attempt.filter(|map| map.task == task)?, output.address)));
-            let Some((attempt, address)) = live else {
-                self.wait_until_done(signals).await?;
-                continue;
-            };
-            let request = BlockRequest { maps: vec![attempt], first_bucket: 0, end_bucket: 1, part: 0, parts: 1 };
-            let mut blocks = self.coordinator.peers.fetch(&address, request).enumerate();
-            let unreadable = loop {
-                match blocks.next().await {
-                    Some((position, Ok(block))) if position == delivered => {
-                        self.deliver(block.body).await?;
-                        delivered += 1;
-                    }
-                    Some((_, Ok(_))) => {}
-                    Some((_, Err(error))) => break Some(error),
-                    None => break None,
-                }
-            };
-            match unreadable {
-                Some(error) => {
-                    tracing::warn!("job {}: {error}", self.job);
-                    self.coordinator.cluster().step(Event::ResultUnreadable { attempt: attempt.into() });
-                }
-                None => (task, delivered) = (task + 1, 0),
+            (Outcome::Committed(version), digest) => {
+                self.report.state = State::Committed;
+                (self.report.version, self.report.output_digest) = (Some(version), Some(digest));
+                (self.report.rows_written, self.report.files_written) = (rows, files);
             }
         }
         Ok(())
     }
-}
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
-}
-
-fn encode(rows: &RecordBatch) -> Result<bytes::Bytes> {
-    let write = || {
-        let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
-        writer.write(rows)?;
-        writer.into_inner()
-    };
-    write().map(Into::into).map_err(Error::internal)
+    /// Takes the job from the scheduler, if that still has it.
+    fn close(&mut self) -> Option<Run> {
+        self.leader.cluster().close(self.job.id).inspect(|run| run.describe(&mut self.report))
+    }
 }

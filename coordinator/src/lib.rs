@@ -1,16 +1,24 @@
 //! Plans statements, drives the scheduler, and commits results.
 //!
-//! A [`Coordinator`] talks to workers and clients through streams of messages. [`serve`] puts those on the network;
-//! `redeal sql` without a cluster connects them directly. Its state is in memory, so its jobs end with it.
+//! A [`Leader`] talks to workers and clients through streams of messages. `redeal sql` without a cluster connects them
+//! directly. [`serve`] puts a [`Coordinator`] on the network, where it leads alone, or by turns with others that share
+//! its state in etcd.
 
 mod cluster;
 mod commit;
 mod coordinator;
+mod delivery;
 mod driver;
+mod job;
+mod jobs;
+mod leader;
 mod report;
+mod resume;
 mod run;
 mod server;
 mod sizing;
+mod state;
 
-pub use coordinator::{Config, Coordinator};
+pub use coordinator::{Config, Coordinator, random_bits};
+pub use leader::Leader;
 pub use server::serve;

@@ -1,7 +1,9 @@
 //! The line that `--report` gets for each job. Its field names are part of redeal's interface.
 
-use redeal_common::{Error, ErrorKind, TaskCounts};
-use serde::Serialize;
+use redeal_common::{ErrorKind, JobId, Result, TaskCounts};
+use redeal_proto::{Finished, JobRef};
+use redeal_table::redact;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -9,6 +11,7 @@ pub(crate) enum State {
     Committed,
     #[default]
     Succeeded,
+    Skipped,
     Failed,
     Cancelled,
     Unknown,
@@ -31,8 +34,11 @@ pub(crate) struct Report {
     pub files_pruned: usize,
     pub stages: Vec<StageReport>,
     pub retries: Vec<Retry>,
+    pub leader_changes: u32,
     /// One entry a stage.
     pub ledger: Vec<TaskCounts>,
+    #[serde(skip)]
+    pub attached_to: Option<JobRef>,
 }
 
 #[derive(Debug, Serialize)]
@@ -50,7 +56,7 @@ pub(crate) struct StageReport {
 }
 
 /// An attempt whose task had to run again.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Debug, Serialize)]
 pub(crate) struct Retry {
     pub stage: u32,
     pub task: u32,
@@ -60,12 +66,29 @@ pub(crate) struct Retry {
 }
 
 impl Report {
-    pub fn fail(&mut self, error: &Error) {
-        self.error = Some(error.message.clone());
-        self.state = match error.kind {
-            ErrorKind::Cancelled => State::Cancelled,
-            ErrorKind::CommitUnknown => State::Unknown,
-            _ => State::Failed,
-        };
+    pub fn new(job: JobId) -> Self {
+        Self { job_id: job.to_string(), ..Self::default() }
     }
+
+    pub fn finish(&mut self, outcome: Result<()>) -> Finished {
+        let failure = outcome.err().map(|mut error| {
+            error.message = redact(&error.message);
+            self.error = Some(error.message.clone());
+            self.state = match error.kind {
+                ErrorKind::Cancelled => State::Cancelled,
+                ErrorKind::CommitUnknown => State::Unknown,
+                _ => State::Failed,
+            };
+            error.into()
+        });
+        Finished { report: serde_json::to_string(self).unwrap_or_default(), failure, attached_to: self.attached_to }
+    }
+}
+
+pub(crate) fn state_in(report: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Head {
+        state: String,
+    }
+    serde_json::from_str::<Head>(report).ok().map(|head| head.state)
 }

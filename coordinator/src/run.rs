@@ -6,11 +6,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Instant;
 
-use redeal_common::{AttemptId, Digest, Error, Hasher, Ledger, Result, StageId, TaskCounts, TaskId};
+use redeal_common::{AttemptId, Digest, Error, Hasher, Ledger, Result, StageId, TaskCounts, TaskId, WorkerId};
 use redeal_proto::{
-    BucketSize, MAX_KEYS_WITH_OWN_FILE, MapOutput, ShuffleInput, Sink, TaskOutput, TaskSpec, WrittenFile, sink,
+    Acceptance, BucketSize, MAX_KEYS_WITH_OWN_FILE, MapOutput, ShuffleInput, Sink, StoredRetry, TaskOutput, TaskSpec,
+    WrittenFile, digest_from, required, sink,
 };
-use redeal_scheduler::{JobShape, StageShape};
+use redeal_scheduler::{Accepted, JobShape, StageShape};
 use redeal_sql::{Settings, Stage, Tasks};
 
 use crate::report::{Report, Retry, StageReport};
@@ -21,7 +22,7 @@ pub(crate) struct Run {
     settings: Settings,
     stages: Vec<StageRun>,
     submitted: Instant,
-    pub retries: Vec<Retry>,
+    pub retries: Vec<StoredRetry>,
     pub files: Vec<WrittenFile>,
 }
 
@@ -30,7 +31,6 @@ struct StageRun {
     tasks: Vec<TaskRun>,
     buckets: Vec<BucketSize>,
     keys: BTreeSet<u64>,
-    attempts: u32,
     spill_bytes: u64,
     /// From the first launch to the last accepted report.
     span: Option<(Instant, Instant)>,
@@ -40,6 +40,8 @@ struct TaskRun {
     branch: usize,
     share: Share,
     counts: TaskCounts,
+    launched: bool,
+    /// Known once the task is accepted.
     wall_ms: Option<u64>,
 }
 
@@ -59,15 +61,7 @@ impl Run {
                 sink::Kind::Write(_) => 0,
             };
             let buckets = vec![BucketSize::default(); buckets as usize];
-            StageRun {
-                plan,
-                tasks: Vec::new(),
-                buckets,
-                keys: BTreeSet::new(),
-                attempts: 0,
-                spill_bytes: 0,
-                span: None,
-            }
+            StageRun { plan, tasks: Vec::new(), buckets, keys: BTreeSet::new(), spill_bytes: 0, span: None }
         };
         let stages = stages.into_iter().map(stage).collect();
         Self { key, settings, stages, submitted: Instant::now(), retries: Vec::new(), files: Vec::new() }
@@ -82,13 +76,38 @@ impl Run {
             stages: self.stages.iter().map(stage).collect(),
             task_memory: self.settings.task_memory,
             max_slots: self.settings.max_slots,
+            worker_wait: self.settings.worker_wait.as_millis() as u64,
+            task_timeout: self.settings.task_timeout.as_millis() as u64,
+            speculate_after: self.settings.speculation.map(|after| after.as_millis() as u64),
         }
+    }
+
+    pub fn last_stage(&self) -> Option<StageId> {
+        (self.stages.len() as StageId).checked_sub(1)
+    }
+
+    /// Takes in what earlier leaders stored, in their order: a stage's inputs were all accepted before its first task.
+    pub fn replay(&mut self, accepted: Vec<Acceptance>, retries: Vec<StoredRetry>) -> Result<Vec<Accepted>> {
+        self.retries = retries;
+        let accept = |Acceptance { attempt, worker, output }| {
+            let (attempt, output) = (AttemptId::from(required(attempt, "attempt")?), required(output, "output")?);
+            let task = attempt.task;
+            if task.stage as usize >= self.stages.len() || task.index >= self.size_stage(task.stage) {
+                return Err(Error::internal(format!("the plan has no {task}")));
+            }
+            self.accept(task, &output)?;
+            Ok(Accepted { attempt, worker: WorkerId(worker), digest: digest_from(&output.digest)? })
+        };
+        accepted.into_iter().map(accept).collect()
     }
 
     /// Decides a stage's tasks from the sizes of its inputs, and returns their number.
     pub fn size_stage(&mut self, id: StageId) -> u32 {
         let (earlier, rest) = self.stages.split_at_mut(id as usize);
         let StageRun { plan, tasks, .. } = &mut rest[0];
+        if !tasks.is_empty() {
+            return tasks.len() as u32;
+        }
         for (position, branch) in plan.branches.iter().enumerate() {
             let shares: Vec<_> = match &branch.tasks {
                 Tasks::Splits(splits) => (0..splits.len()).map(Share::Splits).collect(),
@@ -101,6 +120,7 @@ impl Run {
                 branch: position,
                 share,
                 counts: TaskCounts::default(),
+                launched: false,
                 wall_ms: None,
             }));
         }
@@ -111,7 +131,7 @@ impl Run {
     pub fn launch(&mut self, attempt: AttemptId, locate: impl Fn(StageId) -> Vec<MapOutput>) -> TaskSpec {
         let TaskId { stage: id, index, .. } = attempt.task;
         let stage = &mut self.stages[id as usize];
-        stage.attempts += 1;
+        stage.tasks[index as usize].launched = true;
         stage.span.get_or_insert_with(|| (Instant::now(), Instant::now()));
 
         let stage = &self.stages[id as usize];
@@ -146,25 +166,25 @@ impl Run {
         }
     }
 
-    pub fn accept(&mut self, id: TaskId, output: TaskOutput) -> Result<()> {
+    pub fn accept(&mut self, id: TaskId, output: &TaskOutput) -> Result<()> {
         let stage = &mut self.stages[id.stage as usize];
-        for (bucket, size) in output.buckets {
+        for (bucket, size) in &output.buckets {
             let total = stage
                 .buckets
-                .get_mut(bucket as usize)
+                .get_mut(*bucket as usize)
                 .ok_or_else(|| Error::internal(format!("{id} filled an unknown bucket")))?;
             total.rows += size.rows;
             total.bytes += size.bytes;
         }
         if stage.keys.len() <= MAX_KEYS_WITH_OWN_FILE {
-            stage.keys.extend(output.keys);
+            stage.keys.extend(&output.keys);
         }
         stage.spill_bytes += output.spill_bytes;
         stage.span = stage.span.map(|(first, _)| (first, Instant::now()));
         let task = &mut stage.tasks[id.index as usize];
         task.counts = output.counts.unwrap_or_default().into();
-        task.wall_ms = Some(output.wall_ms);
-        self.files.extend(output.files);
+        (task.launched, task.wall_ms) = (true, Some(output.wall_ms));
+        self.files.extend_from_slice(&output.files);
         Ok(())
     }
 
@@ -175,16 +195,27 @@ impl Run {
     pub fn describe(&self, report: &mut Report) {
         let millis = |from: Instant, to: Instant| to.duration_since(from).as_millis() as u64;
         report.ledger = self.ledger().totals();
-        report.retries.clone_from(&self.retries);
+        let retry = |retry: &StoredRetry| {
+            let (attempt, worker) = (retry.attempt.unwrap_or_default(), WorkerId(retry.worker).to_string());
+            Retry {
+                stage: attempt.stage,
+                task: attempt.task,
+                attempt: attempt.number,
+                worker,
+                cause: retry.cause.clone(),
+            }
+        };
+        report.retries = self.retries.iter().map(retry).collect();
         let first_launch = self.stages.iter().filter_map(|stage| stage.span).map(|(first, _)| first).min();
         report.queued_ms = millis(self.submitted, first_launch.unwrap_or_else(Instant::now));
-        for (stage, counts) in self.stages.iter().zip(&report.ledger) {
+        for ((id, stage), counts) in (0..).zip(&self.stages).zip(&report.ledger) {
+            let retries = report.retries.iter().filter(|retry| retry.stage == id).count();
             let mut times: Vec<_> = stage.tasks.iter().filter_map(|task| task.wall_ms).collect();
             times.sort_unstable();
             let is_result = matches!(stage.plan.sink, sink::Kind::Gather(gather) if gather.plain);
             report.stages.push(StageReport {
                 tasks: stage.tasks.len(),
-                attempts: stage.attempts,
+                attempts: (stage.tasks.iter().filter(|task| task.launched).count() + retries) as u32,
                 rows_in: counts.rows_in(),
                 rows_out: counts.rows_out(),
                 shuffle_bytes: if is_result { 0 } else { stage.buckets.iter().map(|size| size.bytes).sum() },

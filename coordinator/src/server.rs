@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use redeal_common::{Error, JobId};
+use redeal_common::{Error, JobId, WorkerId};
 use redeal_proto::control_server::{Control, ControlServer};
 use redeal_proto::{
-    ClusterState, Empty, JobEvent, JobRef, MAX_MESSAGE_BYTES, Statement, Token, WorkerCommand, WorkerMessage,
+    ClusterState, Empty, Inspection, JobEvent, JobRef, MAX_MESSAGE_BYTES, Role, Subscription, Token, WorkerCommand,
+    WorkerMessage, WorkerRef,
 };
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::Coordinator;
+use crate::{Coordinator, Leader};
 
 /// Lets the last events of cancelled jobs reach their clients.
 const LINGER: Duration = Duration::from_millis(200);
@@ -24,7 +25,7 @@ const LINGER: Duration = Duration::from_millis(200);
 type Reply<T> = Result<Response<T>, Status>;
 type Items<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Serves workers and clients on `control`, and `GET /health` on `http`. At `stop` it cancels all jobs and returns.
+/// Serves workers and clients on `control`, and `GET /health` on `http`. It returns after `stop`.
 pub async fn serve(
     coordinator: Arc<Coordinator>,
     control: TcpListener,
@@ -40,39 +41,59 @@ pub async fn serve(
         axum::serve(listener, axum::Router::new().route("/health", axum::routing::get(async || "ok\n"))).await
     };
     let stopped = async {
-        stop.cancelled().await;
-        coordinator.stop().await;
+        let ended = coordinator.run(stop).await;
         tokio::time::sleep(LINGER).await;
+        ended
     };
     tokio::select! {
         served = control => served.map_err(Error::internal),
         served = http => served.map_err(Error::internal),
-        () = stopped => Ok(()),
+        ended = stopped => ended,
     }
 }
 
 struct Service(Arc<Coordinator>);
 
+impl Service {
+    fn leader(&self) -> Result<Arc<Leader>, Status> {
+        self.0.leader().ok_or_else(|| Status::unavailable("it does not lead"))
+    }
+}
+
 #[tonic::async_trait]
 impl Control for Service {
     type AttachStream = Items<WorkerCommand>;
-    type SubmitStream = Items<JobEvent>;
+    type FollowStream = Items<JobEvent>;
+
+    async fn locate(&self, _: Request<Empty>) -> Reply<Role> {
+        Ok(Response::new(self.0.role()))
+    }
 
     async fn attach(&self, request: Request<Streaming<WorkerMessage>>) -> Reply<Self::AttachStream> {
         let messages = tokio_stream::StreamExt::map_while(request.into_inner(), Result::ok);
-        Ok(Response::new(self.0.attach(messages).await.map(Ok).boxed()))
+        Ok(Response::new(self.leader()?.attach(messages).await.map(Ok).boxed()))
     }
 
-    async fn submit(&self, request: Request<Statement>) -> Reply<Self::SubmitStream> {
-        Ok(Response::new(self.0.submit(request.into_inner()).map(Ok).boxed()))
+    async fn follow(&self, request: Request<Subscription>) -> Reply<Self::FollowStream> {
+        Ok(Response::new(self.leader()?.follow(request.into_inner()).map(Ok).boxed()))
     }
 
-    async fn cancel(&self, request: Request<JobRef>) -> Reply<Empty> {
-        self.0.cancel(JobId(request.into_inner().job));
+    async fn confirm(&self, request: Request<JobRef>) -> Reply<Empty> {
+        self.leader()?.confirm(JobId(request.into_inner().job));
         Ok(Response::new(Empty {}))
     }
 
-    async fn inspect(&self, _: Request<Empty>) -> Reply<ClusterState> {
-        Ok(Response::new(self.0.inspect()))
+    async fn cancel(&self, request: Request<JobRef>) -> Reply<Empty> {
+        self.leader()?.cancel(JobId(request.into_inner().job));
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn drain(&self, request: Request<WorkerRef>) -> Reply<Empty> {
+        let drained = self.leader()?.drain(WorkerId(request.into_inner().worker));
+        drained.map(|()| Response::new(Empty {})).map_err(|error| Status::not_found(error.message))
+    }
+
+    async fn inspect(&self, request: Request<Inspection>) -> Reply<ClusterState> {
+        Ok(Response::new(self.leader()?.inspect(request.into_inner())))
     }
 }

@@ -114,7 +114,7 @@ def on_terminal(*command):
         while chunk := os.read(master, 4096):
             screen.append(chunk)
             if b" tasks" in b"".join(screen):
-                Path("gate").unlink(missing_ok=True)
+                Path("gates/Write").unlink(missing_ok=True)
     except OSError:
         pass
     assert process.wait() == 0

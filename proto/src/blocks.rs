@@ -10,6 +10,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use redeal_common::{AttemptId, Error, ErrorKind, Result};
+use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Authorized, BlockHeader, BlockRequest, MAX_MESSAGE_BYTES, Token, channel, describe};
@@ -57,12 +58,20 @@ pub trait BlockServer: Send + Sync {
 pub struct Peers {
     token: Token,
     local: Option<(String, Arc<dyn BlockServer>)>,
-    pool: Mutex<HashMap<String, FlightServiceClient<Authorized>>>,
+    pool: Mutex<HashMap<String, Peer>>,
 }
+
+/// A connection, and what ends the fetches on it.
+type Peer = (FlightServiceClient<Authorized>, CancellationToken);
 
 impl Peers {
     pub fn new(token: Token, local: Option<(String, Arc<dyn BlockServer>)>) -> Self {
         Self { token, local, pool: Mutex::default() }
+    }
+
+    /// Fails the fetches from a worker that is frozen or cut off, which would otherwise wait for their pings.
+    pub fn give_up_on(&self, address: &str) {
+        self.pool.lock().unwrap_or_else(PoisonError::into_inner).remove(address).inspect(|(_, lost)| lost.cancel());
     }
 
     /// Streams the blocks, each checked against its checksum. Any failure is an [`ErrorKind::InputLost`].
@@ -89,26 +98,30 @@ impl Peers {
     }
 
     fn fetch_remote(&self, address: &str, request: &BlockRequest) -> BlockStream {
-        let (client, ticket) = (self.client(address), Ticket::new(request.encode_to_vec()));
-        let failed = |status| Error::transient(describe(&status));
-        let open =
-            async move { Ok::<_, Error>(client?.do_get(ticket).await.map_err(failed)?.into_inner().map_err(failed)) };
-        let block = |data: FlightData| {
-            let header = BlockHeader::decode(data.app_metadata).map_err(Error::transient)?;
-            Ok(Block { header, body: data.data_body })
+        let (mut client, lost) = match self.peer(address) {
+            Ok(peer) => peer,
+            Err(error) => return stream::iter([Err(error)]).boxed(),
         };
-        stream::once(open).try_flatten().map(move |data: Result<FlightData>| block(data?)).boxed()
+        let (ticket, failed) = (Ticket::new(request.encode_to_vec()), |status| Error::transient(describe(&status)));
+        let open =
+            async move { Ok::<_, Error>(client.do_get(ticket).await.map_err(failed)?.into_inner().map_err(failed)) };
+        let next = |(mut messages, lost): (BoxStream<'static, Result<FlightData>>, CancellationToken)| async move {
+            let message = lost.run_until_cancelled(messages.try_next()).await;
+            let Some(data) = message.ok_or_else(|| Error::transient("it has fallen silent"))?? else { return Ok(None) };
+            let header = BlockHeader::decode(data.app_metadata).map_err(Error::transient)?;
+            Ok(Some((Block { header, body: data.data_body }, (messages, lost))))
+        };
+        stream::try_unfold((stream::once(open).try_flatten().boxed(), lost), next).boxed()
     }
 
-    fn client(&self, address: &str) -> Result<FlightServiceClient<Authorized>> {
+    fn peer(&self, address: &str) -> Result<Peer> {
         let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(client) = pool.get(address) {
-            return Ok(client.clone());
+        if let Some(peer) = pool.get(address) {
+            return Ok(peer.clone());
         }
         let client =
             FlightServiceClient::new(channel(address, &self.token)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        pool.insert(address.to_owned(), client.clone());
-        Ok(client)
+        Ok(pool.entry(address.to_owned()).or_insert((client, CancellationToken::new())).clone())
     }
 }
 

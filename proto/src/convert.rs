@@ -1,7 +1,7 @@
 use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, TaskCounts, TaskId};
 
 use crate::failure::Kind;
-use crate::{Attempt, Counts, Failure, Numbers, RowLayout};
+use crate::{Attempt, Counts, Failure, Finished, JobEvent, Numbers, RowLayout, job_event};
 
 /// Unwraps a field that protobuf makes optional but the protocol does not.
 pub fn required<T>(field: Option<T>, name: &str) -> Result<T> {
@@ -46,6 +46,12 @@ impl From<Attempt> for AttemptId {
     }
 }
 
+impl From<Finished> for JobEvent {
+    fn from(finished: Finished) -> Self {
+        Self { kind: Some(job_event::Kind::Finished(finished)) }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let mut lost = Vec::new();
@@ -53,6 +59,7 @@ impl From<Error> for Failure {
             ErrorKind::Invalid => Kind::Invalid,
             ErrorKind::Data => Kind::Data,
             ErrorKind::Transient => Kind::Transient,
+            ErrorKind::WorkerFault => Kind::WorkerFault,
             ErrorKind::InputLost(attempts) => {
                 lost.extend(attempts.into_iter().map(Attempt::from));
                 Kind::InputLost
@@ -72,6 +79,7 @@ impl From<Failure> for Error {
             Kind::Invalid => ErrorKind::Invalid,
             Kind::Data => ErrorKind::Data,
             Kind::Transient => ErrorKind::Transient,
+            Kind::WorkerFault => ErrorKind::WorkerFault,
             Kind::InputLost => ErrorKind::InputLost(failure.lost.into_iter().map(AttemptId::from).collect()),
             Kind::Conflict => ErrorKind::Conflict,
             Kind::CommitUnknown => ErrorKind::CommitUnknown,
@@ -118,7 +126,17 @@ mod tests {
     fn a_failure_keeps_its_class_on_the_wire() {
         let attempt = AttemptId { task: TaskId { job: JobId(7), stage: 1, index: 2 }, number: 3 };
         use ErrorKind::*;
-        for kind in [Invalid, Data, Transient, InputLost(vec![attempt]), Conflict, CommitUnknown, Cancelled, Internal] {
+        for kind in [
+            Invalid,
+            Data,
+            Transient,
+            WorkerFault,
+            InputLost(vec![attempt]),
+            Conflict,
+            CommitUnknown,
+            Cancelled,
+            Internal,
+        ] {
             let error = Error::new(kind, "cause").with_hint("next step");
             assert_eq!(Error::from(Failure::from(error.clone())), error);
         }

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod convert;
+mod leaders;
 mod link;
 
 #[allow(clippy::large_enum_variant)]
@@ -12,6 +13,7 @@ mod generated {
 pub use blocks::{Block, BlockServer, BlockStream, Peers};
 pub use convert::{digest_from, required};
 pub use generated::*;
+pub use leaders::{Coordinators, LEADERLESS_WAIT, Leader, Search, call_failed};
 pub use link::{Authorized, ControlLink, Token, channel, describe, listen, server};
 
 /// Up to this many distribution keys get a file each in a partition. More share files.

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
 use redeal_common::{AttemptId, Digest, Error, JobId, StageId, WorkerId};
@@ -14,11 +15,15 @@ pub struct Limits {
     pub worker_deaths: u32,
     /// Times that a live worker may fail to serve one task's output.
     pub unreadable_outputs: u32,
+    /// Workers whose disks may fail under one task, while there are others to try.
+    pub worker_faults: u32,
     /// The wait after a task's first transient failure. It doubles with each further one.
     pub backoff: Millis,
     pub heartbeat_timeout: Millis,
-    /// How long a job waits for a worker that could run it.
-    pub worker_wait: Millis,
+    /// How long a worker is held to blame for a fault.
+    pub blame_time: Millis,
+    /// How long a new leader waits for the last one's workers before it makes their output again.
+    pub rejoin_wait: Millis,
     /// Off only in the test that shows what the check prevents.
     pub check_digests: bool,
 }
@@ -29,9 +34,11 @@ impl Default for Limits {
             failures: 4,
             worker_deaths: 5,
             unreadable_outputs: 8,
+            worker_faults: 16,
             backoff: 250,
             heartbeat_timeout: 20_000,
-            worker_wait: 600_000,
+            blame_time: 60_000,
+            rejoin_wait: 3000,
             check_digests: true,
         }
     }
@@ -44,6 +51,20 @@ pub struct JobShape {
     /// The memory budget of each task, in bytes.
     pub task_memory: u64,
     pub max_slots: Option<u32>,
+    /// How long the job waits for a worker that could run it.
+    pub worker_wait: Millis,
+    /// How long an attempt may go without advancing.
+    pub task_timeout: Millis,
+    /// No attempt gets a twin before it has run this long. With `None`, none ever does.
+    pub speculate_after: Option<Millis>,
+}
+
+/// The first attempt to finish a task, as an earlier leader stored it.
+#[derive(Clone, Copy, Debug)]
+pub struct Accepted {
+    pub attempt: AttemptId,
+    pub worker: WorkerId,
+    pub digest: Digest,
 }
 
 #[derive(Clone, Debug)]
@@ -63,13 +84,22 @@ pub enum WorkerLoss {
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// `memory` is what the worker can give to tasks, in bytes.
     WorkerJoined {
         worker: WorkerId,
         slots: u32,
+        /// What the worker can give to tasks, in bytes.
         memory: u64,
+        /// What it runs or holds from an earlier link. Those that have finished come with their digests.
+        attempts: BTreeMap<AttemptId, Option<Digest>>,
+        draining: bool,
     },
     Heartbeat {
+        worker: WorkerId,
+        /// The attempts that got further since the last heartbeat.
+        advanced: Vec<AttemptId>,
+    },
+    /// The worker is to get no more tasks.
+    WorkerDraining {
         worker: WorkerId,
     },
     WorkerLost {
@@ -79,6 +109,8 @@ pub enum Event {
     JobSubmitted {
         job: JobId,
         shape: JobShape,
+        /// Empty unless the job is resumed.
+        accepted: Vec<Accepted>,
     },
     /// The answer to [`Effect::SizeStage`].
     StageSized {
@@ -110,6 +142,8 @@ pub enum RetryCause {
     OutputLost,
     /// The attempt could not fetch a map output.
     InputLost,
+    /// The attempt took much longer than its stage's others, and got a twin.
+    Slow,
     Failed(String),
 }
 
@@ -120,6 +154,7 @@ impl fmt::Display for RetryCause {
             Self::Preempted => f.write_str("preempted"),
             Self::OutputLost => f.write_str("output lost"),
             Self::InputLost => f.write_str("input lost"),
+            Self::Slow => f.write_str("slow"),
             Self::Failed(message) => write!(f, "failed: {message}"),
         }
     }
@@ -127,7 +162,7 @@ impl fmt::Display for RetryCause {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// The stage's inputs are complete: decide its tasks from their sizes. Asked once for a stage.
+    /// Every task of the stage's inputs is accepted: decide its tasks from their sizes. Asked once for a stage.
     SizeStage {
         job: JobId,
         stage: StageId,
@@ -136,7 +171,13 @@ pub enum Effect {
         attempt: AttemptId,
         worker: WorkerId,
     },
-    /// The attempt just reported is the first to finish its task, so its counts and files are the task's.
+    /// The attempt is no longer wanted: stop it, or drop its output. If it runs, it holds its slot until it ends.
+    Abort {
+        attempt: AttemptId,
+        worker: WorkerId,
+    },
+    /// An attempt just reported is the first to finish its task, so its counts and files are the task's. Where jobs
+    /// outlive their leader, store this before carrying out any later effect.
     Accept {
         attempt: AttemptId,
     },
@@ -148,6 +189,10 @@ pub enum Effect {
     },
     /// The worker fell silent and is treated as lost: close its connection.
     Evict {
+        worker: WorkerId,
+    },
+    /// The draining worker runs nothing and holds nothing that is needed. The scheduler has forgotten it.
+    Drained {
         worker: WorkerId,
     },
     /// No worker that has joined could run the job's tasks.

@@ -1,64 +1,18 @@
-use std::collections::BTreeSet;
-
 use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, StageId, TaskId, WorkerId};
 
-use crate::{Effect, JobShape, Limits, Millis, RetryCause, StageShape, WorkerLoss};
+use crate::stage::{Placed, Sizing, Stage, Task};
+use crate::{Accepted, Effect, JobShape, Limits, Millis, RetryCause, StageProgress, WorkerLoss};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct StageProgress {
-    /// `None` until the stage's inputs are complete.
-    pub tasks: Option<u32>,
-    /// Tasks whose output is live.
-    pub done: u32,
-    pub running: u32,
+/// What a change to a job needs besides the job.
+pub(crate) struct Step<'a> {
+    pub now: Millis,
+    pub limits: &'a Limits,
+    pub effects: &'a mut Vec<Effect>,
 }
 
-#[derive(Debug, Default)]
-struct Task {
-    attempts: u32,
-    /// The worker of the latest attempt.
-    worker: Option<WorkerId>,
-    /// The latest attempt finished, and its output can be read.
-    live: bool,
-    /// The digest of the first attempt to finish. Every later one must match it.
-    digest: Option<Digest>,
-    /// Why the latest attempt does not count.
-    cause: Option<RetryCause>,
-    failures: u32,
-    worker_deaths: u32,
-    unreadable_outputs: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Sizing {
-    NotAsked,
-    Asked,
-    Known,
-}
-
-#[derive(Debug)]
-struct Stage {
-    shape: StageShape,
-    sizing: Sizing,
-    tasks: Vec<Task>,
-    /// Tasks that have no live output and are neither running nor backing off.
-    idle: BTreeSet<u32>,
-    backing_off: BTreeSet<(Millis, u32)>,
-    done: u32,
-    running: u32,
-}
-
-impl Stage {
-    fn complete(&self) -> bool {
-        self.sizing == Sizing::Known && self.done as usize == self.tasks.len()
-    }
-
-    fn drop_output(&mut self, index: u32) {
-        let task = &mut self.tasks[index as usize];
-        task.live = false;
-        task.cause = Some(RetryCause::OutputLost);
-        self.done -= 1;
-        self.idle.insert(index);
+impl Step<'_> {
+    fn abort(&mut self, task: TaskId, Placed { number, worker }: Placed) {
+        self.effects.push(Effect::Abort { attempt: AttemptId { task, number }, worker });
     }
 }
 
@@ -67,39 +21,29 @@ impl Stage {
 pub(crate) struct Job {
     id: JobId,
     stages: Vec<Stage>,
-    pub task_memory: u64,
-    max_slots: u32,
+    /// Its stages have been moved out.
+    pub shape: JobShape,
     /// `JobDone` was given, and the result is still whole.
     announced: bool,
     pub waiting_since: Option<Millis>,
+    /// The position of its latest launch among those of all jobs.
+    pub last_launch: u64,
 }
 
 impl Job {
-    pub fn new(id: JobId, shape: JobShape) -> Self {
-        let stage = |shape| Stage {
-            shape,
-            sizing: Sizing::NotAsked,
-            tasks: Vec::new(),
-            idle: BTreeSet::new(),
-            backing_off: BTreeSet::new(),
-            done: 0,
-            running: 0,
-        };
-        Self {
-            id,
-            stages: shape.stages.into_iter().map(stage).collect(),
-            task_memory: shape.task_memory,
-            max_slots: shape.max_slots.unwrap_or(u32::MAX),
-            announced: false,
-            waiting_since: None,
+    pub fn new(id: JobId, mut shape: JobShape, accepted: Vec<Accepted>) -> Self {
+        let mut stages: Vec<_> = shape.stages.drain(..).map(Stage::new).collect();
+        for accepted in accepted {
+            if let Some(stage) = stages.get_mut(accepted.attempt.task.stage as usize) {
+                stage.inherited.push(accepted);
+            }
         }
+        Self { id, stages, shape, announced: false, waiting_since: None, last_launch: 0 }
     }
 
     pub fn size_stage(&mut self, stage: StageId, tasks: u32) {
         if let Some(stage) = self.stages.get_mut(stage as usize).filter(|stage| stage.sizing == Sizing::Asked) {
-            stage.sizing = Sizing::Known;
-            stage.tasks.resize_with(tasks as usize, Task::default);
-            stage.idle = (0..tasks).collect();
+            stage.size(tasks);
         }
     }
 
@@ -108,51 +52,52 @@ impl Job {
     }
 
     pub fn progress(&self) -> Vec<StageProgress> {
-        let of = |stage: &Stage| StageProgress {
-            tasks: (stage.sizing == Sizing::Known).then_some(stage.tasks.len() as u32),
-            done: stage.done,
-            running: stage.running,
-        };
-        self.stages.iter().map(of).collect()
+        self.stages.iter().map(Stage::progress).collect()
     }
 
     pub fn outputs(&self, stage: StageId) -> Vec<(AttemptId, WorkerId)> {
         let tasks = self.stages.get(stage as usize).into_iter().flat_map(|stage| (0..).zip(&stage.tasks));
-        tasks
-            .filter(|(_, task)| task.live)
-            .filter_map(|(index, task)| {
-                let attempt = AttemptId { task: TaskId { job: self.id, stage, index }, number: task.attempts };
-                Some((attempt, task.worker?))
-            })
-            .collect()
+        let output = |(index, task): (u32, &Task)| {
+            let Placed { number, worker } = task.live()?;
+            Some((AttemptId { task: TaskId { job: self.id, stage, index }, number }, worker))
+        };
+        tasks.filter_map(output).collect()
     }
 
-    /// The stages that are needed and incomplete, and whose inputs are complete.
-    fn ready_stages(&self) -> Vec<usize> {
+    fn task(&mut self, id: TaskId) -> Option<&mut Task> {
+        self.stages.get_mut(id.stage as usize)?.tasks.get_mut(id.index as usize)
+    }
+
+    /// The stages whose output is needed, with their positions, in order.
+    fn needed_stages(&self) -> impl Iterator<Item = (StageId, &Stage)> {
         let mut needed = vec![false; self.stages.len()];
-        let mut ready = Vec::new();
         for (position, stage) in self.stages.iter().enumerate().rev() {
-            if (needed[position] || position + 1 == self.stages.len()) && !stage.complete() {
-                let inputs = stage.shape.inputs.iter().map(|input| *input as usize);
-                inputs.clone().for_each(|input| needed[input] = true);
-                if inputs.into_iter().all(|input| self.stages[input].complete()) {
-                    ready.push(position);
-                }
+            needed[position] |= position + 1 == self.stages.len();
+            if needed[position] && !stage.complete() {
+                stage.inputs.iter().for_each(|input| needed[*input] = true);
             }
         }
-        ready.reverse();
-        ready
+        (0..).zip(&self.stages).filter(move |(position, _)| needed[*position as usize])
     }
 
-    /// Ends the back-offs that are over, asks for the sizes of ready stages, and announces a complete result.
+    /// The needed stages whose inputs are complete. There are none while the job has all the slots that it may take.
+    fn ready_stages(&self) -> impl Iterator<Item = (StageId, &Stage)> {
+        let has_room = self.shape.max_slots.is_none_or(|most| self.running() < most);
+        let ready = move |stage: &Stage| has_room && stage.inputs.iter().all(|input| self.stages[*input].complete());
+        self.needed_stages().filter(move |(_, stage)| ready(stage))
+    }
+
+    pub fn needs_output_on(&self, worker: WorkerId) -> bool {
+        self.needed_stages().any(|(_, stage)| stage.has_output_on(worker))
+    }
+
+    /// Ends the back-offs that are over, asks for the sizes that can be known, and announces a complete result.
     pub fn advance(&mut self, now: Millis, effects: &mut Vec<Effect>) {
-        for position in self.ready_stages() {
-            let stage = &mut self.stages[position];
-            while let Some(&(_, index)) = stage.backing_off.first().filter(|(until, _)| *until <= now) {
-                stage.backing_off.pop_first();
-                stage.idle.insert(index);
-            }
-            if stage.sizing == Sizing::NotAsked {
+        for position in 0..self.stages.len() {
+            let (earlier, rest) = self.stages.split_at_mut(position);
+            let stage = &mut rest[0];
+            stage.end_pauses(now);
+            if stage.sizing == Sizing::NotAsked && stage.inputs.iter().all(|input| earlier[*input].settled()) {
                 stage.sizing = Sizing::Asked;
                 effects.push(Effect::SizeStage { job: self.id, stage: position as StageId });
             }
@@ -165,109 +110,136 @@ impl Job {
     }
 
     pub fn next_task(&self) -> Option<TaskId> {
-        if self.running() >= self.max_slots {
-            return None;
-        }
-        self.ready_stages().into_iter().find_map(|stage| {
-            let index = *self.stages[stage].idle.first()?;
-            Some(TaskId { job: self.id, stage: stage as StageId, index })
-        })
+        self.ready_stages().find_map(|(stage, tasks)| Some(TaskId { job: self.id, stage, index: tasks.next_idle()? }))
     }
 
-    pub fn launch(&mut self, id: TaskId, worker: WorkerId, effects: &mut Vec<Effect>) -> AttemptId {
+    /// The attempts that deserve a twin.
+    pub fn stragglers(&self, now: Millis) -> Vec<(TaskId, Placed)> {
+        let Some(at_least) = self.shape.speculate_after else { return Vec::new() };
+        let of_stage = |(stage, tasks): (StageId, &Stage)| {
+            let slow = tasks.stragglers(now, at_least).into_iter();
+            slow.map(move |(index, attempt)| (TaskId { job: self.id, stage, index }, attempt))
+        };
+        let room = self.shape.max_slots.map_or(u32::MAX, |most| most.saturating_sub(self.running()));
+        self.ready_stages().flat_map(of_stage).take(room as usize).collect()
+    }
+
+    /// Starts the task's next attempt, as the twin of a `slow` one if that is given.
+    pub fn launch(&mut self, id: TaskId, worker: WorkerId, slow: Option<Placed>, step: &mut Step) -> AttemptId {
         let stage = &mut self.stages[id.stage as usize];
-        stage.idle.remove(&id.index);
-        stage.running += 1;
         let task = &mut stage.tasks[id.index as usize];
-        if let (Some(cause), Some(worker)) = (task.cause.take(), task.worker) {
-            effects.push(Effect::Retry { attempt: AttemptId { task: id, number: task.attempts }, worker, cause });
+        if let Some((earlier, cause)) = slow.map(|slow| (slow, RetryCause::Slow)).or(task.replaces.take()) {
+            let attempt = AttemptId { task: id, number: earlier.number };
+            step.effects.push(Effect::Retry { attempt, worker: earlier.worker, cause });
         }
         task.attempts += 1;
-        task.worker = Some(worker);
         let attempt = AttemptId { task: id, number: task.attempts };
-        effects.push(Effect::Launch { attempt, worker });
+        stage.start(id.index, Placed { number: attempt.number, worker }, Some(step.now));
+        step.effects.push(Effect::Launch { attempt, worker });
         attempt
     }
 
-    /// Records that a running attempt finished. True if it is the first of its task to do so.
-    pub fn succeeded(&mut self, id: TaskId, digest: Digest, limits: &Limits) -> Result<bool> {
-        let stage = &mut self.stages[id.stage as usize];
-        stage.running -= 1;
-        stage.done += 1;
-        let task = &mut stage.tasks[id.index as usize];
-        task.live = true;
-        match task.digest.replace(digest) {
-            Some(accepted) if accepted != digest && limits.check_digests => Err(Error::internal(format!(
+    /// Takes over an attempt that a joining worker runs or holds. False if there is no use for it.
+    pub fn adopt(&mut self, id: TaskId, attempt: Placed) -> bool {
+        let Some(task) = self.task(id) else { return false };
+        task.attempts = task.attempts.max(attempt.number);
+        let wanted = task.live().is_none();
+        if wanted {
+            self.stages[id.stage as usize].start(id.index, attempt, None);
+        }
+        wanted
+    }
+
+    /// Even an attempt that is no longer wanted must agree with the accepted one.
+    pub fn succeeded(&mut self, id: TaskId, attempt: Placed, digest: Digest, step: &mut Step) -> Result<()> {
+        let Some(task) = self.task(id) else { return Ok(()) };
+        if let Some(accepted) = task.digest.filter(|accepted| *accepted != digest && step.limits.check_digests) {
+            return Err(Error::internal(format!(
                 "stage {} is not deterministic: task {} gave other output when it ran again \
                  (digest {digest}, accepted {accepted})",
                 id.stage, id.index
-            ))),
-            accepted => Ok(accepted.is_none()),
+            )));
         }
-    }
-
-    pub fn failed(&mut self, id: TaskId, error: Error, now: Millis, limits: &Limits) -> Result<()> {
-        let stage = &mut self.stages[id.stage as usize];
-        stage.running -= 1;
-        let task = &mut stage.tasks[id.index as usize];
-        match &error.kind {
-            // The producer is charged for this, so the reader's retries are bounded by the producers'.
-            ErrorKind::InputLost(producers) if !producers.is_empty() => {
-                task.cause = Some(RetryCause::InputLost);
-                stage.idle.insert(id.index);
-                let unreadable = producers.iter().try_for_each(|producer| self.unreadable(*producer, limits));
-                unreadable.map_err(|bound| Error::new(bound.kind, format!("{}: {}", bound.message, error.message)))
+        if task.runs(attempt) {
+            if task.digest.is_none() {
+                step.effects.push(Effect::Accept { attempt: AttemptId { task: id, number: attempt.number } });
             }
-            ErrorKind::Transient => {
-                task.failures += 1;
-                if task.failures >= limits.failures {
-                    return Err(error.at(format!("{id} failed {} times", task.failures)));
-                }
-                stage.backing_off.insert((now + (limits.backoff << (task.failures - 1)), id.index));
-                task.cause = Some(RetryCause::Failed(error.message));
-                Ok(())
+            for twin in self.stages[id.stage as usize].finish(id.index, attempt, digest, step.now) {
+                step.abort(id, twin);
             }
-            _ => Err(error),
         }
-    }
-
-    /// Drops the output of this attempt, unless it is already dropped or replaced.
-    pub fn unreadable(&mut self, attempt: AttemptId, limits: &Limits) -> Result<()> {
-        let id = attempt.task;
-        let Some(stage) = self.stages.get_mut(id.stage as usize) else { return Ok(()) };
-        let current = |task: &&mut Task| task.live && task.attempts == attempt.number;
-        let Some(task) = stage.tasks.get_mut(id.index as usize).filter(current) else { return Ok(()) };
-        task.unreadable_outputs += 1;
-        if task.unreadable_outputs >= limits.unreadable_outputs {
-            let times = task.unreadable_outputs;
-            return Err(Error::transient(format!("the output of {id} was made {times} times and never could be read")));
-        }
-        stage.drop_output(id.index);
         Ok(())
     }
 
+    /// `elsewhere` says that the next attempt can go to a worker that is not to blame. Returns the workers whose
+    /// output the attempt could not read.
+    pub fn failed(
+        &mut self,
+        id: TaskId,
+        attempt: Placed,
+        error: Error,
+        elsewhere: bool,
+        step: &mut Step,
+    ) -> Result<Vec<WorkerId>> {
+        let Some(task) = self.task(id).filter(|task| task.runs(attempt)) else { return Ok(Vec::new()) };
+        let (mut holders, mut pause) = (Vec::new(), None);
+        let mut cause = RetryCause::Failed(error.message.clone());
+        match &error.kind {
+            // The producer is charged for this, so the reader's retries are bounded by the producers'.
+            ErrorKind::InputLost(producers) if !producers.is_empty() => {
+                cause = RetryCause::InputLost;
+                for producer in producers {
+                    let explain = |bound: Error| Error::transient(format!("{bound}: {error}"));
+                    holders.extend(self.unreadable(*producer, step).map_err(explain)?);
+                }
+            }
+            // It was stopped under an earlier link, and taken over before it had ended.
+            ErrorKind::Cancelled => cause = RetryCause::Preempted,
+            ErrorKind::WorkerFault if elsewhere && task.worker_faults < step.limits.worker_faults => {
+                task.worker_faults += 1;
+            }
+            ErrorKind::Transient | ErrorKind::WorkerFault => {
+                task.failures += 1;
+                if task.failures >= step.limits.failures {
+                    return Err(error.at(format!("{id} failed {} times", task.failures + task.worker_faults)));
+                }
+                pause = Some(step.now + (step.limits.backoff << (task.failures - 1)));
+            }
+            _ => return Err(error),
+        }
+        self.stages[id.stage as usize].stop(id.index, attempt, cause, pause);
+        Ok(holders)
+    }
+
+    /// Drops the output of this attempt, unless it is already dropped or replaced. Returns the worker that held it.
+    pub fn unreadable(&mut self, attempt: AttemptId, step: &mut Step) -> Result<Option<WorkerId>> {
+        let id = attempt.task;
+        let Some(task) = self.task(id) else { return Ok(None) };
+        let Some(output) = task.live().filter(|output| output.number == attempt.number) else { return Ok(None) };
+        task.unreadable_outputs += 1;
+        if task.unreadable_outputs >= step.limits.unreadable_outputs {
+            let times = task.unreadable_outputs;
+            return Err(Error::transient(format!("the output of {id} was made {times} times and never could be read")));
+        }
+        self.stages[id.stage as usize].drop_output(id.index);
+        step.abort(id, output);
+        Ok(Some(output.worker))
+    }
+
     /// Records that a running attempt went down with its worker.
-    pub fn interrupted(&mut self, id: TaskId, loss: WorkerLoss, limits: &Limits) -> Result<()> {
-        let stage = &mut self.stages[id.stage as usize];
-        stage.running -= 1;
-        stage.idle.insert(id.index);
-        let task = &mut stage.tasks[id.index as usize];
-        task.cause = Some(if loss == WorkerLoss::Died { RetryCause::WorkerLost } else { RetryCause::Preempted });
+    pub fn interrupted(&mut self, id: TaskId, attempt: Placed, loss: WorkerLoss, step: &mut Step) -> Result<()> {
+        let Some(task) = self.task(id).filter(|task| task.runs(attempt)) else { return Ok(()) };
         task.worker_deaths += u32::from(loss == WorkerLoss::Died);
-        if task.worker_deaths >= limits.worker_deaths {
+        if task.worker_deaths >= step.limits.worker_deaths {
             return Err(Error::transient(format!("{} workers died while running {id}", task.worker_deaths))
                 .with_hint("the task may exhaust its worker's memory; see the workers' logs"));
         }
+        let cause = if loss == WorkerLoss::Died { RetryCause::WorkerLost } else { RetryCause::Preempted };
+        self.stages[id.stage as usize].stop(id.index, attempt, cause, None);
         Ok(())
     }
 
     pub fn drop_outputs_of(&mut self, worker: WorkerId) {
-        for stage in self.stages.iter_mut().filter(|stage| !stage.shape.durable) {
-            for index in 0..stage.tasks.len() {
-                if stage.tasks[index].live && stage.tasks[index].worker == Some(worker) {
-                    stage.drop_output(index as u32);
-                }
-            }
-        }
+        self.stages.iter_mut().for_each(|stage| stage.drop_outputs_of(worker));
     }
 }

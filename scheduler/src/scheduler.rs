@@ -1,9 +1,10 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use redeal_common::{AttemptId, Digest, Error, JobId, Result, StageId, WorkerId};
+use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, StageId, TaskId, WorkerId};
 
-use crate::job::Job;
-use crate::workers::Workers;
+use crate::job::{Job, Step};
+use crate::stage::Placed;
+use crate::workers::{AVOIDED, Workers};
 use crate::{Effect, Event, Limits, Millis, StageProgress, WorkerLoss};
 
 #[derive(Debug, Default)]
@@ -11,46 +12,39 @@ pub struct Scheduler {
     limits: Limits,
     workers: Workers,
     jobs: BTreeMap<JobId, Job>,
-    last_step: Millis,
+    /// Nothing is launched until this many workers have joined, or the wait for them is over.
+    awaited_workers: usize,
+    launches: u64,
+    now: Millis,
     effects: Vec<Effect>,
 }
 
 impl Scheduler {
-    pub fn new(limits: Limits) -> Self {
-        Self { limits, ..Self::default() }
+    /// Its time starts at zero. `awaited_workers` is how many the last leader had, if its jobs are to be resumed.
+    pub fn new(limits: Limits, awaited_workers: usize) -> Self {
+        Self { limits, awaited_workers, ..Self::default() }
     }
 
     /// Applies one event. Events that are late, repeated or about something unknown change nothing.
     pub fn step(&mut self, now: Millis, event: Event) -> Vec<Effect> {
         // After a pause of the caller's own, the workers' silence says nothing about them.
-        if now.saturating_sub(self.last_step) > self.limits.heartbeat_timeout / 2 {
+        if now.saturating_sub(self.now) > self.limits.heartbeat_timeout / 2 {
             self.workers.forgive_silence(now);
         }
-        self.last_step = now;
-
-        match event {
-            Event::WorkerJoined { worker, slots, memory } => self.workers.join(worker, slots, memory, now),
-            Event::Heartbeat { worker } => self.workers.heard(worker, now),
-            Event::WorkerLost { worker, loss } => self.lose_worker(worker, loss),
-            Event::JobSubmitted { job, shape } => {
-                self.jobs.entry(job).or_insert_with(|| Job::new(job, shape));
-            }
-            Event::StageSized { job, stage, tasks } => {
-                self.jobs.entry(job).and_modify(|job| job.size_stage(stage, tasks));
-            }
-            Event::AttemptEnded { attempt, worker, outcome } => self.end_attempt(now, attempt, worker, outcome),
-            Event::ResultUnreadable { attempt } => {
-                self.change_job(attempt.task.job, |job, limits| job.unreadable(attempt, limits));
-            }
-            Event::JobClosed { job } => {
-                self.jobs.remove(&job);
-            }
-            Event::Tick => self.evict_silent_workers(now),
-        }
+        self.now = now;
+        let is_tick = matches!(event, Event::Tick);
+        self.apply(event);
 
         self.jobs.values_mut().for_each(|job| job.advance(now, &mut self.effects));
-        self.launch_tasks();
-        self.watch_starved_jobs(now);
+        if self.workers.count() >= self.awaited_workers || now >= self.limits.rejoin_wait {
+            self.awaited_workers = 0;
+            self.launch_tasks();
+            if is_tick {
+                self.launch_twins();
+            }
+            self.watch_starved_jobs();
+            self.release_drained_workers();
+        }
         std::mem::take(&mut self.effects)
     }
 
@@ -67,39 +61,129 @@ impl Scheduler {
         self.workers.running(worker)
     }
 
-    fn end_attempt(&mut self, now: Millis, attempt: AttemptId, worker: WorkerId, outcome: Result<Digest>) {
-        self.workers.heard(worker, now);
+    /// Whether any attempt of the job, open or closed, has yet to end.
+    pub fn runs_anything_of(&self, job: JobId) -> bool {
+        self.workers.runs_anything_of(job)
+    }
+
+    pub fn is_draining(&self, worker: WorkerId) -> bool {
+        self.workers.is_draining(worker)
+    }
+
+    fn apply(&mut self, event: Event) {
+        match event {
+            Event::WorkerJoined { worker, slots, memory, attempts, draining } => {
+                if self.workers.join(worker, slots, memory, self.now) {
+                    for (attempt, finished) in attempts {
+                        self.adopt(attempt, worker);
+                        finished.into_iter().for_each(|digest| self.end_attempt(attempt, worker, Ok(digest)));
+                    }
+                }
+                if draining {
+                    self.workers.drain(worker);
+                }
+            }
+            Event::Heartbeat { worker, advanced } => self.workers.heard(worker, &advanced, self.now),
+            Event::WorkerDraining { worker } => self.workers.drain(worker),
+            Event::WorkerLost { worker, loss } => self.lose_worker(worker, loss),
+            Event::JobSubmitted { job, shape, accepted } => {
+                self.jobs.entry(job).or_insert_with(|| Job::new(job, shape, accepted));
+            }
+            Event::StageSized { job, stage, tasks } => {
+                self.jobs.entry(job).and_modify(|job| job.size_stage(stage, tasks));
+            }
+            Event::AttemptEnded { attempt, worker, outcome } => self.end_attempt(attempt, worker, outcome),
+            Event::ResultUnreadable { attempt } => {
+                let holder = self.change_job(attempt.task.job, |job, step| job.unreadable(attempt, step));
+                holder.flatten().into_iter().for_each(|holder| self.workers.blame(holder, 1, self.now));
+            }
+            Event::JobClosed { job } => {
+                self.jobs.remove(&job);
+            }
+            Event::Tick => {
+                self.workers.forget_blame_before(self.now.saturating_sub(self.limits.blame_time));
+                self.evict_silent_workers();
+                self.abort_stuck_attempts();
+            }
+        }
+    }
+
+    fn adopt(&mut self, attempt: AttemptId, worker: WorkerId) {
+        let job = self.jobs.get_mut(&attempt.task.job);
+        // The attempt of a job that has ended gets as long to stop as a worker gets to answer.
+        let unknown = (0, self.limits.heartbeat_timeout);
+        let (budget, timeout) = job.as_ref().map_or(unknown, |job| (job.shape.task_memory, job.shape.task_timeout));
+        self.workers.start(worker, attempt, budget, timeout, self.now);
+        if !job.is_some_and(|job| job.adopt(attempt.task, Placed { number: attempt.number, worker })) {
+            self.effects.push(Effect::Abort { attempt, worker });
+        }
+    }
+
+    fn end_attempt(&mut self, attempt: AttemptId, worker: WorkerId, outcome: Result<Digest>) {
+        self.workers.heard(worker, &[], self.now);
         if !self.workers.end(worker, attempt) {
             return;
         }
-        let first = self.change_job(attempt.task.job, |job, limits| match outcome {
-            Ok(digest) => job.succeeded(attempt.task, digest, limits),
-            Err(error) => job.failed(attempt.task, error, now, limits).map(|()| false),
-        });
-        if first == Some(true) {
-            self.effects.push(Effect::Accept { attempt });
+        let (task, placed) = (attempt.task, Placed { number: attempt.number, worker });
+        match outcome {
+            Ok(digest) => _ = self.change_job(task.job, |job, step| job.succeeded(task, placed, digest, step)),
+            Err(error) => self.fail_attempt(task, placed, error),
+        }
+    }
+
+    fn fail_attempt(&mut self, task: TaskId, attempt: Placed, error: Error) {
+        let mut elsewhere = false;
+        if error.kind == ErrorKind::WorkerFault {
+            self.workers.blame(attempt.worker, AVOIDED, self.now);
+            elsewhere = self.jobs.get(&task.job).is_some_and(|job| self.workers.has_blameless(job.shape.task_memory));
+        }
+        let holders = self.change_job(task.job, |job, step| job.failed(task, attempt, error, elsewhere, step));
+        for holder in BTreeSet::from_iter(holders.unwrap_or_default()) {
+            self.workers.blame(holder, 1, self.now);
+            self.workers.blame(attempt.worker, 1, self.now);
         }
     }
 
     /// The one path for every kind of lost worker.
     fn lose_worker(&mut self, worker: WorkerId, loss: WorkerLoss) {
+        let loss = if self.workers.is_draining(worker) { WorkerLoss::Preempted } else { loss };
         let Some(running) = self.workers.remove(worker) else { return };
-        for attempt in running {
-            self.change_job(attempt.task.job, |job, limits| job.interrupted(attempt.task, loss, limits));
+        for AttemptId { task, number } in running {
+            self.change_job(task.job, |job, step| job.interrupted(task, Placed { number, worker }, loss, step));
         }
         self.jobs.values_mut().for_each(|job| job.drop_outputs_of(worker));
     }
 
-    fn evict_silent_workers(&mut self, now: Millis) {
-        for worker in self.workers.silent_since(now.saturating_sub(self.limits.heartbeat_timeout)) {
+    fn evict_silent_workers(&mut self) {
+        for worker in self.workers.silent_since(self.now.saturating_sub(self.limits.heartbeat_timeout)) {
             self.effects.push(Effect::Evict { worker });
             self.lose_worker(worker, WorkerLoss::Died);
         }
     }
 
+    fn abort_stuck_attempts(&mut self) {
+        for (attempt, worker, timeout) in self.workers.newly_stuck(self.now) {
+            self.effects.push(Effect::Abort { attempt, worker });
+            self.workers.blame(worker, AVOIDED, self.now);
+            let error = Error::transient(format!("it was stuck for {} s", timeout as f64 / 1000.0))
+                .with_hint("if the task is only slow, raise redeal.task.timeout");
+            self.fail_attempt(attempt.task, Placed { number: attempt.number, worker }, error);
+        }
+    }
+
+    fn release_drained_workers(&mut self) {
+        for worker in self.workers.draining_and_idle() {
+            if !self.jobs.values().any(|job| job.needs_output_on(worker)) {
+                self.effects.push(Effect::Drained { worker });
+                self.lose_worker(worker, WorkerLoss::Preempted);
+            }
+        }
+    }
+
     /// Applies a change to a job, and fails the job if the change says so.
-    fn change_job<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job, &Limits) -> Result<T>) -> Option<T> {
-        match change(self.jobs.get_mut(&id)?, &self.limits) {
+    fn change_job<T>(&mut self, id: JobId, change: impl FnOnce(&mut Job, &mut Step) -> Result<T>) -> Option<T> {
+        let mut step = Step { now: self.now, limits: &self.limits, effects: &mut self.effects };
+        match change(self.jobs.get_mut(&id)?, &mut step) {
             Ok(value) => Some(value),
             Err(error) => {
                 self.jobs.remove(&id);
@@ -109,41 +193,80 @@ impl Scheduler {
         }
     }
 
-    /// Fills the free slots, each time for the job that runs the fewest tasks.
+    /// Fills the free slots, each time for the job that runs the fewest tasks. Equals take turns.
     fn launch_tasks(&mut self) {
-        loop {
-            let candidates = self.jobs.values_mut().filter_map(|job| {
-                let worker = self.workers.with_room(job.task_memory)?;
-                Some((job.next_task()?, worker, job))
-            });
-            let Some((task, worker, job)) = candidates.min_by_key(|(_, _, job)| job.running()) else { return };
-            let attempt = job.launch(task, worker, &mut self.effects);
-            self.workers.start(worker, attempt, job.task_memory);
+        while let Some((task, worker)) = self.next_launch() {
+            self.launch(task, worker, None);
         }
     }
 
-    fn watch_starved_jobs(&mut self, now: Millis) {
+    fn next_launch(&self) -> Option<(TaskId, WorkerId)> {
+        if !self.workers.any_free() {
+            return None;
+        }
+        let wish = |job: &Job| Some((job.running(), job.last_launch, job.next_task()?, job.shape.task_memory));
+        let mut wishes: Vec<_> = self.jobs.values().filter_map(wish).collect();
+        wishes.sort_unstable();
+        // One worker is left to empty for the first job that finds no room, or smaller tasks could starve it.
+        let mut reserved = None;
+        for (_, _, task, budget) in wishes {
+            match self.workers.with_room(budget, reserved) {
+                Some(worker) => return Some((task, worker)),
+                None => reserved = reserved.or_else(|| self.workers.suited_to(budget)),
+            }
+        }
+        None
+    }
+
+    /// Twins get only the slots that no other task wants.
+    fn launch_twins(&mut self) {
+        let slow = self.jobs.values().flat_map(|job| {
+            job.stragglers(self.now).into_iter().map(|(task, attempt)| (task, attempt, job.shape.task_memory))
+        });
+        for (task, attempt, budget) in slow.collect::<Vec<_>>() {
+            if let Some(worker) = self.workers.with_room(budget, Some(attempt.worker)) {
+                self.launch(task, worker, Some(attempt));
+            }
+        }
+    }
+
+    fn launch(&mut self, task: TaskId, worker: WorkerId, slow: Option<Placed>) {
+        let Some(job) = self.jobs.get_mut(&task.job) else { return };
+        let mut step = Step { now: self.now, limits: &self.limits, effects: &mut self.effects };
+        let attempt = job.launch(task, worker, slow, &mut step);
+        self.launches += 1;
+        job.last_launch = self.launches;
+        self.workers.start(worker, attempt, job.shape.task_memory, job.shape.task_timeout, self.now);
+    }
+
+    fn watch_starved_jobs(&mut self) {
         let mut expired = Vec::new();
         for (id, job) in &mut self.jobs {
-            if self.workers.could_ever_fit(job.task_memory) || job.next_task().is_none() {
+            if self.workers.suited_to(job.shape.task_memory).is_some() || job.next_task().is_none() {
                 job.waiting_since = None;
             } else if let Some(since) = job.waiting_since {
-                expired.extend((now.saturating_sub(since) >= self.limits.worker_wait).then_some(*id));
+                expired.extend((self.now.saturating_sub(since) >= job.shape.worker_wait).then_some(*id));
             } else {
-                job.waiting_since = Some(now);
+                job.waiting_since = Some(self.now);
                 self.effects.push(Effect::Waiting { job: *id });
             }
         }
+        let no_workers = self.workers.count() == 0;
         for id in expired {
-            self.change_job::<()>(id, |job, limits| {
-                let waited = match limits.worker_wait / 1000 {
+            self.change_job::<()>(id, |job, _| {
+                let waited = match job.shape.worker_wait {
                     0 => String::new(),
-                    seconds => format!(", after a wait of {seconds} s"),
+                    wait => format!(", after a wait of {} s", wait as f64 / 1000.0),
                 };
-                Err(Error::transient(format!("no worker has room for a task of {} MB{waited}", job.task_memory >> 20))
-                    .with_hint(
+                Err(if no_workers {
+                    Error::transient(format!("the cluster has no workers{waited}"))
+                        .with_hint("start one with `redeal worker`, or raise redeal.job.workerWait")
+                } else {
+                    let budget = job.shape.task_memory >> 20;
+                    Error::transient(format!("no worker has room for a task of {budget} MB{waited}")).with_hint(
                         "tasks get three quarters of a worker's --memory; raise that, or lower redeal.task.memory",
-                    ))
+                    )
+                })
             });
         }
     }

@@ -1,16 +1,43 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use redeal_common::{AttemptId, WorkerId};
+use redeal_common::{AttemptId, JobId, WorkerId};
 
 use crate::Millis;
+
+/// A worker with this much blame is avoided while there is one with less. A fault of its disk earns it all at once.
+/// A failed fetch earns one at each end, so that the end which is at fault stands out after the second.
+pub(crate) const AVOIDED: u32 = 2;
+
+#[derive(Debug)]
+struct Slot {
+    budget: u64,
+    timeout: Millis,
+    /// `None` once the attempt is taken for stuck. It may never give its slot back.
+    last_advance: Option<Millis>,
+}
 
 #[derive(Debug)]
 struct Worker {
     slots: u32,
     memory: u64,
     last_heard: Millis,
-    /// Each attempt with its memory budget.
-    running: BTreeMap<AttemptId, u64>,
+    running: BTreeMap<AttemptId, Slot>,
+    draining: bool,
+    blame: u32,
+    last_blamed: Millis,
+}
+
+impl Worker {
+    /// Whether it has a slot and room for the budget beside these attempts.
+    fn fits<'a>(&self, budget: u64, beside: impl Iterator<Item = &'a Slot>) -> bool {
+        let (count, used) =
+            beside.fold((0, budget), |(count, used), slot| (count + 1, slot.budget.saturating_add(used)));
+        !self.draining && count < self.slots && used <= self.memory
+    }
+
+    fn could_ever_fit(&self, budget: u64) -> bool {
+        self.fits(budget, self.running.values().filter(|slot| slot.last_advance.is_none()))
+    }
 }
 
 /// The live workers and what they are running.
@@ -19,48 +46,116 @@ pub(crate) struct Workers {
     live: BTreeMap<WorkerId, Worker>,
     /// Workers with a free slot, the least busy first.
     free: BTreeSet<(usize, WorkerId)>,
+    draining: BTreeSet<WorkerId>,
 }
 
 impl Workers {
-    pub fn join(&mut self, id: WorkerId, slots: u32, memory: u64, now: Millis) {
-        self.live.entry(id).or_insert(Worker { slots, memory, last_heard: now, running: BTreeMap::new() });
-        self.update(id, |_| ());
+    /// False if it has joined already.
+    pub fn join(&mut self, id: WorkerId, slots: u32, memory: u64, now: Millis) -> bool {
+        if self.live.contains_key(&id) {
+            return false;
+        }
+        let running = BTreeMap::new();
+        self.live
+            .insert(id, Worker { slots, memory, last_heard: now, running, draining: false, blame: 0, last_blamed: 0 });
+        self.update(id, |_| true).is_some()
     }
 
-    pub fn heard(&mut self, id: WorkerId, now: Millis) {
-        if let Some(worker) = self.live.get_mut(&id) {
-            worker.last_heard = now;
+    pub fn count(&self) -> usize {
+        self.live.len()
+    }
+
+    pub fn heard(&mut self, id: WorkerId, advanced: &[AttemptId], now: Millis) {
+        let Some(worker) = self.live.get_mut(&id) else { return };
+        worker.last_heard = now;
+        for attempt in advanced {
+            worker.running.entry(*attempt).and_modify(|slot| slot.last_advance = slot.last_advance.and(Some(now)));
         }
     }
 
-    /// Counts every worker's silence from `now` on.
+    /// Counts every silence from `now` on.
     pub fn forgive_silence(&mut self, now: Millis) {
-        self.live.values_mut().for_each(|worker| worker.last_heard = now);
+        for worker in self.live.values_mut() {
+            worker.last_heard = now;
+            worker.running.values_mut().for_each(|slot| slot.last_advance = slot.last_advance.and(Some(now)));
+        }
     }
 
     pub fn silent_since(&self, time: Millis) -> Vec<WorkerId> {
         self.live.iter().filter(|(_, worker)| worker.last_heard < time).map(|(id, _)| *id).collect()
     }
 
+    /// The attempts whose time to advance has just run out, each with that time.
+    pub fn newly_stuck(&mut self, now: Millis) -> Vec<(AttemptId, WorkerId, Millis)> {
+        let mut stuck = Vec::new();
+        for (id, worker) in &mut self.live {
+            for (attempt, slot) in &mut worker.running {
+                if slot.last_advance.take_if(|last| now.saturating_sub(*last) > slot.timeout).is_some() {
+                    stuck.push((*attempt, *id, slot.timeout));
+                }
+            }
+        }
+        stuck
+    }
+
+    pub fn blame(&mut self, id: WorkerId, amount: u32, now: Millis) {
+        self.live.entry(id).and_modify(|worker| (worker.blame, worker.last_blamed) = (worker.blame + amount, now));
+    }
+
+    pub fn forget_blame_before(&mut self, time: Millis) {
+        self.live.values_mut().filter(|worker| worker.last_blamed < time).for_each(|worker| worker.blame = 0);
+    }
+
+    pub fn drain(&mut self, id: WorkerId) {
+        if self.update(id, |worker| worker.draining = true).is_some() {
+            self.draining.insert(id);
+        }
+    }
+
+    pub fn is_draining(&self, id: WorkerId) -> bool {
+        self.draining.contains(&id)
+    }
+
+    pub fn draining_and_idle(&self) -> Vec<WorkerId> {
+        self.draining.iter().copied().filter(|id| self.running(*id) == 0).collect()
+    }
+
     /// Returns the attempts that the worker was running, or `None` if it was already gone.
     pub fn remove(&mut self, id: WorkerId) -> Option<Vec<AttemptId>> {
         let worker = self.live.remove(&id)?;
         self.free.remove(&(worker.running.len(), id));
+        self.draining.remove(&id);
         Some(worker.running.into_keys().collect())
     }
 
+    pub fn any_free(&self) -> bool {
+        !self.free.is_empty()
+    }
+
     /// The least busy worker with a free slot and room for the budget.
-    pub fn with_room(&self, budget: u64) -> Option<WorkerId> {
-        let fits = |worker: &Worker| worker.running.values().sum::<u64>().saturating_add(budget) <= worker.memory;
-        self.free.iter().map(|(_, id)| *id).find(|id| self.live.get(id).is_some_and(fits))
+    pub fn with_room(&self, budget: u64, except: Option<WorkerId>) -> Option<WorkerId> {
+        let fits = |worker: &Worker| worker.fits(budget, worker.running.values()) && !self.avoids(worker, budget);
+        let mut free = self.free.iter().map(|(_, id)| *id);
+        free.find(|id| Some(*id) != except && self.live.get(id).is_some_and(fits))
     }
 
-    pub fn could_ever_fit(&self, budget: u64) -> bool {
-        self.live.values().any(|worker| worker.slots > 0 && budget <= worker.memory)
+    fn avoids(&self, worker: &Worker, budget: u64) -> bool {
+        let better = |other: &Worker| other.blame < worker.blame && other.could_ever_fit(budget);
+        worker.blame >= AVOIDED && self.live.values().any(better)
     }
 
-    pub fn start(&mut self, id: WorkerId, attempt: AttemptId, budget: u64) {
-        self.update(id, |worker| worker.running.insert(attempt, budget));
+    pub fn has_blameless(&self, budget: u64) -> bool {
+        self.live.values().any(|worker| worker.blame < AVOIDED && worker.could_ever_fit(budget))
+    }
+
+    /// A worker that takes tasks of this budget when it has room.
+    pub fn suited_to(&self, budget: u64) -> Option<WorkerId> {
+        let mut all = self.live.iter();
+        all.find(|(_, worker)| worker.could_ever_fit(budget) && !self.avoids(worker, budget)).map(|(id, _)| *id)
+    }
+
+    pub fn start(&mut self, id: WorkerId, attempt: AttemptId, budget: u64, timeout: Millis, now: Millis) {
+        self.update(id, |worker| worker.running.insert(attempt, Slot { budget, timeout, last_advance: Some(now) }));
     }
 
     /// Frees the attempt's slot. False if the worker is not known to run it: the report is late or repeated.
@@ -72,11 +167,15 @@ impl Workers {
         self.live.get(&id).map_or(0, |worker| worker.running.len())
     }
 
+    pub fn runs_anything_of(&self, job: JobId) -> bool {
+        self.live.values().flat_map(|worker| worker.running.keys()).any(|attempt| attempt.task.job == job)
+    }
+
     fn update<T>(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker) -> T) -> Option<T> {
         let worker = self.live.get_mut(&id)?;
         self.free.remove(&(worker.running.len(), id));
         let result = change(worker);
-        if worker.running.len() < worker.slots as usize {
+        if !worker.draining && worker.running.len() < worker.slots as usize {
             self.free.insert((worker.running.len(), id));
         }
         Some(result)

@@ -24,7 +24,7 @@ struct Cluster {
 impl Cluster {
     fn new(workers: u64, tasks: &[u32]) -> Self {
         let mut cluster = Self {
-            scheduler: Scheduler::new(Limits::default()),
+            scheduler: Scheduler::new(Limits::default(), 0),
             now: 0,
             tasks: tasks.to_vec(),
             running: BTreeMap::new(),
@@ -34,15 +34,22 @@ impl Cluster {
             others: Vec::new(),
         };
         (0..workers).for_each(|worker| cluster.join(worker));
-        cluster.submit(JOB, None);
+        cluster.submit(JOB, None, BUDGET);
         cluster
     }
 
-    fn submit(&mut self, job: JobId, max_slots: Option<u32>) {
+    fn submit(&mut self, job: JobId, max_slots: Option<u32>, task_memory: u64) {
         let count = self.tasks.len() as u32;
         let stage = |id: u32| StageShape { inputs: id.checked_sub(1).into_iter().collect(), durable: id + 1 == count };
-        let shape = JobShape { stages: (0..count).map(stage).collect(), task_memory: BUDGET, max_slots };
-        self.send(Event::JobSubmitted { job, shape });
+        let shape = JobShape {
+            stages: (0..count).map(stage).collect(),
+            task_memory,
+            max_slots,
+            worker_wait: 600_000,
+            task_timeout: 100_000,
+            speculate_after: Some(30_000),
+        };
+        self.send(Event::JobSubmitted { job, shape, accepted: Vec::new() });
     }
 
     fn send(&mut self, event: Event) {
@@ -71,7 +78,12 @@ impl Cluster {
     }
 
     fn join(&mut self, worker: u64) {
-        self.send(Event::WorkerJoined { worker: WorkerId(worker), slots: 1, memory: BUDGET });
+        self.join_with(worker, 1, BUDGET);
+    }
+
+    fn join_with(&mut self, worker: u64, slots: u32, memory: u64) {
+        let (worker, attempts) = (WorkerId(worker), BTreeMap::new());
+        self.send(Event::WorkerJoined { worker, slots, memory, attempts, draining: false });
     }
 
     fn lose(&mut self, worker: u64, loss: WorkerLoss) {
@@ -98,7 +110,9 @@ impl Cluster {
     fn wait(&mut self, seconds: u64, heard: &[u64]) {
         for _ in 0..seconds {
             self.now += 1000;
-            heard.iter().for_each(|worker| self.send(Event::Heartbeat { worker: WorkerId(*worker) }));
+            heard
+                .iter()
+                .for_each(|worker| self.send(Event::Heartbeat { worker: WorkerId(*worker), advanced: Vec::new() }));
             self.send(Event::Tick);
         }
     }
@@ -252,7 +266,7 @@ fn a_silent_worker_is_evicted_unless_the_scheduler_itself_slept() {
 #[test]
 fn a_job_without_a_fitting_worker_says_so_and_times_out() {
     let mut cluster = Cluster::new(0, &[1]);
-    cluster.send(Event::WorkerJoined { worker: WorkerId(0), slots: 4, memory: BUDGET - 1 });
+    cluster.join_with(0, 4, BUDGET - 1);
     assert_eq!(cluster.others, [Effect::Waiting { job: JOB }]);
     cluster.wait(600, &[0]);
     assert!(cluster.failure().unwrap().starts_with("no worker has room"));
@@ -261,37 +275,108 @@ fn a_job_without_a_fitting_worker_says_so_and_times_out() {
 #[test]
 fn memory_and_max_slots_bound_what_runs_at_once() {
     let mut cluster = Cluster::new(0, &[9]);
-    cluster.send(Event::WorkerJoined { worker: WorkerId(0), slots: 8, memory: 3 * BUDGET });
+    cluster.join_with(0, 8, 3 * BUDGET);
     assert_eq!(cluster.running.len(), 3);
     cluster.send(Event::JobClosed { job: JOB });
-    cluster.submit(JobId(2), Some(2));
+    cluster.submit(JobId(2), Some(2), BUDGET);
     assert_eq!(cluster.running.len(), 3, "a closed job's attempts hold their slots");
     cluster.finish(3);
     assert_eq!(cluster.running.len(), 2);
 }
 
 #[test]
-fn jobs_end_under_random_preemption() {
-    for seed in 1..=500_u64 {
-        let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut draw = |bound: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (state >> 33) as usize % bound
-        };
-        let mut cluster = Cluster::new(3, &[5, 4, 6]);
-        let mut next_worker = 3;
-        while !cluster.running.is_empty() {
-            let (&attempt, &worker) = cluster.running.iter().nth(draw(cluster.running.len())).unwrap();
-            if next_worker < 12 && draw(5) == 0 {
-                cluster.lose(worker.0, WorkerLoss::Preempted);
-                cluster.join(next_worker);
-                next_worker += 1;
-            } else {
-                cluster.running.remove(&attempt);
-                cluster.send(Event::AttemptEnded { attempt, worker, outcome: Ok(Digest([0; 32])) });
+fn jobs_share_slots_evenly_and_take_turns_at_a_single_one() {
+    let mut cluster = Cluster::new(4, &[40]);
+    cluster.submit(JobId(2), None, BUDGET);
+    cluster.finish(4);
+    assert_eq!([JOB, JobId(2)].map(|job| cluster.scheduler.progress(job)[0].running), [2, 2]);
+
+    let mut cluster = Cluster::new(1, &[40]);
+    cluster.submit(JobId(2), None, BUDGET);
+    cluster.finish(10);
+    assert_eq!([JOB, JobId(2)].map(|job| cluster.scheduler.progress(job)[0].done), [5, 5]);
+}
+
+#[test]
+fn small_tasks_do_not_starve_a_large_one() {
+    let mut cluster = Cluster::new(0, &[40]);
+    cluster.join_with(0, 3, 3 * BUDGET);
+    cluster.submit(JobId(2), None, 3 * BUDGET);
+    cluster.finish(3);
+    assert_eq!(cluster.scheduler.progress(JobId(2))[0].running, 1);
+}
+
+#[test]
+fn a_straggler_gets_one_twin_elsewhere_and_the_loser_is_stopped() {
+    let mut cluster = Cluster::new(3, &[3]);
+    let (slow, worker) = cluster.running.pop_first().unwrap();
+    cluster.finish(2);
+    cluster.wait(30, &[0, 1, 2]);
+    assert!(cluster.running.is_empty());
+    cluster.wait(5, &[0, 1, 2]);
+    assert_eq!((cluster.runs_of(0), &cluster.causes[..]), (vec![2, 1, 1], &[RetryCause::Slow][..]));
+    cluster.finish(1);
+    assert_eq!(cluster.others, [Effect::Abort { attempt: slow, worker }, Effect::JobDone { job: JOB }]);
+
+    cluster.send(Event::AttemptEnded { attempt: slow, worker, outcome: Ok(Digest([1; 32])) });
+    assert!(cluster.failure().unwrap().contains("not deterministic"));
+}
+
+#[test]
+fn a_stuck_attempt_is_replaced_and_one_that_advances_is_not() {
+    let mut cluster = Cluster::new(2, &[1]);
+    let (attempt, worker) = cluster.running.pop_first().unwrap();
+    for _ in 0..3 {
+        cluster.wait(90, &[0, 1]);
+        cluster.send(Event::Heartbeat { worker, advanced: vec![attempt] });
+    }
+    assert_eq!(cluster.others, []);
+    cluster.wait(102, &[0, 1]);
+    assert_eq!(cluster.others, [Effect::Abort { attempt, worker }]);
+    assert_eq!(cluster.causes, [RetryCause::Failed("it was stuck for 100 s".into())]);
+}
+
+#[test]
+fn a_draining_worker_stays_until_its_output_has_been_read() {
+    let mut cluster = Cluster::new(2, &[2, 3]);
+    cluster.send(Event::WorkerDraining { worker: WorkerId(0) });
+    cluster.finish(4);
+    assert_eq!((&cluster.others[..], cluster.running.values().next()), (&[][..], Some(&WorkerId(1))));
+    cluster.finish(1);
+    assert_eq!(cluster.others, [Effect::JobDone { job: JOB }, Effect::Drained { worker: WorkerId(0) }]);
+    assert_eq!(cluster.causes, []);
+}
+
+#[test]
+fn a_worker_with_a_bad_disk_is_avoided_for_a_while_unless_it_is_the_only_one() {
+    let mut cluster = Cluster::new(2, &[9]);
+    cluster.end_first(Err(Error::worker_fault("disk full")));
+    cluster.finish(3);
+    assert_eq!(cluster.running.values().collect::<Vec<_>>(), [&WorkerId(1)]);
+    cluster.wait(61, &[0, 1]);
+    assert_eq!(cluster.running.len(), 2);
+
+    let mut cluster = Cluster::new(1, &[1]);
+    while cluster.failure().is_none() {
+        cluster.end_first(Err(Error::worker_fault("disk full")));
+        cluster.wait(2, &[0]);
+    }
+    assert_eq!(cluster.failure(), Some("task 0 of stage 0 failed 4 times: disk full"));
+}
+
+#[test]
+fn a_worker_that_is_cut_off_from_its_peers_alone_does_not_fail_the_job() {
+    for cut_off in (0..3).map(WorkerId) {
+        let mut cluster = Cluster::new(3, &[6, 30]);
+        while let Some((&attempt, &worker)) = cluster.running.first_key_value() {
+            let outputs = cluster.scheduler.outputs(JOB, 0).into_iter();
+            let unreachable = outputs.filter(|(_, holder)| (*holder == cut_off) != (worker == cut_off));
+            let lost: Vec<_> = unreachable.take(2).map(|(producer, _)| producer).collect();
+            match attempt.task.stage == 1 && !lost.is_empty() {
+                true => cluster.end_first(Err(Error::new(ErrorKind::InputLost(lost), "unreachable"))),
+                false => cluster.finish(1),
             }
         }
-        assert!(cluster.done(), "seed {seed}");
-        assert_eq!(cluster.accepted.len(), 15, "seed {seed}");
+        assert!(cluster.done(), "{:?}", cluster.failure());
     }
 }

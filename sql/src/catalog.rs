@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::{DataType, Fields, Schema};
@@ -14,7 +13,7 @@ use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanne
 use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, cast};
 use datafusion::scalar::ScalarValue;
 use redeal_common::{Digest, Error, Result};
-use redeal_table::{Access, Snapshot, Source, TypeStyle, open_parquet};
+use redeal_table::{Location, Snapshot, Source, TypeStyle, open_parquet};
 
 use crate::Request;
 use crate::dialect::{self, SparkTypes};
@@ -32,8 +31,8 @@ pub(crate) struct Catalog<'a> {
     pub key: Cell<Digest>,
     pub scans: Arc<Mutex<ScanLog>>,
     call_sites: Cell<u32>,
-    snapshots: RefCell<HashMap<PathBuf, Arc<Snapshot>>>,
-    folders: RefCell<HashMap<PathBuf, Arc<Source>>>,
+    snapshots: RefCell<HashMap<Location, Arc<Snapshot>>>,
+    folders: RefCell<HashMap<Location, Arc<Source>>>,
 }
 
 impl<'a> Catalog<'a> {
@@ -51,7 +50,7 @@ impl<'a> Catalog<'a> {
     }
 
     /// Where the Delta table of this name is, or would be.
-    pub fn root(&self, table: &TableName) -> Result<PathBuf> {
+    pub fn root(&self, table: &TableName) -> Result<Location> {
         let plain = |name: &str| {
             let valid = name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') && !name.is_empty();
             valid.then(|| name.to_owned()).ok_or_else(|| {
@@ -60,23 +59,23 @@ impl<'a> Catalog<'a> {
             })
         };
         match table.qualifier.as_deref() {
-            None | Some("default") => Ok(self.request.warehouse.join(plain(&table.name)?)),
-            Some("delta") => Access::locate(&table.name, &self.request.working_directory),
+            None | Some("default") => Ok(self.request.warehouse.join(&plain(&table.name)?)),
+            Some("delta") => Location::parse(&table.name, &self.request.working_directory),
             Some(format) if TableName::is_format(format) => Err(Error::invalid(format!(
                 "{table} is not a Delta table, and plain files cannot be changed atomically"
             ))
             .with_hint("copy the files into a table with CREATE TABLE … AS SELECT")),
-            Some(database) => Ok(self.request.warehouse.join(plain(database)? + ".db").join(plain(&table.name)?)),
+            Some(database) => Ok(self.request.warehouse.join(&(plain(database)? + ".db")).join(&plain(&table.name)?)),
         }
     }
 
     pub fn snapshot(&self, table: &TableName) -> Result<Option<Arc<Snapshot>>> {
         let root = self.root(table)?;
         // Two names for one table must get one version, or a job could read a version that it does not replace.
-        let root = root.canonicalize().unwrap_or(root);
+        let root = root.resolved();
         let mut pinned = self.snapshots.borrow_mut();
         if !pinned.contains_key(&root) {
-            let latest = Snapshot::latest(&root, &self.request.access)?;
+            let latest = Snapshot::open(&root, None, &self.request.access)?;
             pinned.extend(latest.map(|snapshot| (root.clone(), Arc::new(snapshot))));
         }
         Ok(pinned.get(&root).cloned())
@@ -84,13 +83,12 @@ impl<'a> Catalog<'a> {
 
     pub fn existing(&self, table: &TableName) -> Result<Arc<Snapshot>> {
         let root = self.root(table)?;
-        self.snapshot(table)?.ok_or_else(|| {
-            Error::invalid(format!("the table {table} does not exist: there is no Delta log in {}", root.display()))
-        })
+        self.snapshot(table)?
+            .ok_or_else(|| Error::invalid(format!("the table {table} does not exist: there is no Delta log in {root}")))
     }
 
     fn folder(&self, path: &str) -> Result<Arc<Source>> {
-        let path = Access::locate(path, &self.request.working_directory)?;
+        let path = Location::parse(path, &self.request.working_directory)?;
         if let Some(pinned) = self.folders.borrow().get(&path) {
             return Ok(Arc::clone(pinned));
         }
@@ -111,7 +109,15 @@ impl<'a> Catalog<'a> {
         let rename = |name: &str| self.spellings.borrow_mut().note_column(name);
         let style = TypeStyle { stored: false, zone: &self.request.settings.timezone, rename: &rename };
         let schema = Schema::new(source.schema.fields().iter().map(|field| style.field(field)).collect::<Fields>());
-        Ok(Table { name: name.to_string(), source, snapshot, schema: Arc::new(schema), log: Arc::clone(&self.scans) })
+        let timezone = self.request.settings.timezone.clone();
+        Ok(Table {
+            name: name.to_string(),
+            source,
+            snapshot,
+            schema: Arc::new(schema),
+            timezone,
+            log: Arc::clone(&self.scans),
+        })
     }
 
     /// The value of an expression that refers to no column.

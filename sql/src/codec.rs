@@ -13,11 +13,15 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::ScalarUDF;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
 };
+use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
+use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 use redeal_common::{Digest, Error, Fault, Hasher, TaskId};
 use redeal_proto::Source;
@@ -67,13 +71,22 @@ pub fn decode_plan(
     physical_plan_from_bytes_with_extension_codec(bytes, context, &Codec(Some(Binding { task, seed, inputs })))
 }
 
+pub(crate) fn encode_predicate(predicate: &Arc<dyn PhysicalExpr>) -> Result<Bytes> {
+    Ok(serialize_physical_expr(predicate, &Codec(None))?.encode_to_vec().into())
+}
+
+pub(crate) fn decode_predicate(bytes: &[u8], schema: &Schema, timezone: &str) -> Result<Arc<dyn PhysicalExpr>> {
+    let node = PhysicalExprNode::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))?;
+    parse_physical_expr(&node, &task_context(timezone, Arc::default()), schema, &Codec(None))
+}
+
 struct Binding {
     task: TaskId,
     seed: Digest,
     inputs: Arc<dyn Inputs>,
 }
 
-/// Decodes only with a binding.
+/// Decodes inputs and generators only with a binding.
 struct Codec(Option<Binding>);
 
 /// Functions travel by identity, never by name: DataFusion and datafusion-spark use the same names for different ones.
@@ -141,12 +154,12 @@ impl PhysicalExtensionCodec for Codec {
     }
 
     fn try_decode_udf(&self, name: &str, buffer: &[u8]) -> Result<Arc<ScalarUDF>> {
-        let Binding { task, seed, .. } = self.binding()?;
         let noise =
             Fault::UnseededRand.planted().map(|_| Hasher::default().raw(uuid::Uuid::new_v4().as_bytes()).finish());
         let function = match Function::decode(buffer) {
             Ok(Function { position: Some(position), .. }) => FUNCTIONS.at(position),
             Ok(Function { call_site: Some(site), .. }) => {
+                let Binding { task, seed, .. } = self.binding()?;
                 Random::named(name, site, noise.unwrap_or(*seed), (task.stage, task.index))
             }
             Ok(Function { content_key: Some(key), .. }) => {

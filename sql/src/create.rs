@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema};
 use redeal_common::{Error, Result};
-use redeal_table::{Definition, Partitioning, Target, TypeStyle, position_of, storable_type};
+use redeal_table::{Definition, Location, Partitioning, Target, TypeStyle, position_of, storable_type};
 
 use crate::catalog::Catalog;
 use crate::dialect::data_type;
@@ -28,6 +28,7 @@ pub(crate) fn new_target(
     }
     let root = catalog.root(&create.table)?;
     if let Some(database) = create.table.qualifier.as_deref().filter(|name| !["default", "delta"].contains(name))
+        && let Location::Local(root) = &root
         && let Some(folder) = root.parent().filter(|folder| !folder.is_dir())
     {
         return Err(Error::invalid(format!(

@@ -18,10 +18,10 @@ pub fn from_datafusion(error: &DataFusionError, kind: ErrorKind) -> Error {
         DataFusionError::ResourcesExhausted(cause) => {
             Error::data(format!("a task ran out of its memory budget: {cause}")).with_hint("raise redeal.task.memory")
         }
-        DataFusionError::IoError(cause) => Error::io("spill to scratch", cause),
+        DataFusionError::IoError(cause) => Error::worker_fault(format!("cannot spill to scratch: {cause}")),
         DataFusionError::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
         DataFusionError::ArrowError(cause, _) => match cause.as_ref() {
-            ArrowError::IoError(_, cause) => Error::io("spill to scratch", cause),
+            ArrowError::IoError(_, cause) => Error::worker_fault(format!("cannot spill to scratch: {cause}")),
             ArrowError::CastError(cause) => Error::new(kind, cause).with_hint("TRY_CAST gives NULL for such values"),
             other => Error::new(kind, other),
         },

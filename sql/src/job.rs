@@ -4,13 +4,18 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use redeal_common::{Digest, StageId};
-use redeal_proto::{Split, sink};
-use redeal_table::{Partition, PartitionFilter, Target};
-use serde::Serialize;
+use redeal_proto::{ReadSet, Split, sink};
+use redeal_table::{Partition, Target};
+use serde::{Deserialize, Serialize};
 
 pub enum Plan {
     /// The statement was answered without running anything.
     Answer(Option<RecordBatch>),
+    /// A job with this one's key has committed to the table already.
+    Skipped {
+        table: String,
+        version: u64,
+    },
     Job(Box<JobPlan>),
 }
 
@@ -36,8 +41,10 @@ pub struct WritePlan {
     pub target: Target,
     pub overwrite: Option<Overwrite>,
     /// The partitions of the target that the query reads.
-    pub read: Vec<PartitionFilter>,
+    pub read: Vec<ReadSet>,
     pub row_count_guard: bool,
+    /// See [`Request::transaction`](crate::Request::transaction).
+    pub transaction: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,7 +95,7 @@ impl Stage {
 }
 
 /// What one scan reads, as the receipt records it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InputSnapshot {
     pub location: String,
     /// The version, for a Delta table.

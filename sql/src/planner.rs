@@ -10,7 +10,7 @@ use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, VisitMut};
 use redeal_common::{Digest, Error, Hasher, Result};
 use redeal_proto::{GatherSink, sink};
-use redeal_table::{Access, Target, TypeStyle};
+use redeal_table::{Access, Location, Snapshot, Target, TypeStyle};
 
 use crate::catalog::Catalog;
 use crate::create::new_target;
@@ -33,12 +33,20 @@ pub struct Request {
     pub seed: u64,
     /// The statement's position in its script.
     pub ordinal: u32,
-    pub warehouse: PathBuf,
+    pub job_key: Option<String>,
+    pub warehouse: Location,
     pub working_directory: PathBuf,
     pub access: Access,
 }
 
 impl Request {
+    /// The id of the Delta transaction that stands for the job's key. Stored tables hold it, so it never changes.
+    pub fn transaction(&self) -> Option<String> {
+        let mut digest = Hasher::default();
+        digest.field(self.job_key.as_ref()?).number(self.ordinal.into()).field(self.sql.trim());
+        Some(format!("redeal-job-key-{}", digest.finish()))
+    }
+
     /// Two statements of a script, or two runs on successive versions of a table, draw different numbers.
     pub(crate) fn key(&self, target_version: Option<u64>) -> Digest {
         let version = target_version.map_or(0, |version| version + 1);
@@ -50,7 +58,11 @@ impl Request {
 pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
     let run = || {
         let (statement, spellings) = parse(&request.sql)?;
-        let mut planner = Planner { catalog: Catalog::new(request, spellings), notices: Vec::new() };
+        let mut planner = Planner {
+            catalog: Catalog::new(request, spellings),
+            transaction: request.transaction(),
+            notices: Vec::new(),
+        };
         Ok((planner.statement(statement)?, planner.notices))
     };
     std::thread::scope(|scope| {
@@ -63,6 +75,7 @@ pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
 
 struct Planner<'a> {
     catalog: Catalog<'a>,
+    transaction: Option<String>,
     notices: Vec<String>,
 }
 
@@ -72,11 +85,20 @@ impl Planner<'_> {
             Statement::Query(query) => self.query(query),
             Statement::Insert(insert) => self.insert(*insert),
             Statement::CreateTable(create) => self.create_table(*create),
-            Statement::Explain(inner) => match self.statement(*inner)? {
-                Plan::Job(job) => Ok(Plan::Answer(Some(explain(&job)?))),
-                answer => Ok(answer),
-            },
+            Statement::Explain(inner) => {
+                self.transaction = None;
+                match self.statement(*inner)? {
+                    Plan::Job(job) => Ok(Plan::Answer(Some(explain(&job)?))),
+                    answer => Ok(answer),
+                }
+            }
         }
+    }
+
+    /// Asked before the statement's sources are looked at, since a job that is done may no longer have them.
+    fn already_done(&self, table: &TableName, snapshot: &Snapshot) -> Result<Option<Plan>> {
+        let version = self.transaction.as_ref().map_or(Ok(None), |id| snapshot.version_of_transaction(id))?;
+        Ok(version.map(|version| Plan::Skipped { table: table.to_string(), version }))
     }
 
     fn query(&mut self, query: Box<ast::Query>) -> Result<Plan> {
@@ -91,6 +113,9 @@ impl Planner<'_> {
 
     fn insert(&mut self, insert: Insert) -> Result<Plan> {
         let snapshot = self.catalog.existing(&insert.table)?;
+        if let Some(skipped) = self.already_done(&insert.table, &snapshot)? {
+            return Ok(skipped);
+        }
         self.catalog.key.set(self.catalog.request.key(Some(snapshot.version)));
         let target = Target::existing(snapshot)?;
         if insert.overwrite {
@@ -106,7 +131,10 @@ impl Planner<'_> {
     }
 
     fn create_table(&mut self, mut create: CreateTable) -> Result<Plan> {
-        if self.catalog.snapshot(&create.table)?.is_some() {
+        if let Some(snapshot) = self.catalog.snapshot(&create.table)? {
+            if let Some(skipped) = self.already_done(&create.table, &snapshot)? {
+                return Ok(skipped);
+            }
             let exists = format!("the table {} already exists", create.table);
             if !create.if_not_exists {
                 return Err(Error::invalid(exists).with_hint("to replace its rows, use INSERT OVERWRITE"));
@@ -142,7 +170,8 @@ impl Planner<'_> {
             .map(|(_, filter)| filter)
             .collect();
         let row_count_guard = self.catalog.request.settings.row_count_guard(&target.definition.properties)?;
-        let write = WritePlan { table: table.to_string(), target, overwrite, read, row_count_guard };
+        let transaction = self.transaction.clone();
+        let write = WritePlan { table: table.to_string(), target, overwrite, read, row_count_guard, transaction };
         Ok(self.job(stages, Action::Write(Box::new(write))))
     }
 

@@ -1,25 +1,21 @@
 //! A pinned source as a DataFusion table: prunes its partitions and deals its files into tasks.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use redeal_common::Hasher;
-use redeal_proto::{PartitionValue, Split};
-use redeal_table::{
-    DataFile, ParquetFile, Partition, PartitionFilter, Snapshot, Source, parse_partition_values, position_of,
-};
+use redeal_proto::{PartitionValue, ReadSet, Split};
+use redeal_table::{DataFile, Location, ParquetFile, Snapshot, Source, position_of, read_footers};
 
 use crate::errors::to_datafusion;
 use crate::input::PlannedScan;
+use crate::read_set::{partition_filter, read_set};
 use crate::{InputExec, InputSnapshot};
 
 /// A scan aims at this many tasks, so that a small job still fills a few cores, within these bounds on a task's bytes.
@@ -33,7 +29,7 @@ const FILE_COST: u64 = 16 << 10;
 #[derive(Default)]
 pub(crate) struct ScanLog {
     pub inputs: Vec<InputSnapshot>,
-    pub partitions: Vec<(PathBuf, PartitionFilter)>,
+    pub partitions: Vec<(Location, ReadSet)>,
 }
 
 pub(crate) struct Table {
@@ -42,6 +38,7 @@ pub(crate) struct Table {
     pub snapshot: Option<Arc<Snapshot>>,
     /// The source's schema as queries see it.
     pub schema: SchemaRef,
+    pub timezone: String,
     pub log: Arc<Mutex<ScanLog>>,
 }
 
@@ -83,7 +80,8 @@ impl TableProvider for Table {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let filter = self.partition_filter(state, filters)?;
+        let read = read_set(state, &self.partition_schema(), filters)?;
+        let filter = partition_filter(&read, &self.timezone).map_err(to_datafusion)?;
         let partitions: Vec<_> = self.source.files.iter().map(|file| file.partition.clone()).collect();
         let files: Vec<_> =
             self.source.files.iter().zip(filter(&partitions)).filter_map(|(file, kept)| kept.then_some(file)).collect();
@@ -96,7 +94,7 @@ impl TableProvider for Table {
         };
         let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
         log.inputs.push(input);
-        log.partitions.push((self.source.location.clone(), filter));
+        log.partitions.push((self.source.location.clone(), read));
 
         Ok(Arc::new(InputExec::scan(&self.schema, projection, scan)?))
     }
@@ -109,28 +107,13 @@ impl Table {
         Arc::new(Schema::new(positions.map(|at| Arc::clone(&fields[at])).collect::<Vec<_>>()))
     }
 
-    fn partition_filter(&self, state: &dyn Session, filters: &[Expr]) -> Result<PartitionFilter> {
-        let schema = self.partition_schema();
-        let logical = DFSchema::try_from(Arc::clone(&schema))?;
-        let predicates = filters.iter().map(|filter| state.create_physical_expr(filter.clone(), &logical));
-        let predicates = predicates.collect::<Result<Vec<_>>>()?;
-        Ok(Arc::new(move |partitions| {
-            let mut kept = vec![true; partitions.len()];
-            // A filter that fails on some value prunes nothing. If a row reaches it, the task reports the error.
-            for verdicts in predicates.iter().filter_map(|predicate| passing(predicate, &schema, partitions)) {
-                kept.iter_mut().zip(verdicts).for_each(|(kept, passes)| *kept &= passes);
-            }
-            kept
-        }))
-    }
-
     fn snapshot_of(&self, files: &[&DataFile]) -> InputSnapshot {
         let mut listing = Hasher::default();
         for file in files {
             listing.field(&file.path).number(file.size).field(file.version.as_deref().unwrap_or_default());
         }
         InputSnapshot {
-            location: self.source.location.display().to_string(),
+            location: self.source.location.to_string(),
             version: self.source.version,
             files_read: files.len(),
             files_pruned: self.source.files.len() - files.len(),
@@ -143,10 +126,14 @@ impl Table {
     fn tasks(&self, files: &[&DataFile]) -> redeal_common::Result<Vec<Vec<Split>>> {
         let total: u64 = files.iter().map(|file| file.size + FILE_COST).sum();
         let target = (total / TASKS_PER_SCAN).clamp(MIN_TASK_BYTES, MAX_TASK_BYTES);
+        let is_large = |file: &DataFile| file.size > target + target / 2;
+        let large: Vec<_> = files.iter().copied().filter(|file| is_large(file)).collect();
+        let mut footers = read_footers(&large, ParquetFile::row_groups)?.into_iter();
         let mut tasks = Vec::new();
         let (mut task, mut filled) = (Vec::new(), 0);
         for file in files {
-            for (split, bytes) in self.splits(file, target)? {
+            let row_groups = if is_large(file) { footers.next() } else { None };
+            for (split, bytes) in self.splits(file, row_groups, target)? {
                 if filled > 0 && filled + bytes / 2 > target {
                     tasks.push(std::mem::take(&mut task));
                     filled = 0;
@@ -159,7 +146,13 @@ impl Table {
         Ok(tasks)
     }
 
-    fn splits(&self, file: &DataFile, target: u64) -> redeal_common::Result<Vec<(Split, u64)>> {
+    /// A file is cut only if its row groups are given.
+    fn splits(
+        &self,
+        file: &DataFile,
+        row_groups: Option<Vec<(u64, u64)>>,
+        target: u64,
+    ) -> redeal_common::Result<Vec<(Split, u64)>> {
         let columns = self.source.partitioning.columns.iter().map(|column| column.name().clone());
         let whole = Split {
             path: file.path.clone(),
@@ -174,11 +167,8 @@ impl Table {
                 .map(|(column, value)| PartitionValue { column, value })
                 .collect(),
         };
-        if file.size <= target + target / 2 {
-            return Ok(vec![(whole, file.size)]);
-        }
+        let Some(row_groups) = row_groups else { return Ok(vec![(whole, file.size)]) };
         let mut splits: Vec<(Split, u64)> = Vec::new();
-        let row_groups = ParquetFile::open(&file.path, file.size, file.version.as_deref())?.row_groups();
         for (position, (_, bytes)) in (0..).zip(row_groups) {
             match splits.last_mut().filter(|(_, filled)| filled + bytes / 2 <= target) {
                 Some((split, filled)) => {
@@ -190,13 +180,4 @@ impl Table {
         }
         Ok(splits)
     }
-}
-
-fn passing(predicate: &Arc<dyn PhysicalExpr>, schema: &SchemaRef, partitions: &[Partition]) -> Option<Vec<bool>> {
-    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
-        parse_partition_values(field, partitions.iter().map(|partition| partition[at].as_deref())).ok()
-    });
-    let batch = RecordBatch::try_new(Arc::clone(schema), columns.collect::<Option<_>>()?).ok()?;
-    let verdicts = predicate.evaluate(&batch).ok()?.into_array(partitions.len()).ok()?;
-    Some(verdicts.as_boolean_opt()?.iter().map(|verdict| verdict == Some(true)).collect())
 }

@@ -1,6 +1,7 @@
 //! Settings and table properties, checked when they are given.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
@@ -14,6 +15,11 @@ use crate::errors::unsupported;
 pub const DEFAULT_TASK_MEMORY: u64 = 384 << 20;
 const MIN_TASK_MEMORY: u64 = 16 << 20;
 const DEFAULT_TARGET_FILE_SIZE: u64 = 256 << 20;
+const DEFAULT_TASK_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_SPECULATION: Duration = Duration::from_secs(10);
+const DEFAULT_WORKER_WAIT: Duration = Duration::from_secs(600);
+/// A worker says only once a second which tasks advance.
+const MIN_TASK_TIMEOUT: Duration = Duration::from_secs(3);
 const ROW_COUNT_GUARD: &str = "redeal.rowCountGuard";
 
 /// Settings of other engines that would change a result, each with the one value that redeal behaves as.
@@ -29,6 +35,10 @@ pub struct Settings {
     pub compression: Compression,
     pub task_memory: u64,
     pub max_slots: Option<u32>,
+    pub task_timeout: Duration,
+    /// The least time that a task runs before it may get a twin, if it ever may.
+    pub speculation: Option<Duration>,
+    pub worker_wait: Duration,
     pub timezone: String,
     row_count_guard: Option<bool>,
     /// As it was written, since its meaning depends on the time zone.
@@ -41,6 +51,9 @@ impl Default for Settings {
             compression: Compression::Snappy,
             task_memory: DEFAULT_TASK_MEMORY,
             max_slots: None,
+            task_timeout: DEFAULT_TASK_TIMEOUT,
+            speculation: Some(DEFAULT_SPECULATION),
+            worker_wait: DEFAULT_WORKER_WAIT,
             timezone: "UTC".into(),
             row_count_guard: None,
             now: None,
@@ -65,6 +78,15 @@ impl Settings {
                 let slots = value.parse().ok().filter(|slots| *slots > 0);
                 self.max_slots = Some(slots.ok_or_else(|| bad("a positive number"))?);
             }
+            "redeal.task.timeout" => {
+                let timeout = parse_duration(value).ok().filter(|timeout| *timeout >= MIN_TASK_TIMEOUT);
+                self.task_timeout = timeout.ok_or_else(|| bad("a time of at least 3s"))?;
+            }
+            "redeal.task.speculation" if value.eq_ignore_ascii_case("off") => self.speculation = None,
+            "redeal.task.speculation" => {
+                self.speculation = Some(parse_duration(value).map_err(|_| bad("a time, or off"))?)
+            }
+            "redeal.job.workerwait" => self.worker_wait = parse_duration(value).map_err(|error| error.at(key))?,
             "redeal.timezone" | "spark.sql.session.timezone" => {
                 value.parse::<Tz>().map_err(|_| bad("a time zone such as Europe/Berlin or +02:00"))?;
                 value.clone_into(&mut self.timezone);
@@ -96,10 +118,14 @@ impl Settings {
 
     /// Every setting that has a value. Setting them all gives the same settings again.
     pub fn values(&self) -> BTreeMap<&'static str, String> {
+        let seconds = |time: Duration| format!("{}s", time.as_secs_f64());
         let values = [
             ("redeal.parquet.compression", Some(self.compression.as_str_name().to_lowercase())),
             ("redeal.task.memory", Some(self.task_memory.to_string())),
             ("redeal.job.maxSlots", self.max_slots.map(|slots| slots.to_string())),
+            ("redeal.task.timeout", Some(seconds(self.task_timeout))),
+            ("redeal.task.speculation", Some(self.speculation.map_or("off".into(), seconds))),
+            ("redeal.job.workerWait", Some(seconds(self.worker_wait))),
             ("redeal.timezone", Some(self.timezone.clone())),
             ("redeal.now", self.now.clone()),
             (ROW_COUNT_GUARD, self.row_count_guard.map(|on| on.to_string())),
@@ -108,8 +134,10 @@ impl Settings {
     }
 
     /// Gives the job its one reading of the clock, unless the user has chosen one.
-    pub fn pin_now(&mut self) {
-        self.now.get_or_insert_with(|| Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true));
+    pub fn pin_now(values: &mut BTreeMap<String, String>) {
+        if property(values, "redeal.now").is_none() {
+            values.insert("redeal.now".into(), Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true));
+        }
     }
 
     pub(crate) fn now(&self) -> Result<DateTime<Utc>> {
@@ -180,6 +208,18 @@ pub fn parse_size(text: &str) -> Result<u64> {
     bytes.map(|bytes| bytes as u64).ok_or_else(|| Error::invalid(format!("'{text}' is not a size such as 512MB or 2g")))
 }
 
+/// Reads a time such as `500ms`, `30s`, `10m` or `2h`. A bare number counts seconds.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let lower = text.trim().to_lowercase();
+    let (number, unit) = lower.split_at(lower.find(|c: char| c.is_alphabetic()).unwrap_or(lower.len()));
+    let units = [("ms", 1.0), ("", 1e3), ("s", 1e3), ("m", 6e4), ("min", 6e4), ("h", 3.6e6)];
+    let scale = units.into_iter().find_map(|(name, millis)| (name == unit).then_some(millis));
+    let millis = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
+    let time =
+        millis.filter(|millis| (0.0..1e12).contains(millis)).map(|millis| Duration::from_millis(millis.round() as u64));
+    time.ok_or_else(|| Error::invalid(format!("'{text}' is not a time such as 30s or 10m")))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -192,6 +232,17 @@ mod tests {
         for text in ["", "0", "-1g", "MB", "2 parsecs", "99999999999t"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn times_take_a_unit_and_survive_being_set_again() {
+        for (text, millis) in [("500ms", 500), ("0", 0), ("1.5 S", 1500), ("10m", 600_000), ("2h", 7_200_000)] {
+            let (mut first, mut second) = (Settings::default(), Settings::default());
+            first.set("redeal.job.workerWait", text).unwrap();
+            first.values().iter().for_each(|(key, value)| assert_eq!(second.set(key, value), Ok(None)));
+            assert_eq!(second.worker_wait, Duration::from_millis(millis));
+        }
+        assert!(["", "-1s", "soon", "3 weeks", "9999999999h"].iter().all(|text| parse_duration(text).is_err()));
     }
 
     #[test]

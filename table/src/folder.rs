@@ -1,17 +1,14 @@
 //! Plain Parquet files, folders and globs as a table.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use redeal_common::{Error, Result};
 
-use crate::access::path_text;
-use crate::footer::version_of;
 use crate::partition::parse_folder;
+use crate::tree::{Node, Tree};
 use crate::types::{common_type, position_of, sql_name};
-use crate::{Access, DataFile, ParquetFile, Partitioning, Source};
+use crate::{Access, DataFile, Location, Partitioning, Source, read_footers};
 
 /// Deeper than any real layout. It ends the walk through a cycle of symbolic links.
 const MAX_DEPTH: usize = 32;
@@ -19,21 +16,22 @@ const MAX_DEPTH: usize = 32;
 type Keys = Vec<(String, Option<String>)>;
 
 /// Lists the data files at a path. Columns are merged by name, and `key=value` folders become partition columns.
-pub fn open_parquet(location: &Path, access: &Access) -> Result<Source> {
-    let mut listing = Listing { access, found: Vec::new() };
+pub fn open_parquet(location: &Location, access: &Access) -> Result<Source> {
+    let mut listing = Listing { access, tree: Tree::default(), found: Vec::new() };
     listing.add_matches(location)?;
     listing.found.sort_by(|a, b| a.0.path.cmp(&b.0.path));
     if listing.found.is_empty() {
-        return Err(Error::data(format!("there are no Parquet files at {}", location.display())));
+        return Err(Error::data(format!("there are no Parquet files at {location}")));
     }
 
     let partitioning = infer_partitioning(&listing.found)?;
     let mut columns = Vec::new();
     let mut files = Vec::new();
-    for (mut file, keys) in listing.found {
-        let parquet = ParquetFile::open(&file.path, file.size, file.version.as_deref())?;
-        merge_columns(&mut columns, parquet.footer.schema().fields()).map_err(|error| error.at(&file.path))?;
-        file.rows = Some(parquet.rows());
+    let listed: Vec<_> = listing.found.iter().map(|(file, _)| file).collect();
+    let footers = read_footers(&listed, |parquet| (parquet.footer.schema().fields().clone(), parquet.rows()))?;
+    for ((mut file, keys), (fields, rows)) in listing.found.into_iter().zip(footers) {
+        merge_columns(&mut columns, &fields).map_err(|error| error.at(&file.path))?;
+        file.rows = Some(rows);
         file.partition = partitioning.respell(|name| value_of(&keys, name))?;
         files.push(file);
     }
@@ -46,66 +44,63 @@ pub fn open_parquet(location: &Path, access: &Access) -> Result<Source> {
 
 struct Listing<'a> {
     access: &'a Access,
+    tree: Tree,
     found: Vec<(DataFile, Keys)>,
 }
 
 impl Listing<'_> {
-    fn add_matches(&mut self, location: &Path) -> Result<()> {
-        let is_pattern = |path: &Path| path.to_string_lossy().contains(['*', '?', '[']) && !path.exists();
-        let base = location.ancestors().find(|path| !is_pattern(path)).unwrap_or(location);
-        self.access.check(base)?;
-        let pattern = location.strip_prefix(base).unwrap_or(location);
-        if base == location {
+    fn add_matches(&mut self, location: &Location) -> Result<()> {
+        let is_pattern =
+            |tree: &Tree, path: &Location| path.to_string().contains(['*', '?', '[']) && tree.node(path).is_err();
+        let base_in =
+            |tree: &Tree| location.ancestors().find(|path| !is_pattern(tree, path)).unwrap_or(location.clone());
+        // Only the listing of a bucket can tell a name that holds such characters from a pattern.
+        let top = base_in(&self.tree);
+        self.access.check(&top)?;
+        self.tree = Tree::at(&top)?;
+        let base = base_in(&self.tree);
+        if base == *location {
             return self.add(location, &Keys::new(), 0);
         }
 
-        let pattern = format!("{}/{}", glob::Pattern::escape(&path_text(base)?), path_text(pattern)?);
-        let matches = glob::glob(&pattern).map_err(|error| Error::invalid(error).at(location.display()))?;
-        let mut matches: Vec<PathBuf> = matches.collect::<Result<_, _>>().map_err(Error::data)?;
+        let pattern = location.below(&base).unwrap_or_default().join("/");
+        let mut matches = self.tree.matches(&base, &pattern).map_err(|error| error.at(location))?;
         // A match inside a matched folder is found through that folder.
-        matches.sort();
-        matches.dedup_by(|inner, outer| inner.starts_with(outer));
+        matches.dedup_by(|inner, outer| inner.below(outer).is_some());
         for path in matches {
-            let names: Vec<_> =
-                path.strip_prefix(base).unwrap_or(&path).iter().map(|name| name.to_string_lossy()).collect();
+            let names = path.below(&base).unwrap_or_default();
             if names.iter().any(|name| name != ".." && is_hidden(name)) {
                 continue;
             }
-            path.ancestors().skip(1).take(names.len()).try_for_each(|folder| refuse_table_formats(folder, &[]))?;
-            let folders = &names[..names.len().saturating_sub(usize::from(!path.is_dir()))];
+            let mut above = path.ancestors().skip(1).take(names.len());
+            above.try_for_each(|folder| refuse_table_formats(&self.tree, &folder, &[]))?;
+            let folders = &names[..names.len().saturating_sub(usize::from(!self.tree.is_folder(&path)))];
             let keys = folders.iter().try_fold(Keys::new(), |keys, name| with_folder(&keys, name, &path))?;
             self.add(&path, &keys, 0)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, path: &Path, keys: &Keys, depth: usize) -> Result<()> {
+    fn add(&mut self, path: &Location, keys: &Keys, depth: usize) -> Result<()> {
         self.access.check(path)?;
-        let unreadable = |error| Error::io(format!("read {}", path.display()), &error);
-        let metadata = fs::metadata(path).map_err(unreadable)?;
-        if !metadata.is_dir() {
-            if !metadata.is_file() {
-                return Err(Error::data(format!("{} is not a regular file", path.display())));
-            }
+        if let Node::File { size, version } = self.tree.node(path)? {
             // Hive leaves empty files for reducers that got no rows.
-            if metadata.len() > 0 {
-                let (path, size, version) = (path_text(path)?, metadata.len(), Some(version_of(&metadata)));
-                let file = DataFile { path, size, version, rows: None, partition: Vec::new(), entry: None };
+            if size > 0 {
+                let file =
+                    DataFile { path: path.text()?, size, version, rows: None, partition: Vec::new(), entry: None };
                 self.found.push((file, keys.clone()));
             }
             return Ok(());
         }
         if depth == MAX_DEPTH {
-            return Err(Error::data(format!("{} is more than {MAX_DEPTH} folders deep", path.display())));
+            return Err(Error::data(format!("{path} is more than {MAX_DEPTH} folders deep")));
         }
 
-        let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-        let entries: Vec<std::ffi::OsString> = entries.map_err(unreadable)?;
-        let names: Vec<_> = entries.iter().map(|name| path_text(Path::new(name))).collect::<Result<_>>()?;
-        refuse_table_formats(path, &names)?;
+        let names = self.tree.names_in(path)?;
+        refuse_table_formats(&self.tree, path, &names)?;
         for name in names.iter().filter(|name| !is_hidden(name)) {
             let child = path.join(name);
-            let keys = if child.is_dir() { with_folder(keys, name, &child)? } else { keys.clone() };
+            let keys = if self.tree.is_folder(&child) { with_folder(keys, name, &child)? } else { keys.clone() };
             self.add(&child, &keys, depth + 1)?;
         }
         Ok(())
@@ -121,18 +116,19 @@ fn is_hidden(name: &str) -> bool {
 }
 
 /// Reading such a folder as plain files would bring deleted rows back.
-fn refuse_table_formats(folder: &Path, names: &[String]) -> Result<()> {
-    let refused = |what| Error::invalid(format!("{} is {what}, not a folder of plain files", folder.display()));
+fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[String]) -> Result<()> {
+    let refused = |what| Error::invalid(format!("{folder} is {what}, not a folder of plain files"));
+    let has_folder = |name: &str| tree.is_folder(&folder.join(name));
     let is_acid = |name: &String| {
         let number = ["base_", "delta_", "delete_delta_"].iter().find_map(|prefix| name.strip_prefix(prefix));
-        number.is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit())) && folder.join(name).is_dir()
+        number.is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit())) && has_folder(name)
     };
-    let is_iceberg = |entry: fs::DirEntry| entry.file_name().to_string_lossy().ends_with(".metadata.json");
-    if folder.join("_delta_log").is_dir() {
-        Err(refused("a Delta table").with_hint(format!("read it as delta.`{}`", folder.display())))
-    } else if folder.join(".hoodie").is_dir() {
+    let is_iceberg = |names: Vec<String>| names.iter().any(|name| name.ends_with(".metadata.json"));
+    if has_folder("_delta_log") {
+        Err(refused("a Delta table").with_hint(format!("read it as delta.`{folder}`")))
+    } else if has_folder(".hoodie") {
         Err(refused("a Hudi table"))
-    } else if fs::read_dir(folder.join("metadata")).is_ok_and(|entries| entries.flatten().any(is_iceberg)) {
+    } else if tree.names_in(&folder.join("metadata")).is_ok_and(is_iceberg) {
         Err(refused("an Iceberg table"))
     } else if names.iter().any(is_acid) {
         Err(refused("a Hive ACID table"))
@@ -141,13 +137,13 @@ fn refuse_table_formats(folder: &Path, names: &[String]) -> Result<()> {
     }
 }
 
-fn with_folder(keys: &Keys, name: &str, path: &Path) -> Result<Keys> {
+fn with_folder(keys: &Keys, name: &str, path: &Location) -> Result<Keys> {
     let mut keys = keys.clone();
     if let Some((key, value)) = parse_folder(name) {
         match keys.iter().find(|(known, _)| known.to_lowercase() == key.to_lowercase()) {
             None => keys.push((key, value)),
-            Some((_, known)) if *known == value => tracing::warn!("{} repeats the folder {name}", path.display()),
-            Some(_) => return Err(Error::data(format!("{} gives `{key}` two different values", path.display()))),
+            Some((_, known)) if *known == value => tracing::warn!("{path} repeats the folder {name}"),
+            Some(_) => return Err(Error::data(format!("{path} gives `{key}` two different values"))),
         }
     }
     Ok(keys)

@@ -1,38 +1,81 @@
 //! Opens a Parquet file and decides the Arrow types of its columns.
 
-use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescPtr;
 use redeal_common::{Error, Result};
 
+use crate::DataFile;
+use crate::input::Input;
 use crate::types::{check_distinct_names, timestamp_type};
 
-#[derive(Debug)]
+/// Footers are read this many at a time, since each may cost a round trip to a store.
+const FOOTERS_AT_ONCE: usize = 16;
+
 pub struct ParquetFile {
-    pub file: File,
+    input: Input,
     pub footer: ArrowReaderMetadata,
     path: String,
-    size: u64,
-    version: Option<String>,
+}
+
+/// What `keep` takes from each file's footer, in the order of the files.
+pub fn read_footers<T: Send>(files: &[&DataFile], keep: impl Fn(&ParquetFile) -> T + Sync) -> Result<Vec<T>> {
+    let read = |files: &[&DataFile]| -> Result<Vec<T>> {
+        files.iter().map(|file| Ok(keep(&ParquetFile::open(&file.path, file.size, file.version.as_deref())?))).collect()
+    };
+    std::thread::scope(|scope| {
+        let start = |share| std::thread::Builder::new().name("planner".into()).spawn_scoped(scope, move || read(share));
+        let threads =
+            files.chunks(files.len().div_ceil(FOOTERS_AT_ONCE).max(1)).map(start).collect::<Result<Vec<_>, _>>();
+        let mut kept = Vec::new();
+        for thread in threads.map_err(|error| Error::io("start a thread", &error))? {
+            kept.extend(thread.join().unwrap_or_else(|panic| Err(Error::from_panic(panic.as_ref())))?);
+        }
+        Ok(kept)
+    })
 }
 
 impl ParquetFile {
     /// Opens a file that was pinned with this size and, if it has one, this version.
     pub fn open(path: &str, size: u64, version: Option<&str>) -> Result<Self> {
-        let file = File::open(path).map_err(|error| Error::io(format!("read {path}"), &error))?;
-        check_pin(&file, path, size, version)?;
-        let footer = Self::guard(path, || read_footer(&file))?;
+        let input = Input::open(path, size, version)?;
+        let footer = Self::guard(path, || read_footer(&input)).or_else(|error| input.check().and(Err(error)))?;
         check_distinct_names(&DataType::Struct(footer.schema().fields().clone()))
             .map_err(|cause| Error::data(cause).at(path))?;
-        Ok(Self { file, footer, path: path.to_owned(), size, version: version.map(str::to_owned) })
+        Ok(Self { input, footer, path: path.to_owned() })
+    }
+
+    /// Reads the top-level columns at these positions. Call it once.
+    pub fn reader(
+        &self,
+        groups: Range<usize>,
+        roots: Vec<usize>,
+        batch_rows: usize,
+    ) -> Result<ParquetRecordBatchReader> {
+        Self::guard(&self.path, || {
+            let mask = ProjectionMask::roots(self.footer.parquet_schema(), roots);
+            let chunks = self.footer.metadata().row_groups()[groups.clone()].iter();
+            let chunks = chunks.flat_map(|group| group.columns().iter().enumerate());
+            self.input.expect(chunks.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(leaf, chunk)| {
+                let (start, length) = chunk.byte_range();
+                (start..start.saturating_add(length), leaf)
+            }));
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.input.clone(), self.footer.clone())
+                .with_projection(mask)
+                .with_row_groups(groups.collect())
+                .with_batch_size(batch_rows)
+                .build()
+        })
     }
 
     /// Runs the Parquet library, which may panic on a damaged file, and names the file in any error.
@@ -45,8 +88,9 @@ impl ParquetFile {
         Err(Error::data(format!("{path} is truncated, damaged or not a Parquet file: {cause}")))
     }
 
+    /// Fails if the file has changed, or if a read from its store has failed.
     pub fn check_unchanged(&self) -> Result<()> {
-        check_pin(&self.file, &self.path, self.size, self.version.as_deref())
+        self.input.check()
     }
 
     /// The rows and compressed bytes of each row group.
@@ -60,25 +104,7 @@ impl ParquetFile {
     }
 }
 
-pub(crate) fn version_of(metadata: &Metadata) -> String {
-    format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec())
-}
-
-fn check_pin(file: &File, path: &str, size: u64, version: Option<&str>) -> Result<()> {
-    let metadata = file.metadata().map_err(|error| Error::io(format!("read {path}"), &error))?;
-    if metadata.len() != size {
-        return Err(Error::data(format!(
-            "{path} is truncated or has changed: it has {} bytes, not {size}",
-            metadata.len()
-        )));
-    }
-    if version.is_some_and(|version| version != version_of(&metadata)) {
-        return Err(Error::data(format!("{path} changed while the job was reading it")));
-    }
-    Ok(())
-}
-
-fn read_footer(file: &File) -> Result<ArrowReaderMetadata, ParquetError> {
+fn read_footer(file: &Input) -> Result<ArrowReaderMetadata, ParquetError> {
     // A writer's own Arrow schema would bring its choice of in-memory encodings, which are not types in SQL.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let metadata = with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(file)?);

@@ -1,17 +1,23 @@
 //! Entries of a Delta log: their actions as JSON, and the create-only put that adds one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::{fs, io};
 
+use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use redeal_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
+use crate::Location;
+use crate::location::unescape;
 use crate::protocol::Protocol;
+use crate::store::Object;
+use crate::whole::{create_folder, draft_in, sync_folder};
 
+pub(crate) const LOG_FOLDER: &str = "_delta_log";
 const URI_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.');
 
 /// One line of an entry. Exactly one field is set, or none for an action that does not matter here.
@@ -28,6 +34,16 @@ pub(crate) struct Action {
     pub remove: Option<FileAction>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub add: Option<FileAction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub txn: Option<Transaction>,
+}
+
+/// In redeal's own, `version` is that of the entry. They have no time, so they never expire.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Transaction {
+    pub app_id: String,
+    pub version: i64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -73,50 +89,77 @@ pub(crate) fn path_to_uri(relative: &str) -> String {
     utf8_percent_encode(relative, URI_PATH).to_string()
 }
 
-pub(crate) fn uri_to_path(root: &Path, uri: &str) -> Result<PathBuf> {
+pub(crate) fn uri_to_path(root: &Location, uri: &str) -> Result<Location> {
     if uri.starts_with("file:/") || uri.contains("://") {
-        return crate::Access::locate(uri, root);
+        return Location::from_uri(uri);
     }
-    let decoded = percent_encoding::percent_decode_str(uri).decode_utf8();
-    Ok(root.join(&*decoded.map_err(|_| Error::data(format!("the path '{uri}' in the log is not UTF-8")))?))
+    Ok(root.join(&unescape(uri)?))
 }
 
-pub(crate) fn log_folder(root: &Path) -> PathBuf {
-    root.join("_delta_log")
+pub(crate) fn entry_path(root: &Location, version: u64) -> Location {
+    root.join(&format!("{LOG_FOLDER}/{version:020}.json"))
 }
 
-pub(crate) fn entry_path(root: &Path, version: u64) -> PathBuf {
-    log_folder(root).join(format!("{version:020}.json"))
+/// Whether anything has been committed.
+pub(crate) fn exists(root: &Location) -> Result<bool> {
+    let is_version = |name: &str| name.starts_with(|c: char| c.is_ascii_digit());
+    match root.join(LOG_FOLDER) {
+        // Keys are listed in order, and hardly any name sorts before a digit.
+        Location::Object { bucket, key } => Ok(Object::new(&bucket, &key)?
+            .list(1000)?
+            .iter()
+            .filter_map(|file| file.location.filename())
+            .any(is_version)),
+        Location::Local(folder) => match fs::read_dir(folder) {
+            Ok(entries) => Ok(entries.flatten().any(|entry| is_version(&entry.file_name().to_string_lossy()))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(Error::io(format!("read the log of {root}"), &error)),
+        },
+    }
 }
 
 /// The actions of a version, or `None` if it has not been committed.
-pub(crate) fn read_entry(root: &Path, version: u64) -> Result<Option<Vec<Action>>> {
+pub(crate) fn read_entry(root: &Location, version: u64) -> Result<Option<Vec<Action>>> {
     let path = entry_path(root, version);
-    let text = match fs::read(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        other => other.map_err(|error| Error::io(format!("read {}", path.display()), &error))?,
-    };
+    let Some(text) = path.read()? else { return Ok(None) };
     let actions = serde_json::Deserializer::from_slice(&text).into_iter().collect::<Result<_, _>>();
-    actions.map(Some).map_err(|error| Error::data(format!("{} is damaged: {error}", path.display())))
+    actions.map(Some).map_err(|error| Error::data(format!("{path} is damaged: {error}")))
 }
 
-/// Writes an entry, durably, under a name that no reader looks at.
-pub(crate) fn write_draft(draft: &Path, actions: &[Action]) -> io::Result<()> {
-    let mut text = Vec::new();
-    for action in actions {
-        serde_json::to_writer(&mut text, action)?;
-        text.push(b'\n');
+/// An entry that is ready to be put.
+pub(crate) struct Draft {
+    root: Location,
+    text: Bytes,
+    /// For a local table, the text in a synced file that no reader looks at.
+    file: Option<NamedTempFile>,
+}
+
+impl Draft {
+    pub fn new(root: &Location, staging: Option<PathBuf>, text: Bytes) -> Result<Self> {
+        let write = |staging: PathBuf| {
+            create_folder(&staging.with_file_name(LOG_FOLDER)).and_then(|()| draft_in(&staging, &text))
+        };
+        let file =
+            staging.map(write).transpose().map_err(|error| Error::io(format!("write the log of {root}"), &error))?;
+        Ok(Self { root: root.clone(), text, file })
     }
-    let mut file = File::create(draft)?;
-    file.write_all(&text)?;
-    file.sync_all()
+
+    /// The create-only put, which is false if it was refused. A hard link appears whole or not at all, and never
+    /// replaces a name.
+    pub fn put(&self, version: u64) -> Result<bool> {
+        match (entry_path(&self.root, version), &self.file) {
+            (Location::Object { bucket, key }, _) => Object::new(&bucket, &key)?.create(self.text.clone()),
+            (Location::Local(_), None) => Err(Error::internal("a local entry has no draft")),
+            (Location::Local(path), Some(draft)) => match fs::hard_link(draft, &path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+                other => other.map(|()| true).map_err(|error| Error::io(format!("create {}", path.display()), &error)),
+            },
+        }
+    }
 }
 
-/// The create-only put: a hard link appears whole or not at all, and never replaces a name.
-pub(crate) fn put_draft(draft: &Path, root: &Path, version: u64) -> io::Result<()> {
-    fs::hard_link(draft, entry_path(root, version))
-}
-
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+/// Makes the names of a local log's entries durable.
+pub(crate) fn sync(root: &Location) -> Result<()> {
+    let Location::Local(folder) = root.join(LOG_FOLDER) else { return Ok(()) };
+    sync_folder(&folder).map_err(|error| Error::io(format!("sync the log of {root}"), &error))
 }

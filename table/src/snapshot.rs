@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, StructArray};
@@ -10,19 +9,18 @@ use arrow::datatypes::{Int32Type, Int64Type, Schema};
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
-use delta_kernel::{Engine, SnapshotRef};
+use delta_kernel::{Engine, KernelError, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use object_store::local::LocalFileSystem;
 use redeal_common::{Error, Result};
 use serde::Deserialize;
-use url::Url;
 
-use crate::access::{path_text, resolve};
-use crate::log::{DeletionVector, FileEntry, log_folder, uri_to_path};
+use crate::log::{self, DeletionVector, FileEntry, LOG_FOLDER, uri_to_path};
 use crate::protocol::Protocol;
 use crate::staging::digest_in_name;
+use crate::store;
 use crate::types::position_of;
-use crate::{Access, DataFile, ParquetFile, Partition, Partitioning, Source};
+use crate::{Access, DataFile, Location, ParquetFile, Partition, Partitioning, Source};
 
 pub struct Snapshot {
     pub source: Arc<Source>,
@@ -31,13 +29,13 @@ pub struct Snapshot {
     pub properties: BTreeMap<String, String>,
     write_obstacle: Option<String>,
     engine: Arc<dyn Engine>,
-    url: Url,
+    log: SnapshotRef,
     access: Access,
 }
 
 impl fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at version {}", self.source.location.display(), self.version)
+        write!(f, "{} at version {}", self.source.location, self.version)
     }
 }
 
@@ -58,57 +56,65 @@ impl Metadata {
     }
 }
 
-/// Opens the log at its latest version, if it has any.
+/// Opens the log, if there is one, at a version or else at its latest.
 fn with_log<T>(
-    root: &Path,
+    root: &Location,
+    version: Option<u64>,
     read: impl FnOnce(SnapshotRef, Arc<dyn Engine>) -> Result<T, Failure>,
 ) -> Result<Option<T>> {
-    let entries = match std::fs::read_dir(log_folder(root)) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        other => other.map_err(|error| Error::io(format!("read the log of {}", root.display()), &error))?,
-    };
-    let is_version = |entry: std::fs::DirEntry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit();
-    if !entries.flatten().any(is_version) {
+    if !log::exists(root)? {
         return Ok(None);
     }
-    let open = || {
-        let url = Url::from_directory_path(root).map_err(|()| "the path is not absolute")?;
-        let engine: Arc<dyn Engine> = Arc::new(DefaultEngineBuilder::new(Arc::new(LocalFileSystem::new())).build());
-        read(delta_kernel::Snapshot::builder_for(url.as_str()).build(engine.as_ref())?, engine)
+    let store = match root {
+        Location::Local(_) => Arc::new(LocalFileSystem::new()),
+        Location::Object { bucket, .. } => store::client(bucket)?,
     };
-    open().map(Some).map_err(|failure: Failure| match failure.downcast::<Error>() {
-        Ok(error) => *error,
-        Err(other) => {
-            // The kernel's errors may end in a backtrace.
-            let cause = other.to_string();
-            let cause = cause.lines().next().unwrap_or_default();
-            Error::data(format!("cannot read the Delta log of {}: {cause}", root.display()))
+    let open = || {
+        let engine: Arc<dyn Engine> = Arc::new(DefaultEngineBuilder::new(store).build());
+        let mut builder = delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str());
+        if let Some(version) = version {
+            builder = builder.at_version(version);
         }
-    })
+        read(builder.build(engine.as_ref())?, engine)
+    };
+    open().map(Some).map_err(|failure| explain(format!("read the Delta log of {root}"), failure))
+}
+
+fn explain(action: String, failure: Failure) -> Error {
+    if let Some(error) = failure.downcast_ref::<Error>() {
+        return error.clone();
+    }
+    if let Some(KernelError::ObjectStore(cause)) = failure.downcast_ref().map(KernelError::without_backtrace) {
+        return store::failed(action, cause);
+    }
+    // The kernel's errors may end in a backtrace.
+    Error::data(format!("cannot {action}: {}", store::redact(failure.to_string().lines().next().unwrap_or_default())))
 }
 
 impl Snapshot {
-    /// The latest version of the table at `root`, or `None` if nothing has been committed there.
-    pub fn latest(root: &Path, access: &Access) -> Result<Option<Self>> {
-        access.check(&log_folder(root))?;
-        let root = resolve(root);
-        with_log(&root, |snapshot, engine| Self::replay(&root, access, snapshot, engine))
+    /// The table at `root`, at a version or else at its latest, or `None` if nothing has been committed there.
+    pub fn open(root: &Location, version: Option<u64>, access: &Access) -> Result<Option<Self>> {
+        access.check(&root.join(LOG_FOLDER))?;
+        let root = root.resolved();
+        with_log(&root, version, |snapshot, engine| Self::replay(&root, access, snapshot, engine))
     }
 
     /// The table's id and latest version, without listing its files.
-    pub(crate) fn identity(root: &Path) -> Result<Option<(String, u64)>> {
-        with_log(root, |snapshot, _| Ok((Metadata::of(&snapshot)?.id, snapshot.version())))
+    pub(crate) fn identity(root: &Location) -> Result<Option<(String, u64)>> {
+        with_log(root, None, |snapshot, _| Ok((Metadata::of(&snapshot)?.id, snapshot.version())))
     }
 
-    fn replay(root: &Path, access: &Access, snapshot: SnapshotRef, engine: Arc<dyn Engine>) -> Result<Self, Failure> {
-        let url = snapshot.table_root().clone();
+    fn replay(
+        root: &Location,
+        access: &Access,
+        snapshot: SnapshotRef,
+        engine: Arc<dyn Engine>,
+    ) -> Result<Self, Failure> {
         let metadata = Metadata::of(&snapshot)?;
         let protocol: Protocol =
             serde_json::from_value(serde_json::to_value(snapshot.table_configuration().protocol())?)?;
         if metadata.configuration.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
-            return Err(
-                Error::invalid(format!("{} uses column mapping, which is not supported", root.display())).into()
-            );
+            return Err(Error::invalid(format!("{root} uses column mapping, which is not supported")).into());
         }
 
         let schema: Schema = snapshot.schema().as_ref().try_into_arrow()?;
@@ -119,7 +125,7 @@ impl Snapshot {
         let version = snapshot.version();
         let mut files =
             Files { root, access, partitioning: &partitioning, spellings: HashMap::new(), live: Vec::new() };
-        for listed in snapshot.scan_builder().build()?.scan_metadata(engine.as_ref())? {
+        for listed in Arc::clone(&snapshot).scan_builder().build()?.scan_metadata(engine.as_ref())? {
             let rows = ArrowEngineData::try_from_engine_data(listed?.scan_files.apply_selection_vector()?)?;
             files.add(rows.record_batch())?;
         }
@@ -138,15 +144,23 @@ impl Snapshot {
             write_obstacle: protocol.obstacle(&metadata.schema_string, &metadata.configuration),
             properties: metadata.configuration,
             engine,
-            url,
+            log: snapshot,
             access: access.clone(),
         })
+    }
+
+    /// The version that committed this transaction, if one has.
+    pub fn version_of_transaction(&self, id: &str) -> Result<Option<u64>> {
+        let found = self.log.get_app_id_version(id, self.engine.as_ref());
+        let found =
+            found.map_err(|cause| explain(format!("read the Delta log of {}", self.source.location), cause.into()));
+        Ok(found?.map(|version| version as u64))
     }
 
     /// Refuses a table that has a feature which a write by redeal would not uphold.
     pub fn check_writable(&self) -> Result<()> {
         self.write_obstacle.as_ref().map_or(Ok(()), |obstacle| {
-            let table = self.source.location.display();
+            let table = &self.source.location;
             Err(Error::invalid(format!("cannot write to {table}: it uses {obstacle}, which is not supported")))
         })
     }
@@ -163,16 +177,16 @@ impl Snapshot {
                 size_in_bytes,
                 cardinality,
             )?;
-            if let Some(url) = descriptor.absolute_path(&self.url)? {
-                self.access.check(&Access::locate(url.as_str(), &self.source.location)?)?;
+            if let Some(url) = descriptor.absolute_path(self.log.table_root())? {
+                self.access.check(&Location::from_uri(url.as_str())?)?;
             }
-            let rows = descriptor.row_indexes(self.engine.storage_handler(), &self.url)?;
+            let rows = descriptor.row_indexes(self.engine.storage_handler(), self.log.table_root())?;
             if rows.len() as i64 != cardinality {
                 return Err(format!("it has {} rows, but the log says {cardinality}", rows.len()).into());
             }
             Ok(rows)
         };
-        read().map_err(|cause| Error::data(format!("cannot read the deletion vector of {}: {cause}", file.path)))
+        read().map_err(|cause| explain(format!("read the deletion vector of {}", file.path), cause))
     }
 
     /// The rows of the file that are not deleted.
@@ -191,7 +205,7 @@ fn deletion_vector(file: &DataFile) -> Option<&DeletionVector> {
 
 /// Collects live files from the kernel's scan rows.
 struct Files<'a> {
-    root: &'a Path,
+    root: &'a Location,
     access: &'a Access,
     partitioning: &'a Partitioning,
     spellings: HashMap<Vec<(String, Option<String>)>, Partition>,
@@ -215,7 +229,7 @@ impl Files<'_> {
                 }
             };
             let (size, rows, entry) = (scanned.size, scanned.rows, Some(scanned.entry));
-            self.live.push(DataFile { path: path_text(&path)?, size, version: None, rows, partition, entry });
+            self.live.push(DataFile { path: path.text()?, size, version: None, rows, partition, entry });
         }
         Ok(())
     }

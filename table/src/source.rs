@@ -1,14 +1,12 @@
-use std::path::PathBuf;
-
 use arrow::datatypes::SchemaRef;
 
 use crate::log::FileEntry;
-use crate::{Partition, Partitioning};
+use crate::{Location, Partition, Partitioning};
 
 /// The files that a job reads from one table or folder, fixed when the job is planned.
 #[derive(Debug)]
 pub struct Source {
-    pub location: PathBuf,
+    pub location: Location,
     /// The version, for a Delta table.
     pub version: Option<u64>,
     /// All columns, the partition columns among them.

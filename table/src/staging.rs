@@ -2,48 +2,76 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
-use redeal_common::{AttemptId, Digest, Error, JobId, Result, TaskId};
+use redeal_common::{Digest, Error, Hasher, JobId, Result, TaskId};
+use tempfile::TempPath;
 
-use crate::log::sync_folder;
+use crate::Location;
+use crate::store::Object;
+use crate::whole::{create_folder, new_file_in, sync_folder};
 
-/// A hidden folder in the table where one job's files are written before they take their names.
+/// Where one job's files are written before they take their names.
 ///
-/// Only the coordinator creates it. Taking it away therefore stops every attempt of the job, however late, from
-/// adding a file to the table.
+/// For a local table that is a hidden folder in it, which only the coordinator creates. Taking it away therefore stops
+/// every attempt of the job, however late, from adding a file. For a table in a bucket it is the worker's scratch.
 #[derive(Clone, Debug)]
 pub struct Staging {
-    root: PathBuf,
+    root: Location,
     job: JobId,
 }
 
+/// A finished file that has yet to take its name. It is removed when it is dropped.
+pub struct StagedFile {
+    pub temporary: TempPath,
+    /// Relative to the table's root.
+    pub name: String,
+    pub size: u64,
+    pub digest: Digest,
+}
+
 impl Staging {
-    pub fn new(root: &Path, job: JobId) -> Self {
-        Self { root: root.to_owned(), job }
+    pub fn new(root: &Location, job: JobId) -> Self {
+        Self { root: root.clone(), job }
     }
 
-    pub(crate) fn folder(&self) -> PathBuf {
-        self.root.join(format!(".redeal-{}", self.job))
+    fn name(&self) -> String {
+        format!(".redeal-{}", self.job)
+    }
+
+    /// `None` for a table in a bucket.
+    pub fn folder(&self) -> Option<PathBuf> {
+        if let Location::Local(root) = &self.root { Some(root.join(self.name())) } else { None }
     }
 
     pub fn open(&self) -> Result<()> {
-        let create = || {
-            let existing = self.root.ancestors().position(Path::exists).unwrap_or(0);
-            fs::create_dir_all(self.folder())?;
-            self.root.ancestors().skip(1).take(existing).try_for_each(sync_folder)
-        };
-        create().map_err(|error| Error::io(format!("write to {}", self.root.display()), &error))
+        match self.root.join(&self.name()) {
+            Location::Object { bucket, key } => check_create_only(&bucket, &key),
+            Location::Local(folder) => {
+                create_folder(&folder).map_err(|error| Error::io(format!("write to {}", self.root), &error))
+            }
+        }
     }
 
-    pub fn create_file(&self, attempt: AttemptId, ordinal: usize) -> Result<(File, PathBuf)> {
-        let path = self.folder().join(format!("{}-{}-{ordinal}.tmp", attempt.task.index, attempt.number));
-        let file = File::create(&path).map_err(|error| {
-            Error::io(format!("create {}", path.display()), &error)
-                .with_hint("every worker must see the warehouse at the same path as the coordinator")
-        })?;
-        Ok((file, path))
+    pub fn create_file(&self, scratch: &Path) -> Result<(File, TempPath)> {
+        let folder = self.folder();
+        let file = new_file_in(folder.as_deref().unwrap_or(scratch)).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound if folder.is_some() => self
+                .failed("create a file", &error)
+                .with_hint("every worker must see the warehouse at the same path as the coordinator"),
+            _ => self.failed("create a file", &error),
+        });
+        Ok(file?.into_parts())
+    }
+
+    /// A failure with a staged file. On scratch, it is the worker's own.
+    pub fn failed(&self, action: &str, error: &io::Error) -> Error {
+        match self.folder() {
+            Some(folder) => Error::io(format!("{action} in {}", folder.display()), error),
+            None => Error::worker_fault(format!("cannot {action} in the scratch folder: {error}")),
+        }
     }
 
     /// The final name says nothing of the attempt, so a twin of an accepted attempt replaces a file with its equal.
@@ -51,20 +79,44 @@ impl Staging {
         format!("part-{}-{:05}-{ordinal:05}-{digest}.parquet", task.job, task.index)
     }
 
-    /// Gives synced files their final paths, relative to the table's root, and makes the names durable.
-    pub fn publish<'a>(&self, files: impl IntoIterator<Item = (&'a Path, &'a str)>) -> Result<()> {
+    /// Makes a file durable: syncs it, or uploads it for as long as it is `wanted`. Returns what is left to publish.
+    pub fn secure(
+        &self,
+        mut file: File,
+        staged: StagedFile,
+        wanted: impl Fn() -> Result<()>,
+    ) -> Result<Option<StagedFile>> {
+        let Location::Object { bucket, key } = self.root.join(&staged.name) else {
+            return file.sync_all().map(|()| Some(staged)).map_err(|error| self.failed("sync a file", &error));
+        };
+        file.rewind().map_err(|error| self.failed("read a file", &error))?;
+        let (mut digest, mut seen) = (Hasher::default(), 0);
+        let inspect = |part: &[u8]| {
+            seen += part.len() as u64;
+            digest.raw(part);
+            if seen == staged.size && digest.finish() != staged.digest {
+                return Err(Error::worker_fault("a staged file changed in the scratch folder"));
+            }
+            wanted()
+        };
+        Object::new(&bucket, &key)?.upload(file, staged.size, inspect).map(|()| None)
+    }
+
+    /// Gives synced files their final paths, and makes the names durable.
+    pub fn publish(&self, files: Vec<StagedFile>) -> Result<()> {
+        let Location::Local(root) = &self.root else { return Ok(()) };
         let mut folders = BTreeSet::new();
-        for (staged, relative) in files {
-            let path = self.root.join(relative);
-            let folder = path.parent().unwrap_or(&self.root);
+        for StagedFile { temporary, name, .. } in files {
+            let path = root.join(name);
+            let folder = path.parent().unwrap_or(root);
             // Another job that failed may remove an empty folder at this moment, so this is worth another attempt.
             let failed = |error: io::Error| match error.kind() {
                 io::ErrorKind::NotFound => Error::transient(format!("cannot write {}: {error}", path.display())),
                 _ => Error::io(format!("write {}", path.display()), &error),
             };
-            fs::metadata(staged).and_then(|_| fs::create_dir_all(folder)).map_err(failed)?;
-            fs::rename(staged, &path).map_err(failed)?;
-            folders.extend(folder.ancestors().take_while(|folder| folder.starts_with(&self.root)).map(Path::to_owned));
+            fs::metadata(&temporary).and_then(|_| fs::create_dir_all(folder)).map_err(failed)?;
+            temporary.persist(&path).map_err(|failure| failed(failure.error))?;
+            folders.extend(folder.ancestors().take_while(|folder| folder.starts_with(root)).map(Path::to_owned));
         }
         let sync = |folder: &PathBuf| {
             sync_folder(folder).map_err(|error| Error::io(format!("sync {}", folder.display()), &error))
@@ -74,22 +126,55 @@ impl Staging {
 
     /// Removes what is still staged. Files that have their final names stay.
     pub fn close(&self) {
-        let closed = self.folder().with_extension("closed");
-        if let Err(error) = fs::rename(self.folder(), &closed).and_then(|()| fs::remove_dir_all(&closed)) {
-            tracing::warn!("cannot remove {}: {error}", self.folder().display());
+        let Some(folder) = self.folder().filter(|folder| folder.exists()) else { return };
+        let closed = folder.with_extension("closed");
+        // On a full disk there may be no room for the other name.
+        let doomed = if fs::rename(&folder, &closed).is_ok() { &closed } else { &folder };
+        if let Err(error) = fs::remove_dir_all(doomed) {
+            tracing::warn!("cannot remove {}: {error}", folder.display());
         }
     }
 
     /// Removes every file of a job that is known not to have committed, and the folders that this leaves empty.
     pub fn discard(&self) {
         self.close();
-        if let Err(error) = remove_files(&self.root, &format!("part-{}-", self.job)) {
-            tracing::warn!("cannot remove the files of job {} from {}: {error}", self.job, self.root.display());
+        let prefix = format!("part-{}-", self.job);
+        let removed = match &self.root {
+            Location::Object { bucket, key } => Object::new(bucket, key).and_then(|root| root.delete_below(&prefix)),
+            Location::Local(root) if !root.exists() => Ok(()),
+            Location::Local(root) => {
+                let removed = remove_files(root, &prefix);
+                // These two succeed only if the table was never created.
+                let _ = fs::remove_dir(root.join(crate::log::LOG_FOLDER));
+                let _ = fs::remove_dir(root);
+                removed.map(drop).map_err(Error::transient)
+            }
+        };
+        if let Err(error) = removed {
+            tracing::warn!("cannot remove the files of job {} from {}: {error}", self.job, self.root);
         }
-        // These two succeed only if the table was never created.
-        let _ = fs::remove_dir(crate::log::log_folder(&self.root));
-        let _ = fs::remove_dir(&self.root);
     }
+}
+
+/// On a store that lets a create-only put replace an object, one of two racing commits would silently be lost.
+fn check_create_only(bucket: &str, key: &str) -> Result<()> {
+    static TRUSTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let trusted = || TRUSTED.lock().unwrap_or_else(PoisonError::into_inner);
+    if trusted().contains(bucket) {
+        return Ok(());
+    }
+    let probe = Object::new(bucket, key)?;
+    probe.put("first".into())?;
+    let replaced = probe.create("second".into());
+    if let Err(error) = probe.delete() {
+        tracing::warn!("{error}");
+    }
+    if replaced? {
+        return Err(Error::data(format!("{bucket} ignores create-only puts, so commits to it would not be safe"))
+            .with_hint("use a store that honours If-None-Match on PUT, and no proxy that drops that header"));
+    }
+    trusted().insert(bucket.to_owned());
+    Ok(())
 }
 
 fn remove_files(folder: &Path, prefix: &str) -> io::Result<bool> {

@@ -3,6 +3,7 @@
 //! What a task writes is a function of its spec and its inputs. Nothing here may let timing, the transport or the
 //! state of the worker decide the order of rows, the boundaries of a batch or the point of a spill.
 
+mod attempts;
 mod encode;
 mod inputs;
 mod scan;
@@ -12,9 +13,10 @@ mod shuffle;
 mod sinks;
 mod slots;
 mod task;
+mod worker;
 mod write;
 
-pub use session::{Config, Worker};
+pub use worker::{Attach, Config, Worker};
 
 /// Rows in a fixed order, in batches whose boundaries depend on content alone.
 type Batches = futures::stream::BoxStream<'static, redeal_common::Result<arrow::array::RecordBatch>>;

@@ -6,8 +6,7 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array,
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use redeal_common::{Error, Result};
 use redeal_proto::{Numbers, Split};
 use redeal_table::{Conversion, ParquetFile, parse_partition_values, position_of};
@@ -113,13 +112,7 @@ impl SplitReader {
             .collect::<Result<_>>()
             .map_err(|error| error.at(&path))?;
 
-        let reader = ParquetFile::guard(&path, || {
-            ParquetRecordBatchReaderBuilder::new_with_metadata(file.file.try_clone()?, file.footer.clone())
-                .with_projection(ProjectionMask::roots(file.footer.parquet_schema(), roots))
-                .with_row_groups(groups.collect())
-                .with_batch_size(batch_rows)
-                .build()
-        })?;
+        let reader = file.reader(groups, roots, batch_rows)?;
         let promised = rows - deleted.len() as u64;
         Ok(Self { path, file, reader, schema: Arc::clone(schema), origins, position, deleted, promised })
     }

@@ -1,210 +1,169 @@
-//! A worker's life: it attaches to a coordinator, does what it is told, and attaches anew when the link breaks.
+//! A worker's life: it attaches to the leader, does what it is told, and attaches anew when the link breaks.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use redeal_common::{AttemptId, Error, ErrorKind, JobId, Result, WorkerId};
-use redeal_proto::{
-    BlockServer, ControlLink, Empty, Hello, Peers, TaskReport, TaskSpec, Token, WorkerCommand, WorkerMessage, describe,
-    required, task_report, worker_command, worker_message,
-};
-use tokio::net::TcpListener;
+use redeal_common::{AttemptId, Error, ErrorKind, Result, WorkerId};
+use redeal_proto::worker_command::Kind as Command;
+use redeal_proto::worker_message::Kind as Message;
+use redeal_proto::{Empty, Heartbeat, Hello, LEADERLESS_WAIT, WorkerMessage, required};
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::scratch::Scratch;
-use crate::shuffle::{Outputs, serve_flight};
-use crate::slots::Slots;
-use crate::task::{self, Finished, Services};
+use crate::attempts::Attempts;
+use crate::{Attach, Worker};
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+const HEARTBEAT: Duration = Duration::from_millis(500);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 /// How long a stopping worker waits for the coordinator to hang up, which shows that its goodbye arrived.
 const GOODBYE_WAIT: Duration = Duration::from_secs(2);
 
-type Messages = BoxStream<'static, WorkerMessage>;
-type Commands = BoxStream<'static, Result<WorkerCommand>>;
-
-pub struct Config {
-    pub build: String,
-    /// Where other workers fetch this one's blocks.
-    pub address: String,
-    pub slots: u32,
-    /// A quarter of it keeps shuffle blocks off the disk, and the rest is for tasks.
-    pub memory: u64,
-    pub scratch: PathBuf,
-    pub token: Token,
+pub(crate) struct Session<'a> {
+    worker: &'a Worker,
+    attempts: Attempts<'a>,
+    stop: Stop<'a>,
+    /// Whether a later leader would want the attempts.
+    durable: bool,
+    draining: bool,
+    /// When the attempts are given up, unless a leader has welcomed the worker by then.
+    keep_until: Option<Instant>,
+    last_warning: String,
 }
 
-pub struct Worker {
-    hello: Hello,
-    token: Token,
-    outputs: Arc<Outputs>,
-    services: Services,
-    slots: Slots,
+struct Stop<'a> {
+    signal: &'a CancellationToken,
+    deadline: Option<Instant>,
 }
 
-impl Worker {
-    /// Call it on the runtime that is to carry heartbeats and blocks. Tasks get threads of their own.
-    pub fn new(config: Config) -> Result<Self> {
-        let Config { build, address, slots, memory, scratch, token } = config;
-        let outputs = Arc::new(Outputs::default());
-        let local = (address.clone(), Arc::clone(&outputs) as Arc<dyn BlockServer>);
-        let services = Services {
-            scratch: Arc::new(Scratch::new(&scratch, memory / 4)?),
-            peers: Arc::new(Peers::new(token.clone(), Some(local))),
-            io: tokio::runtime::Handle::current(),
-        };
-        let hello = Hello { build, address, slots, task_memory: memory - memory / 4, pid: std::process::id() };
-        Ok(Self { hello, token, outputs, services, slots: Slots::new(slots)? })
+impl Stop<'_> {
+    /// False when the signal comes, and true when the time to drain is up.
+    async fn next(&mut self, timeout: Duration) -> bool {
+        if let Some(deadline) = self.deadline {
+            tokio::time::sleep_until(deadline).await;
+            return true;
+        }
+        self.signal.cancelled().await;
+        self.deadline = Some(Instant::now() + timeout);
+        timeout.is_zero()
     }
+}
 
-    /// Reaches this worker's blocks without the network.
-    pub fn peers(&self) -> Arc<Peers> {
-        Arc::clone(&self.services.peers)
-    }
-
-    /// Serves blocks on `listener` and works for the first of the coordinators that answers, until `stop`.
-    pub async fn join_cluster(
-        &self,
-        listener: TcpListener,
-        coordinators: &[String],
-        stop: &CancellationToken,
-    ) -> Result<()> {
-        let links =
-            coordinators.iter().map(|url| Ok((url, ControlLink::to(url, &self.token)?))).collect::<Result<Vec<_>>>()?;
-        let mut turns = links.into_iter().cycle();
-        let attach = move |messages: Messages| {
-            let turn = turns.next();
-            async move {
-                let (url, mut link) = required(turn, "coordinator")?;
-                let place = format!("the coordinator at {url}");
-                let failed = move |status: tonic::Status| match status.code() {
-                    tonic::Code::Unauthenticated => Error::invalid(status.message()).at(&place),
-                    _ => Error::transient(describe(&status)).at(&place),
-                };
-                Ok(link.attach(messages).await.map_err(&failed)?.into_inner().map_err(failed).boxed())
-            }
-        };
-        tokio::select! {
-            served = serve_flight(listener, Arc::clone(&self.outputs), &self.token) => served,
-            worked = self.work(attach, stop) => worked,
+impl<'a> Session<'a> {
+    pub fn new(worker: &'a Worker, signal: &'a CancellationToken) -> Self {
+        Self {
+            worker,
+            attempts: Attempts::new(worker),
+            stop: Stop { signal, deadline: None },
+            durable: false,
+            draining: false,
+            keep_until: None,
+            last_warning: String::new(),
         }
     }
 
-    /// Works for the coordinator that `attach` reaches, until `stop` or until that coordinator refuses this worker.
-    pub async fn work<F>(&self, mut attach: impl FnMut(Messages) -> F, stop: &CancellationToken) -> Result<()>
-    where
-        F: Future<Output = Result<Commands>>,
-    {
-        let mut last_warning = String::new();
-        let result = loop {
-            let (sender, receiver) = mpsc::unbounded_channel();
-            let mut session = Session { worker: self, sender, tasks: JoinSet::new(), jobs: HashMap::new() };
-            session.send(worker_message::Kind::Hello(self.hello.clone()));
-            let ended = match stop.run_until_cancelled(attach(UnboundedReceiverStream::new(receiver).boxed())).await {
-                Some(Ok(commands)) => session.run(commands, stop).await,
-                Some(Err(error)) => Err(error),
-                None => Ok(()),
+    pub async fn run<F: Future<Output = Result<Attach>>>(mut self, mut find: impl FnMut() -> F) -> Result<()> {
+        let mut pause = Duration::ZERO;
+        let ended = loop {
+            let search = async {
+                if !pause.is_zero() {
+                    tokio::time::sleep(pause).await;
+                }
+                find().await
+            };
+            let ended = tokio::select! {
+                found = search => match found {
+                    Ok(attach) => self.serve(attach).await,
+                    Err(error) => Err(error),
+                },
+                is_over = self.stop.next(self.worker.drain_timeout) => {
+                    self.draining = true;
+                    if is_over || self.attempts.is_empty() { Ok(()) } else { continue }
+                }
             };
             match ended {
-                Err(error) if error.kind == ErrorKind::Transient => {
-                    if last_warning != error.message {
-                        tracing::warn!("{error}; trying again");
-                        last_warning = error.message;
-                    }
-                    stop.run_until_cancelled(session.abandon()).await;
-                }
+                Err(_) if self.draining && self.attempts.is_empty() => break Ok(()),
+                Err(error) if error.kind == ErrorKind::Transient => self.lost_link(error),
                 other => break other,
             }
+            pause = RECONNECT_PAUSE;
         };
-        self.services.scratch.remove();
-        result
+        self.attempts.abort(|_| true);
+        ended
     }
-}
 
-/// One incarnation of the worker. What it ran and holds is void once its link ends.
-struct Session<'a> {
-    worker: &'a Worker,
-    sender: mpsc::UnboundedSender<WorkerMessage>,
-    tasks: JoinSet<(AttemptId, CancellationToken, Result<Finished>)>,
-    jobs: HashMap<JobId, CancellationToken>,
-}
+    fn lost_link(&mut self, cause: Error) {
+        if self.last_warning != cause.message {
+            tracing::warn!(
+                "{cause}; trying again{}",
+                cause.hint.as_ref().map_or(String::new(), |hint| format!(" ({hint})"))
+            );
+            self.last_warning = cause.message;
+        }
+        if !self.durable || *self.keep_until.get_or_insert(Instant::now() + LEADERLESS_WAIT) <= Instant::now() {
+            self.attempts.abort(|_| true);
+        }
+    }
 
-impl Session<'_> {
-    async fn run(&mut self, mut commands: Commands, stop: &CancellationToken) -> Result<()> {
+    /// Lasts for one link. It succeeds when the worker is to exit.
+    async fn serve(&mut self, attach: Attach) -> Result<()> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        // If the link is gone, its commands end too, and that is where the loss is handled.
+        let send = |kind| drop(sender.send(WorkerMessage { kind: Some(kind) }));
+        let (running, finished) = self.attempts.offer();
+        send(Message::Hello(Hello { running, finished, draining: self.draining, ..self.worker.hello.clone() }));
+        let mut commands = attach(UnboundedReceiverStream::new(receiver));
         let mut heartbeats = tokio::time::interval(HEARTBEAT);
         heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 command = commands.next() => {
-                    self.obey(command.unwrap_or_else(|| Err(Error::transient("the coordinator closed the connection")))?)?;
+                    let command = command.unwrap_or_else(|| Err(Error::transient("the coordinator is gone")))?;
+                    if !self.obey(required(command.kind, "command")?)? {
+                        return Ok(());
+                    }
                 }
-                Some(ended) = self.tasks.join_next() => {
-                    let (attempt, cancel, outcome) = ended.map_err(Error::internal)?;
-                    self.report(attempt, if cancel.is_cancelled() { Err(Error::cancelled()) } else { outcome });
+                Some(report) = self.attempts.next_report() => send(Message::Report(report)),
+                _ = heartbeats.tick() => send(Message::Heartbeat(Heartbeat { advanced: self.attempts.advanced() })),
+                is_over = self.stop.next(self.worker.drain_timeout) => {
+                    if is_over {
+                        break;
+                    }
+                    tracing::info!("draining for at most {:?}", self.worker.drain_timeout);
+                    self.draining = true;
+                    send(Message::Draining(Empty {}));
                 }
-                _ = heartbeats.tick() => self.send(worker_message::Kind::Heartbeat(Empty {})),
-                () = stop.cancelled() => break,
             }
         }
-        self.jobs.values().for_each(CancellationToken::cancel);
-        self.send(worker_message::Kind::Goodbye(Empty {}));
+        self.attempts.abort(|_| true);
+        send(Message::Goodbye(Empty {}));
         let _ = tokio::time::timeout(GOODBYE_WAIT, commands.try_for_each(|_| async { Ok(()) })).await;
         Ok(())
     }
 
-    fn obey(&mut self, command: WorkerCommand) -> Result<()> {
-        match required(command.kind, "command")? {
-            worker_command::Kind::Welcome(id) => tracing::info!("joined as worker {}", WorkerId(id)),
-            worker_command::Kind::Refusal(failure) => return Err(failure.into()),
-            worker_command::Kind::Run(spec) => self.start(spec)?,
-            worker_command::Kind::Close(job) => {
-                self.jobs.remove(&JobId(job.job)).inspect(CancellationToken::cancel);
-                self.worker.outputs.retain(|attempt| attempt.task.job.0 != job.job);
+    /// False if the worker is dismissed.
+    fn obey(&mut self, command: Command) -> Result<bool> {
+        match command {
+            Command::Welcome(welcome) => {
+                tracing::info!("joined as worker {}", WorkerId(welcome.worker));
+                (self.durable, self.keep_until, self.last_warning) = (welcome.durable, None, String::new());
+            }
+            // A leader of another build has no use for what this one made.
+            Command::Refusal(failure) => {
+                self.durable = false;
+                return Err(failure.into());
+            }
+            Command::Run(spec) => self.attempts.start(spec)?,
+            Command::Close(job) => self.attempts.abort(|attempt| attempt.task.job.0 == job.job),
+            Command::Abort(aborted) => self.attempts.abort(|attempt| *attempt == AttemptId::from(aborted)),
+            Command::PeerLost(address) => self.worker.services.peers.give_up_on(&address),
+            Command::Drain(_) => self.draining = true,
+            Command::Dismiss(_) => {
+                tracing::info!("drained");
+                return Ok(false);
             }
         }
-        Ok(())
-    }
-
-    fn start(&mut self, spec: TaskSpec) -> Result<()> {
-        let attempt = AttemptId::from(required(spec.attempt, "attempt")?);
-        let cancel = self.jobs.entry(attempt.task.job).or_default().clone();
-        let (services, stop) = (self.worker.services.clone(), cancel.clone());
-        let running = self.worker.slots.run(move || task::run(attempt, spec, services, &stop));
-        self.tasks.spawn(async move { (attempt, cancel, running.await) });
-        Ok(())
-    }
-
-    fn report(&self, attempt: AttemptId, outcome: Result<Finished>) {
-        let outcome = match outcome {
-            Ok(Finished { output, blocks }) => {
-                blocks.into_iter().for_each(|blocks| self.worker.outputs.insert(attempt, blocks));
-                task_report::Outcome::Output(output)
-            }
-            Err(error) => task_report::Outcome::Failure(error.into()),
-        };
-        self.send(worker_message::Kind::Report(TaskReport { attempt: Some(attempt.into()), outcome: Some(outcome) }));
-    }
-
-    /// If the link is gone, its commands end too, and that is where the loss is handled.
-    fn send(&self, kind: worker_message::Kind) {
-        let _ = self.sender.send(WorkerMessage { kind: Some(kind) });
-    }
-
-    /// Waits for the tasks to stop, so that the next incarnation has all of its slots and memory.
-    async fn abandon(self) {
-        let Self { worker, sender, mut tasks, jobs } = self;
-        drop(sender);
-        jobs.values().for_each(CancellationToken::cancel);
-        while tasks.join_next().await.is_some() {}
-        worker.outputs.retain(|_| false);
-        tokio::time::sleep(RECONNECT_PAUSE).await;
+        Ok(true)
     }
 }

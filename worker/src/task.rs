@@ -1,14 +1,15 @@
 //! One attempt, on a single-threaded runtime of its own.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
-use redeal_common::{AttemptId, Error, ErrorKind, Result, TaskCounts};
+use redeal_common::{AttemptId, Error, ErrorKind, Phase, Result, TaskCounts};
 use redeal_proto::{Peers, TaskOutput, TaskSpec, digest_from, required, sink};
 use redeal_sql::{decode_plan, from_datafusion, task_context};
 use tokio_util::sync::CancellationToken;
@@ -27,6 +28,14 @@ pub(crate) struct Services {
     pub io: tokio::runtime::Handle,
 }
 
+/// What a running attempt and its worker share.
+#[derive(Default)]
+pub(crate) struct Leash {
+    pub cancel: CancellationToken,
+    /// Set by the attempt as it works, and cleared by each heartbeat.
+    pub advanced: AtomicBool,
+}
+
 pub(crate) struct Finished {
     pub output: TaskOutput,
     pub blocks: Option<BlockSet>,
@@ -42,29 +51,28 @@ pub(crate) struct Task {
     pub id: AttemptId,
     pub spec: TaskSpec,
     pub services: Services,
-    pub cancel: CancellationToken,
+    leash: Arc<Leash>,
     context: Arc<TaskContext>,
     tally: Mutex<Tally>,
 }
 
 /// Blocks until the attempt has ended.
-pub(crate) fn run(id: AttemptId, spec: TaskSpec, services: Services, cancel: &CancellationToken) -> Result<Finished> {
+pub(crate) fn run(id: AttemptId, spec: TaskSpec, services: Services, leash: &Arc<Leash>) -> Result<Finished> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let runtime = runtime.map_err(|error| Error::io("start a task", &error))?;
-    let task = Arc::new(Task::new(id, spec, services, cancel.clone())?);
-    runtime.block_on(cancel.run_until_cancelled(task.run())).unwrap_or_else(|| Err(Error::cancelled()))
+    let task = Arc::new(Task::new(id, spec, services, Arc::clone(leash))?);
+    runtime.block_on(leash.cancel.run_until_cancelled(task.run())).unwrap_or_else(|| Err(Error::cancelled()))
 }
 
 impl Task {
-    pub fn new(id: AttemptId, spec: TaskSpec, services: Services, cancel: CancellationToken) -> Result<Self> {
+    pub fn new(id: AttemptId, spec: TaskSpec, services: Services, leash: Arc<Leash>) -> Result<Self> {
         // The pool is private and of a fixed size, so that every attempt spills at the same row. The rest of the
         // budget is for the task's sink.
         let pool = Arc::new(FairSpillPool::new((spec.memory / 4 * 3) as usize));
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(services.scratch.folder());
         let runtime = runtime.with_max_temp_directory_size(u64::MAX).build_arc();
-        let context =
-            task_context(&spec.timezone, runtime.map_err(|error| from_datafusion(&error, ErrorKind::Transient))?);
-        Ok(Self { id, spec, services, cancel, context, tally: Mutex::default() })
+        let context = task_context(&spec.timezone, runtime.map_err(Error::worker_fault)?);
+        Ok(Self { id, spec, services, leash, context, tally: Mutex::default() })
     }
 
     pub fn tally<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
@@ -73,6 +81,7 @@ impl Task {
 
     async fn run(self: Arc<Self>) -> Result<Finished> {
         let started = Instant::now();
+        self.pass(if self.spec.inputs.is_empty() { Phase::Map } else { Phase::Fetch }).await;
         let mut finished = match required(self.spec.sink.as_ref().and_then(|sink| sink.kind.as_ref()), "sink")? {
             sink::Kind::Write(sink) => write::run(&self, sink).await?,
             sink::Kind::Hash(sink) => sinks::hash(&self, self.rows()?, sink).await?,
@@ -105,9 +114,17 @@ impl Task {
         Ok(rows.chain(count_spills.filter_map(std::future::ready)).boxed())
     }
 
-    /// A task computes without yielding, so it must look for itself.
+    /// A task computes without yielding, so it must look for itself. Looking also shows that it is not stuck.
     pub fn check_wanted(&self) -> Result<()> {
-        if self.cancel.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+        self.leash.advanced.store(true, Ordering::Relaxed);
+        if self.leash.cancel.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+
+    /// Waits only in tests.
+    pub async fn pass(&self, phase: Phase) {
+        while phase.is_held(self.id.task.index) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 }
 
@@ -126,6 +143,6 @@ impl Task {
             io: tokio::runtime::Handle::current(),
         };
         let spec = TaskSpec { memory, timezone: "UTC".into(), ..TaskSpec::default() };
-        Arc::new(Self::new(redeal_proto::Attempt::default().into(), spec, services, CancellationToken::new()).unwrap())
+        Arc::new(Self::new(redeal_proto::Attempt::default().into(), spec, services, Arc::default()).unwrap())
     }
 }

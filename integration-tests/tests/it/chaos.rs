@@ -24,6 +24,7 @@ const DEALT_AT_RANDOM: &str = "INSERT OVERWRITE t SELECT * FROM parquet.`whole`
 
 fn run_and_stop_a_worker(sandbox: &mut Sandbox, sql: &str, signal: &str) -> Outcome {
     sandbox.hold_writers(FINISHED);
+    sandbox.set("REDEAL_DRAIN_TIMEOUT", "0");
     // The first worker runs every task up to the first writer that waits, so it is sure to hold map output.
     let mut cluster = Cluster::start(sandbox, 1);
     let client = cluster.start_sql(&SEED, sql);

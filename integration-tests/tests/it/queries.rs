@@ -130,7 +130,7 @@ fn plans_of_many_stages_give_what_duckdb_gives_even_when_every_stage_runs_twice(
     let expected = sandbox.python("oracle", &queries.each_ref().map(String::as_str));
     for (at, (query, expected)) in QUERIES.iter().zip(expected.as_array().unwrap()).enumerate() {
         // The only worker dies at the very end, so every task runs again and must match its first digest.
-        std::fs::write(sandbox.path("gate"), "").unwrap();
+        sandbox.hold(redeal_common::Phase::Write, 0);
         let client = cluster.start_sql(&[], &format!("CREATE TABLE result{at} AS {query}"));
         cluster.wait_for_last_stage(0, 1);
         cluster.workers.clear();

@@ -60,7 +60,7 @@ pub(crate) fn plan_write(
         branches: vec![Branch { plan: Default::default(), text: String::new(), tasks, broadcasts: Vec::new() }],
         sink: sink::Kind::Write(WriteSink {
             layout: Some(layout),
-            table_root: definition.root.to_str().ok_or_else(|| Error::invalid("the table's path is not UTF-8"))?.into(),
+            table_root: definition.root.text()?,
             target_file_size: target_file_size(&definition.properties)?,
             compression: settings.compression.into(),
             file_per_key: false,

@@ -74,7 +74,7 @@ impl BlockSet {
 
     /// Another worker has another scratch folder, so any failure here is worth another attempt.
     fn failed(&self, action: &str, error: &io::Error) -> Error {
-        Error::transient(format!("cannot {action} the scratch folder {}: {error}", self.scratch.folder().display()))
+        Error::worker_fault(format!("cannot {action} the scratch folder {}: {error}", self.scratch.folder().display()))
     }
 
     pub(super) fn seal(&mut self) {
@@ -134,7 +134,7 @@ impl BlockSet {
         let schema = Arc::clone(schema);
         let rows = move |block: Result<Block>| match block? {
             block if block.is_intact() => decode(block.body, &schema).map_err(Error::internal),
-            _ => Err(Error::transient("a spilled block does not match its checksum")),
+            _ => Err(Error::worker_fault("a spilled block does not match its checksum")),
         };
         self.blocks(bucket..bucket + 1, 0, 1).map(rows).boxed()
     }

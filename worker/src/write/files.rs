@@ -1,26 +1,26 @@
-//! The data files of one task: written under hidden names, synced, and given their final names together at the end.
+//! The data files of one task: written under hidden names, and then synced and renamed, or uploaded.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use redeal_common::{Error, Fault, Hasher, Result};
+use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_proto::{PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
-use redeal_table::{FileStats, ParquetFile, Partition, Partitioning, Staging};
+use redeal_table::{FileStats, Location, ParquetFile, Partition, Partitioning, StagedFile, Staging};
+use tempfile::TempPath;
 use tokio::task::JoinHandle;
 
 use crate::encode::{FileEncoder, Limits};
 use crate::task::Task;
 
-/// A file is synced while the next ones are written. This bounds how many are open for that.
+/// A file is synced or uploaded while the next ones are written. These bound how many are open for that.
 const MAX_SYNCS: usize = 8;
+const MAX_UPLOADS: usize = 2;
 
 pub(super) struct Files {
     task: Arc<Task>,
@@ -32,12 +32,13 @@ pub(super) struct Files {
     target_size: u64,
     compression: Compression,
     open: Option<OpenFile>,
-    written: Vec<(PathBuf, WrittenFile)>,
-    syncs: VecDeque<JoinHandle<Result<()>>>,
+    written: Vec<WrittenFile>,
+    securing: VecDeque<JoinHandle<Result<Option<StagedFile>>>>,
+    secured: Vec<StagedFile>,
 }
 
 struct OpenFile {
-    staged: PathBuf,
+    staged: TempPath,
     partition: Partition,
     schema: Arc<Schema>,
     writer: FileEncoder<Digesting>,
@@ -69,7 +70,7 @@ impl Files {
         let partition_columns: Vec<_> = layout.partition_columns.iter().map(|at| *at as usize).collect();
         Ok(Self {
             task: Arc::clone(task),
-            staging: Staging::new(Path::new(&sink.table_root), task.id.task.job),
+            staging: Staging::new(&Location::from_text(&sink.table_root)?, task.id.task.job),
             partitioning: Partitioning {
                 columns: partition_columns.iter().map(|at| Arc::clone(&schema.fields()[*at])).collect(),
             },
@@ -84,7 +85,8 @@ impl Files {
             },
             open: None,
             written: Vec::new(),
-            syncs: VecDeque::new(),
+            securing: VecDeque::new(),
+            secured: Vec::new(),
         })
     }
 
@@ -100,7 +102,7 @@ impl Files {
         };
         open.stats.observe(&stored);
         open.rows += stored.num_rows() as u64;
-        open.writer.write(stored).map_err(|error| failed(&open.staged, error))?;
+        open.writer.write(stored).map_err(|error| failed(&self.staging, error))?;
         if open.writer.is_full() {
             self.end_group().await?;
         }
@@ -110,21 +112,22 @@ impl Files {
     fn start_file(&self, batch: &RecordBatch, stored: &RecordBatch) -> Result<OpenFile> {
         let values: Vec<_> = self.partition_columns.iter().map(|at| Arc::clone(batch.column(*at))).collect();
         let partition = self.partitioning.of_row(&values, 0)?;
-        let (file, staged) = self.staging.create_file(self.task.id, self.written.len())?;
+        let (file, staged) = self.staging.create_file(self.task.services.scratch.folder())?;
         let limits = Limits { file_bytes: self.target_size, held_bytes: self.task.spec.memory / 8 };
         let output = Digesting { file, digest: Hasher::default(), size: 0 };
         let writer = FileEncoder::new(output, stored.schema(), self.compression, limits);
-        let writer = writer.map_err(|error| failed(&staged, error))?;
+        let writer = writer.map_err(|error| failed(&self.staging, error))?;
         Ok(OpenFile { staged, partition, schema: stored.schema(), writer, stats: FileStats::default(), rows: 0 })
     }
 
     /// Ends the open file, so that the next rows start another.
     pub async fn end_group(&mut self) -> Result<()> {
         let Some(OpenFile { staged, partition, schema, writer, stats, rows }) = self.open.take() else { return Ok(()) };
-        let Digesting { file, digest, size } = writer.finish().map_err(|error| failed(&staged, error))?;
+        let Digesting { file, digest, size } = writer.finish().map_err(|error| failed(&self.staging, error))?;
         let digest = digest.finish();
         // The footer is read back from the file, so that the ledger checks what a reader will find.
-        let reread = ParquetFile::open(&staged.to_string_lossy(), size, None).map_err(Error::transient)?;
+        let reread = ParquetFile::open(&staged.to_string_lossy(), size, None);
+        let reread = reread.map_err(|error| self.staging.failed("read a file back", &io::Error::other(error)))?;
         self.task.tally(|tally| {
             tally.counts.rows_written += rows;
             tally.counts.rows_in_footers += reread.rows();
@@ -135,50 +138,43 @@ impl Files {
         let columns = self.partitioning.columns.iter().map(|column| column.name().clone());
         let partition = columns.zip(partition).map(|(column, value)| PartitionValue { column, value }).collect();
         let stats = stats.to_json(&schema, reread.footer.metadata());
-        self.written.push((
-            staged.clone(),
-            WrittenFile { path, partition, size, rows, digest: digest.0.to_vec().into(), stats },
-        ));
+        let staged = StagedFile { temporary: staged, name: path.clone(), size, digest };
+        self.written.push(WrittenFile { path, partition, size, rows, digest: digest.0.to_vec().into(), stats });
 
-        let sync = move || file.sync_all().map_err(|error| Error::io(format!("sync {}", staged.display()), &error));
-        self.syncs.push_back(tokio::task::spawn_blocking(sync));
-        self.wait_for_syncs(MAX_SYNCS).await
+        self.task.pass(Phase::Write).await;
+        let (staging, task) = (self.staging.clone(), Arc::clone(&self.task));
+        self.securing
+            .push_back(tokio::task::spawn_blocking(move || staging.secure(file, staged, || task.check_wanted())));
+        self.wait_for_files(if self.staging.folder().is_some() { MAX_SYNCS } else { MAX_UPLOADS }).await
     }
 
-    async fn wait_for_syncs(&mut self, allowed: usize) -> Result<()> {
-        while self.syncs.len() > allowed
-            && let Some(sync) = self.syncs.pop_front()
+    async fn wait_for_files(&mut self, allowed: usize) -> Result<()> {
+        while self.securing.len() > allowed
+            && let Some(file) = self.securing.pop_front()
         {
-            sync.await.map_err(Error::internal)??;
+            self.secured.extend(file.await.map_err(Error::internal)??);
         }
         Ok(())
     }
 
     pub async fn publish(mut self) -> Result<TaskOutput> {
-        self.wait_for_syncs(0).await?;
-        if let Some((first, gate)) = Fault::HoldWriters.planted().as_deref().and_then(|hold| hold.split_once(':')) {
-            while first.parse().is_ok_and(|first: u32| self.task.id.task.index >= first) && Path::new(gate).exists() {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        }
+        self.wait_for_files(0).await?;
         self.task.check_wanted()?;
-        self.staging.publish(self.written.iter().map(|(staged, file)| (staged.as_path(), file.path.as_str())))?;
+        self.staging.publish(self.secured)?;
 
-        let files: Vec<_> = self.written.into_iter().map(|(_, file)| file).collect();
         let mut digest = Hasher::default();
-        for file in &files {
+        for file in &self.written {
             digest.field(&file.path);
         }
-        Ok(TaskOutput { digest: digest.finish().0.to_vec().into(), files, ..TaskOutput::default() })
+        Ok(TaskOutput { digest: digest.finish().0.to_vec().into(), files: self.written, ..TaskOutput::default() })
     }
 }
 
-fn failed(path: &Path, error: ParquetError) -> Error {
-    let action = format!("write {}", path.display());
+fn failed(staging: &Staging, error: ParquetError) -> Error {
     match &error {
         ParquetError::External(cause) if let Some(cause) = cause.downcast_ref::<io::Error>() => {
-            Error::io(action, cause)
+            staging.failed("write a file", cause)
         }
-        _ => Error::data(format!("cannot {action}: {error}")),
+        _ => Error::data(format!("cannot write a Parquet file: {error}")),
     }
 }

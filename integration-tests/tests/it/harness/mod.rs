@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use redeal_common::Hasher;
+use redeal_common::{Fault, Hasher, Phase};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -57,18 +57,42 @@ impl Sandbox {
         self.folder.path().join(relative)
     }
 
-    pub fn plant(&mut self, fault: redeal_common::Fault, value: &str) {
-        self.environment.push((format!("REDEAL_FAULT_{fault:?}"), value.to_owned()));
+    pub fn set(&mut self, variable: &str, value: &str) {
+        self.environment.push((variable.to_owned(), value.to_owned()));
     }
 
-    /// Makes writers from the given one on wait, with their files staged, until [`Self::release_writers`].
+    pub fn plant(&mut self, fault: Fault, value: &str) {
+        self.set(&format!("REDEAL_FAULT_{fault:?}"), value);
+    }
+
+    /// Lets processes that are started from now on be held.
+    pub fn allow_gates(&mut self) {
+        fs::create_dir_all(self.path("gates")).unwrap();
+        self.plant(Fault::Gates, &self.path("gates").to_string_lossy());
+    }
+
+    /// Makes tasks from the given one on wait at the phase, until [`Self::release`].
+    pub fn hold(&self, phase: Phase, first: u32) {
+        fs::write(self.path(&format!("gates/{phase:?}")), first.to_string()).unwrap();
+    }
+
+    pub fn release(&self, phase: Phase) {
+        fs::remove_file(self.path(&format!("gates/{phase:?}"))).unwrap();
+    }
+
+    /// Whether the process has ever waited at the phase.
+    pub fn has_reached(&self, phase: Phase, process: &Process) -> bool {
+        self.path(&format!("gates/{phase:?}.{}", process.pid())).exists()
+    }
+
+    /// Makes writers from the given one on wait, with a file staged, until [`Self::release_writers`].
     pub fn hold_writers(&mut self, first: u32) {
-        fs::write(self.path("gate"), "").unwrap();
-        self.plant(redeal_common::Fault::HoldWriters, &format!("{first}:{}", self.path("gate").display()));
+        self.allow_gates();
+        self.hold(Phase::Write, first);
     }
 
     pub fn release_writers(&self) {
-        fs::remove_file(self.path("gate")).unwrap();
+        self.release(Phase::Write);
     }
 
     pub fn wait_for_staged_file(&self, table: &str) {

@@ -1,0 +1,148 @@
+//! Brings a query's result to its client, exactly once, while workers, links and leaders come and go.
+//!
+//! Output that is lost is computed again. As that gives the same blocks, delivery resumes where it stopped.
+
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
+use futures::StreamExt;
+use redeal_common::{Error, ErrorKind, Result, StageId};
+use redeal_proto::job_event::Kind;
+use redeal_proto::{BlockRequest, Empty, JobEvent};
+use redeal_scheduler::Event;
+
+use crate::Leader;
+use crate::cluster::Signals;
+use crate::job::{Job, Reader};
+
+/// How long a result waits for a client that has lost its link.
+const READER_WAIT: Duration = Duration::from_secs(60);
+
+pub(crate) enum Rows {
+    Answer(RecordBatch),
+    /// The blocks of the job's last stage, under these column names.
+    Result(SchemaRef, Signals),
+}
+
+pub(crate) struct Delivery<'a> {
+    leader: &'a Leader,
+    job: &'a Job,
+    rows: Rows,
+}
+
+/// One pass over the result, for one link.
+struct Pass {
+    reader: Reader,
+    position: u64,
+}
+
+impl Pass {
+    async fn offer(&mut self, rows: Bytes) {
+        self.position += 1;
+        if self.position > self.reader.seen {
+            self.send(Kind::Rows(rows)).await;
+        }
+    }
+
+    /// If the client is gone, the pass is dropped.
+    async fn send(&self, kind: Kind) {
+        if self.reader.events.send(JobEvent { kind: Some(kind) }).await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+impl<'a> Delivery<'a> {
+    pub fn new(leader: &'a Leader, job: &'a Job, rows: Rows) -> Self {
+        Self { leader, job, rows }
+    }
+
+    /// Succeeds only once the client has confirmed that it has every row.
+    pub async fn run(mut self) -> Result<()> {
+        let job = self.job;
+        let mut readers = job.reader.subscribe();
+        loop {
+            let reader = readers.borrow_and_update().clone();
+            let pass = async {
+                if let Some(reader) = reader {
+                    let events = reader.events.clone();
+                    tokio::select! {
+                        sent = self.send(Pass { reader, position: 0 }) => sent?,
+                        () = events.closed() => {}
+                    }
+                    events.closed().await;
+                }
+                tokio::time::sleep(READER_WAIT).await;
+                Err(Error::new(ErrorKind::Cancelled, "the query was cancelled, since no client took its result"))
+            };
+            tokio::select! {
+                biased;
+                () = job.confirmed.cancelled() => return Ok(()),
+                () = job.cancel.cancelled() => return Err(Error::cancelled()),
+                _ = readers.changed() => {}
+                failed = pass => return failed,
+            }
+        }
+    }
+
+    async fn send(&mut self, mut pass: Pass) -> Result<()> {
+        match &mut self.rows {
+            Rows::Answer(rows) => pass.offer(encode(rows)?).await,
+            Rows::Result(columns, signals) => {
+                pass.offer(encode(&RecordBatch::new_empty(columns.clone()))?).await;
+                send_blocks(self.leader, self.job, signals, &mut pass).await?;
+            }
+        }
+        pass.send(Kind::Delivered(Empty {})).await;
+        Ok(())
+    }
+}
+
+async fn send_blocks(leader: &Leader, job: &Job, signals: &mut Signals, pass: &mut Pass) -> Result<()> {
+    let stages = leader.cluster().progress(job.id).stages;
+    let (stage, tasks) = (stages.len().saturating_sub(1) as StageId, stages.last().and_then(|stage| stage.tasks));
+    let (mut task, mut delivered) = (0, 0);
+    while Some(task) != tasks {
+        let outputs = leader.cluster().outputs(job.id, stage);
+        let live = outputs
+            .into_iter()
+            .find_map(|output| Some((output.attempt.filter(|map| map.task == task)?, output.address)));
+        let Some((attempt, address)) = live else {
+            leader.wait_until_done(job, signals).await?;
+            continue;
+        };
+        let request = BlockRequest { maps: vec![attempt], first_bucket: 0, end_bucket: 1, part: 0, parts: 1 };
+        let mut blocks = leader.peers.fetch(&address, request).enumerate();
+        let unreadable = loop {
+            match blocks.next().await {
+                Some((position, Ok(block))) if position == delivered => {
+                    pass.offer(block.body).await;
+                    delivered += 1;
+                }
+                Some((_, Ok(_))) => {}
+                Some((_, Err(error))) => break Some(error),
+                None => break None,
+            }
+        };
+        match unreadable {
+            Some(error) => {
+                tracing::warn!("job {}: {error}", job.id);
+                leader.cluster().step(Event::ResultUnreadable { attempt: attempt.into() });
+            }
+            None => (task, delivered) = (task + 1, 0),
+        }
+    }
+    Ok(())
+}
+
+fn encode(rows: &RecordBatch) -> Result<Bytes> {
+    let write = || {
+        let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
+        writer.write(rows)?;
+        writer.into_inner()
+    };
+    write().map(Into::into).map_err(Error::internal)
+}

@@ -1,0 +1,193 @@
+//! The jobs that a leader knows: those under way, and the latest that have ended.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use redeal_common::{Error, JobId, Result};
+use redeal_proto::{Admission, ClusterRecord, EndedJob, Finished, Inspection, JobState, Statement, Subscription};
+use redeal_sql::Settings;
+use redeal_table::redact;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::Config;
+use crate::coordinator::random_bits;
+use crate::job::Job;
+use crate::report::state_in;
+use crate::state::Journal;
+
+const MAX_ENDED_JOBS: usize = 1000;
+/// What is kept of an ended job's statement. A commit's receipt has all of it.
+const MAX_ENDED_SQL_BYTES: usize = 4096;
+
+pub(crate) enum Found {
+    New(Arc<Job>, Admission),
+    Live(Arc<Job>),
+    Ended(Finished),
+}
+
+pub(crate) struct Jobs {
+    live: HashMap<JobId, Arc<Job>>,
+    /// In the order in which they ended.
+    ended: Vec<(JobId, EndedJob)>,
+    /// The job that works on each table's transaction.
+    claims: BTreeMap<(String, String), JobId>,
+    cluster: u64,
+    last_number: u64,
+    forgotten: u64,
+    journal: Journal,
+    pub stopping: CancellationToken,
+}
+
+impl Jobs {
+    pub fn new(record: &ClusterRecord, mut ended: Vec<(JobId, EndedJob)>, journal: Journal) -> Self {
+        ended.sort_by_key(|(_, job)| job.number);
+        Self {
+            live: HashMap::new(),
+            ended,
+            claims: BTreeMap::new(),
+            cluster: record.id,
+            last_number: record.term << 32,
+            forgotten: record.forgotten,
+            journal,
+            stopping: CancellationToken::new(),
+        }
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.last_number + 1
+    }
+
+    pub fn live(&self, id: JobId) -> Option<&Arc<Job>> {
+        self.live.get(&id)
+    }
+
+    /// A statement that is sent again must not run again. So one with an unknown id runs only if it is certain that
+    /// no job which arrived after it was first sent has been forgotten.
+    pub fn find_or_admit(&mut self, subscription: Subscription, config: &Config) -> Result<Found> {
+        let id = JobId(subscription.job);
+        if let Some(job) = self.live.get(&id) {
+            return Ok(Found::Live(Arc::clone(job)));
+        }
+        if let Some((_, ended)) = self.ended.iter().rfind(|(ended, _)| *ended == id) {
+            return Ok(Found::Ended(ended.finished.clone().unwrap_or_default()));
+        }
+        let is_new = subscription
+            .first_leader
+            .is_some_and(|first| first.cluster == self.cluster && first.next_job > self.forgotten);
+        let Some(statement) = subscription.statement.filter(|_| is_new) else {
+            return Err(Error::in_doubt(id, "the coordinator has no record of it"));
+        };
+        if self.live.len() >= config.max_jobs {
+            return Err(Error::transient(format!(
+                "the queue is full: the cluster takes {} jobs at once",
+                config.max_jobs
+            ))
+            .with_hint("try again later, or start the coordinator with a larger --max-jobs"));
+        }
+        self.last_number += 1;
+        let started_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        let admission = Admission {
+            statement: Some(pinned(statement)),
+            number: self.last_number,
+            started_ms,
+            build: config.build.clone(),
+        };
+        Ok(Found::New(self.open(id, &admission), admission))
+    }
+
+    pub fn open(&mut self, id: JobId, admission: &Admission) -> Arc<Job> {
+        let job = Arc::new(Job {
+            id,
+            number: admission.number,
+            sql: admission.statement.as_ref().map(|statement| redact(&statement.sql)).unwrap_or_default(),
+            cancel: self.stopping.child_token(),
+            confirmed: CancellationToken::new(),
+            view: watch::Sender::default(),
+            reader: watch::Sender::default(),
+        });
+        self.live.insert(id, Arc::clone(&job));
+        job
+    }
+
+    /// Returns the job that is at work on this transaction already, if there is one that is still wanted.
+    pub fn claim(&mut self, id: JobId, root: String, transaction: String) -> Option<JobId> {
+        let holder = self.claims.entry((root, transaction)).or_insert(id);
+        if self.live.get(holder).is_none_or(|job| job.cancel.is_cancelled()) {
+            *holder = id;
+        }
+        Some(*holder).filter(|holder| *holder != id)
+    }
+
+    pub fn end(&mut self, job: &Job, finished: Finished) {
+        let sql = job.sql[..job.sql.floor_char_boundary(MAX_ENDED_SQL_BYTES)].to_owned();
+        let ended = EndedJob { number: job.number, sql, finished: Some(finished.clone()) };
+        self.journal.archive(job.id, &ended);
+        self.ended.push((job.id, ended));
+        self.live.remove(&job.id);
+        self.claims.retain(|_, holder| *holder != job.id);
+        for (id, oldest) in self.ended.drain(..self.ended.len().saturating_sub(MAX_ENDED_JOBS)) {
+            self.forgotten = self.forgotten.max(oldest.number);
+            self.journal.forget(id, oldest.number);
+        }
+        job.reader.send_replace(None);
+        job.view.send_modify(|view| view.finished = Some(finished));
+    }
+
+    /// In the order in which they arrived, without their progress.
+    pub fn list(&self, inspection: Inspection) -> Vec<JobState> {
+        let wanted = |id: JobId, by_default| inspection.job.map_or(by_default, |only| only.job == id.0);
+        let mut listed = Vec::new();
+        for job in self.live.values().filter(|job| wanted(job.id, true)) {
+            let (sql, state) = (job.sql.clone(), job.view.borrow().phase.name().into());
+            listed.push((job.number, JobState { job: job.id.0, sql, state, ..JobState::default() }));
+        }
+        for (id, ended) in self.ended.iter().filter(|(id, _)| wanted(*id, inspection.with_ended)) {
+            let EndedJob { number, sql, finished } = ended.clone();
+            let state = finished.as_ref().and_then(|finished| state_in(&finished.report)).unwrap_or_default();
+            listed.push((number, JobState { job: id.0, sql, state, finished, progress: None }));
+        }
+        listed.sort_by_key(|(number, _)| *number);
+        listed.into_iter().map(|(_, job)| job).collect()
+    }
+}
+
+/// Gives the statement its seed and its time, so that every leader runs the same job.
+fn pinned(mut statement: Statement) -> Statement {
+    // Below 2^53, so that every JSON reader gets it exactly.
+    statement.seed.get_or_insert_with(|| random_bits() >> 11);
+    Settings::pin_now(&mut statement.settings);
+    statement
+}
+
+#[cfg(test)]
+mod tests {
+    use redeal_common::ErrorKind;
+    use redeal_proto::Role;
+    use redeal_table::Location;
+
+    use super::*;
+
+    #[test]
+    fn a_statement_that_is_sent_again_never_runs_again() {
+        let config = Config::private(Location::Local("/".into()), String::new());
+        let mut jobs = Jobs::new(&ClusterRecord { id: 7, ..ClusterRecord::default() }, Vec::new(), Journal::default());
+        let send = |jobs: &mut Jobs, job, cluster, next_job| {
+            let first_leader = Some(Role { cluster, next_job, ..Role::default() });
+            jobs.find_or_admit(
+                Subscription { job, statement: Some(Statement::default()), first_leader, rows_seen: None },
+                &config,
+            )
+        };
+        let unknown = |found: Result<Found>| found.is_err_and(|error| error.kind == ErrorKind::CommitUnknown);
+        assert!(unknown(send(&mut jobs, 1, 8, 1)), "it was first sent to a coordinator whose state is gone");
+        for job in 1..=MAX_ENDED_JOBS as u64 + 1 {
+            let Ok(Found::New(new, _)) = send(&mut jobs, job, 7, job) else { panic!("job {job} is new") };
+            assert!(matches!(send(&mut jobs, job, 7, job), Ok(Found::Live(_))));
+            jobs.end(&new, Finished::default());
+        }
+        assert!(matches!(send(&mut jobs, 2, 7, 2), Ok(Found::Ended(_))));
+        assert!(unknown(send(&mut jobs, 1, 7, 1)), "it has been forgotten");
+    }
+}

@@ -1,0 +1,131 @@
+//! Finds the coordinator that leads, and notices when another has taken over.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use redeal_common::{Error, ErrorKind, Result};
+use tonic::Status;
+
+use crate::{ControlLink, Empty, Role, Token, describe};
+
+/// How long workers keep their output, and clients wait, while a cluster that stores its jobs has no leader.
+pub const LEADERLESS_WAIT: Duration = Duration::from_secs(3600);
+
+const ANSWER_WAIT: Duration = Duration::from_secs(5);
+/// Once one coordinator has answered, a silent one does not hold up the search for long.
+const LAGGARD_WAIT: Duration = Duration::from_millis(500);
+const WATCH_PAUSE: Duration = Duration::from_millis(500);
+/// Bounds the addresses that are learned from standbys.
+const MAX_KNOWN: usize = 64;
+
+#[derive(Clone)]
+pub struct Leader {
+    pub url: String,
+    pub link: ControlLink,
+    pub role: Role,
+}
+
+pub enum Search {
+    Found(Box<Leader>),
+    /// A coordinator answers, but none leads.
+    Leaderless,
+    Unreachable(Error),
+}
+
+/// The coordinators of one cluster.
+pub struct Coordinators {
+    token: Token,
+    known: Mutex<Known>,
+}
+
+struct Known {
+    links: BTreeMap<String, ControlLink>,
+    /// The cluster and the term of the newest leader found.
+    newest: (u64, u64),
+}
+
+impl Coordinators {
+    pub fn new(urls: &[String], token: Token) -> Result<Self> {
+        let links = urls.iter().map(|url| Ok((url.clone(), ControlLink::to(url, &token)?))).collect::<Result<_>>()?;
+        Ok(Self { token, known: Mutex::new(Known { links, newest: (0, 0) }) })
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Asks each coordinator once. It fails only if the token is refused.
+    pub async fn search(&self) -> Result<Search> {
+        self.search_without(None).await
+    }
+
+    /// Resolves once a later leader is found. A leader that is frozen or cut off never says that it is gone.
+    pub async fn superseded(&self, leader: &Leader) -> Error {
+        if !leader.role.durable {
+            return std::future::pending().await;
+        }
+        loop {
+            tokio::time::sleep(WATCH_PAUSE).await;
+            if let Ok(Search::Found(other)) = self.search_without(Some(&leader.url)).await
+                && other.role.cluster == leader.role.cluster
+                && other.role.term > leader.role.term
+            {
+                return Error::transient(format!("{} leads now", other.url));
+            }
+        }
+    }
+
+    async fn search_without(&self, except: Option<&String>) -> Result<Search> {
+        let ask = |(url, mut link): (String, ControlLink)| async move {
+            let answer = tokio::time::timeout(ANSWER_WAIT, link.locate(Empty {})).await;
+            (url, link, answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("it does not answer"))))
+        };
+        let links = self.known().links.clone().into_iter().filter(|(url, _)| Some(url) != except);
+        let mut answers: FuturesUnordered<_> = links.map(ask).collect();
+        let (mut failures, mut wait) = (Vec::new(), Duration::MAX);
+        while let Ok(Some((url, link, answer))) = tokio::time::timeout(wait, answers.next()).await {
+            match answer.map(tonic::Response::into_inner).map_err(|status| call_failed(&url, &status)) {
+                Ok(role) if self.is_current(&role) => return Ok(Search::Found(Box::new(Leader { url, link, role }))),
+                Ok(role) => {
+                    wait = LAGGARD_WAIT;
+                    answers.extend(self.learn(role.leader).map(ask));
+                }
+                Err(error) if error.kind == ErrorKind::Invalid => return Err(error),
+                Err(error) => failures.push(error.message),
+            }
+        }
+        let unreachable = Error::transient(format!("cannot reach a coordinator at {}", failures.join("; ")));
+        Ok(if wait == LAGGARD_WAIT { Search::Leaderless } else { Search::Unreachable(unreachable) })
+    }
+
+    /// A deposed leader may not know it yet, but its term gives it away.
+    fn is_current(&self, role: &Role) -> bool {
+        let newest = &mut self.known().newest;
+        let current = role.leading && (role.cluster != newest.0 || role.term >= newest.1);
+        if current {
+            *newest = (role.cluster, role.term);
+        }
+        current
+    }
+
+    fn learn(&self, url: String) -> Option<(String, ControlLink)> {
+        let links = &mut self.known().links;
+        if links.contains_key(&url) || links.len() >= MAX_KNOWN {
+            return None;
+        }
+        let link = ControlLink::to(&url, &self.token).ok()?;
+        links.insert(url.clone(), link.clone());
+        Some((url, link))
+    }
+}
+
+/// Only a refused token, or a request that makes no sense, is not worth another try.
+pub fn call_failed(url: &str, status: &Status) -> Error {
+    match status.code() {
+        tonic::Code::Unauthenticated | tonic::Code::NotFound => Error::invalid(status.message()).at(url),
+        _ => Error::transient(describe(status)).at(url),
+    }
+}

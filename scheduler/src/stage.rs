@@ -1,0 +1,215 @@
+//! The tasks of one stage. Each is in exactly one state: idle, backing off, running, or with live output.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use redeal_common::{Digest, WorkerId};
+
+use crate::{Accepted, Millis, RetryCause, StageShape};
+
+/// The usual time of a task is the median of this many of the latest.
+const TIMES_KEPT: usize = 31;
+/// An attempt is slow once it has run this many times as long as is usual.
+const SLOW_FACTOR: u64 = 3;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StageProgress {
+    /// `None` until the stage's inputs are complete.
+    pub tasks: Option<u32>,
+    /// Tasks whose output is live.
+    pub done: u32,
+    /// Attempts, which may be two for a task.
+    pub running: u32,
+}
+
+/// An attempt of a known task. Two leaders may have given out one number, but never to one worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Placed {
+    pub number: u32,
+    pub worker: WorkerId,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Task {
+    /// The highest number that an attempt is known to have had.
+    pub attempts: u32,
+    /// Each with its start, unless that was under an earlier link.
+    running: Vec<(Placed, Option<Millis>)>,
+    live: Option<Placed>,
+    /// The digest of the first attempt to finish. Every later one must match it.
+    pub digest: Option<Digest>,
+    /// The attempt that the next one replaces, and why.
+    pub replaces: Option<(Placed, RetryCause)>,
+    /// The end of its back-off.
+    pause: Option<Millis>,
+    pub failures: u32,
+    pub worker_faults: u32,
+    pub worker_deaths: u32,
+    pub unreadable_outputs: u32,
+}
+
+impl Task {
+    pub fn live(&self) -> Option<Placed> {
+        self.live
+    }
+
+    pub fn runs(&self, attempt: Placed) -> bool {
+        self.running.iter().any(|(running, _)| *running == attempt)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Sizing {
+    #[default]
+    NotAsked,
+    Asked,
+    Known,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Stage {
+    pub inputs: Vec<usize>,
+    durable: bool,
+    pub sizing: Sizing,
+    /// What an earlier leader accepted, until the stage is sized.
+    pub inherited: Vec<Accepted>,
+    pub tasks: Vec<Task>,
+    idle: BTreeSet<u32>,
+    backing_off: BTreeSet<(Millis, u32)>,
+    busy: BTreeSet<u32>,
+    /// The tasks whose live output lies on each worker.
+    holders: BTreeMap<WorkerId, BTreeSet<u32>>,
+    times: VecDeque<Millis>,
+    accepted: u32,
+    done: u32,
+    pub running: u32,
+}
+
+impl Stage {
+    pub fn new(shape: StageShape) -> Self {
+        let inputs = shape.inputs.into_iter().map(|input| input as usize).collect();
+        Self { inputs, durable: shape.durable, ..Self::default() }
+    }
+
+    pub fn size(&mut self, tasks: u32) {
+        self.sizing = Sizing::Known;
+        self.tasks.resize_with(tasks as usize, Task::default);
+        self.idle = (0..tasks).collect();
+        for Accepted { attempt, worker, digest } in std::mem::take(&mut self.inherited) {
+            let (index, placed) = (attempt.task.index, Placed { number: attempt.number, worker });
+            let Some(task) = self.tasks.get_mut(index as usize).filter(|task| task.digest.is_none()) else { continue };
+            (task.attempts, task.digest) = (placed.number, Some(digest));
+            self.accepted += 1;
+            if self.durable {
+                task.live = Some(placed);
+                self.done += 1;
+                self.idle.remove(&index);
+            } else {
+                task.replaces = Some((placed, RetryCause::OutputLost));
+            }
+        }
+    }
+
+    /// Every task has finished at some time, so the sizes of the stage's output are known.
+    pub fn settled(&self) -> bool {
+        self.sizing == Sizing::Known && self.accepted as usize == self.tasks.len()
+    }
+
+    pub fn complete(&self) -> bool {
+        self.sizing == Sizing::Known && self.done as usize == self.tasks.len()
+    }
+
+    pub fn progress(&self) -> StageProgress {
+        let tasks = (self.sizing == Sizing::Known).then_some(self.tasks.len() as u32);
+        StageProgress { tasks, done: self.done, running: self.running }
+    }
+
+    pub fn next_idle(&self) -> Option<u32> {
+        self.idle.first().copied()
+    }
+
+    pub fn end_pauses(&mut self, now: Millis) {
+        while let Some(&(_, index)) = self.backing_off.first().filter(|(until, _)| *until <= now) {
+            self.backing_off.pop_first();
+            self.tasks[index as usize].pause = None;
+            self.idle.insert(index);
+        }
+    }
+
+    /// The task must have no live output.
+    pub fn start(&mut self, index: u32, attempt: Placed, since: Option<Millis>) {
+        let task = &mut self.tasks[index as usize];
+        task.running.push((attempt, since));
+        if let Some(until) = task.pause.take() {
+            self.backing_off.remove(&(until, index));
+        }
+        self.idle.remove(&index);
+        self.busy.insert(index);
+        self.running += 1;
+    }
+
+    /// Ends a running attempt that gave no output. Unless it has a twin, its task is idle at once or at `pause`.
+    pub fn stop(&mut self, index: u32, attempt: Placed, cause: RetryCause, pause: Option<Millis>) {
+        let task = &mut self.tasks[index as usize];
+        task.running.retain(|(running, _)| *running != attempt);
+        self.running -= 1;
+        if task.running.is_empty() {
+            (task.replaces, task.pause) = (Some((attempt, cause)), pause);
+            self.busy.remove(&index);
+            match pause {
+                Some(until) => self.backing_off.insert((until, index)),
+                None => self.idle.insert(index),
+            };
+        }
+    }
+
+    /// Makes a running attempt's output the task's, and returns the twins that it has beaten.
+    pub fn finish(&mut self, index: u32, attempt: Placed, digest: Digest, now: Millis) -> Vec<Placed> {
+        let task = &mut self.tasks[index as usize];
+        let running = std::mem::take(&mut task.running);
+        self.accepted += u32::from(task.digest.replace(digest).is_none());
+        (task.live, task.replaces) = (Some(attempt), None);
+        self.running -= running.len() as u32;
+        self.done += 1;
+        self.busy.remove(&index);
+        if !self.durable {
+            self.holders.entry(attempt.worker).or_default().insert(index);
+        }
+        if let Some((_, Some(since))) = running.iter().find(|(running, _)| *running == attempt) {
+            self.times.push_front(now.saturating_sub(*since));
+            self.times.truncate(TIMES_KEPT);
+        }
+        running.into_iter().map(|(twin, _)| twin).filter(|twin| *twin != attempt).collect()
+    }
+
+    pub fn drop_output(&mut self, index: u32) {
+        let task = &mut self.tasks[index as usize];
+        let Some(output) = task.live.take() else { return };
+        task.replaces = Some((output, RetryCause::OutputLost));
+        self.holders.entry(output.worker).and_modify(|held| _ = held.remove(&index));
+        self.done -= 1;
+        self.idle.insert(index);
+    }
+
+    pub fn drop_outputs_of(&mut self, worker: WorkerId) {
+        self.holders.remove(&worker).into_iter().flatten().for_each(|index| self.drop_output(index));
+    }
+
+    pub fn has_output_on(&self, worker: WorkerId) -> bool {
+        self.holders.get(&worker).is_some_and(|held| !held.is_empty())
+    }
+
+    /// The slow attempts that have no twin, once half of the stage is done and nothing else is left to start.
+    pub fn stragglers(&self, now: Millis, at_least: Millis) -> Vec<(u32, Placed)> {
+        let mut times = Vec::from(self.times.clone());
+        if times.is_empty() || !self.idle.is_empty() || (self.done as usize) < self.tasks.len() / 2 {
+            return Vec::new();
+        }
+        times.sort_unstable();
+        let limit = (times[times.len() / 2] * SLOW_FACTOR).max(at_least);
+        let slow = |index: &u32| match self.tasks[*index as usize].running[..] {
+            [(attempt, Some(since))] if now.saturating_sub(since) > limit => Some((*index, attempt)),
+            _ => None,
+        };
+        self.busy.iter().filter_map(slow).collect()
+    }
+}

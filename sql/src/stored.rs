@@ -1,0 +1,120 @@
+//! A job's plan as a leader stores it, and back. The next leader neither parses nor plans the statement again.
+
+use std::sync::Arc;
+
+use redeal_common::{Error, ErrorKind, Result};
+use redeal_proto::{
+    BaseVersion, Empty, NewTable, PartitionValue, Sink, Splits, StaticPartition, StoredBranch, StoredPlan, StoredStage,
+    StoredWrite, required, stored_plan, stored_write,
+};
+use redeal_table::{Access, Definition, Location, Partitioning, Snapshot, Target};
+
+use crate::{Action, Branch, JobPlan, Overwrite, Stage, Tasks, WritePlan, decode_schema, encode_schema};
+
+impl JobPlan {
+    pub fn store(&self) -> Result<StoredPlan> {
+        Ok(StoredPlan {
+            stages: self.stages.iter().map(Stage::store).collect(),
+            key: self.key.0.to_vec().into(),
+            inputs: serde_json::to_string(&self.inputs).map_err(Error::internal)?,
+            action: Some(match &self.action {
+                Action::Query(columns) => stored_plan::Action::Columns(encode_schema(columns)),
+                Action::Write(write) => stored_plan::Action::Write(write.store()?),
+            }),
+        })
+    }
+}
+
+impl Stage {
+    fn store(&self) -> StoredStage {
+        let branch = |branch: &Branch| {
+            let (splits, buckets_of) = match branch.tasks.clone() {
+                Tasks::Splits(tasks) => (tasks.into_iter().map(|splits| Splits { splits }).collect(), Vec::new()),
+                Tasks::Buckets(stages) => (Vec::new(), stages),
+            };
+            StoredBranch { plan: branch.plan.clone(), splits, buckets_of, broadcasts: branch.broadcasts.clone() }
+        };
+        let sink = Some(Sink { kind: Some(self.sink.clone()) });
+        StoredStage { branches: self.branches.iter().map(branch).collect(), sink }
+    }
+
+    pub fn restore(stored: StoredStage) -> Result<Self> {
+        let branch = |StoredBranch { plan, splits, buckets_of, broadcasts }| {
+            let tasks = match buckets_of.is_empty() {
+                true => Tasks::Splits(splits.into_iter().map(|task: Splits| task.splits).collect()),
+                false => Tasks::Buckets(buckets_of),
+            };
+            Branch { plan, text: String::new(), tasks, broadcasts }
+        };
+        let sink = required(stored.sink.and_then(|sink| sink.kind), "sink")?;
+        Ok(Self { branches: stored.branches.into_iter().map(branch).collect(), sink })
+    }
+}
+
+impl Action {
+    /// Reads the version that a write was planned against again. It blocks.
+    pub fn restore(stored: stored_plan::Action, access: &Access) -> Result<Self> {
+        Ok(match stored {
+            stored_plan::Action::Columns(columns) => Self::Query(decode_schema(&columns)?),
+            stored_plan::Action::Write(write) => Self::Write(Box::new(WritePlan::restore(write, access)?)),
+        })
+    }
+}
+
+impl WritePlan {
+    fn store(&self) -> Result<StoredWrite> {
+        let definition = &self.target.definition;
+        let target = match &self.target.base {
+            Some(base) => stored_write::Target::Base(BaseVersion { table_id: base.id.clone(), version: base.version }),
+            None => stored_write::Target::Create(NewTable {
+                schema: encode_schema(&definition.schema),
+                partition_columns: self.target.partition_positions().into_iter().map(|at| at as u32).collect(),
+                properties: definition.properties.clone(),
+                comment: definition.comment.clone(),
+            }),
+        };
+        let overwrite = |overwrite| match overwrite {
+            Overwrite::Dynamic => stored_write::Overwrite::Dynamic(Empty {}),
+            Overwrite::Static(partition) => {
+                let columns = definition.partitioning.columns.iter().map(|column| column.name().clone());
+                let values = columns.zip(partition).map(|(column, value)| PartitionValue { column, value }).collect();
+                stored_write::Overwrite::Partition(StaticPartition { values })
+            }
+        };
+        Ok(StoredWrite {
+            table: self.table.clone(),
+            root: definition.root.text()?,
+            target: Some(target),
+            overwrite: self.overwrite.clone().map(overwrite),
+            read: self.read.clone(),
+            row_count_guard: self.row_count_guard,
+            transaction: self.transaction.clone(),
+        })
+    }
+
+    fn restore(stored: StoredWrite, access: &Access) -> Result<Self> {
+        let StoredWrite { table, root, target, overwrite, read, row_count_guard, transaction } = stored;
+        let root = Location::from_text(&root)?;
+        let target = match required(target, "target")? {
+            stored_write::Target::Base(BaseVersion { table_id, version }) => {
+                let base = Snapshot::open(&root, Some(version), access)?.filter(|base| base.id == table_id);
+                let gone =
+                    || Error::new(ErrorKind::Conflict, format!("{root} was dropped or replaced by another table"));
+                Target::existing(Arc::new(base.ok_or_else(gone)?))?
+            }
+            stored_write::Target::Create(NewTable { schema, partition_columns, properties, comment }) => {
+                let schema = decode_schema(&schema)?;
+                let columns = partition_columns.iter().map(|at| schema.fields().get(*at as usize).cloned()).collect();
+                let partitioning = Partitioning { columns: required(columns, "partition columns")? };
+                Target { definition: Definition { root, schema, partitioning, properties, comment }, base: None }
+            }
+        };
+        let overwrite = overwrite.map(|overwrite| match overwrite {
+            stored_write::Overwrite::Dynamic(_) => Overwrite::Dynamic,
+            stored_write::Overwrite::Partition(partition) => {
+                Overwrite::Static(partition.values.into_iter().map(|key| key.value).collect())
+            }
+        });
+        Ok(Self { table, target, overwrite, read, row_count_guard, transaction })
+    }
+}

@@ -1,0 +1,150 @@
+//! The one way in which a table changes: a create-only put of its next log entry.
+
+mod conflict;
+mod entry;
+
+use std::time::Duration;
+
+use redeal_common::{Error, ErrorKind, JobId, Phase, Result};
+use serde_json::Value;
+
+use crate::log::{self, Draft};
+use crate::{Partition, PartitionFilter, Snapshot, Staging, Target};
+
+/// Puts that may lose their version to a commit that does not conflict, before the job gives up.
+const MAX_RACES: u32 = 100;
+/// The pauses after failures of the store, each of which its client has retried already.
+const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
+
+#[derive(Clone, Debug)]
+pub struct NewFile {
+    /// Relative to the table's root.
+    pub path: String,
+    pub partition: Partition,
+    pub size: u64,
+    pub stats: String,
+}
+
+pub struct Commit {
+    pub job: JobId,
+    /// In milliseconds since 1970. None of the job's files is older.
+    pub started_ms: i64,
+    pub target: Target,
+    pub added: Vec<NewFile>,
+    /// The partitions whose files are removed.
+    pub replaced: Option<PartitionFilter>,
+    /// The partitions of the target that the job read.
+    pub read: Vec<PartitionFilter>,
+    /// A table takes at most one commit with this id.
+    pub transaction: Option<String>,
+    /// Stored as `commitInfo.redeal`. Its `job_id` tells a job its own entry.
+    pub receipt: Value,
+    /// An earlier leader began this commit. It may have put the entry, or may yet.
+    pub resumed: bool,
+}
+
+/// Each with its version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Committed(u64),
+    /// Another job committed the same transaction first, so this one's files are not part of the table.
+    Skipped(u64),
+}
+
+/// How far a commit has got.
+struct Position {
+    /// Every entry before it has been read, and is neither this job's nor in its way.
+    version: u64,
+    /// The table's latest version when the commit began, once that is known.
+    latest: Option<Option<u64>>,
+    /// A put of this version has not been seen to fail.
+    put_in_doubt: bool,
+}
+
+impl Commit {
+    /// The job's [`Staging`] must be open.
+    ///
+    /// After [`ErrorKind::CommitUnknown`] the files may be part of the table. After any other error they are not.
+    pub fn run(&self) -> Result<Outcome> {
+        self.run_with(Draft::put)
+    }
+
+    fn run_with(&self, mut put: impl FnMut(&Draft, u64) -> Result<bool>) -> Result<Outcome> {
+        let version = self.target.base.as_ref().map_or(0, |base| base.version + 1);
+        let (mut at, mut pauses) = (Position { version, latest: None, put_in_doubt: false }, PAUSES.into_iter());
+        let verdict = loop {
+            match self.seek_verdict(&mut at, &mut put) {
+                Ok(verdict) => break verdict,
+                Err(error) => match pauses.next().filter(|_| error.kind == ErrorKind::Transient) {
+                    Some(pause) => std::thread::sleep(pause),
+                    None if at.put_in_doubt || self.resumed => return Err(self.unknown(at.version, &error)),
+                    None => return Err(error),
+                },
+            }
+        };
+        if let Ok(Outcome::Committed(version)) = verdict {
+            log::sync(&self.target.definition.root).map_err(|cause| self.unknown(version, &cause))?;
+        }
+        verdict
+    }
+
+    /// The inner result is what an entry in the log proves. An outer error proves nothing.
+    fn seek_verdict(
+        &self,
+        at: &mut Position,
+        put: &mut impl FnMut(&Draft, u64) -> Result<bool>,
+    ) -> Result<Result<Outcome>> {
+        let root = &self.target.definition.root;
+        let latest = match at.latest {
+            Some(latest) => latest,
+            None => *at.latest.insert(self.check_same_table()?),
+        };
+        let mut failure = None;
+        for _ in 0..MAX_RACES {
+            while let Some(entry) = log::read_entry(root, at.version)? {
+                if let Some(verdict) = self.verdict(at.version, &entry) {
+                    return Ok(verdict);
+                }
+                (at.version, at.put_in_doubt, failure) = (at.version + 1, false, None);
+            }
+            if let Some(failure) = failure {
+                return Err(failure);
+            }
+            if latest.is_some_and(|latest| at.version <= latest) {
+                let cause = format!("version {} has been cleaned from the log, and cannot be checked", at.version);
+                return Err(self.conflict(cause));
+            }
+            let draft = Draft::new(root, Staging::new(root, self.job).folder(), self.entry(at.version)?)?;
+            while Phase::Commit.is_held(0) {
+                std::thread::sleep(PAUSES[0]);
+            }
+            at.put_in_doubt = true;
+            // A refusal does not prove that the put failed: a retry can collide with its own first try, and S3 refuses
+            // a put while another is merely under way. Only the entry can say whose it is.
+            failure = match put(&draft, at.version) {
+                Ok(true) => return Ok(Ok(Outcome::Committed(at.version))),
+                Ok(false) => Some(Error::transient(format!("version {} was refused, but is not there", at.version))),
+                Err(error) => Some(error),
+            };
+        }
+        Err(self.conflict(format!("other writers took the next version {MAX_RACES} times")))
+    }
+
+    /// The table may have been deleted and created again since the job was planned. Returns its latest version.
+    fn check_same_table(&self) -> Result<Option<u64>> {
+        match (&self.target.base, Snapshot::identity(&self.target.definition.root)?) {
+            (None, found) => Ok(found.map(|(_, version)| version)),
+            (Some(base), Some((id, version))) if id == base.id && version >= base.version => Ok(Some(version)),
+            _ => Err(self.conflict("it was dropped or replaced by another table")),
+        }
+    }
+
+    fn unknown(&self, version: u64, cause: &Error) -> Error {
+        let entry = log::entry_path(&self.target.definition.root, version);
+        Error::new(ErrorKind::CommitUnknown, format!("the outcome of the commit is unknown: {cause}"))
+            .with_hint(format!("the job committed if {entry}, or a later entry, names job {}", self.job))
+    }
+}
+
+#[cfg(test)]
+mod tests;

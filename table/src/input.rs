@@ -1,0 +1,128 @@
+//! The bytes of a pinned file, local or in a bucket, as the Parquet library reads them.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::{Buf, Bytes};
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
+use redeal_common::{Error, Result};
+
+use crate::Location;
+use crate::store::{Object, Ranged};
+
+#[derive(Clone)]
+pub(crate) struct Input(Arc<Pinned>);
+
+struct Pinned {
+    path: String,
+    size: u64,
+    version: Option<String>,
+    place: Place,
+}
+
+enum Place {
+    File(File),
+    /// The first failure stays, with its class. The library would pass on only its text.
+    Object(Box<Mutex<Result<Ranged>>>),
+}
+
+pub(crate) fn version_of(metadata: &Metadata) -> String {
+    format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec())
+}
+
+fn locked(ranged: &Mutex<Result<Ranged>>) -> MutexGuard<'_, Result<Ranged>> {
+    ranged.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Input {
+    pub fn open(path: &str, size: u64, version: Option<&str>) -> Result<Self> {
+        let place = match Location::from_text(path)? {
+            Location::Local(_) => {
+                Place::File(File::open(path).map_err(|error| Error::io(format!("read {path}"), &error))?)
+            }
+            Location::Object { bucket, key } => {
+                Place::Object(Box::new(Mutex::new(Ok(Ranged::open(Object::new(&bucket, &key)?, size, version)?))))
+            }
+        };
+        let input = Self(Arc::new(Pinned { path: path.to_owned(), size, version: version.map(str::to_owned), place }));
+        input.check().map(|()| input)
+    }
+
+    /// Fails if the file is no longer the one that was pinned, or if its store could not be read.
+    pub fn check(&self) -> Result<()> {
+        let Pinned { path, size, version, place } = &*self.0;
+        let metadata = match place {
+            Place::File(file) => file.metadata().map_err(|error| Error::io(format!("read {path}"), &error))?,
+            Place::Object(ranged) => return locked(ranged).as_ref().map(drop).map_err(Clone::clone),
+        };
+        if metadata.len() != *size {
+            let found = metadata.len();
+            return Err(Error::data(format!("{path} is truncated or has changed: it has {found} bytes, not {size}")));
+        }
+        if version.as_ref().is_some_and(|version| *version != version_of(&metadata)) {
+            return Err(Error::data(format!("{path} changed while the job was reading it")));
+        }
+        Ok(())
+    }
+
+    /// Announces the column chunks that will be read, each with its column.
+    pub fn expect(&self, chunks: impl Iterator<Item = (Range<u64>, usize)>) {
+        if let Place::Object(ranged) = &self.0.place
+            && let Ok(ranged) = &mut *locked(ranged)
+        {
+            ranged.expect(chunks.collect());
+        }
+    }
+}
+
+fn read_object(ranged: &Mutex<Result<Ranged>>, start: u64, length: usize) -> io::Result<Bytes> {
+    let mut state = locked(ranged);
+    let read = state.as_mut().map_err(|error| error.clone()).and_then(|ranged| ranged.read(start, length as u64));
+    read.inspect_err(|error| *state = Err(error.clone())).map_err(io::Error::other)
+}
+
+impl Length for Input {
+    fn len(&self) -> u64 {
+        self.0.size
+    }
+}
+
+impl ChunkReader for Input {
+    type T = Box<dyn Read + Send>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(match &self.0.place {
+            Place::File(file) => Box::new(file.get_read(start)?),
+            Place::Object(_) => Box::new(Cursor { input: self.clone(), next: start, at_hand: Bytes::new() }),
+        })
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let bytes = match &self.0.place {
+            Place::File(file) => return file.get_bytes(start, length),
+            Place::Object(ranged) => read_object(ranged, start, length)?,
+        };
+        let short = || ParquetError::EOF(format!("{length} bytes at {start} lie beyond the end"));
+        (length <= bytes.len()).then(|| bytes.slice(..length)).ok_or_else(short)
+    }
+}
+
+struct Cursor {
+    input: Input,
+    next: u64,
+    at_hand: Bytes,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let (true, Place::Object(ranged)) = (self.at_hand.is_empty(), &self.input.0.place) {
+            self.at_hand = read_object(ranged, self.next, 1)?;
+            self.next += self.at_hand.len() as u64;
+        }
+        (&mut self.at_hand).reader().read(buffer)
+    }
+}

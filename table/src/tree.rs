@@ -1,0 +1,93 @@
+//! Files and folders to walk through: those of the file system, or those of one listing of a bucket.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fs, io};
+
+use redeal_common::{Error, Result};
+
+use crate::Location;
+use crate::input::version_of;
+use crate::store::Object;
+
+#[derive(Clone)]
+pub(crate) enum Node {
+    File { size: u64, version: Option<String> },
+    Folder,
+}
+
+/// Empty for the file system, which is asked each time.
+#[derive(Default)]
+pub(crate) struct Tree {
+    files: BTreeMap<Location, Node>,
+    folders: BTreeMap<Location, BTreeSet<String>>,
+}
+
+impl Tree {
+    /// What is at and below a location.
+    pub fn at(top: &Location) -> Result<Self> {
+        let mut tree = Self::default();
+        let Location::Object { bucket, key } = top else { return Ok(tree) };
+        let prefix = Object::new(bucket, key)?;
+        let mut objects = prefix.list(usize::MAX)?;
+        if objects.is_empty() && !key.is_empty() {
+            objects.extend(prefix.head()?);
+        }
+        for object in objects {
+            let file = Location::Object { bucket: bucket.clone(), key: object.location.into() };
+            let names = file.below(top).unwrap_or_default();
+            for (folder, name) in file.ancestors().skip(1).zip(names.into_iter().rev()) {
+                tree.folders.entry(folder).or_default().insert(name);
+            }
+            tree.files.insert(file, Node::File { size: object.size, version: object.e_tag });
+        }
+        Ok(tree)
+    }
+
+    pub fn node(&self, location: &Location) -> Result<Node> {
+        let unreadable = |error| Error::io(format!("read {location}"), &error);
+        let Location::Local(path) = location else {
+            let folder = self.folders.get(location).map(|_| Node::Folder);
+            return folder
+                .or(self.files.get(location).cloned())
+                .ok_or_else(|| unreadable(io::ErrorKind::NotFound.into()));
+        };
+        match fs::metadata(path).map_err(unreadable)? {
+            found if found.is_dir() => Ok(Node::Folder),
+            found if found.is_file() => Ok(Node::File { size: found.len(), version: Some(version_of(&found)) }),
+            _ => Err(Error::data(format!("{location} is not a regular file"))),
+        }
+    }
+
+    pub fn is_folder(&self, location: &Location) -> bool {
+        matches!(self.node(location), Ok(Node::Folder))
+    }
+
+    pub fn names_in(&self, folder: &Location) -> Result<Vec<String>> {
+        let Location::Local(path) = folder else {
+            return Ok(self.folders.get(folder).into_iter().flatten().cloned().collect());
+        };
+        let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+        let entries: Vec<std::ffi::OsString> = entries.map_err(|error| Error::io(format!("read {folder}"), &error))?;
+        let not_text = |name| Error::data(format!("the path {} is not UTF-8", path.join(name).display()));
+        entries.into_iter().map(|name| name.into_string().map_err(not_text)).collect()
+    }
+
+    /// The files and folders below `base` that a glob matches, in order.
+    pub fn matches(&self, base: &Location, pattern: &str) -> Result<Vec<Location>> {
+        let pattern = format!("{}/{pattern}", glob::Pattern::escape(&base.text()?));
+        let mut matches: Vec<Location> = match base {
+            Location::Local(_) => {
+                let paths = glob::glob(&pattern).map_err(Error::invalid)?;
+                paths.map(|path| path.map(Location::Local).map_err(Error::data)).collect::<Result<_>>()?
+            }
+            Location::Object { .. } => {
+                let pattern = glob::Pattern::new(&pattern).map_err(Error::invalid)?;
+                let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+                let all = self.files.keys().chain(self.folders.keys());
+                all.filter(|location| pattern.matches_with(&location.to_string(), options)).cloned().collect()
+            }
+        };
+        matches.sort_by_cached_key(|location| location.below(base));
+        Ok(matches)
+    }
+}

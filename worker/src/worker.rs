@@ -1,0 +1,111 @@
+//! A worker's parts, and how they are joined to a cluster.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use redeal_common::{Error, Fault, Result};
+use redeal_proto::{
+    BlockServer, Coordinators, Hello, Leader, Peers, Search, Token, WorkerCommand, WorkerMessage, call_failed,
+};
+use tokio::net::TcpListener;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
+
+use crate::scratch::Scratch;
+use crate::session::Session;
+use crate::shuffle::{Outputs, serve_flight};
+use crate::slots::Slots;
+use crate::task::Services;
+
+pub(crate) type Commands = BoxStream<'static, Result<WorkerCommand>>;
+
+/// Opens a link to a leader that has been found.
+pub type Attach = Box<dyn FnOnce(UnboundedReceiverStream<WorkerMessage>) -> Commands + Send>;
+
+pub struct Config {
+    pub build: String,
+    /// Where other workers fetch this one's blocks.
+    pub address: String,
+    pub slots: u32,
+    /// A quarter of it keeps shuffle blocks off the disk, and the rest is for tasks.
+    pub memory: u64,
+    pub scratch: PathBuf,
+    pub token: Token,
+    /// How long the worker goes on with what it has, once it is told to stop.
+    pub drain_timeout: Duration,
+}
+
+pub struct Worker {
+    pub(crate) hello: Hello,
+    pub(crate) drain_timeout: Duration,
+    pub(crate) outputs: Arc<Outputs>,
+    pub(crate) services: Services,
+    pub(crate) slots: Slots,
+    token: Token,
+}
+
+impl Worker {
+    /// Call it on the runtime that is to carry heartbeats and blocks. Tasks get threads of their own.
+    pub fn new(config: Config) -> Result<Self> {
+        let Config { build, address, slots, memory, scratch, token, drain_timeout } = config;
+        let outputs = Arc::new(Outputs::default());
+        let local = (address.clone(), Arc::clone(&outputs) as Arc<dyn BlockServer>);
+        let block_memory = if Fault::BlocksOnDisk.planted().is_some() { 0 } else { memory / 4 };
+        let services = Services {
+            scratch: Arc::new(Scratch::new(&scratch, block_memory)?),
+            peers: Arc::new(Peers::new(token.clone(), Some(local))),
+            io: tokio::runtime::Handle::current(),
+        };
+        let (task_memory, pid) = (memory - memory / 4, std::process::id());
+        let hello = Hello { build, address, slots, task_memory, pid, ..Hello::default() };
+        Ok(Self { hello, drain_timeout, token, outputs, services, slots: Slots::new(slots)? })
+    }
+
+    /// Reaches this worker's blocks without the network.
+    pub fn peers(&self) -> Arc<Peers> {
+        Arc::clone(&self.services.peers)
+    }
+
+    /// Serves blocks on `listener`, and works for whichever of the coordinators leads.
+    pub async fn join_cluster(&self, listener: TcpListener, urls: &[String], stop: &CancellationToken) -> Result<()> {
+        let coordinators = Arc::new(Coordinators::new(urls, self.token.clone())?);
+        let find = || async {
+            match coordinators.search().await? {
+                Search::Found(leader) => Ok(attach_to(*leader, Arc::clone(&coordinators))),
+                Search::Leaderless => Err(Error::transient("the cluster has no leader")),
+                Search::Unreachable(error) => Err(error),
+            }
+        };
+        tokio::select! {
+            served = serve_flight(listener, Arc::clone(&self.outputs), &self.token) => served,
+            worked = self.work(find, stop) => worked,
+        }
+    }
+
+    /// Works for each leader that `find` gives, until it has been drained. `stop` starts a drain.
+    pub async fn work<F: Future<Output = Result<Attach>>>(
+        &self,
+        find: impl FnMut() -> F,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let ended = Session::new(self, stop).run(find).await;
+        self.services.scratch.remove();
+        ended
+    }
+}
+
+/// The link ends with an error when it breaks, and also when another leader takes over.
+fn attach_to(leader: Leader, coordinators: Arc<Coordinators>) -> Attach {
+    Box::new(move |messages| {
+        let (mut link, place) = (leader.link.clone(), format!("the coordinator at {}", leader.url));
+        let failed = move |status| call_failed(&place, &status);
+        let open =
+            async move { Ok::<_, Error>(link.attach(messages).await.map_err(&failed)?.into_inner().map_err(failed)) };
+        let closed = stream::iter([Err(Error::transient("the coordinator closed the connection"))]);
+        let superseded = stream::once(async move { Err(coordinators.superseded(&leader).await) });
+        stream::select(stream::once(open).try_flatten().chain(closed), superseded).boxed()
+    })
+}
