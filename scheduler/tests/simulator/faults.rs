@@ -1,0 +1,71 @@
+//! What goes wrong: with machines, with leaders, and with messages.
+
+use redeal_common::WorkerId;
+use redeal_scheduler::{Event, WorkerLoss};
+
+use crate::world::{Happening, Weather, World};
+
+impl World {
+    pub fn strike(&mut self) {
+        let at = self.random.below(self.machines.len() as u64) as usize;
+        let link = self.machines[at].link;
+        let lose = |world: &mut Self, loss| {
+            link.into_iter().for_each(|worker| world.tell(worker, Event::WorkerLost { worker, loss }));
+        };
+        match self.random.below(if self.weather == Weather::Gentle { 2 } else { 10 }) {
+            0 => self.change_leader(),
+            1 => {
+                self.machines[at].draining = true;
+                link.into_iter().for_each(|worker| self.tell(worker, Event::WorkerDraining { worker }));
+            }
+            2 => self.add_machine(),
+            3 => self.machines[at].frozen_until = self.now + self.random.below(8000),
+            4 => self.machines[at].bad_disk = true,
+            5 => self.machines[at].slow = true,
+            6 => {
+                lose(self, WorkerLoss::Died);
+                self.reconnect(at);
+            }
+            // It vanishes without a word, as when its host loses power.
+            7 => self.bury(at),
+            kind => {
+                lose(self, if kind == 8 { WorkerLoss::Died } else { WorkerLoss::Preempted });
+                self.bury(at);
+            }
+        }
+    }
+
+    pub fn calm(&mut self) {
+        self.machines.iter_mut().for_each(|machine| (machine.bad_disk, machine.slow) = (false, false));
+        self.add_machine();
+    }
+
+    fn tell(&mut self, worker: WorkerId, event: Event) {
+        self.transmit(worker, Happening::ToLeader(worker, event));
+    }
+
+    /// In a storm a message may be lost, repeated, or overtaken by later ones.
+    pub fn transmit(&mut self, link: WorkerId, message: Happening) {
+        if !self.is_stormy() {
+            return self.plan(5, message);
+        }
+        let copies = match self.random.below(50) {
+            0 => 0,
+            1 | 2 => 2,
+            _ => 1,
+        };
+        match copies {
+            0 => {
+                self.note("message lost");
+                self.leader.links.entry(link).and_modify(|link| link.lossy = true);
+            }
+            2 => self.note("message repeated"),
+            _ => {}
+        }
+        for _ in 0..copies {
+            let longest = if self.random.one_in(20) { 5000 } else { 30 };
+            let delay = self.random.below(longest);
+            self.plan(delay, message.clone());
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Time, chance, the jobs to run, and the messages on their way.
+
+use std::collections::BTreeMap;
+
+use redeal_common::{AttemptId, Digest, JobId, TaskId, WorkerId};
+use redeal_scheduler::{Accepted, Event, JobShape, Limits, Millis, StageShape};
+
+use crate::leader::Leader;
+use crate::machine::Machine;
+
+/// Faults strike until then.
+pub const CALM: Millis = 12_000;
+/// Far more than the longest job takes on one slot.
+const DEADLINE: Millis = 900_000;
+pub const BUDGET: u64 = 100;
+const TICK: Millis = 500;
+
+/// SplitMix64.
+pub struct Random(u64);
+
+impl Random {
+    pub fn below(&mut self, bound: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ (mixed >> 31)) % bound
+    }
+
+    pub fn one_in(&mut self, times: u64) -> bool {
+        self.below(times) == 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weather {
+    /// Only leader changes and drains, which must cost no work.
+    Gentle,
+    /// Every fault, with no bound on retries, so that every sound job must succeed.
+    Rough,
+    /// Every fault, with the product's bounds.
+    Bounded,
+}
+
+pub struct Job {
+    pub shape: JobShape,
+    pub tasks: Vec<u32>,
+    /// Gives another digest on every attempt.
+    pub erratic: Option<TaskId>,
+    /// Fails on bad data.
+    pub doomed: Option<TaskId>,
+    pub submitted: bool,
+    pub ended: bool,
+    /// What etcd holds.
+    pub stored: BTreeMap<TaskId, Accepted>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Run(AttemptId, Vec<(AttemptId, usize)>),
+    Abort(AttemptId),
+    Close(JobId),
+    Exit,
+    HangUp,
+}
+
+#[derive(Clone, Debug)]
+pub enum Happening {
+    Submit(JobId),
+    Tick,
+    Fault,
+    Calm,
+    /// The leader of this term has stored all that it had pending.
+    Stored(u32),
+    Join(usize),
+    AttemptDue(usize, AttemptId),
+    /// A message is void once the link that it was sent on is gone.
+    ToLeader(WorkerId, Event),
+    ToWorker(usize, WorkerId, Command),
+}
+
+pub struct World {
+    pub now: Millis,
+    pub random: Random,
+    pub weather: Weather,
+    pub limits: Limits,
+    pub jobs: BTreeMap<JobId, Job>,
+    pub machines: Vec<Machine>,
+    pub leader: Leader,
+    pub last_worker: u64,
+    pub runs: BTreeMap<TaskId, u32>,
+    pub reached: BTreeMap<&'static str, u64>,
+    agenda: BTreeMap<(Millis, u64), Happening>,
+    planned: u64,
+    transcript: bool,
+}
+
+pub fn true_digest(task: TaskId) -> Digest {
+    Digest([(task.stage * 16 + task.index) as u8; 32])
+}
+
+impl World {
+    pub fn new(seed: u64, transcript: bool) -> Self {
+        let mut random = Random(seed);
+        let weather = [Weather::Gentle, Weather::Rough, Weather::Rough, Weather::Bounded][random.below(4) as usize];
+        let mut limits = Limits { heartbeat_timeout: 3000, blame_time: 5000, backoff: 20, ..Limits::default() };
+        if weather != Weather::Bounded {
+            limits =
+                Limits { failures: 40, worker_deaths: u32::MAX, unreadable_outputs: u32::MAX, backoff: 1, ..limits };
+        }
+        let mut world = Self {
+            now: 0,
+            random,
+            weather,
+            limits,
+            jobs: BTreeMap::new(),
+            machines: Vec::new(),
+            leader: Leader::new(0, 0, limits, 0),
+            last_worker: 0,
+            runs: BTreeMap::new(),
+            reached: BTreeMap::new(),
+            agenda: BTreeMap::new(),
+            planned: 0,
+            transcript,
+        };
+        (0..=world.random.below(4)).for_each(|_| world.add_machine());
+        (0..=world.random.below(3)).for_each(|job| world.add_job(JobId(job)));
+        for _ in 0..world.random.below(16) {
+            let at = world.random.below(CALM);
+            world.plan(at, Happening::Fault);
+        }
+        world.plan(CALM, Happening::Calm);
+        world.plan(0, Happening::Tick);
+        world
+    }
+
+    /// Any graph in which every stage but the last is read by a later one.
+    fn add_job(&mut self, id: JobId) {
+        let (random, gentle) = (&mut self.random, self.weather == Weather::Gentle);
+        let count = 1 + random.below(4) as u32;
+        let mut stages = vec![StageShape { inputs: Vec::new(), durable: false }; count as usize];
+        for stage in 0..count - 1 {
+            for _ in 0..=random.below(2) {
+                let reader = stage + 1 + random.below((count - 1 - stage).into()) as u32;
+                stages[reader as usize].inputs.push(stage);
+            }
+        }
+        stages.iter_mut().for_each(|stage| stage.inputs.dedup());
+        stages[count as usize - 1].durable = !random.one_in(3);
+        let shape = JobShape {
+            stages,
+            task_memory: BUDGET * (1 + random.below(2)),
+            max_slots: random.one_in(3).then(|| 1 + random.below(3) as u32),
+            worker_wait: if self.weather == Weather::Bounded { 4000 } else { DEADLINE },
+            task_timeout: 4000,
+            speculate_after: (!gentle && random.one_in(2)).then_some(1000),
+        };
+        let tasks = (0..count).map(|_| random.below(8) as u32).collect();
+        let mut rare_task = || (!gentle && random.one_in(8)).then_some(TaskId { job: id, stage: 0, index: 0 });
+        let (erratic, doomed) = (rare_task(), rare_task());
+        let job = Job { shape, tasks, erratic, doomed, submitted: false, ended: false, stored: BTreeMap::new() };
+        self.jobs.insert(id, job);
+        let at = self.random.below(CALM / 2);
+        self.plan(at, Happening::Submit(id));
+    }
+
+    pub fn plan(&mut self, delay: Millis, happening: Happening) {
+        self.planned += 1;
+        self.agenda.insert((self.now + delay, self.planned), happening);
+    }
+
+    pub fn note(&mut self, what: &'static str) {
+        *self.reached.entry(what).or_default() += 1;
+    }
+
+    pub fn log(&self, line: std::fmt::Arguments) {
+        if self.transcript {
+            println!("{:>7} {line}", self.now);
+        }
+    }
+
+    pub fn is_stormy(&self) -> bool {
+        self.weather != Weather::Gentle && self.now < CALM
+    }
+
+    /// Goes on until everything is at rest: no job is left, and no slot is held or drain unfinished on a sound link.
+    pub fn run(&mut self) {
+        while self.now <= CALM || self.jobs.values().any(|job| !job.ended) || !self.workers_are_at_rest() {
+            let ((at, _), happening) = self.agenda.pop_first().unwrap();
+            self.now = at;
+            assert!(self.now < DEADLINE, "the cluster did not come to rest after the faults stopped");
+            self.log(format_args!("{happening:?}"));
+            match happening {
+                Happening::Submit(job) => self.submit(job),
+                Happening::Tick => {
+                    (0..self.machines.len()).for_each(|machine| self.heartbeat(machine));
+                    self.step(Event::Tick);
+                    self.plan(TICK, Happening::Tick);
+                }
+                Happening::Fault => self.strike(),
+                Happening::Calm => self.calm(),
+                Happening::Stored(term) => self.stored(term),
+                Happening::Join(machine) => self.join(machine),
+                Happening::AttemptDue(machine, attempt) => self.end_attempt(machine, attempt),
+                Happening::ToLeader(link, event) => self.receive(link, event),
+                Happening::ToWorker(machine, link, command) => self.obey(machine, link, command),
+            }
+        }
+    }
+}
