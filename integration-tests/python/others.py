@@ -6,8 +6,10 @@ Usage: others.py FUNCTION ARGUMENT...    It runs in the test's folder, and print
 import json
 import os
 import pty
+import struct
 import subprocess
 import sys
+import zlib
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,8 +33,13 @@ def lineitem():
     return len(rows)
 
 
+def location(table):
+    """In a bucket, the readers take the test's key and endpoint from the environment."""
+    return f"{os.environ.get('REDEAL_WAREHOUSE', 'warehouse')}/{table}"
+
+
 def read_by_each(table):
-    path = f"warehouse/{table}"
+    path = location(table)
     return {"deltalake": deltalake.DeltaTable(path).to_pyarrow_table(), "polars": polars.read_delta(path).to_arrow()}
 
 
@@ -50,7 +57,7 @@ def compare_with_whole(table):
 def read(table):
     """The table's rows by `id`, on which both readers must agree. Maps are lists of pairs."""
     by_deltalake = read_by_each(table)["deltalake"].sort_by("id")
-    by_polars = polars.read_delta(f"warehouse/{table}").sort("id")
+    by_polars = polars.read_delta(location(table)).sort("id")
     assert polars.from_arrow(by_deltalake).equals(by_polars), (by_deltalake, by_polars)
     return by_deltalake.to_pylist()
 
@@ -104,6 +111,51 @@ def write_delta(table, rows, configuration="{}"):
     deltalake.DeltaTable(path).create_checkpoint()
 
 
+def checkpoint(table):
+    deltalake.DeltaTable(location(table)).create_checkpoint()
+
+
+def write_with_vectors(table):
+    """Ids 1 to 10 in one file, in a table that allows deletion vectors from version 1 on."""
+    deltalake.write_deltalake(location(table), pa.table({"id": range(1, 11)}))
+    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
+    put_entry(table, 1, [{"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}])
+
+
+def put_entry(table, version, actions):
+    with open(f"{location(table)}/_delta_log/{version:020}.json", "x") as entry:
+        entry.writelines(json.dumps(action) + "\n" for action in actions)
+
+
+def delete_by_vector(table):
+    """Deletes the third row. The file keeps its path, so only its vector tells the two versions apart."""
+    lines = Path(f"{location(table)}/_delta_log/{0:020}.json").read_text().splitlines()
+    add = next(action["add"] for action in map(json.loads, lines) if "add" in action)
+    # Delta's magic number, one 32-bit Roaring bitmap with key 0, and in it one container that holds the value 2.
+    bitmap = struct.pack("<IQI", 1681511377, 1, 0) + struct.pack("<IIHHIH", 12346, 1, 0, 0, 16, 2)
+    path = Path(location(table), "vector.bin").resolve()
+    path.write_bytes(b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
+    vector = {"storageType": "p", "pathOrInlineDv": path.as_uri(), "offset": 1, "sizeInBytes": len(bitmap)}
+    remove = {"path": add["path"], "partitionValues": {}, "dataChange": True}
+    put_entry(table, 2, [{"remove": remove}, {"add": add | {"deletionVector": vector | {"cardinality": 1}}}])
+
+
+def vacuum_now(table):
+    """Deletes every file that the log does not name, and so those of a job that has yet to commit."""
+    options = {"retention_hours": 0, "enforce_retention_duration": False, "dry_run": False, "full": True}
+    assert deltalake.DeltaTable(location(table)).vacuum(**options)
+
+
+def read_whole_versions(table, rows):
+    """Reads the table over and over until it is killed, and fails on rows that are not one writer's full set."""
+    print("reading", file=sys.stderr)
+    while True:
+        snapshot = deltalake.DeltaTable(location(table))
+        marks = Counter(mark for mark in snapshot.to_pyarrow_table()["mark"].to_pylist() if mark >= 0)
+        assert list(marks.values()) == [int(rows)], marks
+        print(f"version {snapshot.version()} is whole", file=sys.stderr)
+
+
 def on_terminal(*command):
     """What a command writes when its output is a terminal."""
     screen = []
@@ -122,4 +174,5 @@ def on_terminal(*command):
 
 
 if __name__ == "__main__":
+    os.environ["AWS_ALLOW_HTTP"] = "true"
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:]), default=str))

@@ -6,6 +6,7 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use redeal_common::{Digest, Error, Hasher, JobId, Result, TaskId};
 use tempfile::TempPath;
 
@@ -75,8 +76,15 @@ impl Staging {
     }
 
     /// The final name says nothing of the attempt, so a twin of an accepted attempt replaces a file with its equal.
-    pub fn final_name(task: TaskId, ordinal: usize, digest: Digest) -> String {
-        format!("part-{}-{:05}-{ordinal:05}-{digest}.parquet", task.job, task.index)
+    ///
+    /// In a bucket the partition's `folder` is escaped further, since Polars opens no key that a URL would escape.
+    pub fn final_name(&self, folder: &str, task: TaskId, ordinal: usize, digest: Digest) -> String {
+        const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'<').add(b'>').add(b'`').add(b'}');
+        let folder = match self.root {
+            Location::Local(_) => folder.to_owned(),
+            Location::Object { .. } => utf8_percent_encode(folder, NOT_IN_URLS).to_string(),
+        };
+        format!("{folder}part-{}-{:05}-{ordinal:05}-{digest}.parquet", task.job, task.index)
     }
 
     /// Makes a file durable: syncs it, or uploads it for as long as it is `wanted`. Returns what is left to publish.

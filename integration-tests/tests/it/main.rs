@@ -1,12 +1,17 @@
 //! Runs the `redeal` binary as users do, and checks its tables with other engines.
 #![cfg(test)]
 
-mod chaos;
 mod cluster;
 mod command_line;
+mod commits;
 mod errors;
+mod failover;
+mod faults;
 mod harness;
+mod jobs;
+mod object_stores;
 mod queries;
 mod restate;
+mod retries;
 mod sources;
 mod writes;

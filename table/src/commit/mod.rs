@@ -114,10 +114,10 @@ impl Commit {
                 let cause = format!("version {} has been cleaned from the log, and cannot be checked", at.version);
                 return Err(self.conflict(cause));
             }
-            let draft = Draft::new(root, Staging::new(root, self.job).folder(), self.entry(at.version)?)?;
             while Phase::Commit.is_held(0) {
                 std::thread::sleep(PAUSES[0]);
             }
+            let draft = Draft::new(root, Staging::new(root, self.job).folder(), self.entry(at.version)?)?;
             at.put_in_doubt = true;
             // A refusal does not prove that the put failed: a retry can collide with its own first try, and S3 refuses
             // a put while another is merely under way. Only the entry can say whose it is.

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, ErrorKind, Result};
 
 use clients::Pending;
 pub(crate) use clients::client;
@@ -105,17 +105,21 @@ impl Object {
     }
 
     pub fn delete(&self) -> Result<()> {
-        let Self { store, path, .. } = self.clone();
-        self.call("delete", async move { found(store.delete(&path).await).map(drop) })?.wait()
+        persist(|| {
+            let Self { store, path, .. } = self.clone();
+            self.call("delete", async move { found(store.delete(&path).await).map(drop) })?.wait()
+        })
     }
 
     /// Deletes the objects below this prefix whose file names start so.
     pub fn delete_below(&self, name_prefix: &str) -> Result<()> {
-        let prefix = name_prefix.to_owned();
-        let chosen =
-            move |path: &Path| std::future::ready(path.filename().is_some_and(|name| name.starts_with(&prefix)));
-        let paths = self.store.list(Some(&self.path)).map_ok(|object| object.location).try_filter(chosen);
-        self.call("clean", self.store.delete_stream(paths.boxed()).try_for_each(|_| async { Ok(()) }))?.wait()
+        persist(|| {
+            let prefix = name_prefix.to_owned();
+            let chosen =
+                move |path: &Path| std::future::ready(path.filename().is_some_and(|name| name.starts_with(&prefix)));
+            let paths = self.store.list(Some(&self.path)).map_ok(|object| object.location).try_filter(chosen);
+            self.call("clean", self.store.delete_stream(paths.boxed()).try_for_each(|_| async { Ok(()) }))?.wait()
+        })
     }
 
     /// Uploads `size` bytes. `inspect` sees them all, in order, before the object can appear, and may stop it.
@@ -156,6 +160,12 @@ impl Object {
         }
         sending.into_iter().try_for_each(Pending::wait)
     }
+}
+
+/// S3 deletes by POST, which the client does not repeat when it finds a connection closed. MinIO closes one after it
+/// has refused a put, which is just when there is something to delete.
+fn persist(delete: impl Fn() -> Result<()>) -> Result<()> {
+    delete().or_else(|error| if error.kind == ErrorKind::Transient { delete() } else { Err(error) })
 }
 
 fn found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {

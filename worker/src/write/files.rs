@@ -133,8 +133,12 @@ impl Files {
             tally.counts.rows_in_footers += reread.rows();
         });
 
-        let path =
-            self.partitioning.folder(&partition) + &Staging::final_name(self.task.id.task, self.written.len(), digest);
+        let path = self.staging.final_name(
+            &self.partitioning.folder(&partition),
+            self.task.id.task,
+            self.written.len(),
+            digest,
+        );
         let columns = self.partitioning.columns.iter().map(|column| column.name().clone());
         let partition = columns.zip(partition).map(|(column, value)| PartitionValue { column, value }).collect();
         let stats = stats.to_json(&schema, reread.footer.metadata());

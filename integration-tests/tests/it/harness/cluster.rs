@@ -35,10 +35,14 @@ impl<'a> Cluster<'a> {
         self.sandbox.start_sql(&[&["--coordinator", &self.url], flags].concat(), sql)
     }
 
+    /// Starts `redeal jobs` or `redeal workers`.
+    pub fn ask(&self, arguments: &[&str]) -> Process {
+        self.sandbox.start(&[arguments, &["--coordinator", &self.url, "--format", "json"]].concat())
+    }
+
     /// What `redeal workers` or `redeal jobs` lists.
     pub fn list(&self, what: &str) -> Vec<Value> {
-        let listed = self.sandbox.start(&[what, "--coordinator", &self.url, "--format", "json"]).wait().rows();
-        listed[0].as_array().unwrap().clone()
+        self.ask(&[what]).wait().rows()[0].as_array().unwrap().clone()
     }
 
     /// Waits until the running job's last stage has these many tasks done and running, and returns how many it has.

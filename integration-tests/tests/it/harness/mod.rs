@@ -1,7 +1,12 @@
 //! A folder to work in, and the processes that the tests run there.
 
 mod cluster;
+mod failover;
+mod files;
+mod namespaces;
 mod process;
+mod proxy;
+mod servers;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,7 +20,12 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use cluster::Cluster;
+pub use failover::Failover;
+pub use files::{Files, added_by, read_files};
+pub use namespaces::{Disks, Network};
 pub use process::{Outcome, Process};
+pub use proxy::{Mishap, Proxy, is_commit};
+pub use servers::{ACCESS_KEY, Etcd, Minio, SECRET_KEY, own_host};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_redeal-under-test");
 
@@ -39,11 +49,13 @@ pub struct Sandbox {
     folder: TempDir,
     /// Added to each process that is started from now on.
     pub environment: Vec<(String, String)>,
+    /// Runs each of them in a namespace.
+    pub wrapper: Vec<String>,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), environment: Vec::new() }
+        Self { folder: TempDir::new().unwrap(), environment: Vec::new(), wrapper: Vec::new() }
     }
 
     /// A copy of another sandbox's files.
@@ -105,8 +117,19 @@ impl Sandbox {
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new(program);
-        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("REDEAL_")) {
+        self.command_within(&self.wrapper, program)
+    }
+
+    pub fn command_within(&self, wrapper: &[String], program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new("env");
+        // Entering a namespace may change the working directory.
+        command.args(wrapper).args(["env", "-C"]).arg(self.folder.path()).arg(program);
+        let is_setting = |name: &str| {
+            ["REDEAL_", "AWS_", "AZURE_", "GOOGLE_", "ETCD_"].iter().any(|prefix| name.starts_with(prefix))
+        };
+        for (name, _) in
+            std::env::vars().filter(|(name, _)| is_setting(name) || name.to_lowercase().ends_with("_proxy"))
+        {
             command.env_remove(name);
         }
         command.current_dir(self.folder.path()).stdin(Stdio::null()).env("REDEAL_SCRATCH", self.path("scratch"));
@@ -116,6 +139,11 @@ impl Sandbox {
 
     pub fn start(&self, arguments: &[&str]) -> Process {
         Process::start(self.command(BINARY).args(arguments))
+    }
+
+    /// Starts a process that no gate holds.
+    pub fn start_ungated(&self, arguments: &[&str]) -> Process {
+        Process::start(self.command(BINARY).args(arguments).env_remove("REDEAL_FAULT_Gates"))
     }
 
     /// Starts `redeal sql` with JSON lines as its format, and with a report.
@@ -132,20 +160,31 @@ impl Sandbox {
         self.try_sql(sql).rows()
     }
 
+    pub fn reports(&self) -> Vec<Value> {
+        fs::read_to_string(self.path("report.jsonl"))
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
     pub fn last_report(&self) -> Value {
-        serde_json::from_str(fs::read_to_string(self.path("report.jsonl")).unwrap().lines().last().unwrap()).unwrap()
+        self.reports().pop().unwrap()
     }
 
     /// Calls a function of `python/others.py`, which drives the other engines.
     pub fn python(&self, function: &str, arguments: &[&str]) -> Value {
+        self.start_python(function, arguments).wait().rows().remove(0)
+    }
+
+    pub fn start_python(&self, function: &str, arguments: &[&str]) -> Process {
         static INSTALLED: Once = Once::new();
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-        let python = || self.command(root.join("../scripts/python"));
-        INSTALLED.call_once(|| assert!(python().arg("-c").arg("").status().unwrap().success(), "Python is missing"));
-        Process::start(python().arg(root.join("python/others.py")).arg(function).args(arguments))
-            .wait()
-            .rows()
-            .remove(0)
+        let python = root.join("../scripts/python");
+        INSTALLED.call_once(|| {
+            assert!(Command::new(&python).args(["-c", ""]).status().unwrap().success(), "Python is missing")
+        });
+        Process::start(self.command(python).arg(root.join("python/others.py")).arg(function).args(arguments))
     }
 
     pub fn log_entry(&self, table: &str, version: u64) -> Vec<Value> {
@@ -153,16 +192,8 @@ impl Sandbox {
         fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// The SHA-256 of each file that a version added, by its folder. It is computed here, from the bytes on disk.
     pub fn added_files(&self, table: &str, version: u64) -> BTreeMap<String, Vec<String>> {
-        let all = self.contents(&format!("warehouse/{table}"));
-        let mut added = BTreeMap::<String, Vec<String>>::new();
-        for path in self.log_entry(table, version).iter().filter_map(|action| action["add"]["path"].as_str()) {
-            let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
-            added.entry(folder.to_owned()).or_default().push(all[path].clone());
-        }
-        added.values_mut().for_each(|digests| digests.sort());
-        added
+        added_by(&read_files(&self.path("warehouse")), table, version)
     }
 
     /// Everything below a folder, hidden or not: each file with its SHA-256, and each folder.
