@@ -102,13 +102,12 @@ def print_rows(workload: str, results: dict[str, list[Result]]) -> None:
 
 
 def main() -> None:
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "redeal" / "bench"
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("--redeal", type=Path, required=True, help="the binary to time")
     parser.add_argument("--scale", type=int, default=2, help="the TPC-H scale factor (default: 2)")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each engine (default: 3)")
     parser.add_argument("--workload", choices=WORKLOADS, action="append", help="default: all")
-    parser.add_argument("--folder", type=Path, default=cache, help=f"for data and results (default: {cache})")
+    parser.add_argument("--folder", type=Path, default=data.CACHE, help="for data and results (default: %(default)s)")
     arguments = parser.parse_args()
 
     folder = arguments.folder.resolve() / f"scale-{arguments.scale}"

@@ -1,11 +1,13 @@
 """The benchmark's inputs, made from TPC-H lineitem, and the check of a result against them."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import duckdb
 
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "redeal" / "bench"
 FILES_PER_SCALE = 4
 PARTITION_COLUMNS = ["ship_year", "l_returnflag"]
 SUBSETS = {"whole": "true", "target": "l_orderkey % 10 < 8", "source": "l_orderkey % 10 >= 6"}

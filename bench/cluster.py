@@ -1,0 +1,76 @@
+"""A cluster of real processes on loopback: etcd, two coordinators and one-slot workers."""
+
+import json
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+POLL_SECONDS = 0.05
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+class Cluster:
+    """The first coordinator leads. Every process is killed when the `with` block ends."""
+
+    def __init__(self, redeal: Path, folder: Path, data: Path, workers: int) -> None:
+        self.redeal = str(redeal)
+        self.folder = folder
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self.etcd = f"http://{free_address()}"
+        self.urls = [f"http://{free_address()}" for _ in range(2)]
+        self.flags = ["--coordinator", ",".join(self.urls)]
+        self.data = data
+        self.size = workers
+
+    def __enter__(self) -> "Cluster":
+        try:
+            self.start_all()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self.processes:
+            process.send_signal(signal.SIGKILL)
+            process.wait()
+
+    def start_all(self) -> None:
+        etcd = subprocess.run([ROOT / "scripts/server", "etcd"], check=True, stdout=subprocess.PIPE, text=True).stdout
+        addresses = ["--listen-client-urls", self.etcd, "--advertise-client-urls", self.etcd]
+        self.start(etcd.strip(), "--data-dir", "etcd", *addresses, "--listen-peer-urls", f"http://{free_address()}")
+        self.leader = self.start_coordinator(self.urls[0])
+        self.workers = [self.start_worker() for _ in range(self.size)]
+        while len(self.ask("workers")) < self.size:
+            time.sleep(POLL_SECONDS)
+        self.start_coordinator(self.urls[1])
+
+    def start(self, *command: str) -> subprocess.Popen[bytes]:
+        with (self.folder / "log").open("a") as log:
+            self.processes.append(subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log))
+        return self.processes[-1]
+
+    def start_coordinator(self, url: str) -> subprocess.Popen[bytes]:
+        listen = ["--listen", url.removeprefix("http://")]
+        return self.start(self.redeal, "coordinator", *listen, "--etcd", self.etcd, "--allow-path", str(self.data))
+
+    def start_worker(self) -> subprocess.Popen[bytes]:
+        return self.start(self.redeal, "worker", *self.flags, "--slots", "1", "--scratch", "scratch")
+
+    def start_sql(self, statement: str) -> subprocess.Popen[bytes]:
+        return self.start(self.redeal, "sql", *self.flags, "--seed", "7", "--report", "report.jsonl", "-e", statement)
+
+    def ask(self, *question: str) -> Any:
+        command = [self.redeal, *question, *self.flags, "--format", "json"]
+        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+    def last_report(self) -> Any:
+        return json.loads((self.folder / "report.jsonl").read_text().splitlines()[-1])
