@@ -39,6 +39,8 @@ pub enum Phase {
     Map,
     /// A task is about to fetch shuffle blocks.
     Fetch,
+    /// A task that has spilled to scratch passes on its first rows.
+    Spill,
     /// A writer has staged a file.
     Write,
     /// The log entry is about to be put.

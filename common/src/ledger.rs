@@ -18,6 +18,8 @@ pub struct TaskCounts {
     /// Rows taken from inputs that were left before their end.
     pub rows_read_in_part: u64,
     pub rows_sent: u64,
+    /// Rows of a bucket that several writers share, which belong to another of them.
+    pub rows_left_to_others: u64,
     pub rows_dropped_as_duplicates: u64,
     pub rows_written: u64,
     pub rows_in_footers: u64,
@@ -25,7 +27,7 @@ pub struct TaskCounts {
 
 impl TaskCounts {
     pub fn rows_in(&self) -> u64 {
-        self.rows_read + self.rows_received + self.rows_read_in_part
+        self.rows_read + self.rows_received + self.rows_read_in_part - self.rows_left_to_others
     }
 
     pub fn rows_out(&self) -> u64 {
@@ -41,6 +43,7 @@ impl AddAssign for TaskCounts {
         self.rows_received += other.rows_received;
         self.rows_read_in_part += other.rows_read_in_part;
         self.rows_sent += other.rows_sent;
+        self.rows_left_to_others += other.rows_left_to_others;
         self.rows_dropped_as_duplicates += other.rows_dropped_as_duplicates;
         self.rows_written += other.rows_written;
         self.rows_in_footers += other.rows_in_footers;
@@ -81,11 +84,12 @@ impl Ledger {
         let tasks_of = |stage: StageId| self.stages.get(stage as usize).map_or(&[][..], Vec::as_slice);
         for (index, task) in tasks_of(writer).iter().enumerate() {
             let place = || format!("task {index} of stage {writer}");
-            let settled = task.rows_written + task.rows_dropped_as_duplicates;
+            let settled = task.rows_written + task.rows_dropped_as_duplicates + task.rows_left_to_others;
             balance(place, ("received", task.rows_received), ("written or dropped as duplicates", settled))?;
             balance(place, ("written", task.rows_written), ("in the files' footers", task.rows_in_footers))?;
         }
-        let (sent, received) = (total(tasks_of(feeder)).rows_sent, total(tasks_of(writer)).rows_received);
+        let (sent, writers) = (total(tasks_of(feeder)).rows_sent, total(tasks_of(writer)));
+        let received = writers.rows_received - writers.rows_left_to_others;
         balance(|| format!("stage {writer}"), ("received", received), ("sent to it", sent))
     }
 }
@@ -137,6 +141,9 @@ mod tests {
         assert!(message(check(|map, _| map.rows_sent += 1)).contains("10 rows received, but 11 sent"));
         assert!(message(check(|_, write| write.rows_addressed += 1)).contains("task 0 of stage 1"));
         assert!(message(check(|_, write| write.rows_dropped_as_duplicates += 1)).contains("11 written or dropped"));
+        let disowned =
+            |_: &mut _, write: &mut TaskCounts| (write.rows_left_to_others, write.rows_dropped_as_duplicates) = (1, 2);
+        assert!(message(check(disowned)).contains("9 rows received, but 10 sent"));
         assert!(message(check(|_, write| write.rows_in_footers -= 1)).contains("6 in the files' footers"));
     }
 }

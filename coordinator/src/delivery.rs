@@ -114,7 +114,7 @@ async fn send_blocks(leader: &Leader, job: &Job, signals: &mut Signals, pass: &m
             leader.wait_until_done(job, signals).await?;
             continue;
         };
-        let request = BlockRequest { maps: vec![attempt], first_bucket: 0, end_bucket: 1, part: 0, parts: 1 };
+        let request = BlockRequest { maps: vec![attempt], end_bucket: 1, parts: 1, ..BlockRequest::default() };
         let mut blocks = leader.peers.fetch(&address, request).enumerate();
         let unreadable = loop {
             match blocks.next().await {

@@ -18,6 +18,7 @@ mod run;
 mod server;
 mod sizing;
 mod state;
+mod writers;
 
 pub use coordinator::{Config, Coordinator, random_bits};
 pub use leader::Leader;

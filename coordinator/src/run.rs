@@ -2,20 +2,20 @@
 //!
 //! That is a few numbers for each task and for each bucket, never one for each pair of them.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Instant;
 
 use redeal_common::{AttemptId, Digest, Error, Hasher, Ledger, Result, StageId, TaskCounts, TaskId, WorkerId};
 use redeal_proto::{
-    Acceptance, BucketSize, MAX_KEYS_WITH_OWN_FILE, MapOutput, ShuffleInput, Sink, StoredRetry, TaskOutput, TaskSpec,
-    WrittenFile, digest_from, required, sink,
+    Acceptance, BucketSize, MapOutput, ShuffleInput, Sink, Slice, StoredRetry, TaskOutput, TaskSpec, WrittenFile,
+    digest_from, required, sink,
 };
 use redeal_scheduler::{Accepted, JobShape, StageShape};
 use redeal_sql::{Settings, Stage, Tasks};
 
 use crate::report::{Report, Retry, StageReport};
 use crate::sizing;
+use crate::writers::Findings;
 
 pub(crate) struct Run {
     key: Digest,
@@ -30,7 +30,7 @@ struct StageRun {
     plan: Stage,
     tasks: Vec<TaskRun>,
     buckets: Vec<BucketSize>,
-    keys: BTreeSet<u64>,
+    findings: Findings,
     spill_bytes: u64,
     /// From the first launch to the last accepted report.
     span: Option<(Instant, Instant)>,
@@ -48,7 +48,7 @@ struct TaskRun {
 /// A task's part of its branch's input.
 enum Share {
     Splits(usize),
-    Buckets(Range<u32>),
+    Buckets(Range<u32>, Option<Slice>),
 }
 
 impl Run {
@@ -61,7 +61,7 @@ impl Run {
                 sink::Kind::Write(_) => 0,
             };
             let buckets = vec![BucketSize::default(); buckets as usize];
-            StageRun { plan, tasks: Vec::new(), buckets, keys: BTreeSet::new(), spill_bytes: 0, span: None }
+            StageRun { plan, tasks: Vec::new(), buckets, findings: Findings::default(), spill_bytes: 0, span: None }
         };
         let stages = stages.into_iter().map(stage).collect();
         Self { key, settings, stages, submitted: Instant::now(), retries: Vec::new(), files: Vec::new() }
@@ -113,7 +113,10 @@ impl Run {
                 Tasks::Splits(splits) => (0..splits.len()).map(Share::Splits).collect(),
                 Tasks::Buckets(inputs) => {
                     let inputs: Vec<_> = inputs.iter().map(|input| &earlier[*input as usize]).collect();
-                    bucket_ranges(&inputs, &mut plan.sink).into_iter().map(Share::Buckets).collect()
+                    share_out(&inputs, &mut plan.sink)
+                        .into_iter()
+                        .map(|(range, slice)| Share::Buckets(range, slice))
+                        .collect()
                 }
             };
             tasks.extend(shares.into_iter().map(|share| TaskRun {
@@ -137,18 +140,19 @@ impl Run {
         let stage = &self.stages[id as usize];
         let task = &stage.tasks[index as usize];
         let branch = &stage.plan.branches[task.branch];
-        let input = |stage: &StageId, range: Range<u32>| ShuffleInput {
+        let input = |stage: &StageId, range: Range<u32>, slice| ShuffleInput {
+            slice,
             stage: *stage,
             first_bucket: range.start,
             buckets: self.stages[*stage as usize].buckets[range.start as usize..range.end as usize].to_vec(),
             maps: locate(*stage),
         };
-        let mut inputs: Vec<_> = branch.broadcasts.iter().map(|stage| input(stage, 0..1)).collect();
+        let mut inputs: Vec<_> = branch.broadcasts.iter().map(|stage| input(stage, 0..1, None)).collect();
         let mut splits = Vec::new();
         match (&branch.tasks, &task.share) {
             (Tasks::Splits(all), Share::Splits(at)) => splits.clone_from(&all[*at]),
-            (Tasks::Buckets(stages), Share::Buckets(range)) => {
-                inputs.extend(stages.iter().map(|stage| input(stage, range.clone())))
+            (Tasks::Buckets(stages), Share::Buckets(range, slice)) => {
+                inputs.extend(stages.iter().map(|stage| input(stage, range.clone(), *slice)))
             }
             _ => {}
         }
@@ -176,9 +180,7 @@ impl Run {
             total.rows += size.rows;
             total.bytes += size.bytes;
         }
-        if stage.keys.len() <= MAX_KEYS_WITH_OWN_FILE {
-            stage.keys.extend(&output.keys);
-        }
+        output.survey.iter().for_each(|survey| stage.findings.add(survey));
         stage.spill_bytes += output.spill_bytes;
         stage.span = stage.span.map(|(first, _)| (first, Instant::now()));
         let task = &mut stage.tasks[id.index as usize];
@@ -228,18 +230,12 @@ impl Run {
     }
 }
 
-/// For a stage that writes files, this also decides whether each distribution key gets its own.
-fn bucket_ranges(inputs: &[&StageRun], sink: &mut sink::Kind) -> Vec<Range<u32>> {
+fn share_out(inputs: &[&StageRun], sink: &mut sink::Kind) -> Vec<(Range<u32>, Option<Slice>)> {
+    if let (sink::Kind::Write(write), [feeder]) = (sink, inputs) {
+        return feeder.findings.share_out(&feeder.buckets, write);
+    }
     let count = inputs.first().map_or(0, |input| input.buckets.len());
     let bytes: Vec<u64> =
         (0..count).map(|bucket| inputs.iter().map(|input| input.buckets[bucket].bytes).sum()).collect();
-    if let sink::Kind::Write(write) = sink
-        && let Some(layout) = &write.layout
-    {
-        write.file_per_key = layout.keyed && inputs.iter().all(|input| input.keys.len() <= MAX_KEYS_WITH_OWN_FILE);
-        if !write.file_per_key {
-            return sizing::by_partition(&bytes, layout.lanes, write.target_file_size);
-        }
-    }
-    sizing::by_size(&bytes)
+    sizing::by_size(&bytes).into_iter().map(|range| (range, None)).collect()
 }

@@ -9,8 +9,6 @@ const MIN_TASK_BYTES: u64 = 128 << 10;
 const MAX_TASK_BYTES: u64 = 32 << 20;
 /// A partition is split for speed alone only if it is over a quarter of the job, and its files would not be small.
 const MIN_SHARE_BYTES: u64 = 32 << 20;
-/// About how much larger rows are in blocks than in Parquet files.
-const BYTES_PER_FILE_BYTE: u64 = 2;
 
 /// For a stage whose output does not depend on which buckets share a task. Gives at least one task.
 pub(crate) fn by_size(buckets: &[u64]) -> Vec<Range<u32>> {
@@ -20,9 +18,9 @@ pub(crate) fn by_size(buckets: &[u64]) -> Vec<Range<u32>> {
 
 /// For writers that give each table partition one file if it fits. A partition has the `lanes` buckets of one slot,
 /// so a slot is cut only where it is worth several files.
-pub(crate) fn by_partition(buckets: &[u64], lanes: u32, target_file_size: u64) -> Vec<Range<u32>> {
+pub(crate) fn by_partition(buckets: &[u64], lanes: u32, bytes_per_file: u64) -> Vec<Range<u32>> {
     let for_speed = (buckets.iter().sum::<u64>() / 4).max(MIN_SHARE_BYTES);
-    group(buckets, lanes as usize, for_speed.min(target_file_size.saturating_mul(BYTES_PER_FILE_BYTE)))
+    group(buckets, lanes as usize, for_speed.min(bytes_per_file))
 }
 
 /// Packs runs of `width` buckets into tasks. A run of over `limit` bytes is cut into even parts instead.
@@ -92,7 +90,7 @@ mod tests {
     fn small_partitions_stay_whole_and_large_ones_are_cut_evenly() {
         let even = [MB; 16];
         assert_eq!(by_partition(&even, 4, 256 * MB), [0..4, 4..8, 8..12, 12..16]);
-        assert_eq!(by_partition(&even[..8], 4, MB), [0..2, 2..4, 4..6, 6..8]);
+        assert_eq!(by_partition(&even[..8], 4, 2 * MB), [0..2, 2..4, 4..6, 6..8]);
         let skewed = [[MB; 4], [0; 4], [100 * MB; 4], [MB; 4]].concat();
         assert_eq!(by_partition(&skewed, 4, 256 * MB), [0..4, 8..9, 9..10, 10..11, 11..12, 12..16]);
     }

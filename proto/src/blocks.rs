@@ -13,7 +13,10 @@ use redeal_common::{AttemptId, Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::pace::{Pace, Transfer};
 use crate::{Authorized, BlockHeader, BlockRequest, MAX_MESSAGE_BYTES, Token, channel, describe};
+
+const MAX_LZ4_RATIO: usize = 256;
 
 /// Some rows of one bucket of one map task. The stored bytes travel as they are.
 #[derive(Clone, Debug)]
@@ -24,7 +27,7 @@ pub struct Block {
 
 impl Block {
     pub fn new(map: u32, bucket: u32, rows: u64, body: Bytes) -> Self {
-        let mut block = Self { header: BlockHeader { map, bucket, rows, checksum: 0 }, body };
+        let mut block = Self { header: BlockHeader { map, bucket, rows, ..BlockHeader::default() }, body };
         block.header.checksum = block.checksum();
         block
     }
@@ -33,6 +36,24 @@ impl Block {
     fn checksum(&self) -> u64 {
         let BlockHeader { map, bucket, rows, .. } = self.header;
         xxh3_64_with_seed(&self.body, (u64::from(map) << 32 | u64::from(bucket)) ^ rows.rotate_left(12))
+    }
+
+    /// For the way over a slow link. Most blocks are packed numbers and plain text, and only the text shrinks.
+    #[must_use]
+    pub fn compressed(self) -> Self {
+        match lz4_flex::compress(&self.body) {
+            body if body.len() < self.body.len() => Self {
+                header: BlockHeader { stored_bytes: Some(self.body.len() as u64), ..self.header },
+                body: body.into(),
+            },
+            _ => self,
+        }
+    }
+
+    fn as_stored(mut header: BlockHeader, body: Bytes) -> Result<Self> {
+        let Some(size) = header.stored_bytes.take() else { return Ok(Self { header, body }) };
+        let size = (size as usize).min(body.len().saturating_mul(MAX_LZ4_RATIO));
+        Ok(Self { header, body: lz4_flex::decompress(&body, size).map_err(Error::transient)?.into() })
     }
 
     pub fn is_intact(&self) -> bool {
@@ -61,8 +82,13 @@ pub struct Peers {
     pool: Mutex<HashMap<String, Peer>>,
 }
 
-/// A connection, and what ends the fetches on it.
-type Peer = (FlightServiceClient<Authorized>, CancellationToken);
+#[derive(Clone)]
+struct Peer {
+    client: FlightServiceClient<Authorized>,
+    /// Ends the fetches from it.
+    lost: CancellationToken,
+    pace: Arc<Pace>,
+}
 
 impl Peers {
     pub fn new(token: Token, local: Option<(String, Arc<dyn BlockServer>)>) -> Self {
@@ -71,7 +97,7 @@ impl Peers {
 
     /// Fails the fetches from a worker that is frozen or cut off, which would otherwise wait for their pings.
     pub fn give_up_on(&self, address: &str) {
-        self.pool.lock().unwrap_or_else(PoisonError::into_inner).remove(address).inspect(|(_, lost)| lost.cancel());
+        self.pool.lock().unwrap_or_else(PoisonError::into_inner).remove(address).inspect(|peer| peer.lost.cancel());
     }
 
     /// Streams the blocks, each checked against its checksum. Any failure is an [`ErrorKind::InputLost`].
@@ -98,20 +124,26 @@ impl Peers {
     }
 
     fn fetch_remote(&self, address: &str, request: &BlockRequest) -> BlockStream {
-        let (mut client, lost) = match self.peer(address) {
+        let Peer { mut client, lost, pace } = match self.peer(address) {
             Ok(peer) => peer,
             Err(error) => return stream::iter([Err(error)]).boxed(),
         };
+        let request = BlockRequest { compress: request.compress || pace.is_slow(), ..request.clone() };
         let (ticket, failed) = (Ticket::new(request.encode_to_vec()), |status| Error::transient(describe(&status)));
         let open =
             async move { Ok::<_, Error>(client.do_get(ticket).await.map_err(failed)?.into_inner().map_err(failed)) };
-        let next = |(mut messages, lost): (BoxStream<'static, Result<FlightData>>, CancellationToken)| async move {
+        let next = |(mut messages, lost, transfer): (
+            BoxStream<'static, Result<FlightData>>,
+            CancellationToken,
+            Transfer,
+        )| async move {
             let message = lost.run_until_cancelled(messages.try_next()).await;
             let Some(data) = message.ok_or_else(|| Error::transient("it has fallen silent"))?? else { return Ok(None) };
             let header = BlockHeader::decode(data.app_metadata).map_err(Error::transient)?;
-            Ok(Some((Block { header, body: data.data_body }, (messages, lost))))
+            transfer.received(data.data_body.len());
+            Ok(Some((Block::as_stored(header, data.data_body)?, (messages, lost, transfer))))
         };
-        stream::try_unfold((stream::once(open).try_flatten().boxed(), lost), next).boxed()
+        stream::try_unfold((stream::once(open).try_flatten().boxed(), lost, pace.start()), next).boxed()
     }
 
     fn peer(&self, address: &str) -> Result<Peer> {
@@ -121,7 +153,10 @@ impl Peers {
         }
         let client =
             FlightServiceClient::new(channel(address, &self.token)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(pool.entry(address.to_owned()).or_insert((client, CancellationToken::new())).clone())
+        Ok(pool
+            .entry(address.to_owned())
+            .or_insert(Peer { client, lost: CancellationToken::new(), pace: Pace::of(address) })
+            .clone())
     }
 }
 

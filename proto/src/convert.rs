@@ -24,6 +24,11 @@ impl RowLayout {
         self.slots * self.lanes
     }
 
+    /// The positions of the table's columns that are not partition columns, and so are the ones in its files.
+    pub fn stored_columns(&self) -> Vec<usize> {
+        (0..self.table_columns).filter(|at| !self.partition_columns.contains(at)).map(|at| at as usize).collect()
+    }
+
     /// The position of the first column after the sort keys: that of the distribution key's hash, if there is one.
     pub fn key_hash_column(&self) -> usize {
         self.table_columns as usize + self.order.len()
@@ -113,6 +118,7 @@ convert_counts!(
     rows_received,
     rows_read_in_part,
     rows_sent,
+    rows_left_to_others,
     rows_dropped_as_duplicates,
     rows_written,
     rows_in_footers

@@ -4,6 +4,7 @@ mod blocks;
 mod convert;
 mod leaders;
 mod link;
+mod pace;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {
@@ -18,6 +19,9 @@ pub use link::{Authorized, ControlLink, Token, channel, describe, listen, server
 
 /// Up to this many distribution keys get a file each in a partition. More share files.
 pub const MAX_KEYS_WITH_OWN_FILE: usize = 128;
+
+/// This many of the smallest row hashes tell the number of distinct rows to within about 3%.
+pub const SMALLEST_HASHES: usize = 1024;
 
 /// Plans, file lists and single rows may all be far larger than gRPC's default limit of 4 MiB.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;

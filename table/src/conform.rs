@@ -105,7 +105,11 @@ impl Conversion {
         match (array.data_type(), to) {
             // Arithmetic can give a decimal more digits than its type declares.
             (from, DataType::Decimal128(digits, _)) if from == to && self == Self::Store => {
-                array.as_primitive::<Decimal128Type>().validate_decimal_precision(*digits).map_err(failed)?;
+                let (values, most) = (array.as_primitive::<Decimal128Type>(), 10_i128.pow((*digits).into()) - 1);
+                let fits = |value: &i128| value.wrapping_add(most) as u128 <= 2 * most as u128;
+                if !values.values().iter().all(fits) {
+                    values.validate_decimal_precision(*digits).map_err(failed)?;
+                }
                 Ok(Arc::clone(array))
             }
             (from, _) if from == to && !(to.is_nested() && self == Self::Store) => Ok(Arc::clone(array)),

@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescPtr;
 use redeal_common::{Error, Result};
 
@@ -21,6 +21,7 @@ use crate::types::{check_distinct_names, timestamp_type};
 
 /// Footers are read this many at a time, since each may cost a round trip to a store.
 const FOOTERS_AT_ONCE: usize = 16;
+const SMALL_DICTIONARY_BYTES: i64 = 4096;
 
 pub struct ParquetFile {
     input: Input,
@@ -56,6 +57,8 @@ impl ParquetFile {
     }
 
     /// Reads the top-level columns at these positions. Call it once.
+    ///
+    /// Text that has only small dictionaries in these row groups comes as a dictionary with keys of type `Int32`.
     pub fn reader(
         &self,
         groups: Range<usize>,
@@ -70,12 +73,36 @@ impl ParquetFile {
                 let (start, length) = chunk.byte_range();
                 (start..start.saturating_add(length), leaf)
             }));
-            ParquetRecordBatchReaderBuilder::new_with_metadata(self.input.clone(), self.footer.clone())
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.input.clone(), self.with_dictionaries(&groups)?)
                 .with_projection(mask)
                 .with_row_groups(groups.collect())
                 .with_batch_size(batch_rows)
                 .build()
         })
+    }
+
+    fn with_dictionaries(&self, groups: &Range<usize>) -> Result<ArrowReaderMetadata, ParquetError> {
+        let (layout, groups) = (self.footer.parquet_schema(), &self.footer.metadata().row_groups()[groups.clone()]);
+        let is_small = |chunk: &ColumnChunkMetaData| {
+            let dictionary = chunk.dictionary_page_offset().map(|start| chunk.data_page_offset().saturating_sub(start));
+            // Plain pages take at least four bytes a value, so there are none or few.
+            dictionary.is_some_and(|bytes| bytes <= SMALL_DICTIONARY_BYTES)
+                && chunk.uncompressed_size() < chunk.num_values().saturating_mul(2)
+        };
+        let mut fields = self.footer.schema().fields().to_vec();
+        for leaf in (0..layout.num_columns()).filter(|leaf| groups.iter().all(|group| is_small(group.column(*leaf)))) {
+            let field = &mut fields[layout.get_column_root_idx(leaf)];
+            if *field.data_type() == DataType::Utf8 {
+                let dictionary = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+                *field = Arc::new(field.as_ref().clone().with_data_type(dictionary));
+            }
+        }
+        if fields[..] == self.footer.schema().fields()[..] {
+            return Ok(self.footer.clone());
+        }
+        let options =
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_schema(Arc::new(Schema::new(fields)));
+        ArrowReaderMetadata::try_new(Arc::clone(self.footer.metadata()), options)
     }
 
     /// Runs the Parquet library, which may panic on a damaged file, and names the file in any error.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Fields, Float32Type, Float64Type, Schema};
 use chrono::{DateTime, Datelike, Utc};
 use parquet::file::metadata::ParquetMetaData;
@@ -32,11 +32,12 @@ struct Members {
 }
 
 impl FileStats {
-    pub fn observe(&mut self, batch: &RecordBatch) {
-        self.find_nan(batch.columns(), &mut 0);
+    /// Only floats and structs need to be of their true types.
+    pub fn observe<'a>(&mut self, columns: impl IntoIterator<Item = &'a ArrayRef>) {
+        self.find_nan(columns, &mut 0);
     }
 
-    fn find_nan(&mut self, columns: &[ArrayRef], leaf: &mut usize) {
+    fn find_nan<'a>(&mut self, columns: impl IntoIterator<Item = &'a ArrayRef>, leaf: &mut usize) {
         for column in columns {
             let nan = match column.data_type() {
                 DataType::Struct(_) => {

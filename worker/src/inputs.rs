@@ -1,17 +1,19 @@
 //! The leaves of a task's plan, and their side of the row ledger.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, StageId, TaskCounts};
 use redeal_proto::required;
-use redeal_sql::{Inputs, to_datafusion};
+use redeal_sql::{InputExec, Inputs, to_datafusion};
 
-use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS, Fetch, logical_bytes};
+use crate::packed::Packed;
+use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS, Fetch};
 use crate::task::Task;
 use crate::{Batches, scan};
 
@@ -32,17 +34,32 @@ impl Inputs for TaskInputs {
     }
 }
 
-pub(crate) fn for_datafusion(schema: SchemaRef, rows: Batches) -> SendableRecordBatchStream {
+/// Rows that are at hand, as the input of an operator.
+pub(crate) fn as_input(schema: SchemaRef, rows: Batches) -> Arc<dyn ExecutionPlan> {
+    Arc::new(InputExec::in_task(None, schema, Arc::new(Given(Mutex::new(Some(rows))))))
+}
+
+struct Given(Mutex<Option<Batches>>);
+
+impl Inputs for Given {
+    fn open(&self, _: Option<StageId>, schema: SchemaRef) -> datafusion::common::Result<SendableRecordBatchStream> {
+        let rows = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        Ok(for_datafusion(schema, required(rows, "rows").map_err(to_datafusion)?))
+    }
+}
+
+fn for_datafusion(schema: SchemaRef, rows: Batches) -> SendableRecordBatchStream {
     Box::pin(RecordBatchStreamAdapter::new(schema, rows.map_err(to_datafusion)))
 }
 
 /// Counts an input's rows as read in part until it ends. Only then does `settle` enter their number in the ledger.
-pub(crate) fn counted<F: Fn(&mut TaskCounts, u64) + Send + 'static>(
+pub(crate) fn counted<B: 'static, F: Fn(&mut TaskCounts, u64) + Send + 'static>(
     task: &Arc<Task>,
-    rows: Batches,
+    rows: Batches<B>,
+    count: fn(&B) -> usize,
     settle: F,
-) -> Batches {
-    let next = |(task, mut rows, seen, settle): (Arc<Task>, Batches, u64, F)| async move {
+) -> Batches<B> {
+    let next = move |(task, mut rows, seen, settle): (Arc<Task>, Batches<B>, u64, F)| async move {
         task.check_wanted()?;
         let Some(batch) = rows.try_next().await? else {
             task.tally(|tally| {
@@ -51,7 +68,7 @@ pub(crate) fn counted<F: Fn(&mut TaskCounts, u64) + Send + 'static>(
             });
             return Ok(None);
         };
-        let count = batch.num_rows() as u64;
+        let count = count(&batch) as u64;
         task.tally(|tally| tally.counts.rows_read_in_part += count);
         Ok(Some((batch, (task, rows, seen + count, settle))))
     };
@@ -60,15 +77,15 @@ pub(crate) fn counted<F: Fn(&mut TaskCounts, u64) + Send + 'static>(
 
 /// Joins blocks into full batches with buffers of their own. DataFusion charges each column of a block for the whole
 /// allocation that it is a slice of, and a block's allocation depends on how it travelled.
-pub(crate) fn coalesce(rows: Batches) -> Batches {
-    let next = |mut rows: stream::Fuse<Batches>| async move {
+pub(crate) fn coalesce(rows: Batches<Packed>) -> Batches {
+    let next = |mut rows: stream::Fuse<Batches<Packed>>| async move {
         let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
         while count < BLOCK_ROWS / 2
             && bytes < BLOCK_BYTES / 2
             && let Some(batch) = rows.try_next().await?
         {
-            (count, bytes) = (count + batch.num_rows(), bytes + logical_bytes(&batch));
-            batches.push(batch);
+            (count, bytes) = (count + batch.rows, bytes + batch.logical_bytes());
+            batches.push(batch.unpack().map_err(Error::internal)?);
         }
         let Some(first) = batches.first().cloned() else { return Ok::<_, Error>(None) };
         // A single batch would be passed on as it is.

@@ -6,12 +6,15 @@
 mod attempts;
 mod encode;
 mod inputs;
+mod joins;
+mod packed;
 mod scan;
 mod scratch;
 mod session;
 mod shuffle;
 mod sinks;
 mod slots;
+mod survey;
 mod task;
 mod worker;
 mod write;
@@ -19,4 +22,4 @@ mod write;
 pub use worker::{Attach, Config, Worker};
 
 /// Rows in a fixed order, in batches whose boundaries depend on content alone.
-type Batches = futures::stream::BoxStream<'static, redeal_common::Result<arrow::array::RecordBatch>>;
+type Batches<B = arrow::array::RecordBatch> = futures::stream::BoxStream<'static, redeal_common::Result<B>>;

@@ -13,7 +13,8 @@ use redeal_table::{Conversion, ParquetFile, parse_partition_values, position_of}
 
 use crate::Batches;
 use crate::inputs::counted;
-use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS, with_rows};
+use crate::packed::{ScannedText, with_rows};
+use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS};
 use crate::task::Task;
 
 pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef) -> Batches {
@@ -23,11 +24,11 @@ pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef) -> Batches {
         let (promised, rows) = match split.numbers {
             Some(numbers) => (numbers.count, count_out(numbers, Arc::clone(&schema))),
             None => {
-                let mut reader = SplitReader::open(split, &schema)?;
+                let mut reader = SplitReader::open(split, &schema, Arc::clone(&task.scanned_text))?;
                 (reader.promised, stream::iter(std::iter::from_fn(move || reader.next().transpose())).boxed())
             }
         };
-        Ok::<_, Error>(counted(&task, rows, move |counts, read| {
+        Ok::<_, Error>(counted(&task, rows, RecordBatch::num_rows, move |counts, read| {
             counts.rows_in_splits += promised;
             counts.rows_read += read;
         }))
@@ -62,10 +63,11 @@ struct SplitReader {
     position: u64,
     deleted: Vec<u64>,
     promised: u64,
+    text: Arc<ScannedText>,
 }
 
 impl SplitReader {
-    fn open(split: &Split, schema: &SchemaRef) -> Result<Self> {
+    fn open(split: &Split, schema: &SchemaRef, text: Arc<ScannedText>) -> Result<Self> {
         let path = split.path.clone();
         let file = ParquetFile::open(&path, split.size, split.version.as_deref())?;
         if let Some(logged) = split.rows_in_file.filter(|logged| *logged != file.rows()) {
@@ -114,7 +116,7 @@ impl SplitReader {
 
         let reader = file.reader(groups, roots, batch_rows)?;
         let promised = rows - deleted.len() as u64;
-        Ok(Self { path, file, reader, schema: Arc::clone(schema), origins, position, deleted, promised })
+        Ok(Self { path, file, reader, schema: Arc::clone(schema), origins, position, deleted, promised, text })
     }
 
     fn next(&mut self) -> Result<Option<RecordBatch>> {
@@ -127,8 +129,11 @@ impl SplitReader {
 
     fn complete(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let batch = self.without_deleted(batch)?;
+        self.text.clear();
         let column = |(origin, field): (&Origin, &Arc<Field>)| match origin {
-            Origin::Stored(at) => Conversion::Read.apply(batch.column(*at), field),
+            Origin::Stored(at) => {
+                Conversion::Read.apply(&self.text.expand(batch.column(*at)).map_err(Error::data)?, field)
+            }
             Origin::Constant(values) => Ok(values.slice(0, batch.num_rows())),
         };
         let columns = self.origins.iter().zip(self.schema.fields()).map(column).collect::<Result<_>>()?;

@@ -1,32 +1,36 @@
 //! The ways in which a task's rows are dealt to buckets for the next stage.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{SchemaRef, UInt64Type};
 use futures::TryStreamExt;
 use redeal_common::{Error, Result};
-use redeal_proto::{GatherSink, HashSink, MAX_KEYS_WITH_OWN_FILE, RouteSink, RowLayout, TaskOutput, required};
+use redeal_proto::{GatherSink, HashSink, RouteSink, RowLayout, TaskOutput, required};
 use redeal_sql::{decode_schema, hash_rows, pick};
 use redeal_table::{Conversion, normalize_partition_column};
 
 use crate::Batches;
-use crate::shuffle::{Dealer, Encoding};
+use crate::packed::Packed;
+use crate::shuffle::Dealer;
+use crate::survey::Surveyor;
 use crate::task::{Finished, Task};
 
 pub(crate) async fn hash(task: &Task, rows: Batches, sink: &HashSink) -> Result<Finished> {
-    deal(task, rows, Encoding::Packed, |mut batch| {
+    deal(task, rows, |mut batch| {
         let hashes = batch.remove_column(batch.num_columns() - 1);
-        Ok((batch, hash_column(&hashes).iter().map(|hash| pick(*hash, sink.buckets)).collect()))
+        Ok((
+            task.scanned_text.pack(&batch),
+            hash_column(&hashes).iter().map(|hash| pick(*hash, sink.buckets)).collect(),
+        ))
     })
     .await
 }
 
 pub(crate) async fn gather(task: &Task, rows: Batches, sink: &GatherSink) -> Result<Finished> {
-    deal(task, rows, if sink.plain { Encoding::Plain } else { Encoding::Packed }, |batch| {
-        let buckets = vec![0; batch.num_rows()];
-        Ok((batch, buckets))
+    deal(task, rows, |batch| {
+        let packed = if sink.plain { Packed::as_it_is(&batch) } else { task.scanned_text.pack(&batch) };
+        Ok((packed, vec![0; batch.num_rows()]))
     })
     .await
 }
@@ -34,15 +38,15 @@ pub(crate) async fn gather(task: &Task, rows: Batches, sink: &GatherSink) -> Res
 pub(crate) async fn route(task: &Task, rows: Batches, sink: &RouteSink) -> Result<Finished> {
     let layout = required(sink.layout.as_ref(), "layout")?;
     let mut router = Router {
+        task,
         layout,
         schema: decode_schema(&layout.schema)?,
         own_lane: (u64::from(task.id.task.index) * u64::from(layout.lanes) / u64::from(task.spec.tasks_in_stage))
             as u32,
-        keys: BTreeSet::new(),
-        recent_keys: [None; 256],
+        surveyor: Surveyor::new(layout),
     };
-    let mut finished = deal(task, rows, Encoding::Packed, |batch| router.route(&batch)).await?;
-    finished.output.keys = router.keys.into_iter().collect();
+    let mut finished = deal(task, rows, |batch| router.route(&batch)).await?;
+    finished.output.survey = Some(router.surveyor.finish(sink.compression())?);
     Ok(finished)
 }
 
@@ -53,14 +57,13 @@ pub(crate) fn hash_column(column: &ArrayRef) -> &[u64] {
 async fn deal(
     task: &Task,
     mut rows: Batches,
-    encoding: Encoding,
-    mut assign: impl FnMut(RecordBatch) -> Result<(RecordBatch, Vec<u32>)>,
+    mut assign: impl FnMut(RecordBatch) -> Result<(Packed, Vec<u32>)>,
 ) -> Result<Finished> {
-    let mut dealer = Dealer::new(task, encoding);
+    let mut dealer = Dealer::new(task);
     while let Some(batch) = rows.try_next().await? {
         task.check_wanted()?;
         let (batch, buckets) = assign(batch)?;
-        dealer.push(batch, buckets)?;
+        dealer.push(batch, &buckets)?;
     }
     let blocks = dealer.finish()?;
     let (digest, buckets) = (blocks.digest().0.to_vec().into(), blocks.sizes());
@@ -69,17 +72,16 @@ async fn deal(
 }
 
 struct Router<'a> {
+    task: &'a Task,
     layout: &'a RowLayout,
     schema: SchemaRef,
     /// The lane of rows that may go anywhere. Neighbouring tasks share lanes, so the rows keep their order.
     own_lane: u32,
-    keys: BTreeSet<u64>,
-    /// Spares most rows the lookup in `keys`.
-    recent_keys: [Option<u64>; 256],
+    surveyor: Surveyor,
 }
 
 impl Router<'_> {
-    fn route(&mut self, batch: &RecordBatch) -> Result<(RecordBatch, Vec<u32>)> {
+    fn route(&mut self, batch: &RecordBatch) -> Result<(Packed, Vec<u32>)> {
         let layout = self.layout;
         let mut columns = batch.columns().to_vec();
         for (at, field) in (0..layout.table_columns).zip(self.schema.fields()) {
@@ -92,29 +94,23 @@ impl Router<'_> {
         }
 
         let partition: Vec<_> = layout.partition_columns.iter().map(|at| Arc::clone(&columns[*at as usize])).collect();
-        let slots = hash_rows(&partition, batch.num_rows()).map_err(Error::data)?.into_iter();
-        let first_buckets = slots.map(|hash| pick(hash, layout.slots) * layout.lanes);
-        let spread_by = match (layout.keyed, layout.distinct) {
-            (true, _) => Some(hash_column(&columns[layout.key_hash_column()])),
-            (false, true) => Some(hash_column(&columns[layout.row_hash_column()])),
-            (false, false) => None,
-        };
-        let buckets = match spread_by {
+        let partitions = hash_rows(&partition, batch.num_rows()).map_err(Error::data)?;
+        let first_buckets = partitions.iter().map(|hash| pick(*hash, layout.slots) * layout.lanes);
+        let keys = layout.keyed.then(|| hash_column(&columns[layout.key_hash_column()]));
+        let hashes = layout.distinct.then(|| hash_column(&columns[layout.row_hash_column()]));
+        let buckets: Vec<_> = match keys.or(hashes) {
             Some(hashes) => first_buckets.zip(hashes).map(|(first, hash)| first + pick(*hash, layout.lanes)).collect(),
             None => first_buckets.map(|first| first + self.own_lane).collect(),
         };
-        self.note_keys(spread_by.filter(|_| layout.keyed).unwrap_or_default());
-        Ok((RecordBatch::try_new(Arc::clone(&self.schema), columns).map_err(Error::internal)?, buckets))
-    }
-
-    fn note_keys(&mut self, keys: &[u64]) {
-        for key in keys {
-            if self.keys.len() > MAX_KEYS_WITH_OWN_FILE {
-                return;
-            }
-            if self.recent_keys[usize::from(*key as u8)].replace(*key) != Some(*key) {
-                self.keys.insert(*key);
-            }
+        self.surveyor.note_keys(keys.unwrap_or_default(), &partitions, &buckets);
+        if let Some(hashes) = hashes {
+            self.surveyor.note_row_hashes(hashes);
+            // The high half has chosen the bucket. The low half is enough to find candidates in it.
+            let halves = UInt64Array::from_iter_values(hashes.iter().map(|hash| hash & u64::from(u32::MAX)));
+            columns[layout.row_hash_column()] = Arc::new(halves);
         }
+        let routed = RecordBatch::try_new(Arc::clone(&self.schema), columns).map_err(Error::internal)?;
+        let packed = self.task.scanned_text.pack(&routed);
+        self.surveyor.note_rows(&packed).map(|()| (packed, buckets))
     }
 }

@@ -4,17 +4,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
-use redeal_common::{AttemptId, Error, ErrorKind, Phase, Result, TaskCounts};
+use redeal_common::{AttemptId, Error, ErrorKind, Fault, Phase, Result, TaskCounts};
 use redeal_proto::{Peers, TaskOutput, TaskSpec, digest_from, required, sink};
 use redeal_sql::{decode_plan, from_datafusion, task_context};
 use tokio_util::sync::CancellationToken;
 
 use crate::inputs::TaskInputs;
+use crate::joins::with_sorted_joins;
+use crate::packed::ScannedText;
 use crate::scratch::Scratch;
 use crate::shuffle::BlockSet;
 use crate::{Batches, sinks, write};
@@ -45,14 +48,15 @@ pub(crate) struct Finished {
 pub(crate) struct Tally {
     pub counts: TaskCounts,
     pub spill_bytes: u64,
+    ran_out_of_memory: bool,
 }
 
 pub(crate) struct Task {
     pub id: AttemptId,
     pub spec: TaskSpec,
     pub services: Services,
+    pub scanned_text: Arc<ScannedText>,
     leash: Arc<Leash>,
-    context: Arc<TaskContext>,
     tally: Mutex<Tally>,
 }
 
@@ -60,19 +64,26 @@ pub(crate) struct Task {
 pub(crate) fn run(id: AttemptId, spec: TaskSpec, services: Services, leash: &Arc<Leash>) -> Result<Finished> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let runtime = runtime.map_err(|error| Error::io("start a task", &error))?;
-    let task = Arc::new(Task::new(id, spec, services, Arc::clone(leash))?);
+    let task = Arc::new(Task::new(id, spec, services, Arc::clone(leash)));
     runtime.block_on(leash.cancel.run_until_cancelled(task.run())).unwrap_or_else(|| Err(Error::cancelled()))
 }
 
 impl Task {
-    pub fn new(id: AttemptId, spec: TaskSpec, services: Services, leash: Arc<Leash>) -> Result<Self> {
-        // The pool is private and of a fixed size, so that every attempt spills at the same row. The rest of the
-        // budget is for the task's sink.
-        let pool = Arc::new(FairSpillPool::new((spec.memory / 4 * 3) as usize));
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).with_temp_file_path(services.scratch.folder());
-        let runtime = runtime.with_max_temp_directory_size(u64::MAX).build_arc();
-        let context = task_context(&spec.timezone, runtime.map_err(Error::worker_fault)?);
-        Ok(Self { id, spec, services, leash, context, tally: Mutex::default() })
+    fn new(id: AttemptId, spec: TaskSpec, services: Services, leash: Arc<Leash>) -> Self {
+        Self { id, spec, services, scanned_text: Arc::default(), leash, tally: Mutex::default() }
+    }
+
+    /// The rest of the budget is for the task's sink.
+    pub fn plan_memory(&self) -> u64 {
+        self.spec.memory / 4 * 3
+    }
+
+    /// Its pool is private and of a fixed size, so that every attempt spills at the same row.
+    fn context(&self, memory: u64) -> Result<Arc<TaskContext>> {
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory as usize)));
+        let runtime =
+            runtime.with_temp_file_path(self.services.scratch.folder()).with_max_temp_directory_size(u64::MAX);
+        Ok(task_context(&self.spec.timezone, runtime.build_arc().map_err(Error::worker_fault)?))
     }
 
     pub fn tally<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
@@ -84,9 +95,9 @@ impl Task {
         self.pass(if self.spec.inputs.is_empty() { Phase::Map } else { Phase::Fetch }).await;
         let mut finished = match required(self.spec.sink.as_ref().and_then(|sink| sink.kind.as_ref()), "sink")? {
             sink::Kind::Write(sink) => write::run(&self, sink).await?,
-            sink::Kind::Hash(sink) => sinks::hash(&self, self.rows()?, sink).await?,
-            sink::Kind::Gather(sink) => sinks::gather(&self, self.rows()?, sink).await?,
-            sink::Kind::Route(sink) => sinks::route(&self, self.rows()?, sink).await?,
+            sink::Kind::Hash(sink) => self.deal(|rows| sinks::hash(&self, rows, sink)).await?,
+            sink::Kind::Gather(sink) => self.deal(|rows| sinks::gather(&self, rows, sink)).await?,
+            sink::Kind::Route(sink) => self.deal(|rows| sinks::route(&self, rows, sink)).await?,
         };
         self.tally(|tally| {
             finished.output.counts = Some(tally.counts.into());
@@ -96,16 +107,51 @@ impl Task {
         Ok(finished)
     }
 
-    fn rows(self: &Arc<Self>) -> Result<Batches> {
+    /// A plan that runs out of memory starts over with joins that can spill. Every attempt runs out at the same row.
+    async fn deal<F: Future<Output = Result<Finished>>>(
+        self: &Arc<Self>,
+        sink: impl Fn(Batches) -> F,
+    ) -> Result<Finished> {
+        let dealt = sink(self.execute(self.plan()?, self.plan_memory())?).await;
+        if dealt.is_err()
+            && self.tally(|tally| tally.ran_out_of_memory)
+            && let Ok(Some(plan)) = with_sorted_joins(self, self.plan()?, self.plan_memory() / 2)
+        {
+            self.tally(|tally| *tally = Tally::default());
+            return sink(self.execute(plan, self.plan_memory() / 2)?).await;
+        }
+        dealt
+    }
+
+    fn plan(self: &Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
         let inputs = Arc::new(TaskInputs(Arc::clone(self)));
-        let plan = decode_plan(&self.spec.plan, &self.context, self.id.task, digest_from(&self.spec.seed)?, inputs);
-        self.execute(plan.map_err(|error| from_datafusion(&error, ErrorKind::Internal))?)
+        let plan = decode_plan(
+            &self.spec.plan,
+            &task_context(&self.spec.timezone, Arc::default()),
+            self.id.task,
+            digest_from(&self.spec.seed)?,
+            inputs,
+        );
+        plan.map_err(|error| from_datafusion(&error, ErrorKind::Internal))
     }
 
     /// Polls a plan's one partition.
-    pub fn execute(self: &Arc<Self>, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        let failed = |error| from_datafusion(&error, ErrorKind::Data);
-        let rows = plan.execute(0, Arc::clone(&self.context)).map_err(failed)?.map_err(failed);
+    pub fn execute(self: &Arc<Self>, plan: Arc<dyn ExecutionPlan>, memory: u64) -> Result<Batches> {
+        let task = Arc::clone(self);
+        let failed = move |error: DataFusionError| {
+            task.tally(|tally| {
+                tally.ran_out_of_memory |= matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+            });
+            from_datafusion(&error, ErrorKind::Data)
+        };
+        let rows = plan.execute(0, self.context(memory)?).map_err(&failed)?.map_err(failed);
+        let (task, watched) = (Arc::clone(self), Arc::clone(&plan));
+        let rows = rows.inspect(move |_| {
+            while Fault::Gates.planted().is_some() && spilled(&watched) > 0 && Phase::Spill.is_held(task.id.task.index)
+            {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        });
         let task = Arc::clone(self);
         let count_spills = futures::stream::once(async move {
             task.tally(|tally| tally.spill_bytes += spilled(&plan));
@@ -143,6 +189,6 @@ impl Task {
             io: tokio::runtime::Handle::current(),
         };
         let spec = TaskSpec { memory, timezone: "UTC".into(), ..TaskSpec::default() };
-        Arc::new(Self::new(redeal_proto::Attempt::default().into(), spec, services, Arc::default()).unwrap())
+        Arc::new(Self::new(redeal_proto::Attempt::default().into(), spec, services, Arc::default()))
     }
 }

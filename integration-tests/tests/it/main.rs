@@ -13,5 +13,6 @@ mod object_stores;
 mod queries;
 mod restate;
 mod retries;
+mod size;
 mod sources;
 mod writes;

@@ -54,7 +54,11 @@ pub(crate) fn plan_write(
         slots: if keys.is_empty() { 1 } else { MAX_BUCKETS / lanes },
         lanes,
     };
-    let mut stages = split(&plan, sink::Kind::Route(RouteSink { layout: Some(layout.clone()) })).map_err(invalid)?;
+    let mut stages = split(
+        &plan,
+        sink::Kind::Route(RouteSink { layout: Some(layout.clone()), compression: settings.compression.into() }),
+    )
+    .map_err(invalid)?;
     let tasks = Tasks::Buckets(vec![stages.len() as StageId - 1]);
     stages.push(Stage {
         branches: vec![Branch { plan: Default::default(), text: String::new(), tasks, broadcasts: Vec::new() }],
@@ -63,7 +67,7 @@ pub(crate) fn plan_write(
             table_root: definition.root.text()?,
             target_file_size: target_file_size(&definition.properties)?,
             compression: settings.compression.into(),
-            file_per_key: false,
+            ..WriteSink::default()
         }),
     });
     Ok((stages, replaced(&definition.partitioning, &keys, &fills)?))

@@ -1,7 +1,7 @@
 //! One flat column of one row group, as pages.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::*;
+use arrow::array::Array;
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, PageType, Type};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
@@ -12,10 +12,12 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::dictionary::Dictionary;
-use super::runs;
+use super::gather::{self, Values};
 use super::values::{Bits, Value};
+use super::{runs, words};
+use crate::packed::Column;
 
-/// A page ends after the array that takes it past either of these.
+/// A page ends after the batch that takes it past either of these.
 const PAGE_ROWS: usize = 20_000;
 const PAGE_BYTES: usize = 512 << 10;
 
@@ -38,6 +40,10 @@ struct Pages {
     bytes: TrackedWrite<Vec<u8>>,
     uncompressed_size: usize,
     data_pages: i32,
+    /// Where the values start, if the page being built holds plain 64-bit numbers.
+    words_from: Option<usize>,
+    /// Whether such pages are compressed without a search. The first one decides.
+    skips_search: Option<bool>,
 }
 
 impl ChunkEncoder {
@@ -55,43 +61,45 @@ impl ChunkEncoder {
     /// `None` for a type that is left to the parquet crate. Decimals must be within their precision.
     pub fn encode(
         &mut self,
-        arrays: &[&ArrayRef],
+        parts: &[&Column],
+        data_type: &DataType,
         column: &ColumnDescPtr,
     ) -> Result<Option<(Bytes, ColumnCloseResult)>> {
-        macro_rules! as_numbers {
-            ($arrow:ty, $convert:expr) => {
-                self.chunk(&numbers::<$arrow, _>(arrays, $convert), arrays, column)
-            };
-        }
-        let chunk = match (arrays[0].data_type(), column.physical_type()) {
-            (DataType::Int8, Type::INT32) => as_numbers!(Int8Type, i32::from),
-            (DataType::Int16, Type::INT32) => as_numbers!(Int16Type, i32::from),
-            (DataType::Int32, Type::INT32) => as_numbers!(Int32Type, i32::from),
-            (DataType::Date32, Type::INT32) => as_numbers!(Date32Type, i32::from),
-            (DataType::Decimal128(..), Type::INT32) => as_numbers!(Decimal128Type, |value| value as i32),
-            (DataType::Decimal128(..), Type::INT64) => as_numbers!(Decimal128Type, |value| value as i64),
-            (DataType::Int64, Type::INT64) => as_numbers!(Int64Type, i64::from),
-            (DataType::Timestamp(TimeUnit::Microsecond, _), Type::INT64) => {
-                as_numbers!(TimestampMicrosecondType, i64::from)
+        let numbers = Column::all_numbers(parts).filter(|_| !data_type.is_unsigned_integer());
+        let chunk = match (data_type, column.physical_type(), numbers) {
+            (_, Type::INT32, Some(numbers)) => self.chunk(gather::numbers(&numbers, |low| low as i32), parts, column),
+            (_, Type::INT64, Some(numbers)) => self.chunk(gather::numbers(&numbers, |low| low as i64), parts, column),
+            (DataType::Float32, Type::FLOAT, _) => {
+                self.chunk(gather::floats::<Float32Type, _>(parts, |value| Bits(value.to_bits())), parts, column)
             }
-            (DataType::Float32, Type::FLOAT) => as_numbers!(Float32Type, |value| Bits(value.to_bits())),
-            (DataType::Float64, Type::DOUBLE) => as_numbers!(Float64Type, |value| Bits(value.to_bits())),
-            (DataType::Utf8, Type::BYTE_ARRAY) => self.chunk(&strings(arrays), arrays, column),
+            (DataType::Float64, Type::DOUBLE, _) => {
+                self.chunk(gather::floats::<Float64Type, _>(parts, |value| Bits(value.to_bits())), parts, column)
+            }
+            (DataType::Utf8, Type::BYTE_ARRAY, _) => self.chunk(gather::strings(parts), parts, column),
             _ => return Ok(None),
         };
         chunk.map(Some)
     }
 
-    /// `values` are those of `arrays` that are not NULL.
+    /// `values` are those of `parts` that are not NULL.
     fn chunk<V: Value>(
         &mut self,
-        values: &[V],
-        arrays: &[&ArrayRef],
+        values: Values<V>,
+        parts: &[&Column],
         column: &ColumnDescPtr,
     ) -> Result<(Bytes, ColumnCloseResult)> {
-        let dictionary = Dictionary::of(values);
+        let (dictionary, values) = match values {
+            Values::Plain(values) => (None, values),
+            Values::Indexed(dictionary) => (Some(dictionary), Vec::new()),
+        };
         let encoding = if dictionary.is_some() { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN };
-        let mut pages = Pages { bytes: TrackedWrite::new(Vec::new()), uncompressed_size: 0, data_pages: 0 };
+        let mut pages = Pages {
+            bytes: TrackedWrite::new(Vec::new()),
+            uncompressed_size: 0,
+            data_pages: 0,
+            words_from: None,
+            skips_search: None,
+        };
         if let Some(Dictionary { entries, .. }) = &dictionary {
             V::write_plain(entries, &mut self.page);
             let num_values = entries.len() as u32;
@@ -105,17 +113,21 @@ impl ChunkEncoder {
         let first_data_page = pages.bytes.bytes_written();
 
         let mut start = 0;
-        for arrays in split_into_pages(arrays) {
-            let (rows, present) = count(arrays);
+        for parts in split_into_pages(parts, dictionary.is_none() && column.physical_type() == Type::BYTE_ARRAY) {
+            let (rows, present) = count(parts);
             if column.max_def_level() > 0 {
-                self.mark_nulls(arrays);
+                self.mark_nulls(parts);
             }
             match &dictionary {
                 Some(dictionary) => {
                     self.page.push(dictionary.width() as u8);
                     runs::encode(&dictionary.positions[start..start + present], dictionary.width(), &mut self.page);
                 }
-                None => V::write_plain(&values[start..start + present], &mut self.page),
+                None => {
+                    pages.words_from =
+                        (column.physical_type() == Type::INT64 && present > 0).then_some(self.page.len());
+                    V::write_plain(&values[start..start + present], &mut self.page);
+                }
             }
             start += present;
             pages.data_pages += 1;
@@ -130,7 +142,7 @@ impl ChunkEncoder {
             })?;
         }
 
-        let rows = count(arrays).0;
+        let (rows, present) = count(parts);
         let distinct = dictionary.as_ref().map(|dictionary| dictionary.entries.as_slice());
         let dictionary_page =
             PageEncodingStats { page_type: PageType::DICTIONARY_PAGE, encoding: Encoding::PLAIN, count: 1 };
@@ -145,7 +157,7 @@ impl ChunkEncoder {
             .set_total_uncompressed_size(pages.uncompressed_size as i64)
             .set_dictionary_page_offset(distinct.map(|_| 0))
             .set_data_page_offset(first_data_page as i64)
-            .set_statistics(V::statistics(distinct.unwrap_or(values), (rows - values.len()) as u64))
+            .set_statistics(V::statistics(distinct.unwrap_or(&values), (rows - present) as u64))
             .build()?;
         let (bytes_written, rows_written) = (bytes.len() as u64, rows as u64);
         Ok((
@@ -162,13 +174,13 @@ impl ChunkEncoder {
     }
 
     /// Starts a page with its definition levels, after their length: 0 for a NULL and 1 for a value.
-    fn mark_nulls(&mut self, arrays: &[&ArrayRef]) {
+    fn mark_nulls(&mut self, parts: &[&Column]) {
         self.page.extend([0; 4]);
-        match count(arrays) {
+        match count(parts) {
             (rows, present) if rows == present => runs::repeat(1, rows, 1, &mut self.page),
             (rows, _) => {
                 let mut levels = Vec::with_capacity(rows);
-                for array in arrays {
+                for array in parts.iter().map(|part| part.array()) {
                     match array.nulls() {
                         Some(nulls) => levels.extend(nulls.iter().map(u16::from)),
                         None => levels.resize(levels.len() + array.len(), 1),
@@ -186,8 +198,17 @@ impl ChunkEncoder {
             Compressor::None => Bytes::copy_from_slice(&self.page),
             Compressor::Zstd(zstd) => zstd.compress(&self.page)?.into(),
             Compressor::Snappy(snappy) => {
-                self.compressed.resize(self.compressed.len().max(snap::raw::max_compress_len(self.page.len())), 0);
-                let length = snappy.compress(&self.page, &mut self.compressed)?;
+                let (page, out) = (&self.page, &mut self.compressed);
+                let quick = pages.words_from.filter(|_| pages.skips_search != Some(false));
+                let length = match (quick.map(|start| words::compress(page, start, out)), pages.skips_search) {
+                    (Some(length), Some(true)) => length,
+                    (quick, _) => {
+                        out.resize(out.len().max(snap::raw::max_compress_len(page.len())), 0);
+                        let length = snappy.compress(page, out)?;
+                        pages.skips_search = pages.skips_search.or(quick.map(|quick| quick <= length + length / 8));
+                        length
+                    }
+                };
                 Bytes::copy_from_slice(&self.compressed[..length])
             }
         };
@@ -200,45 +221,20 @@ impl ChunkEncoder {
 }
 
 /// All rows, and those that are not NULL.
-fn count(arrays: &[&ArrayRef]) -> (usize, usize) {
-    arrays
-        .iter()
-        .fold((0, 0), |(rows, present), array| (rows + array.len(), present + array.len() - array.null_count()))
+fn count(parts: &[&Column]) -> (usize, usize) {
+    let arrays = parts.iter().map(|part| part.array());
+    arrays.fold((0, 0), |(rows, present), array| (rows + array.len(), present + array.len() - array.null_count()))
 }
 
-fn split_into_pages<'a>(arrays: &'a [&'a ArrayRef]) -> impl Iterator<Item = &'a [&'a ArrayRef]> {
+fn split_into_pages<'a>(parts: &'a [&'a Column], is_plain_text: bool) -> impl Iterator<Item = &'a [&'a Column]> {
     let (mut rows, mut bytes) = (0, 0);
-    arrays.split_inclusive(move |array| {
-        rows += array.len();
-        bytes += array.as_string_opt::<i32>().map_or(0, |text| text.offsets()[text.len()] - text.offsets()[0]) as usize;
+    parts.split_inclusive(move |part| {
+        rows += part.array().len();
+        bytes += if is_plain_text { part.logical_bytes(&DataType::Utf8) } else { 0 };
         let ends_page = rows >= PAGE_ROWS || bytes >= PAGE_BYTES;
         if ends_page {
             (rows, bytes) = (0, 0);
         }
         ends_page
     })
-}
-
-fn numbers<T: ArrowPrimitiveType, V>(arrays: &[&ArrayRef], convert: impl Fn(T::Native) -> V + Copy) -> Vec<V> {
-    let mut all = Vec::with_capacity(count(arrays).1);
-    for array in arrays {
-        let values = array.as_primitive::<T>().values();
-        match array.nulls() {
-            Some(nulls) => all.extend(nulls.valid_indices().map(|row| convert(values[row]))),
-            None => all.extend(values.iter().copied().map(convert)),
-        }
-    }
-    all
-}
-
-fn strings<'a>(arrays: &[&'a ArrayRef]) -> Vec<&'a str> {
-    let mut all = Vec::with_capacity(count(arrays).1);
-    for array in arrays {
-        let values = array.as_string::<i32>();
-        match array.nulls() {
-            Some(nulls) => all.extend(nulls.valid_indices().map(|row| values.value(row))),
-            None => all.extend((0..values.len()).map(|row| values.value(row))),
-        }
-    }
-    all
 }

@@ -2,13 +2,13 @@
 
 use super::values::Value;
 
-const MAX_ENTRIES: usize = u16::MAX as usize;
-const MAX_BYTES: usize = 1 << 20;
+pub(super) const MAX_ENTRIES: usize = u16::MAX as usize;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 const SLOT_BITS: u32 = 17;
 /// The search is given up early if nearly all of this many first values differ.
 const SAMPLE: usize = 8192;
 
-pub(crate) struct Dictionary<V> {
+pub(super) struct Dictionary<V> {
     /// In the order in which they first appear.
     pub entries: Vec<V>,
     /// The entry of each value.

@@ -6,13 +6,14 @@
 
 mod chunk;
 mod dictionary;
+mod gather;
 mod runs;
 mod values;
+mod words;
 
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
@@ -21,13 +22,22 @@ use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 
-use crate::shuffle::{BLOCK_ROWS, logical_bytes};
+use crate::packed::{Column, Packed};
+use crate::shuffle::BLOCK_ROWS;
 use chunk::ChunkEncoder;
-pub(crate) use dictionary::Dictionary;
 
 const MAX_GROUP_ROWS: usize = 256 << 10;
 /// Longer text is cut in statistics, to a wider bound.
 const MAX_BOUND_BYTES: usize = 64;
+
+pub(crate) fn codec_of(compression: redeal_proto::Compression) -> Compression {
+    match compression {
+        redeal_proto::Compression::Snappy => Compression::SNAPPY,
+        redeal_proto::Compression::Zstd => Compression::ZSTD(Default::default()),
+        redeal_proto::Compression::Gzip => Compression::GZIP(Default::default()),
+        redeal_proto::Compression::None => Compression::UNCOMPRESSED,
+    }
+}
 
 pub(crate) struct Limits {
     /// The file is full once it has this many bytes.
@@ -42,7 +52,7 @@ pub(crate) struct FileEncoder<W: Write + Send> {
     own: Option<ChunkEncoder>,
     schema: SchemaRef,
     limits: Limits,
-    held: Vec<RecordBatch>,
+    held: Vec<Packed>,
     held_rows: usize,
     held_bytes: u64,
     /// What the rows of the finished row groups took in memory.
@@ -65,9 +75,9 @@ impl<W: Write + Send> FileEncoder<W> {
         Ok(Self { file, library, own, schema, limits, held: Vec::new(), held_rows: 0, held_bytes: 0, encoded_bytes: 0 })
     }
 
-    pub fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        self.held_rows += batch.num_rows();
-        self.held_bytes += logical_bytes(&batch) as u64;
+    pub fn write(&mut self, batch: Packed) -> Result<()> {
+        self.held_rows += batch.rows;
+        self.held_bytes += batch.logical_bytes() as u64;
         self.held.push(batch);
         if self.held_rows >= MAX_GROUP_ROWS || self.held_bytes >= self.limits.held_bytes || self.held_would_fill_file()
         {
@@ -78,13 +88,21 @@ impl<W: Write + Send> FileEncoder<W> {
 
     /// Judges by how much the rows so far have shrunk. No row group is made tiny just to hit the size exactly.
     fn held_would_fill_file(&self) -> bool {
-        let (written, target) = (self.file.bytes_written() as u64, self.limits.file_bytes);
+        let (written, target) = (self.bytes_written(), self.limits.file_bytes);
         let expected = (u128::from(self.held_bytes) * u128::from(written)).checked_div(self.encoded_bytes.into());
         expected.unwrap_or(self.held_bytes.into()) >= target.saturating_sub(written).max(target / 16).into()
     }
 
+    pub fn bytes_written(&self) -> u64 {
+        self.file.bytes_written() as u64
+    }
+
+    pub fn output(&self) -> &W {
+        self.file.inner()
+    }
+
     pub fn is_full(&self) -> bool {
-        self.encoded_bytes > 0 && self.file.bytes_written() as u64 >= self.limits.file_bytes
+        self.encoded_bytes > 0 && self.bytes_written() >= self.limits.file_bytes
     }
 
     pub fn finish(mut self) -> Result<W> {
@@ -94,7 +112,7 @@ impl<W: Write + Send> FileEncoder<W> {
         self.file.into_inner()
     }
 
-    fn end_row_group(&mut self) -> Result<()> {
+    pub fn end_row_group(&mut self) -> Result<()> {
         let held = std::mem::take(&mut self.held);
         self.encoded_bytes += std::mem::take(&mut self.held_bytes);
         self.held_rows = 0;
@@ -104,17 +122,17 @@ impl<W: Write + Send> FileEncoder<W> {
         let mut leaves = writers.into_iter().enumerate().peekable();
         let mut group = self.file.next_row_group()?;
         for (column, field) in self.schema.fields().iter().enumerate() {
-            let arrays: Vec<&ArrayRef> = held.iter().map(|batch| batch.column(column)).collect();
+            let parts: Vec<&Column> = held.iter().map(|batch| &batch.columns[column]).collect();
             let in_column = || leaves.next_if(|(leaf, _)| layout.get_column_root_idx(*leaf) == column);
             let mut writers: Vec<_> = std::iter::from_fn(in_column).collect();
             if let (Some(own), [(leaf, _)]) = (&mut self.own, writers.as_slice())
-                && let Some((bytes, summary)) = own.encode(&arrays, &layout.column(*leaf))?
+                && let Some((bytes, summary)) = own.encode(&parts, field.data_type(), &layout.column(*leaf))?
             {
                 group.append_column(&bytes, summary)?;
                 continue;
             }
-            for array in arrays {
-                let values = compute_leaves(field, array)?;
+            for part in parts {
+                let values = compute_leaves(field, &part.unpack(field.data_type())?)?;
                 writers.iter_mut().zip(&values).try_for_each(|((_, writer), values)| writer.write(values))?;
             }
             writers.into_iter().try_for_each(|(_, writer)| writer.close()?.append_to_row_group(&mut group))?;

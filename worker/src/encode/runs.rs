@@ -25,13 +25,16 @@ pub(super) fn encode(values: &[u16], width: u32, out: &mut Vec<u8>) {
 }
 
 pub(super) fn repeat(value: u16, count: usize, width: u32, out: &mut Vec<u8>) {
-    let mut header = count << 1;
-    while header >= 0x80 {
-        out.push(header as u8 | 0x80);
-        header >>= 7;
-    }
-    out.push(header as u8);
+    push_varint(count << 1, out);
     out.extend(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
+}
+
+pub(super) fn push_varint(mut number: usize, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
 }
 
 /// A last group of fewer than eight is filled up with zeros, which a reader knows by the page's count to ignore.

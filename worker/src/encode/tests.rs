@@ -1,4 +1,7 @@
-use arrow::array::{Array, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray, StringArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray, RecordBatch,
+    StringArray,
+};
 use arrow::compute::{cast, concat_batches, max_string, min_string};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use bytes::Bytes;
@@ -14,7 +17,7 @@ fn round_trip(rows: &RecordBatch, slice: usize, compression: Compression) -> Arc
     let limits = Limits { file_bytes: u64::MAX, held_bytes: u64::MAX };
     let mut encoder = FileEncoder::new(Vec::new(), rows.schema(), compression, limits).unwrap();
     for start in (0..rows.num_rows()).step_by(slice) {
-        encoder.write(rows.slice(start, slice.min(rows.num_rows() - start))).unwrap();
+        encoder.write(Packed::of(&rows.slice(start, slice.min(rows.num_rows() - start)))).unwrap();
     }
     let reader = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(encoder.finish().unwrap())).unwrap();
     let footer = Arc::clone(reader.metadata());
@@ -83,6 +86,14 @@ fn dictionaries_of_every_width_span_pages_and_give_way_to_plain_values() {
         let footer = round_trip(&rows, 7000, Compression::SNAPPY);
         assert_eq!(footer.row_group(0).column(0).dictionary_page_offset().is_some(), expected, "{distinct}");
     }
+}
+
+#[test]
+fn wide_numbers_that_do_not_repeat_come_back_from_pages_made_without_a_search() {
+    let numbers = (0..100_000_i64)
+        .map(|row| (row % 1000 != 7).then_some(row.wrapping_mul(0x5851_f42d_4c95_7f2d) >> 40 & 0xff_ffff));
+    let rows = RecordBatch::try_from_iter([("n", Arc::new(numbers.collect::<Int64Array>()) as ArrayRef)]).unwrap();
+    assert!(round_trip(&rows, 7000, Compression::SNAPPY).row_group(0).compressed_size() < 610_000);
 }
 
 #[test]

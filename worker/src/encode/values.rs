@@ -8,7 +8,7 @@ use super::MAX_BOUND_BYTES;
 
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-pub(crate) trait Value: Copy + PartialEq {
+pub(super) trait Value: Copy + PartialEq {
     /// Only its high bits are used.
     fn hash(self) -> u64;
 

@@ -1,45 +1,63 @@
 //! Deals rows into the blocks of their buckets. Within a bucket they keep their order.
 
+use std::cell::OnceCell;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::Array;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::interleave;
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 use redeal_common::{Error, Result};
 use redeal_proto::Block;
 
-use super::codec::{encode, with_rows};
-use super::{BLOCK_BYTES, BLOCK_ROWS, BlockSet, Encoding, logical_bytes};
+use super::codec::encode;
+use super::{BLOCK_BYTES, BLOCK_ROWS, BlockSet};
+use crate::packed::{Column, FewStrings, Numbers, Packed};
 use crate::task::Task;
 
 /// Rows are gathered first, since a block of a few rows costs more in headers than in data.
 const MAX_GATHERED_BYTES: u64 = 32 << 20;
+/// What dealing takes for each row.
+const INDEX_BYTES: usize = 24;
 
 pub(crate) struct Dealer {
     map: u32,
-    encoding: Encoding,
     limit: usize,
-    gathered: Vec<(RecordBatch, Vec<u32>)>,
+    gathered: Vec<Packed>,
+    /// The bucket of each gathered row.
+    buckets: Vec<u32>,
     gathered_bytes: usize,
     blocks: BlockSet,
 }
 
+/// Where each gathered row goes, once they are sorted by bucket.
+struct Order<'a> {
+    gathered: &'a [Packed],
+    places: &'a [u32],
+    /// For each place, the batch and the row in it.
+    sources: OnceCell<Vec<(usize, usize)>>,
+}
+
 impl Dealer {
-    pub fn new(task: &Task, encoding: Encoding) -> Self {
+    pub fn new(task: &Task) -> Self {
         Self {
             map: task.id.task.index,
-            encoding,
             limit: (task.spec.memory / 12).min(MAX_GATHERED_BYTES) as usize,
             gathered: Vec::new(),
+            buckets: Vec::new(),
             gathered_bytes: 0,
             blocks: BlockSet::new(Arc::clone(&task.services.scratch)),
         }
     }
 
-    /// Takes the bucket of each row.
-    pub fn push(&mut self, batch: RecordBatch, buckets: Vec<u32>) -> Result<()> {
-        if batch.num_rows() > 0 {
-            self.gathered_bytes += logical_bytes(&batch) + size_of::<(usize, usize)>() * buckets.len();
-            self.gathered.push((batch, buckets));
+    /// Takes the bucket of each row. A column that is plain in every batch is plain in the blocks.
+    pub fn push(&mut self, batch: Packed, buckets: &[u32]) -> Result<()> {
+        if batch.rows > 0 {
+            self.gathered_bytes += batch.logical_bytes() + INDEX_BYTES * batch.rows;
+            self.gathered.push(batch);
+            self.buckets.extend_from_slice(buckets);
         }
         if self.gathered_bytes >= self.limit { self.flush() } else { Ok(()) }
     }
@@ -52,48 +70,154 @@ impl Dealer {
 
     fn flush(&mut self) -> Result<()> {
         let (gathered, bytes) = (std::mem::take(&mut self.gathered), std::mem::take(&mut self.gathered_bytes));
-        let Some((first, _)) = gathered.first() else { return Ok(()) };
-        let (order, ends) = sort_by_bucket(&gathered);
-        let block_rows = (BLOCK_BYTES * order.len() / bytes).clamp(1, BLOCK_ROWS);
-
-        let mut blocks = Vec::new();
-        let mut start = 0;
-        for (bucket, end) in (0..).zip(ends) {
-            blocks.extend(order[start..end].chunks(block_rows).map(|rows| (bucket, rows, Vec::new())));
+        let Some(Packed { schema, .. }) = gathered.first() else { return Ok(()) };
+        let block_rows = (BLOCK_BYTES * self.buckets.len() / bytes).clamp(1, BLOCK_ROWS);
+        let (mut buckets, mut ranges, mut start) = (Vec::new(), Vec::new(), 0);
+        for (bucket, end) in (0..).zip(sort_by_bucket(&mut self.buckets)) {
+            ranges.extend((start..end).step_by(block_rows).map(|first| first..end.min(first + block_rows)));
+            buckets.resize(ranges.len(), bucket);
             start = end;
         }
+
         // A column at a time, so that the column stays in the cache while every block takes its rows from it.
-        for column in 0..first.num_columns() {
-            let sources: Vec<&dyn Array> = gathered.iter().map(|(batch, _)| batch.column(column).as_ref()).collect();
-            for (_, rows, columns) in &mut blocks {
-                columns.push(interleave(&sources, rows).map_err(Error::data)?);
-            }
+        let order = Order { gathered: &gathered, places: &self.buckets, sources: OnceCell::new() };
+        let mut blocks = vec![Vec::new(); ranges.len()];
+        for (at, field) in schema.fields().iter().enumerate() {
+            let columns = order.deal(at, field.data_type(), &ranges).map_err(Error::data)?;
+            blocks.iter_mut().zip(columns).for_each(|(block, column)| block.push(column));
         }
-        for (bucket, rows, columns) in blocks {
-            let batch = with_rows(first.schema(), columns, rows.len());
-            let body = batch.and_then(|batch| encode(&batch, self.encoding)).map_err(Error::data)?;
-            self.blocks.append(Block::new(self.map, bucket, rows.len() as u64, body))?;
+        for ((bucket, range), columns) in buckets.into_iter().zip(ranges).zip(blocks) {
+            let body = encode(&columns, range.len()).map_err(Error::data)?;
+            self.blocks.append(Block::new(self.map, bucket, range.len() as u64, body))?;
         }
+        self.buckets.clear();
         Ok(())
     }
 }
 
-/// A stable counting sort. Returns each row's batch and position in it, and where each bucket's rows end.
-fn sort_by_bucket(gathered: &[(RecordBatch, Vec<u32>)]) -> (Vec<(usize, usize)>, Vec<usize>) {
-    let all = || gathered.iter().flat_map(|(_, buckets)| buckets);
-    let mut next = vec![0; all().max().map_or(0, |last| *last as usize + 1)];
-    all().for_each(|bucket| next[*bucket as usize] += 1);
+impl Order<'_> {
+    /// One column of the blocks that have these ranges of places.
+    fn deal(&self, at: usize, data_type: &DataType, blocks: &[Range<usize>]) -> Result<Vec<Column>, ArrowError> {
+        let parts: Vec<&Column> = self.gathered.iter().map(|batch| &batch.columns[at]).collect();
+        if let Some(sorted) = self.scatter(&parts) {
+            return Ok(blocks.iter().map(|block| sorted.slice(block.start, block.len())).collect());
+        }
+        let arrays = parts.iter().map(|part| part.unpack(data_type)).collect::<Result<Vec<_>, _>>()?;
+        let arrays: Vec<&dyn Array> = arrays.iter().map(AsRef::as_ref).collect();
+        let was_plain = parts.iter().all(|part| matches!(part, Column::Plain(_)));
+        let block = |block: &Range<usize>| {
+            let array = interleave(&arrays, &self.sources()[block.clone()])?;
+            Ok(if was_plain { Column::Plain(array) } else { Column::pack(&array) })
+        };
+        blocks.iter().map(block).collect()
+    }
+
+    fn scatter(&self, parts: &[&Column]) -> Option<Column> {
+        let nulls = || {
+            let is_valid = |place: usize| {
+                let (batch, row) = self.sources()[place];
+                parts[batch].array().is_valid(row)
+            };
+            let has_nulls = parts.iter().any(|part| part.array().null_count() > 0);
+            has_nulls.then(|| NullBuffer::new(BooleanBuffer::collect_bool(self.places.len(), is_valid)))
+        };
+        if let Some(numbers) = Column::all_numbers(parts) {
+            return Numbers::scatter(&numbers, self.places, nulls()).map(Column::Numbers);
+        }
+        FewStrings::scatter(&Column::all_text(parts)?, self.places, nulls()).map(Column::Text)
+    }
+
+    fn sources(&self) -> &[(usize, usize)] {
+        self.sources.get_or_init(|| {
+            let (mut sources, mut places) = (vec![(0, 0); self.places.len()], self.places.iter());
+            for (batch, Packed { rows, .. }) in self.gathered.iter().enumerate() {
+                (0..*rows).zip(&mut places).for_each(|(row, place)| sources[*place as usize] = (batch, row));
+            }
+            sources
+        })
+    }
+}
+
+/// A stable counting sort. It replaces each row's bucket with its place, and returns where each bucket's rows end.
+fn sort_by_bucket(rows: &mut [u32]) -> Vec<usize> {
+    let mut next = vec![0; rows.iter().max().map_or(0, |last| *last as usize + 1)];
+    rows.iter().for_each(|bucket| next[*bucket as usize] += 1);
     let mut total = 0;
     for count in &mut next {
         total += std::mem::replace(count, total);
     }
-    let mut order = vec![(0, 0); total];
-    for (batch, (_, buckets)) in gathered.iter().enumerate() {
-        for (row, bucket) in buckets.iter().enumerate() {
-            let place = &mut next[*bucket as usize];
-            order[*place] = (batch, row);
-            *place += 1;
+    for row in rows {
+        let place = &mut next[*row as usize];
+        *row = *place as u32;
+        *place += 1;
+    }
+    next
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{
+        ArrayRef, Decimal128Array, Int16Array, Int64Array, RecordBatch, StringArray, UInt32Array, UInt64Array,
+    };
+    use arrow::compute::{concat_batches, take_record_batch};
+    use futures::TryStreamExt;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn as_columns(values: &[Option<i128>]) -> RecordBatch {
+        let each = || values.iter().copied();
+        // Long strings that differ only in the middle, and short ones that differ only in their length.
+        let text = |value: i128| match value % 3 {
+            0 => format!("12345678{}é2345678", value as u16),
+            1 => "\0".repeat(value as usize % 20),
+            _ => (value as u16).to_string(),
+        };
+        let columns: [ArrayRef; 5] = [
+            Arc::new(each().collect::<Decimal128Array>()),
+            Arc::new(each().map(|value| value.map(|value| value as i64)).collect::<Int64Array>()),
+            Arc::new(each().map(|value| value.map(|value| value as u64)).collect::<UInt64Array>()),
+            Arc::new(each().map(|value| value.map(|value| value as i16)).collect::<Int16Array>()),
+            Arc::new(each().map(|value| value.map(text)).collect::<StringArray>()),
+        ];
+        RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("7", column, true))).unwrap()
+    }
+
+    fn batch() -> impl Strategy<Value = Vec<Option<i128>>> {
+        let base = prop_oneof![4 => Just(0), 1 => Just(i128::from(i64::MAX)), 1 => Just(i128::MIN), 1 => any::<i128>()];
+        let offsets = prop::sample::select(vec![(0.001, 3), (0.9, 9), (0.999, 9), (0.999, 600)]).prop_flat_map(
+            |(present, most)| prop::collection::vec(prop::option::weighted(present, any::<u128>()), 1..most),
+        );
+        (base, prop_oneof![0..128_u32, 110..128_u32], offsets).prop_map(|(base, shift, offsets)| {
+            offsets
+                .into_iter()
+                .map(|offset| offset.map(|offset| base.wrapping_add((offset >> shift >> 1) as i128)))
+                .collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn values_of_any_range_reach_their_buckets_in_order(batches in prop::collection::vec(batch(), 1..4), buckets in 1..4_u32) {
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            let _inside = runtime.enter();
+            let (all, mut start) = (as_columns(&batches.concat()), 0);
+            let bucket_of: Vec<u32> = (0..all.num_rows() as u32).map(|row| row * row / 7 % buckets).collect();
+            let mut dealer = Dealer::new(&Task::for_test(1 << 30));
+            for rows in batches.iter().map(Vec::len) {
+                dealer.push(Packed::of(&all.slice(start, rows)), &bucket_of[start..start + rows]).unwrap();
+                start += rows;
+            }
+            let blocks = Arc::new(dealer.finish().unwrap());
+            for bucket in 0..buckets {
+                let dealt: Vec<_> = runtime.block_on(blocks.rows(bucket, all.schema_ref()).try_collect()).unwrap();
+                let dealt: Vec<_> = dealt.iter().map(|block| block.unpack().unwrap()).collect();
+                let rows: UInt32Array = (0..).zip(&bucket_of).filter(|(_, of)| **of == bucket).map(|(row, _)| row).collect::<Vec<_>>().into();
+                prop_assert_eq!(concat_batches(all.schema_ref(), &dealt).unwrap(), take_record_batch(&all, &rows).unwrap());
+            }
         }
     }
-    (order, next)
 }

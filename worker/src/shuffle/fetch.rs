@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::codec::decode;
 use crate::Batches;
 use crate::inputs::counted;
+use crate::packed::Packed;
 use crate::task::Task;
 
 const PIECE_BYTES: u64 = 8 << 20;
@@ -51,26 +52,35 @@ impl Fetch {
     }
 
     /// The rows of some buckets, each bucket's passed through `step`. Buckets must be read in ascending order.
-    pub fn rows(&self, buckets: Range<u32>, step: impl Fn(Batches) -> Batches + Send + 'static) -> Batches {
+    pub fn rows(
+        &self,
+        buckets: Range<u32>,
+        step: impl Fn(Batches<Packed>) -> Batches<Packed> + Send + 'static,
+    ) -> Batches<Packed> {
         let fetch = self.clone();
         stream::iter(buckets).flat_map(move |bucket| step(fetch.bucket(bucket))).boxed()
     }
 
-    fn bucket(&self, bucket: u32) -> Batches {
+    fn bucket(&self, bucket: u32) -> Batches<Packed> {
         let next = move |fetch: Self| async move {
             let in_bucket = |block: &Result<Block>| block.as_ref().map_or(true, |block| block.header.bucket == bucket);
             let block = Pin::new(&mut *fetch.blocks.lock().await).next_if(in_bucket).await.transpose()?;
             let Some(Block { header, body }) = block else { return Ok(None) };
             match decode(body, &fetch.schema).map_err(Error::internal)? {
-                batch if batch.num_rows() as u64 == header.rows => Ok(Some((batch, fetch))),
+                batch if batch.rows as u64 == header.rows => Ok(Some((batch, fetch))),
                 _ => Err(Error::internal("a shuffle block does not have the rows that its header states")),
             }
         };
         let addressed = self.input.buckets[(bucket - self.input.first_bucket) as usize].rows;
-        counted(&self.task, stream::try_unfold(self.clone(), next).boxed(), move |counts, received| {
-            counts.rows_addressed += addressed;
-            counts.rows_received += received;
-        })
+        counted(
+            &self.task,
+            stream::try_unfold(self.clone(), next).boxed(),
+            |batch| batch.rows,
+            move |counts, received| {
+                counts.rows_addressed += addressed;
+                counts.rows_received += received;
+            },
+        )
     }
 }
 
@@ -115,7 +125,8 @@ async fn fetch_piece(peers: Arc<Peers>, input: Arc<ShuffleInput>, piece: Piece) 
         by_worker.entry(&map.address).or_default().extend(map.attempt);
     }
     let requests = by_worker.into_iter().map(|(address, maps)| {
-        let request = BlockRequest { maps, first_bucket: buckets.start, end_bucket: buckets.end, part, parts };
+        let request =
+            BlockRequest { maps, first_bucket: buckets.start, end_bucket: buckets.end, part, parts, compress: false };
         peers.fetch(address, request).try_collect::<Vec<_>>()
     });
     let mut blocks = futures::future::try_join_all(requests).await?.concat();
@@ -133,7 +144,8 @@ mod tests {
     #[test]
     fn pieces_cover_each_bucket_of_each_map_once_and_in_order() {
         let buckets = [1, 0, 6, 3, 20, 0, 40].map(|megabytes| BucketSize { rows: 1, bytes: megabytes << 20 }).into();
-        let input = ShuffleInput { stage: 0, first_bucket: 10, buckets, maps: vec![MapOutput::default(); 4] };
+        let input =
+            ShuffleInput { stage: 0, first_bucket: 10, buckets, maps: vec![MapOutput::default(); 4], slice: None };
         let whole = [(10..13, 0..4), (13..14, 0..4), (14..15, 0..1), (14..15, 1..2), (14..15, 2..4), (15..16, 0..4)];
         let whole = whole.map(|(buckets, maps)| Piece { buckets, maps, part: (0, 1) });
         let halves =

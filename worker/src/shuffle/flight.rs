@@ -48,7 +48,10 @@ impl FlightService for Blocks {
     async fn do_get(&self, ticket: Request<Ticket>) -> Reply<Self::DoGetStream> {
         let request =
             BlockRequest::decode(ticket.into_inner().ticket).map_err(|_| Status::invalid_argument("bad ticket"))?;
-        let blocks = self.0.blocks(&request).map_ok(FlightData::from);
+        let blocks = self
+            .0
+            .blocks(&request)
+            .map_ok(move |block| FlightData::from(if request.compress { block.compressed() } else { block }));
         Ok(Response::new(blocks.map_err(|error| Status::not_found(error.message)).boxed()))
     }
 
@@ -86,5 +89,36 @@ impl FlightService for Blocks {
 
     async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
         not_offered()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use redeal_proto::{Attempt, Block, Peers};
+
+    use super::*;
+    use crate::shuffle::BlockSet;
+    use crate::task::Task;
+
+    #[tokio::test]
+    async fn blocks_arrive_as_they_were_stored_whether_or_not_they_travel_compressed() {
+        let noise = (0..1000_u64).flat_map(|word| xxhash_rust::xxh3::xxh3_64(&word.to_le_bytes()).to_le_bytes());
+        let blocks = [vec![7; 100_000], noise.collect()].map(|body| Block::new(0, 0, 1, body.into()));
+        assert_eq!(blocks.clone().map(|block| block.compressed().body.len() < 1000), [true, false]);
+        let mut set = BlockSet::new(Arc::clone(&Task::for_test(0).services.scratch));
+        blocks.iter().for_each(|block| set.append(block.clone()).unwrap());
+        let outputs = Arc::new(Outputs::default());
+        outputs.insert(Attempt::default().into(), set);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async { serve_flight(listener, outputs, &Token::default()).await });
+
+        for compress in [false, true] {
+            let request =
+                BlockRequest { maps: vec![Attempt::default()], end_bucket: 1, compress, ..BlockRequest::default() };
+            let fetched = Arc::new(Peers::new(Token::default(), None)).fetch(&address, request);
+            let bodies: Vec<_> = fetched.map_ok(|block| block.body).try_collect().await.unwrap();
+            assert_eq!(bodies, blocks.clone().map(|block| block.body));
+        }
     }
 }

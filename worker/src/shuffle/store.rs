@@ -16,6 +16,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use super::codec::decode;
 use crate::Batches;
+use crate::packed::Packed;
 use crate::scratch::Scratch;
 
 enum Place {
@@ -130,7 +131,7 @@ impl BlockSet {
     }
 
     /// Reads back one bucket of a task's own spill.
-    pub fn rows(self: &Arc<Self>, bucket: u32, schema: &SchemaRef) -> Batches {
+    pub fn rows(self: &Arc<Self>, bucket: u32, schema: &SchemaRef) -> Batches<Packed> {
         let schema = Arc::clone(schema);
         let rows = move |block: Result<Block>| match block? {
             block if block.is_intact() => decode(block.body, &schema).map_err(Error::internal),

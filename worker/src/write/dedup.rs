@@ -5,8 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::array::BooleanArray;
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, Result};
@@ -15,7 +14,8 @@ use redeal_sql::pick;
 
 use super::equal::{Pair, compare_column};
 use crate::Batches;
-use crate::shuffle::{Dealer, Encoding, logical_bytes};
+use crate::packed::Packed;
+use crate::shuffle::Dealer;
 use crate::sinks::hash_column;
 use crate::task::Task;
 
@@ -23,7 +23,7 @@ const SPILL_PARTS: u32 = 16;
 /// What the table takes for each kept row, at most.
 const TABLE_BYTES_PER_ROW: usize = 40;
 
-pub(super) fn distinct(task: &Arc<Task>, layout: &RowLayout, rows: Batches) -> Batches {
+pub(super) fn distinct(task: &Arc<Task>, layout: &RowLayout, rows: Batches<Packed>) -> Batches<Packed> {
     let dedup = Dedup {
         task: Arc::clone(task),
         columns: layout.table_columns as usize,
@@ -41,13 +41,13 @@ struct Dedup {
     columns: usize,
     hash_column: usize,
     /// What is left to search, the next last, each with the number of times that its rows have been spilled.
-    inputs: Vec<(Batches, u32)>,
+    inputs: Vec<(Batches<Packed>, u32)>,
     seen: Seen,
     spill: Option<(Dealer, SchemaRef)>,
 }
 
 impl Dedup {
-    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+    async fn next(&mut self) -> Result<Option<Packed>> {
         while let Some((rows, depth)) = self.inputs.last_mut() {
             let depth = *depth;
             self.task.check_wanted()?;
@@ -55,21 +55,22 @@ impl Dedup {
                 self.end_input(depth)?;
                 continue;
             };
+            let hashes = batch.unpack_column(self.hash_column).map_err(Error::internal)?;
             let full = self.seen.bytes as u64 > self.task.spec.memory / 3;
-            let unseen = self.seen.sift(&batch, self.columns, self.hash_column, !full)?;
+            let unseen = self.seen.sift(&batch, self.columns, hash_column(&hashes), !full)?;
             let dropped = unseen.false_count() as u64;
             self.task.tally(|tally| tally.counts.rows_dropped_as_duplicates += dropped);
-            let batch = filter_record_batch(&batch, &unseen).map_err(Error::internal)?;
+            let batch = batch.filter(&unseen).map_err(Error::internal)?;
             if !full {
                 return Ok(Some(batch));
             }
             // Each depth multiplies by another odd number, so that rows which shared a part can be told apart.
             let multiplier = 0x9e37_79b9_7f4a_7c15_u64.wrapping_pow(depth + 1);
-            let hashes = hash_column(batch.column(self.hash_column));
-            let parts = hashes.iter().map(|hash| pick(hash.wrapping_mul(multiplier), SPILL_PARTS)).collect();
-            let (spill, _) =
-                self.spill.get_or_insert_with(|| (Dealer::new(&self.task, Encoding::Packed), batch.schema()));
-            spill.push(batch, parts)?;
+            let hashes = batch.unpack_column(self.hash_column).map_err(Error::internal)?;
+            let parts: Vec<_> =
+                hash_column(&hashes).iter().map(|hash| pick(hash.wrapping_mul(multiplier), SPILL_PARTS)).collect();
+            let (spill, _) = self.spill.get_or_insert_with(|| (Dealer::new(&self.task), Arc::clone(&batch.schema)));
+            spill.push(batch, &parts)?;
         }
         Ok(None)
     }
@@ -93,14 +94,13 @@ struct Seen {
     slots: Vec<u64>,
     /// A batch, and a row in it.
     rows: Vec<(u32, u32)>,
-    batches: Vec<RecordBatch>,
+    batches: Vec<Packed>,
     bytes: usize,
 }
 
 impl Seen {
     /// Says which rows equal no kept row. With `keep` those are kept, and so count against later rows of the batch.
-    fn sift(&mut self, batch: &RecordBatch, columns: usize, hashes: usize, keep: bool) -> Result<BooleanArray> {
-        let hashes = hash_column(batch.column(hashes));
+    fn sift(&mut self, batch: &Packed, columns: usize, hashes: &[u64], keep: bool) -> Result<BooleanArray> {
         let (kept_before, batch_number) = (self.rows.len(), self.batches.len() as u32);
         self.make_room(if keep { hashes.len() } else { 0 });
         self.batches.push(batch.clone());
@@ -134,18 +134,19 @@ impl Seen {
 
         match self.rows.len() - kept_before {
             0 => drop(self.batches.pop()),
-            kept => self.bytes += logical_bytes(batch) + kept * TABLE_BYTES_PER_ROW,
+            kept => self.bytes += batch.logical_bytes() + kept * TABLE_BYTES_PER_ROW,
         }
         Ok(unseen.into())
     }
 
-    fn compare(&self, batch: &RecordBatch, columns: usize, pairs: &mut [Pair]) -> Result<()> {
+    fn compare(&self, batch: &Packed, columns: usize, pairs: &mut [Pair]) -> Result<()> {
         if pairs.is_empty() {
             return Ok(());
         }
         for column in 0..columns {
-            let kept: Vec<_> = self.batches.iter().map(|kept| kept.column(column)).collect();
-            compare_column(batch.column(column), &kept, pairs).map_err(Error::internal)?;
+            let kept: Vec<_> = self.batches.iter().map(|kept| &kept.columns[column]).collect();
+            compare_column(batch.schema.field(column).data_type(), &batch.columns[column], &kept, pairs)
+                .map_err(Error::internal)?;
         }
         Ok(())
     }
@@ -170,7 +171,7 @@ impl Seen {
 mod tests {
     use std::collections::BTreeSet;
 
-    use arrow::array::{ArrayRef, AsArray, Int64Array, ListArray, StringArray, UInt64Array};
+    use arrow::array::{ArrayRef, AsArray, Int64Array, ListArray, RecordBatch, StringArray, UInt64Array};
     use arrow::datatypes::Int64Type;
 
     use super::*;
@@ -194,10 +195,12 @@ mod tests {
     async fn dedup(numbers: &[i64], hash: fn(i64) -> u64, memory: u64) -> (Vec<i64>, u64) {
         let task = Task::for_test(memory);
         let layout = RowLayout { table_columns: 3, distinct: true, ..RowLayout::default() };
-        let batches: Vec<_> = numbers.chunks(100).map(|numbers| Ok(batch(numbers, hash))).collect();
+        let batches: Vec<_> = numbers.chunks(100).map(|numbers| Ok(Packed::of(&batch(numbers, hash)))).collect();
         let left: Vec<_> = distinct(&task, &layout, stream::iter(batches).boxed()).try_collect().await.unwrap();
-        let left: Vec<_> =
-            left.iter().flat_map(|batch| batch.column(4).as_primitive::<Int64Type>().values().to_vec()).collect();
+        let left: Vec<_> = left
+            .iter()
+            .flat_map(|batch| batch.unpack_column(4).unwrap().as_primitive::<Int64Type>().values().to_vec())
+            .collect();
         let (dropped, spilled) = task.tally(|tally| (tally.counts.rows_dropped_as_duplicates, tally.spill_bytes));
         assert_eq!(dropped as usize, numbers.len() - left.len());
         (left, spilled)

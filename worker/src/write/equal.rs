@@ -1,10 +1,12 @@
 //! Compares pairs of rows a column at a time. Values are normalized by now, so equal values have equal bits.
 
-use arrow::array::make_comparator;
-use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray, PrimitiveArray, UInt32Array, downcast_primitive_array};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array, make_comparator};
+use arrow::buffer::NullBuffer;
 use arrow::compute::{SortOptions, interleave, take};
-use arrow::datatypes::{ArrowNativeTypeOp, ArrowPrimitiveType, ByteArrayType, DataType};
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use arrow::error::ArrowError;
+
+use crate::packed::{Column, Distances};
 
 /// A new row, and a kept row that it may equal.
 #[derive(Clone, Copy, Debug)]
@@ -16,36 +18,88 @@ pub(super) struct Pair {
 }
 
 /// Clears `equal` in each pair that differs in this column. `kept` has the column of each kept batch.
-pub(super) fn compare_column(new: &ArrayRef, kept: &[&ArrayRef], pairs: &mut [Pair]) -> Result<(), ArrowError> {
-    downcast_primitive_array! {
-        new => compare_primitives(new, kept, pairs),
-        DataType::Utf8 => compare_bytes(new.as_string::<i32>(), kept, pairs),
-        DataType::Binary => compare_bytes(new.as_binary::<i32>(), kept, pairs),
-        _ => return compare_any(new, kept, pairs),
+pub(super) fn compare_column(
+    data_type: &DataType,
+    new: &Column,
+    kept: &[&Column],
+    pairs: &mut [Pair],
+) -> Result<(), ArrowError> {
+    if *data_type == DataType::Utf8 {
+        compare(new, kept, pairs, Text::of, Text::at);
+    } else if matches!(data_type, DataType::Float32 | DataType::Float64) {
+        compare(new, kept, pairs, Number::of_bits, Number::at);
+    } else if matches!(new, Column::Numbers(_)) || matches!(data_type, DataType::Decimal128(..)) {
+        compare(new, kept, pairs, Number::of, Number::at);
+    } else {
+        return compare_any(new.array(), &kept.iter().map(|column| column.array()).collect::<Vec<_>>(), pairs);
     }
     Ok(())
 }
 
-fn compare_primitives<T: ArrowPrimitiveType>(new: &PrimitiveArray<T>, kept: &[&ArrayRef], pairs: &mut [Pair]) {
-    let kept: Vec<_> = kept.iter().map(|column| column.as_primitive::<T>()).collect();
-    compare(new, &kept, pairs, |new, row, kept, kept_row| new.value(row).is_eq(kept.value(kept_row)));
-}
-
-fn compare_bytes<T: ByteArrayType>(new: &GenericByteArray<T>, kept: &[&ArrayRef], pairs: &mut [Pair]) {
-    let kept: Vec<_> = kept.iter().map(|column| column.as_bytes::<T>()).collect();
-    compare(new, &kept, pairs, |new, row, kept, kept_row| {
-        AsRef::<[u8]>::as_ref(new.value(row)) == AsRef::<[u8]>::as_ref(kept.value(kept_row))
-    });
-}
-
+/// Each batch is packed in its own way, so values are compared and never keys or distances.
 #[inline]
-fn compare<A: Array>(new: &A, kept: &[&A], pairs: &mut [Pair], same: impl Fn(&A, usize, &A, usize) -> bool) {
+fn compare<'a, V, T: PartialEq>(
+    new: &'a Column,
+    kept: &[&'a Column],
+    pairs: &mut [Pair],
+    view: impl Fn(&'a Column) -> V,
+    value: impl Fn(&V, usize) -> T,
+) {
+    let open = |column: &'a Column| (view(column), column.array().nulls().filter(|nulls| nulls.null_count() > 0));
+    let cell = |(view, nulls): &(V, Option<&NullBuffer>), row: u32| {
+        nulls.is_none_or(|nulls| nulls.is_valid(row as usize)).then(|| value(view, row as usize))
+    };
+    let (new, kept) = (open(new), kept.iter().map(|column| open(column)).collect::<Vec<_>>());
     for pair in pairs {
-        let (row, kept, kept_row) = (pair.row as usize, kept[pair.kept_batch as usize], pair.kept_row as usize);
-        pair.equal &= match (new.is_null(row), kept.is_null(kept_row)) {
-            (false, false) => same(new, row, kept, kept_row),
-            (new_is_null, kept_is_null) => new_is_null == kept_is_null,
+        pair.equal &= cell(&new, pair.row) == cell(&kept[pair.kept_batch as usize], pair.kept_row);
+    }
+}
+
+enum Number<'a> {
+    Packed(i128, Distances<'a>),
+    /// Decimals that lie too far apart to be packed.
+    Wide(&'a [i128]),
+}
+
+impl<'a> Number<'a> {
+    fn of(column: &'a Column) -> Self {
+        match column {
+            Column::Numbers(numbers) => Self::Packed(numbers.least, numbers.view()),
+            _ => Self::Wide(column.array().as_primitive::<Decimal128Type>().values()),
+        }
+    }
+
+    fn of_bits(column: &'a Column) -> Self {
+        let bits = match column.array().as_primitive_opt::<Float32Type>() {
+            Some(floats) => Distances::Words(floats.values().inner().typed_data()),
+            None => Distances::Longs(column.array().as_primitive::<Float64Type>().values().inner().typed_data()),
         };
+        Self::Packed(0, bits)
+    }
+
+    #[inline]
+    fn at(&self, row: usize) -> i128 {
+        match self {
+            Self::Packed(least, distances) => least + i128::from(distances.get(row)),
+            Self::Wide(values) => values[row],
+        }
+    }
+}
+
+/// The strings, and each row's position among them unless that is the row itself.
+struct Text<'a>(&'a StringArray, Option<&'a [u8]>);
+
+impl<'a> Text<'a> {
+    fn of(column: &'a Column) -> Self {
+        match column {
+            Column::Text(text) => Self(&text.entries, Some(text.key_values())),
+            _ => Self(column.array().as_string(), None),
+        }
+    }
+
+    #[inline]
+    fn at(&self, row: usize) -> &'a str {
+        self.0.value(self.1.map_or(row, |keys| keys[row].into()))
     }
 }
 

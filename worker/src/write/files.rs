@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
@@ -15,12 +14,17 @@ use redeal_table::{FileStats, Location, ParquetFile, Partition, Partitioning, St
 use tempfile::TempPath;
 use tokio::task::JoinHandle;
 
-use crate::encode::{FileEncoder, Limits};
+use crate::encode::{FileEncoder, Limits, codec_of};
+use crate::packed::Packed;
 use crate::task::Task;
 
 /// A file is synced or uploaded while the next ones are written. These bound how many are open for that.
 const MAX_SYNCS: usize = 8;
 const MAX_UPLOADS: usize = 2;
+/// A long file is synced in steps of this size, so that little is left to wait for at its end.
+const SYNC_STEP: u64 = 8 << 20;
+/// A stub is a file of less than a full one divided by this.
+const STUB_SHARE: u64 = 3;
 
 pub(super) struct Files {
     task: Arc<Task>,
@@ -29,8 +33,12 @@ pub(super) struct Files {
     partition_columns: Vec<usize>,
     /// The table's other columns, which are the ones in its files.
     stored_columns: Vec<usize>,
-    target_size: u64,
+    /// For files that are started from now on.
+    pub target_size: u64,
     compression: Compression,
+    rows_given: u64,
+    /// What `rows_settled` will be at the end of the unit.
+    horizon: u64,
     open: Option<OpenFile>,
     written: Vec<WrittenFile>,
     securing: VecDeque<JoinHandle<Result<Option<StagedFile>>>>,
@@ -44,6 +52,7 @@ struct OpenFile {
     writer: FileEncoder<Digesting>,
     stats: FileStats,
     rows: u64,
+    synced: u64,
 }
 
 struct Digesting {
@@ -74,15 +83,12 @@ impl Files {
             partitioning: Partitioning {
                 columns: partition_columns.iter().map(|at| Arc::clone(&schema.fields()[*at])).collect(),
             },
-            stored_columns: (0..layout.table_columns as usize).filter(|at| !partition_columns.contains(at)).collect(),
+            stored_columns: layout.stored_columns(),
             partition_columns,
             target_size: sink.target_file_size,
-            compression: match sink.compression() {
-                redeal_proto::Compression::Snappy => Compression::SNAPPY,
-                redeal_proto::Compression::Zstd => Compression::ZSTD(Default::default()),
-                redeal_proto::Compression::Gzip => Compression::GZIP(Default::default()),
-                redeal_proto::Compression::None => Compression::UNCOMPRESSED,
-            },
+            compression: codec_of(sink.compression()),
+            rows_given: 0,
+            horizon: 0,
             open: None,
             written: Vec::new(),
             securing: VecDeque::new(),
@@ -90,39 +96,70 @@ impl Files {
         })
     }
 
+    /// Announces the rows of the next unit, duplicates and other writers' rows included.
+    pub fn expect(&mut self, rows: u64) {
+        self.horizon = self.rows_settled() + rows;
+    }
+
+    fn rows_settled(&self) -> u64 {
+        self.rows_given
+            + self.task.tally(|tally| tally.counts.rows_dropped_as_duplicates + tally.counts.rows_left_to_others)
+    }
+
     /// Adds rows of the current group.
-    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        if batch.num_rows() == 0 {
+    pub async fn write(&mut self, batch: &Packed) -> Result<()> {
+        if batch.rows == 0 {
             return Ok(());
         }
         let stored = batch.project(&self.stored_columns).map_err(Error::internal)?;
+        self.rows_given += batch.rows as u64;
+        let rows_to_come = self.horizon.saturating_sub(self.rows_settled());
         let open = match self.open.take() {
             Some(open) => self.open.insert(open),
             None => self.open.insert(self.start_file(batch, &stored)?),
         };
-        open.stats.observe(&stored);
-        open.rows += stored.num_rows() as u64;
+        open.stats.observe(stored.columns.iter().map(|column| column.array()));
+        open.rows += stored.rows as u64;
         open.writer.write(stored).map_err(|error| failed(&self.staging, error))?;
-        if open.writer.is_full() {
-            self.end_group().await?;
+        // A full file takes the last rows too, if they would make only a stub.
+        if open.writer.is_full() && rows_to_come > open.rows / STUB_SHARE {
+            return self.end_group().await;
+        }
+        if open.writer.bytes_written() >= open.synced + SYNC_STEP && self.staging.folder().is_some() {
+            open.synced = open.writer.bytes_written();
+            let (file, staging) = (open.writer.output().file.try_clone(), self.staging.clone());
+            let sync =
+                move || file.and_then(|file| file.sync_data()).map_err(|error| staging.failed("sync a file", &error));
+            self.securing.push_back(tokio::task::spawn_blocking(|| sync().map(|()| None)));
+            self.wait_for_files(MAX_SYNCS).await?;
         }
         Ok(())
     }
 
-    fn start_file(&self, batch: &RecordBatch, stored: &RecordBatch) -> Result<OpenFile> {
-        let values: Vec<_> = self.partition_columns.iter().map(|at| Arc::clone(batch.column(*at))).collect();
-        let partition = self.partitioning.of_row(&values, 0)?;
+    fn start_file(&self, batch: &Packed, stored: &Packed) -> Result<OpenFile> {
+        let values = batch.project(&self.partition_columns).and_then(|values| values.first_row());
+        let partition = self.partitioning.of_row(values.map_err(Error::internal)?.columns(), 0)?;
         let (file, staged) = self.staging.create_file(self.task.services.scratch.folder())?;
         let limits = Limits { file_bytes: self.target_size, held_bytes: self.task.spec.memory / 8 };
         let output = Digesting { file, digest: Hasher::default(), size: 0 };
-        let writer = FileEncoder::new(output, stored.schema(), self.compression, limits);
+        let writer = FileEncoder::new(output, Arc::clone(&stored.schema), self.compression, limits);
         let writer = writer.map_err(|error| failed(&self.staging, error))?;
-        Ok(OpenFile { staged, partition, schema: stored.schema(), writer, stats: FileStats::default(), rows: 0 })
+        Ok(OpenFile {
+            staged,
+            partition,
+            schema: Arc::clone(&stored.schema),
+            writer,
+            stats: FileStats::default(),
+            rows: 0,
+            synced: 0,
+        })
     }
 
     /// Ends the open file, so that the next rows start another.
     pub async fn end_group(&mut self) -> Result<()> {
-        let Some(OpenFile { staged, partition, schema, writer, stats, rows }) = self.open.take() else { return Ok(()) };
+        let Some(OpenFile { staged, partition, schema, writer, stats, rows, .. }) = self.open.take() else {
+            return Ok(());
+        };
         let Digesting { file, digest, size } = writer.finish().map_err(|error| failed(&self.staging, error))?;
         let digest = digest.finish();
         // The footer is read back from the file, so that the ledger checks what a reader will find.

@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow::compute::{filter_record_batch, not};
+use arrow::array::{ArrayRef, BooleanArray};
+use arrow::compute::not;
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use redeal_common::{Error, Result};
 use redeal_proto::RowLayout;
 
+use crate::packed::{Column, Packed};
+
 /// The rows that are not in the first group, with the group of each.
-type Others = Option<(RecordBatch, Vec<u32>)>;
+type Others = Option<(Packed, Vec<u32>)>;
 
 pub(super) struct Groups {
     columns: Vec<usize>,
@@ -35,25 +37,29 @@ impl Groups {
         })
     }
 
-    pub fn split(&mut self, batch: RecordBatch) -> Result<(RecordBatch, Others)> {
-        let mut split = || -> Result<_, ArrowError> {
-            let Some(in_first) = self.in_first(&batch)? else { return Ok((batch.clone(), None)) };
-            let others = filter_record_batch(&batch, &not(&in_first)?)?;
+    pub fn split(&mut self, batch: Packed) -> Result<(Packed, Others)> {
+        let split = || -> Result<_, ArrowError> {
+            let Some(in_first) = self.in_first(&batch)? else { return Ok((batch, None)) };
+            let others = batch.filter(&not(&in_first)?)?;
             let numbers = self.number(&others)?;
-            Ok((filter_record_batch(&batch, &in_first)?, Some((others, numbers))))
+            Ok((batch.filter(&in_first)?, Some((others, numbers))))
         };
         split().map_err(Error::internal)
     }
 
     /// Which rows are in the first group, unless all are.
-    fn in_first(&mut self, batch: &RecordBatch) -> Result<Option<BooleanArray>, ArrowError> {
-        if batch.num_rows() == 0 {
+    fn in_first(&mut self, batch: &Packed) -> Result<Option<BooleanArray>, ArrowError> {
+        if batch.rows == 0 {
             return Ok(None);
         }
-        let columns = || self.columns.iter().map(|at| batch.column(*at));
-        let first = self.first.get_or_insert_with(|| columns().map(|column| column.slice(0, 1)).collect());
+        let keys = batch.project(&self.columns)?;
+        let head = keys.first_row()?;
+        let first = self.first.get_or_insert_with(|| head.columns().to_vec());
+        if keys.columns.iter().all(Column::is_constant) && head.columns() == first {
+            return Ok(None);
+        }
         let mut all: Option<BooleanArray> = None;
-        for (column, value) in columns().zip(first) {
+        for (column, value) in keys.unpack()?.columns().iter().zip(first) {
             let same =
                 arrow::compute::kernels::cmp::not_distinct(column, &arrow::array::Scalar::new(Arc::clone(value)))?;
             all = Some(all.map_or(Ok(same.clone()), |all| arrow::compute::and(&all, &same))?);
@@ -61,9 +67,8 @@ impl Groups {
         Ok(all.filter(|all| all.false_count() > 0))
     }
 
-    fn number(&mut self, batch: &RecordBatch) -> Result<Vec<u32>, ArrowError> {
-        let columns: Vec<_> = self.columns.iter().map(|at| Arc::clone(batch.column(*at))).collect();
-        let rows = self.converter.convert_columns(&columns)?;
+    fn number(&mut self, batch: &Packed) -> Result<Vec<u32>, ArrowError> {
+        let rows = self.converter.convert_columns(batch.project(&self.columns)?.unpack()?.columns())?;
         let mut last = None;
         let mut number = |row: arrow::row::Row<'_>| -> u32 {
             let next = self.numbers.len() as u32;

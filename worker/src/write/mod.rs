@@ -7,24 +7,25 @@ mod dedup;
 mod equal;
 mod files;
 mod groups;
+mod slice;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
-use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
-use futures::TryStreamExt;
-use redeal_common::{Result, StageId};
+use futures::{StreamExt, TryStreamExt};
+use redeal_common::Result;
 use redeal_proto::{RowLayout, WriteSink, required};
-use redeal_sql::{InputExec, Inputs, decode_schema, to_datafusion};
+use redeal_sql::decode_schema;
 
 use crate::Batches;
-use crate::inputs::{coalesce, for_datafusion};
-use crate::shuffle::{Dealer, Encoding, Fetch};
+use crate::inputs::{as_input, coalesce};
+use crate::packed::Packed;
+use crate::shuffle::{Dealer, Fetch};
 use crate::task::{Finished, Task};
 use files::Files;
 use groups::Groups;
@@ -32,18 +33,37 @@ use groups::Groups;
 pub(crate) async fn run(task: &Arc<Task>, sink: &WriteSink) -> Result<Finished> {
     let layout = required(sink.layout.as_ref(), "layout")?;
     let schema = decode_schema(&layout.schema)?;
-    let fetch = Fetch::new(task, required(task.spec.inputs.first(), "input")?, &schema);
+    let input = required(task.spec.inputs.first(), "input")?;
+    let fetch = Fetch::new(task, input, &schema);
     let mut files = Files::new(task, sink, layout, &schema)?;
 
     for unit in units(fetch.buckets(), if sink.file_per_key { 1 } else { layout.lanes }) {
-        // Equal rows share a bucket, so each bucket is searched for duplicates by itself.
-        let (owner, shape) = (Arc::clone(task), layout.clone());
-        let rows =
-            fetch.rows(unit, move |rows| if shape.distinct { dedup::distinct(&owner, &shape, rows) } else { rows });
+        let sizes = &input.buckets[(unit.start - input.first_bucket) as usize..][..unit.len()];
+        let total = sizes.iter().map(|size| size.rows).sum();
+        files.expect(total);
+        if !layout.keyed {
+            files.target_size = even_file_size(sink, sizes.iter().map(|size| size.bytes).sum());
+        }
+        let (owner, shape, slice) = (Arc::clone(task), layout.clone(), input.slice);
+        let rows = fetch.rows(unit, move |mut rows| {
+            if let Some(slice) = slice {
+                rows = slice::keep(&owner, &shape, slice, total, rows);
+            }
+            // Equal rows share a bucket, so each bucket is searched for duplicates by itself.
+            if shape.distinct { dedup::distinct(&owner, &shape, rows) } else { rows }
+        });
         let groups = Groups::new(layout, &schema, sink.file_per_key)?;
         write_unit(task, sorted(task, layout, &schema, rows)?, groups, &schema, &mut files).await?;
     }
     Ok(Finished { output: files.publish().await?, blocks: None })
+}
+
+/// Moves the target so that the last file of these rows is no stub, even if they take a little more than expected.
+fn even_file_size(sink: &WriteSink, block_bytes: u64) -> u64 {
+    const SLACK: f64 = 0.1;
+    let files = block_bytes as f64 / sink.block_bytes_per_file.max(1) as f64;
+    let share = (files.max(1.0) + SLACK) / files.ceil().max(1.0);
+    (sink.target_file_size as f64 * share) as u64
 }
 
 fn units(buckets: Range<u32>, width: u32) -> impl Iterator<Item = Range<u32>> {
@@ -54,17 +74,17 @@ fn units(buckets: Range<u32>, width: u32) -> impl Iterator<Item = Range<u32>> {
 /// The first group goes straight to its file. The others are set aside, in their order, until that one is done.
 async fn write_unit(
     task: &Task,
-    mut rows: Batches,
+    mut rows: Batches<Packed>,
     mut groups: Groups,
     schema: &SchemaRef,
     files: &mut Files,
 ) -> Result<()> {
-    let mut aside = Dealer::new(task, Encoding::Packed);
+    let mut aside = Dealer::new(task);
     while let Some(batch) = rows.try_next().await? {
         let (first, others) = groups.split(batch)?;
         files.write(&first).await?;
         if let Some((batch, groups)) = others {
-            aside.push(batch, groups)?;
+            aside.push(batch, &groups)?;
         }
     }
     drop(rows);
@@ -83,22 +103,15 @@ async fn write_unit(
     Ok(())
 }
 
-fn sorted(task: &Arc<Task>, layout: &RowLayout, schema: &SchemaRef, rows: Batches) -> Result<Batches> {
+fn sorted(task: &Arc<Task>, layout: &RowLayout, schema: &SchemaRef, rows: Batches<Packed>) -> Result<Batches<Packed>> {
     let keys = (layout.table_columns as usize..).zip(&layout.order).map(|(at, key)| {
         let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
         PhysicalSortExpr::new(Arc::new(Column::new(schema.field(at).name(), at)), options)
     });
     let Some(order) = LexOrdering::new(keys) else { return Ok(rows) };
-    let input = InputExec::in_task(None, Arc::clone(schema), Arc::new(Given(Mutex::new(Some(coalesce(rows))))));
-    task.execute(Arc::new(SortExec::new(order, Arc::new(input))))
-}
-
-/// Rows that are at hand, as the input of an operator.
-struct Given(Mutex<Option<Batches>>);
-
-impl Inputs for Given {
-    fn open(&self, _: Option<StageId>, schema: SchemaRef) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let rows = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
-        Ok(for_datafusion(schema, required(rows, "rows").map_err(to_datafusion)?))
-    }
+    let input = as_input(Arc::clone(schema), coalesce(rows));
+    Ok(task
+        .execute(Arc::new(SortExec::new(order, input)), task.plan_memory())?
+        .map_ok(|batch| Packed::of(&batch))
+        .boxed())
 }

@@ -1,0 +1,88 @@
+//! Gives a write's buckets to its writers, so that files come near their target size and no writer has far the most.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use redeal_proto::{BucketSize, MAX_KEYS_WITH_OWN_FILE, SMALLEST_HASHES, Slice, Survey, WriteSink};
+
+use crate::sizing;
+
+/// Each writer of a heavy group fetches its whole bucket. Beyond this many, each writes several files instead.
+const MAX_SLICES: u64 = 16;
+/// A key that fits one file must not be split, and the estimate of its size may be this much too high.
+const ESTIMATE_MARGIN: f64 = 1.15;
+
+/// The sum of the map tasks' surveys. It is the same in whatever order they finish.
+#[derive(Default)]
+pub(crate) struct Findings {
+    file_bytes: u64,
+    keys: BTreeSet<u64>,
+    /// At least how many rows each group has, by its bucket.
+    heavy: BTreeMap<(u32, u64), u64>,
+    smallest_hashes: BTreeSet<u64>,
+}
+
+impl Findings {
+    pub fn add(&mut self, survey: &Survey) {
+        self.file_bytes += survey.file_bytes;
+        if self.keys.len() <= MAX_KEYS_WITH_OWN_FILE {
+            self.keys.extend(&survey.keys);
+        }
+        survey.heavy.iter().for_each(|heavy| *self.heavy.entry((heavy.bucket, heavy.group)).or_default() += heavy.rows);
+        self.smallest_hashes.extend(&survey.smallest_hashes);
+        while self.smallest_hashes.len() > SMALLEST_HASHES {
+            self.smallest_hashes.pop_last();
+        }
+    }
+
+    /// The share of the rows that are no duplicates. Hashes are spread evenly, so the smallest tell how many there are.
+    fn distinct_share(&self, rows: u64) -> f64 {
+        let distinct = match self.smallest_hashes.last() {
+            None => return 1.0,
+            Some(_) if self.smallest_hashes.len() < SMALLEST_HASHES => self.smallest_hashes.len() as f64,
+            Some(last) => (SMALLEST_HASHES - 1) as f64 * u64::MAX as f64 / *last as f64,
+        };
+        (distinct / rows as f64).min(1.0)
+    }
+
+    /// Returns each writer's buckets, and completes the sink with what follows from the findings.
+    pub fn share_out(&self, buckets: &[BucketSize], sink: &mut WriteSink) -> Vec<(Range<u32>, Option<Slice>)> {
+        let layout = sink.layout.clone().unwrap_or_default();
+        let mut bytes: Vec<u64> = buckets.iter().map(|size| size.bytes).collect();
+        let file_bytes = self.file_bytes as f64 * self.distinct_share(buckets.iter().map(|size| size.rows).sum());
+        let per_file = sink.target_file_size as f64 * bytes.iter().sum::<u64>() as f64 / file_bytes.max(1.0);
+        sink.block_bytes_per_file = (per_file as u64).max(1);
+        sink.file_per_key = layout.keyed && self.keys.len() <= MAX_KEYS_WITH_OWN_FILE;
+
+        let mut sliced = BTreeMap::new();
+        for (&(bucket, group), rows) in &self.heavy {
+            let Some(size) = buckets.get(bucket as usize) else { continue };
+            let files = size.bytes as f64 * *rows as f64 / size.rows as f64 / per_file;
+            if files > ESTIMATE_MARGIN {
+                sliced.insert(bucket, (group, (files.ceil() as u64).min(MAX_SLICES) as u32));
+                bytes[bucket as usize] = 0;
+            }
+        }
+        let mut ranges = match sink.file_per_key {
+            true => sizing::by_size(&bytes),
+            false => sizing::by_partition(&bytes, layout.lanes, sink.block_bytes_per_file),
+        };
+        for bucket in sliced.keys() {
+            ranges = ranges.into_iter().flat_map(|range| without(range, *bucket)).collect();
+        }
+        let size = |range: &Range<u32>| bytes[range.start as usize..range.end as usize].iter().sum::<u64>();
+        ranges.retain(|range| sliced.is_empty() || size(range) > 0);
+        // Partitions are uneven, and a large one that starts last would leave the other slots idle.
+        if !sink.file_per_key {
+            ranges.sort_by_cached_key(|range| std::cmp::Reverse(size(range)));
+        }
+        let slices = sliced.into_iter().flat_map(|(bucket, (group, parts))| {
+            (0..parts).map(move |part| (bucket..bucket + 1, Some(Slice { group, part, parts })))
+        });
+        slices.chain(ranges.into_iter().map(|range| (range, None))).collect()
+    }
+}
+
+fn without(range: Range<u32>, bucket: u32) -> Vec<Range<u32>> {
+    if range.contains(&bucket) { vec![range.start..bucket, bucket + 1..range.end] } else { vec![range] }
+}

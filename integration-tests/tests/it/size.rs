@@ -1,0 +1,184 @@
+//! Skew, tight budgets and inputs of awkward sizes.
+
+use redeal_common::Phase;
+use serde_json::{Value, json};
+
+use crate::harness::{BINARY, Cluster, Process, Sandbox, eventually, read_files};
+use crate::restate::SEED;
+
+const TARGET: &str = "TBLPROPERTIES ('delta.targetFileSize' = '512KB')";
+const TARGET_BYTES: u64 = 512 << 10;
+
+/// The sizes of the files that version 0 added, in the partition whose folder starts so.
+fn sizes(sandbox: &Sandbox, table: &str, folder: &str) -> Vec<u64> {
+    let in_folder = |add: &&Value| add["path"].as_str().is_some_and(|path| path.starts_with(folder));
+    let entry = sandbox.log_entry(table, 0);
+    entry.iter().map(|action| &action["add"]).filter(in_folder).map(|add| add["size"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn files_come_near_the_target_whatever_the_skew_the_compression_and_the_duplicates() {
+    let sandbox = Sandbox::new();
+    let partition = "CASE WHEN id % 10 < 9 THEN 0 ELSE 1 + id % 7 END AS p";
+    let noise = "md5(cast(id AS string))";
+    let queries = [
+        format!("SELECT id, {noise} AS text, {partition} FROM range(80000)"),
+        format!("SELECT id, concat({noise}, repeat('-', 300)) AS text, {partition} FROM range(60000)"),
+        format!("SELECT DISTINCT id, {noise} AS text, {partition} FROM (SELECT id % 50000 AS id FROM range(250000)) r"),
+    ];
+    for (at, query) in queries.iter().enumerate() {
+        sandbox.sql(&format!("CREATE TABLE t{at} PARTITIONED BY (p) {TARGET} AS {query}"));
+        let (hot, all) = (sizes(&sandbox, &format!("t{at}"), "p=0/"), sizes(&sandbox, &format!("t{at}"), ""));
+        let is_near = |size: &u64| (TARGET_BYTES / 3..TARGET_BYTES * 3 / 2).contains(size);
+        assert!(hot.len() > 2 && hot.iter().all(is_near), "{query}: {hot:?}");
+        assert_eq!(all.len() - hot.len(), 7, "{query}: a small partition has several files");
+    }
+}
+
+#[test]
+fn a_hot_key_is_shared_among_writers_and_no_other_key_is_split() {
+    for (distinct, keys, rows) in
+        [("", 11, 120_000), ("", 5000, 120_000), ("DISTINCT", 11, 80_000), ("DISTINCT", 5000, 80_000)]
+    {
+        let sandbox = Sandbox::new();
+        sandbox.sql(&format!(
+            "CREATE TABLE t {TARGET} AS
+             SELECT {distinct} id, md5(cast(id AS string)) AS text, CASE WHEN id % 10 < 9 THEN -1 ELSE id DIV 10 % {keys} END AS k
+             FROM (SELECT id % 80000 AS id FROM range(120000)) r DISTRIBUTE BY k"
+        ));
+        let writers = &sandbox.last_report()["ledger"][1];
+        assert!(
+            writers["rows_left_to_others"].as_u64() > Some(3 * 100_000),
+            "fewer than four writers shared it: {writers}"
+        );
+        assert_eq!(
+            sandbox.sql("SELECT count(*) AS n, sum(id) DIV 1000 AS s FROM (SELECT DISTINCT id FROM t) d"),
+            [json!({"n": 80000, "s": 3_199_960})]
+        );
+        assert_eq!(writers["rows_written"], rows);
+
+        let files = sandbox.python("file_columns", &["t", "k"]);
+        let keys_of = |file: &Value| {
+            std::collections::BTreeSet::from_iter(file["k"].as_array().unwrap().iter().map(|key| key.as_i64().unwrap()))
+        };
+        let cold = files.as_array().unwrap().iter().flat_map(keys_of).filter(|key| *key >= 0);
+        assert_eq!(cold.count(), keys, "a small key lies in two files");
+    }
+}
+
+/// Each has one task whose operator holds several times the budget.
+const OVER_BUDGET: [&str; 4] = [
+    "SELECT DISTINCT id % 150000 AS id, repeat(md5(cast(id % 150000 AS string)), 4) AS text FROM range(200000)
+     DISTRIBUTE BY 1 SORT BY substr(text, 1, 2)",
+    "SELECT id, row_number() OVER (ORDER BY substr(text, 1, 2)) AS n, text FROM wide",
+    "SELECT text, sum(id / 7e0) AS total FROM (SELECT * FROM wide LIMIT 1000000) one GROUP BY text",
+    "SELECT a.id, b.id AS other, length(a.text) + length(b.text) AS n
+     FROM (SELECT id, text, id % 2 AS k FROM wide) a JOIN (SELECT id, text, id AS k FROM wide UNION ALL SELECT id, text, -1 FROM wide) b ON a.k = b.k",
+];
+
+fn with_wide_rows() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE wide AS SELECT id, repeat(md5(cast(id AS string)), 12) AS text FROM range(150000)");
+    sandbox
+}
+
+#[test]
+fn a_kill_in_the_middle_of_a_spill_changes_no_byte() {
+    let flags = [&SEED[..], &["--set", "redeal.task.memory=16MB"]].concat();
+    let quiet = with_wide_rows();
+    let mut faulted = Sandbox::like(&quiet);
+    faulted.allow_gates();
+    let mut cluster = Cluster::start(&faulted, 1);
+    for (at, query) in OVER_BUDGET.into_iter().enumerate() {
+        let statement = format!("CREATE TABLE t{at} AS {query}");
+        quiet.start_sql(&flags, &statement).wait().succeeded();
+        let report = quiet.last_report();
+        assert!(report["stages"].as_array().unwrap().iter().any(|stage| stage["spill_bytes"] != 0), "{query}");
+        assert_eq!(report["rows_written"], 150_000, "{query}");
+
+        faulted.hold(Phase::Spill, 0);
+        let client = cluster.start_sql(&flags, &statement);
+        eventually("a task has spilled", || faulted.has_reached(Phase::Spill, &cluster.workers[0]).then_some(()));
+        cluster.workers.clear();
+        faulted.release(Phase::Spill);
+        cluster.add_worker();
+        client.wait().succeeded();
+        assert_eq!(faulted.added_files(&format!("t{at}"), 0), quiet.added_files(&format!("t{at}"), 0), "{query}");
+    }
+}
+
+#[test]
+fn a_join_gives_the_same_rows_when_it_has_to_sort() {
+    let sandbox = with_wide_rows();
+    let left = "(SELECT id, text, nullif(id % 3, 2) AS k FROM wide) a";
+    let right =
+        "(SELECT id, nullif(id, 5) AS k FROM wide WHERE id < 9 UNION ALL SELECT id, -id FROM wide WHERE id > 0) b";
+    for (join, right_column) in
+        [("JOIN", "b.id"), ("FULL JOIN", "b.id"), ("LEFT JOIN", "b.id"), ("LEFT ANTI JOIN", "0")]
+    {
+        let query = format!(
+            "SELECT count(*) AS n, sum(a.id) AS ids, sum({right_column}) AS others, max(a.text) AS text
+             FROM {left} {join} {right} ON a.k = b.k AND a.id % 5 > b.id"
+        );
+        let tight = sandbox.start_sql(&["--set", "redeal.task.memory=16MB"], &query).wait().rows();
+        assert_ne!(sandbox.last_report()["stages"][2]["spill_bytes"], 0, "{join}");
+        assert_eq!(tight, sandbox.sql(&query), "{join}");
+    }
+}
+
+fn shuffled_bytes(sandbox: &Sandbox) -> u64 {
+    sandbox.last_report()["stages"][0]["shuffle_bytes"].as_u64().unwrap()
+}
+
+#[test]
+fn long_rows_shuffle_at_about_their_own_size() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE one AS SELECT id, repeat('ab', 10000000) AS text FROM range(1)");
+    assert!(shuffled_bytes(&sandbox) < 20_100_000);
+    assert_eq!(sandbox.sql("SELECT length(text) AS n FROM one"), [json!({"n": 20_000_000})]);
+
+    sandbox.sql("CREATE TABLE many AS SELECT id, rpad(cast(id AS string), 1000, 'x') AS text FROM range(100000) DISTRIBUTE BY hash(id) % 200");
+    assert!(shuffled_bytes(&sandbox) < 105_000_000);
+    assert_eq!(
+        sandbox.sql("SELECT count(*) AS n FROM many WHERE text = rpad(cast(id AS string), 1000, 'x')"),
+        [json!({"n": 100_000})]
+    );
+}
+
+fn with_few_descriptors(sandbox: &Sandbox, sql: &str) {
+    let limited = [
+        "-c",
+        "ulimit -n 256; exec \"$@\"",
+        "sh",
+        BINARY,
+        "sql",
+        "--memory",
+        "1GB",
+        "--report",
+        "report.jsonl",
+        "-e",
+        sql,
+    ];
+    Process::start(sandbox.command("sh").args(limited)).wait().succeeded();
+}
+
+#[test]
+fn five_thousand_partitions_need_few_open_files() {
+    let sandbox = Sandbox::new();
+    with_few_descriptors(&sandbox, "CREATE TABLE t PARTITIONED BY (p) AS SELECT id, id % 5000 AS p FROM range(100000)");
+    assert_eq!(sandbox.last_report()["files_written"], 5000);
+    assert_eq!(sandbox.sql("SELECT count(*) AS n FROM t WHERE id % 5000 = p"), [json!({"n": 100_000})]);
+}
+
+#[test]
+fn fifty_thousand_files_become_one() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE seed AS SELECT id FROM range(3)");
+    let (_, file) = read_files(&sandbox.path("warehouse/seed")).pop_last().unwrap();
+    std::fs::create_dir(sandbox.path("in")).unwrap();
+    (0..50_000).for_each(|number| std::fs::write(sandbox.path(&format!("in/{number}")), &file).unwrap());
+    with_few_descriptors(&sandbox, "CREATE TABLE t AS SELECT * FROM parquet.`in`");
+    let report = sandbox.last_report();
+    assert_eq!([&report["files_read"], &report["rows_written"], &report["files_written"]], [50_000, 150_000, 1]);
+    assert!(shuffled_bytes(&sandbox) < 8 * 150_000);
+}

@@ -1,0 +1,113 @@
+//! What a map task finds out about a write's rows, so that the coordinator can give its writers well-sized shares.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use redeal_common::{Error, Result};
+use redeal_proto::{HeavyGroup, MAX_KEYS_WITH_OWN_FILE, RowLayout, SMALLEST_HASHES, Survey};
+
+use crate::encode::{FileEncoder, Limits, codec_of};
+use crate::packed::Packed;
+
+/// The first rows of a task are encoded on trial, to see how much they shrink.
+const SAMPLE_ROWS: usize = 16 << 10;
+const SAMPLE_BYTES: usize = 4 << 20;
+/// A group is reported if it has at least one in this many of the task's rows.
+const HEAVY_SHARE: u64 = 32;
+
+/// Names the rows of one distribution key in one partition.
+#[inline]
+pub(crate) fn group_of(partition_hash: u64, key_hash: u64) -> u64 {
+    partition_hash.rotate_left(1) ^ key_hash
+}
+
+pub(crate) struct Surveyor {
+    /// The positions of the columns that files hold.
+    stored: Vec<usize>,
+    sample: Vec<Packed>,
+    sampled: (usize, usize),
+    bytes: usize,
+    keys: BTreeSet<u64>,
+    /// Spares most rows the lookup in `keys`.
+    recent_keys: [Option<u64>; 256],
+    /// For each bucket, the leader of a running majority vote among its groups, and its lead.
+    votes: Vec<(u64, u64)>,
+    voters: u64,
+    smallest: BTreeSet<u64>,
+}
+
+impl Surveyor {
+    pub fn new(layout: &RowLayout) -> Self {
+        Self {
+            stored: layout.stored_columns(),
+            sample: Vec::new(),
+            sampled: (0, 0),
+            bytes: 0,
+            keys: BTreeSet::new(),
+            recent_keys: [None; 256],
+            votes: vec![(0, 0); if layout.keyed { layout.buckets() as usize } else { 0 }],
+            voters: 0,
+            smallest: BTreeSet::new(),
+        }
+    }
+
+    pub fn note_rows(&mut self, batch: &Packed) -> Result<()> {
+        let stored = batch.project(&self.stored).map_err(Error::internal)?;
+        let bytes = stored.logical_bytes();
+        self.bytes += bytes;
+        if self.sampled.0 < SAMPLE_ROWS && self.sampled.1 < SAMPLE_BYTES && stored.rows > 0 {
+            self.sampled = (self.sampled.0 + stored.rows, self.sampled.1 + bytes);
+            self.sample.push(stored);
+        }
+        Ok(())
+    }
+
+    pub fn note_keys(&mut self, keys: &[u64], partitions: &[u64], buckets: &[u32]) {
+        for ((key, partition), bucket) in keys.iter().zip(partitions).zip(buckets) {
+            let (group, (leader, lead)) = (group_of(*partition, *key), &mut self.votes[*bucket as usize]);
+            *leader = if *lead == 0 { group } else { *leader };
+            *lead = if *leader == group { *lead + 1 } else { *lead - 1 };
+            if self.recent_keys[usize::from(*key as u8)].replace(*key) != Some(*key)
+                && self.keys.len() <= MAX_KEYS_WITH_OWN_FILE
+            {
+                self.keys.insert(*key);
+            }
+        }
+        self.voters += keys.len() as u64;
+    }
+
+    pub fn note_row_hashes(&mut self, hashes: &[u64]) {
+        let bound = |smallest: &BTreeSet<u64>| smallest.last().copied().filter(|_| smallest.len() == SMALLEST_HASHES);
+        let mut below = bound(&self.smallest).unwrap_or(u64::MAX);
+        for hash in hashes {
+            if *hash < below && self.smallest.insert(*hash) {
+                if self.smallest.len() > SMALLEST_HASHES {
+                    self.smallest.pop_last();
+                }
+                below = bound(&self.smallest).unwrap_or(u64::MAX);
+            }
+        }
+    }
+
+    pub fn finish(self, compression: redeal_proto::Compression) -> Result<Survey> {
+        let mut file_bytes = 0;
+        if let Some(first) = self.sample.first() {
+            let limits = Limits { file_bytes: u64::MAX, held_bytes: u64::MAX };
+            let encode = || {
+                let mut trial =
+                    FileEncoder::new(std::io::sink(), Arc::clone(&first.schema), codec_of(compression), limits)?;
+                self.sample.iter().try_for_each(|batch| trial.write(batch.clone()))?;
+                trial.end_row_group().map(|()| trial.bytes_written())
+            };
+            let shrinkage = encode().map_err(Error::data)? as f64 / self.sampled.1.max(1) as f64;
+            file_bytes = (self.bytes as f64 * shrinkage) as u64;
+        }
+        let heavy = (0..).zip(self.votes).filter(|(_, (_, lead))| *lead > self.voters / HEAVY_SHARE);
+        Ok(Survey {
+            file_bytes,
+            keys: self.keys.into_iter().collect(),
+            heavy: heavy.map(|(bucket, (group, rows))| HeavyGroup { bucket, group, rows }).collect(),
+            smallest_hashes: self.smallest.into_iter().collect(),
+        })
+    }
+}
