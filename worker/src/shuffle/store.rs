@@ -120,8 +120,9 @@ impl BlockSet {
             Place::Memory(body) => return Ok(Block { header, body: body.clone() }),
             Place::Disk { offset } => *offset,
         };
+        // Not on the thread that reads: there may be dozens of those, and the allocator keeps memory for each.
+        let mut body = vec![0; size as usize];
         let read = move || {
-            let mut body = vec![0; size as usize];
             let file = self.path.as_ref().map_or(Err(io::ErrorKind::NotFound.into()), File::open);
             file.and_then(|file| file.read_exact_at(&mut body, offset))
                 .map_err(|error| self.failed("read from", &error))?;
