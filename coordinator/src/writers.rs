@@ -7,7 +7,8 @@ use redeal_proto::{BucketSize, MAX_KEYS_WITH_OWN_FILE, SMALLEST_HASHES, Slice, S
 
 use crate::sizing;
 
-/// Each writer of a heavy group fetches its whole bucket. Beyond this many, each writes several files instead.
+/// Each writer of a heavy group fetches its whole bucket, so a group gets one only for each such share of the job.
+/// Where that is fewer than its files, each writes several.
 const MAX_SLICES: u64 = 16;
 /// A key that fits one file must not be split, and the estimate of its size may be this much too high.
 const ESTIMATE_MARGIN: f64 = 1.15;
@@ -50,7 +51,8 @@ impl Findings {
         let layout = sink.layout.clone().unwrap_or_default();
         let mut bytes: Vec<u64> = buckets.iter().map(|size| size.bytes).collect();
         let file_bytes = self.file_bytes as f64 * self.distinct_share(buckets.iter().map(|size| size.rows).sum());
-        let per_file = sink.target_file_size as f64 * bytes.iter().sum::<u64>() as f64 / file_bytes.max(1.0);
+        let total = bytes.iter().sum::<u64>().max(1);
+        let per_file = sink.target_file_size as f64 * total as f64 / file_bytes.max(1.0);
         sink.block_bytes_per_file = (per_file as u64).max(1);
         sink.file_per_key = layout.keyed && self.keys.len() <= MAX_KEYS_WITH_OWN_FILE;
 
@@ -58,8 +60,9 @@ impl Findings {
         for (&(bucket, group), rows) in &self.heavy {
             let Some(size) = buckets.get(bucket as usize) else { continue };
             let files = size.bytes as f64 * *rows as f64 / size.rows as f64 / per_file;
-            if files > ESTIMATE_MARGIN {
-                sliced.insert(bucket, (group, (files.ceil() as u64).min(MAX_SLICES) as u32));
+            let parts = (files.ceil() as u64).min(size.bytes * MAX_SLICES / total);
+            if files > ESTIMATE_MARGIN && parts > 1 {
+                sliced.insert(bucket, (group, parts as u32));
                 bytes[bucket as usize] = 0;
             }
         }
@@ -85,4 +88,32 @@ impl Findings {
 
 fn without(range: Range<u32>, bucket: u32) -> Vec<Range<u32>> {
     if range.contains(&bucket) { vec![range.start..bucket, bucket + 1..range.end] } else { vec![range] }
+}
+
+#[cfg(test)]
+mod tests {
+    use redeal_proto::{HeavyGroup, RowLayout};
+
+    use super::*;
+
+    /// Each bucket has one key, and takes this many files. Returns the number of writers of each.
+    fn writers_of(files: &[u64]) -> Vec<usize> {
+        let buckets: Vec<_> = files.iter().map(|files| BucketSize { rows: *files, bytes: files << 30 }).collect();
+        let heavy = (0..).zip(files).map(|(bucket, rows)| HeavyGroup { bucket, group: 7, rows: *rows }).collect();
+        let mut findings = Findings::default();
+        findings.add(&Survey { file_bytes: files.iter().sum::<u64>() * 100, heavy, ..Survey::default() });
+        let layout = Some(RowLayout { keyed: true, ..RowLayout::default() });
+        let shares =
+            findings.share_out(&buckets, &mut WriteSink { layout, target_file_size: 100, ..WriteSink::default() });
+        (0..files.len() as u32)
+            .map(|bucket| shares.iter().filter(|(range, _)| range.contains(&bucket)).count())
+            .collect()
+    }
+
+    #[test]
+    fn a_key_is_shared_only_if_it_is_over_a_file_and_much_of_the_job() {
+        assert_eq!(writers_of(&[1, 3, 1]), [1, 3, 1]);
+        assert_eq!(writers_of(&[50, 900, 50]), [1, 14, 1]);
+        assert_eq!(writers_of(&[500; 10]), [1; 10]);
+    }
 }
