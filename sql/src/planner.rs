@@ -14,7 +14,7 @@ use redeal_table::{Access, Location, Snapshot, Target, TypeStyle};
 
 use crate::catalog::Catalog;
 use crate::create::new_target;
-use crate::dialect::normalize_keys;
+use crate::dialect::{count_first_rows, normalize_keys};
 use crate::errors::invalid;
 use crate::explain::explain;
 use crate::stages::split;
@@ -201,7 +201,8 @@ impl Planner<'_> {
 }
 
 pub(crate) fn physical_plan(catalog: &Catalog, logical: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-    let optimized = catalog.state.optimize(logical).and_then(normalize_keys).map_err(invalid)?;
+    let optimized =
+        catalog.state.optimize(logical).and_then(count_first_rows).and_then(normalize_keys).map_err(invalid)?;
     let planner = DefaultPhysicalPlanner::default();
     futures::executor::block_on(planner.create_physical_plan(&optimized, &catalog.state)).map_err(invalid)
 }

@@ -126,6 +126,17 @@ fn a_join_gives_the_same_rows_when_it_has_to_sort() {
     }
 }
 
+#[test]
+fn distinct_values_are_counted_beside_other_aggregates_in_any_budget() {
+    let query = "SET redeal.task.memory = 16MB;
+        SELECT count(*) AS n, count(DISTINCT text) AS texts, count(DISTINCT nullif(id % 4, 0)) AS few,
+               count(DISTINCT (id % 3 - 1) * 0e0) AS zeros, max(id) AS last FROM wide WHERE id < ";
+    let sandbox = with_wide_rows();
+    let all = json!({"n": 150_000, "texts": 150_000, "few": 3, "zeros": 1, "last": 149_999});
+    assert_eq!(sandbox.sql(&format!("{query} 150000")), [all]);
+    assert_eq!(sandbox.sql(&format!("{query} 0")), [json!({"n": 0, "texts": 0, "few": 0, "zeros": 0, "last": null})]);
+}
+
 fn shuffled_bytes(sandbox: &Sandbox) -> u64 {
     sandbox.last_report()["stages"][0]["shuffle_bytes"].as_u64().unwrap()
 }

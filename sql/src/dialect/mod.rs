@@ -1,5 +1,6 @@
 //! Where Spark's meaning of types and operators differs from DataFusion's.
 
+mod distinct;
 mod operators;
 mod rules;
 mod types;
@@ -11,6 +12,7 @@ use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::prelude::SessionConfig;
 use datafusion_spark::planner::SparkFunctionPlanner;
 
+pub(crate) use distinct::count_first_rows;
 pub(crate) use rules::{normalize_keys, normalized};
 pub(crate) use types::{SparkTypes, data_type};
 

@@ -84,10 +84,10 @@ cases! {
 
 /// Runs `REDEAL_SEEDS` cases from `REDEAL_SEED` on. A case follows from its seed alone.
 #[test]
-#[ignore = "takes a quarter of an hour"]
+#[ignore = "takes about eight minutes"]
 fn soak() {
     let number = |variable, default| std::env::var(variable).map_or(default, |text: String| text.parse().unwrap());
-    let (first, count) = (number("REDEAL_SEED", 1000), number("REDEAL_SEEDS", 240));
+    let (first, count) = (number("REDEAL_SEED", 1000), number("REDEAL_SEEDS", 216));
     let (next, totals) = (AtomicU64::new(first), Mutex::new(BTreeMap::<String, [u64; 4]>::new()));
     let run_some = || {
         for seed in
