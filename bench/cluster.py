@@ -1,4 +1,4 @@
-"""A cluster of real processes on loopback: etcd, two coordinators and one-slot workers."""
+"""A cluster of real processes on loopback: one-slot workers, and one coordinator or two with etcd."""
 
 import json
 import signal
@@ -20,12 +20,13 @@ def free_address() -> str:
 class Cluster:
     """The first coordinator leads. Every process is killed when the `with` block ends."""
 
-    def __init__(self, redeal: Path, folder: Path, data: Path, workers: int) -> None:
+    def __init__(self, redeal: Path, folder: Path, data: Path, workers: int, failover: bool) -> None:
         self.redeal = str(redeal)
         self.folder = folder
         self.processes: list[subprocess.Popen[bytes]] = []
         self.etcd = f"http://{free_address()}"
-        self.urls = [f"http://{free_address()}" for _ in range(2)]
+        self.urls = [f"http://{free_address()}" for _ in range(2 if failover else 1)]
+        self.failover = failover
         self.flags = ["--coordinator", ",".join(self.urls)]
         self.data = data
         self.size = workers
@@ -43,15 +44,20 @@ class Cluster:
             process.send_signal(signal.SIGKILL)
             process.wait()
 
-    def start_all(self) -> None:
+    def start_etcd(self) -> None:
         etcd = subprocess.run([ROOT / "scripts/server", "etcd"], check=True, stdout=subprocess.PIPE, text=True).stdout
         addresses = ["--listen-client-urls", self.etcd, "--advertise-client-urls", self.etcd]
         self.start(etcd.strip(), "--data-dir", "etcd", *addresses, "--listen-peer-urls", f"http://{free_address()}")
+
+    def start_all(self) -> None:
+        if self.failover:
+            self.start_etcd()
         self.leader = self.start_coordinator(self.urls[0])
         self.workers = [self.start_worker() for _ in range(self.size)]
         while len(self.ask("workers")) < self.size:
             time.sleep(POLL_SECONDS)
-        self.start_coordinator(self.urls[1])
+        for standby in self.urls[1:]:
+            self.start_coordinator(standby)
 
     def start(self, *command: str) -> subprocess.Popen[bytes]:
         with (self.folder / "log").open("a") as log:
@@ -60,13 +66,18 @@ class Cluster:
 
     def start_coordinator(self, url: str) -> subprocess.Popen[bytes]:
         listen = ["--listen", url.removeprefix("http://")]
-        return self.start(self.redeal, "coordinator", *listen, "--etcd", self.etcd, "--allow-path", str(self.data))
+        etcd = ["--etcd", self.etcd] if self.failover else []
+        return self.start(self.redeal, "coordinator", *listen, *etcd, "--allow-path", str(self.data))
 
     def start_worker(self) -> subprocess.Popen[bytes]:
         return self.start(self.redeal, "worker", *self.flags, "--slots", "1", "--scratch", "scratch")
 
     def start_sql(self, statement: str) -> subprocess.Popen[bytes]:
         return self.start(self.redeal, "sql", *self.flags, "--seed", "7", "--report", "report.jsonl", "-e", statement)
+
+    def run_sql(self, statement: str) -> None:
+        if self.start_sql(statement).wait() != 0:
+            raise RuntimeError(self.last_report()["error"])
 
     def ask(self, *question: str) -> Any:
         command = [self.redeal, *question, *self.flags, "--format", "json"]

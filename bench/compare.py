@@ -1,4 +1,4 @@
-"""Times redeal, DuckDB and Polars in turn on the same data, checks every result, and prints a Markdown table."""
+"""Times redeal and its peers in turn on the same data, checks every result, and prints a Markdown table."""
 
 import argparse
 import os
@@ -13,10 +13,14 @@ from pathlib import Path
 
 from deltalake import DeltaTable
 
+import chart
 import data
 
-WORKLOADS = ["restate", "repartition"]
+# A copy decodes and encodes the rows with no shuffle, which redeal never does. It is the floor for the others.
+WORKLOADS = ["restate", "repartition", "copy"]
 PEERS = ["DuckDB", "Polars"]
+# These are installed only when they are asked for. Spark needs Java.
+FURTHER_PEERS = {"DataFusion": "datafusion", "Spark": "pyspark"}
 FILES_PER_RESTATED_PARTITION = 11
 
 LOAD = "CREATE TABLE t PARTITIONED BY (ship_year, l_returnflag) AS SELECT * FROM parquet.`{}`"
@@ -89,41 +93,54 @@ class Bench:
         return float(printed), peak, sorted(self.output.rglob("*.parquet"))
 
 
-def print_rows(workload: str, results: dict[str, list[Result]]) -> None:
+def print_rows(workload: str, results: dict[str, list[Result]]) -> dict[str, float]:
+    """Returns each row's median by its label."""
     medians = {engine: statistics.median(run.seconds for run in runs) for engine, runs in results.items()}
     fastest_peer = min(medians[peer] for peer in PEERS)
     for engine, runs in results.items():
-        name = engine if engine == "redeal" else f"{engine} {version(engine)}"
+        name = engine if engine == "redeal" else f"{engine} {version(FURTHER_PEERS.get(engine, engine))}"
         spread = f"{min(run.seconds for run in runs):.2f} to {max(run.seconds for run in runs):.2f}"
         peak = statistics.median(run.peak_bytes for run in runs) / 2**30
         size = statistics.median(run.output_bytes for run in runs) / 2**20
         times = f"{medians[engine]:.2f} ({spread}) | {medians[engine] / fastest_peer:.2f}"
-        print(f"| {workload} | {name} | {times} | {peak:.1f} GB | {size:.0f} MB |", flush=True)
+        # Spark's work is done by a Java process that outlives the one which is measured.
+        memory = "" if engine == "Spark" else f"{peak:.1f} GB"
+        print(f"| {workload} | {name} | {times} | {memory} | {size:.0f} MB |", flush=True)
+    return {f"{workload}: {engine}": median for engine, median in medians.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("--redeal", type=Path, required=True, help="the binary to time")
-    parser.add_argument("--scale", type=int, default=2, help="the TPC-H scale factor (default: 2)")
+    parser.add_argument("--scale", type=int, default=2, help="TPC-H's scale factor, or its like (default: 2)")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each engine (default: 3)")
     parser.add_argument("--workload", choices=WORKLOADS, action="append", help="default: all")
-    parser.add_argument("--folder", type=Path, default=data.CACHE, help="for data and results (default: %(default)s)")
+    parser.add_argument("--data", choices=data.SHAPES, default="lineitem", help="default: lineitem")
+    parser.add_argument("--peer", choices=FURTHER_PEERS, action="append", default=[], help="besides DuckDB and Polars")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the times in")
     arguments = parser.parse_args()
 
-    folder = arguments.folder.resolve() / f"scale-{arguments.scale}"
-    data.generate(folder, arguments.scale)
+    if arguments.peer:
+        requirements = Path(__file__).with_name("requirements.txt")
+        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--requirement", requirements], check=True)
+    folder = data.folder_of(arguments.data, arguments.scale)
     bench = Bench(arguments.redeal, folder)
     print(
         f"Scale {arguments.scale}, {bench.expected[0]:,} rows out, {os.cpu_count()} cores, {arguments.rounds} rounds\n"
     )
     print("| Workload | Engine | Median seconds (range) | To the faster peer | Peak memory | Output |")
     print("|---|---|---|---|---|---|")
+    medians: dict[str, float] = {}
     for workload in arguments.workload or WORKLOADS:
-        results: dict[str, list[Result]] = {engine: [] for engine in ["redeal", *PEERS]}
-        for _ in range(arguments.rounds):
-            for engine, runs in results.items():
-                runs.append(bench.run(engine, workload))
-        print_rows(workload, results)
+        engines = PEERS if workload == "copy" else ["redeal", *PEERS, *arguments.peer]
+        results: dict[str, list[Result]] = {engine: [] for engine in engines}
+        for number in range(arguments.rounds):
+            # Spark takes ten times as long as the others, so its noise hardly matters.
+            for engine in (engine for engine in engines if engine != "Spark" or number == 0):
+                results[engine].append(bench.run(engine, workload))
+        medians |= print_rows(workload, results)
+    if arguments.chart:
+        chart.draw(arguments.chart, f"{bench.expected[0]:,} rows on {os.cpu_count()} cores; shorter is better", medians)
 
 
 if __name__ == "__main__":

@@ -2,43 +2,71 @@
 
 Usage: peers.py ENGINE WORKLOAD DATA OUTPUT
 
-Peers get the easier job: plain files, no DISTRIBUTE BY, no commit and no fsync.
+Peers get the easier job: plain files, no commit and no fsync. Only Spark has to honour DISTRIBUTE BY.
 """
 
+import os
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 
 PARTITION_COLUMNS = ["ship_year", "l_returnflag"]
+PARTITION_LIST = ", ".join(PARTITION_COLUMNS)
+
+Job = Callable[[], object]
 
 
-def duckdb_job(workload: str, data: str, output: str) -> Callable[[], object]:
+def duckdb_job(workload: str, data: str, output: str) -> Job:
     import duckdb
 
-    query = {
-        "restate": f"FROM '{data}/target/*.parquet' UNION FROM '{data}/source/*.parquet'",
-        "repartition": f"FROM '{data}/whole/*.parquet'",
-    }[workload]
+    query = f"FROM '{data}/whole/*.parquet'"
+    if workload == "restate":
+        query = f"FROM '{data}/target/*.parquet' UNION FROM '{data}/source/*.parquet'"
     connection = duckdb.connect(config={"preserve_insertion_order": False})
     connection.execute("SET enable_progress_bar = false")
-    options = f"FORMAT parquet, COMPRESSION snappy, PARTITION_BY ({', '.join(PARTITION_COLUMNS)})"
-    return lambda: connection.execute(f"COPY ({query}) TO '{output}' ({options})")
+    layout = "PER_THREAD_OUTPUT" if workload == "copy" else f"PARTITION_BY ({PARTITION_LIST})"
+    return lambda: connection.execute(f"COPY ({query}) TO '{output}' (FORMAT parquet, COMPRESSION snappy, {layout})")
 
 
-def polars_job(workload: str, data: str, output: str) -> Callable[[], object]:
+def polars_job(workload: str, data: str, output: str) -> Job:
     import polars
 
     def scan(name: str) -> polars.LazyFrame:
         return polars.scan_parquet(f"{data}/{name}/*.parquet")
 
     rows = polars.concat([scan("target"), scan("source")]).unique() if workload == "restate" else scan("whole")
-    target = polars.PartitionBy(output, key=PARTITION_COLUMNS, include_key=False)
+    partitioned = polars.PartitionBy(output, key=PARTITION_COLUMNS, include_key=False)
+    target = f"{output}/all.parquet" if workload == "copy" else partitioned
     return lambda: rows.sink_parquet(target, compression="snappy", mkdir=True, maintain_order=False)
+
+
+def datafusion_job(workload: str, data: str, output: str) -> Job:
+    session = import_module("datafusion").SessionContext()
+    for name in ["whole", "target", "source"]:
+        session.register_parquet(name, f"{data}/{name}/")
+    query = "SELECT * FROM target UNION SELECT * FROM source" if workload == "restate" else "SELECT * FROM whole"
+    layout = f"STORED AS PARQUET PARTITIONED BY ({PARTITION_LIST}) OPTIONS (compression snappy)"
+    return lambda: session.sql(f"COPY ({query}) TO '{output}/' {layout}").collect()
+
+
+def spark_job(workload: str, data: str, output: str) -> Job:
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = {"spark.driver.memory": "8g", "spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+    spark = import_module("pyspark.sql").SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
+    query = f"SELECT * FROM parquet.`{data}/whole` DISTRIBUTE BY {PARTITION_LIST}"
+    if workload == "restate":
+        rows = f"SELECT * FROM parquet.`{data}/target` UNION DISTINCT SELECT * FROM parquet.`{data}/source`"
+        query = f"{rows} DISTRIBUTE BY {PARTITION_LIST}, cast(round(rand()*10) as INT)"
+    return lambda: spark.sql(query).write.partitionBy(*PARTITION_COLUMNS).parquet(output, compression="snappy")
+
+
+JOBS = {"DuckDB": duckdb_job, "Polars": polars_job, "DataFusion": datafusion_job, "Spark": spark_job}
 
 
 def main() -> None:
     engine, workload, data, output = sys.argv[1:]
-    job = {"DuckDB": duckdb_job, "Polars": polars_job}[engine](workload, data, output)
+    job = JOBS[engine](workload, data, output)
     started = time.perf_counter()
     job()
     print(time.perf_counter() - started)

@@ -44,8 +44,11 @@ def wait_for_half_of_the_writers(cluster: Cluster) -> None:
 
 def run(redeal: Path, folder: Path, fault: str) -> Result:
     leader_signal, kills_worker = FAULTS[fault]
-    with tempfile.TemporaryDirectory(dir=folder) as work, Cluster(redeal, Path(work), folder, 3) as cluster:
-        cluster.start_sql(LOAD.format(folder / "target")).wait()
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as work,
+        Cluster(redeal, Path(work), folder, 3, failover=True) as cluster,
+    ):
+        cluster.run_sql(LOAD.format(folder / "target"))
         os.sync()
         started = time.perf_counter()
         client = cluster.start_sql(RESTATE.format(folder / "source"))
@@ -71,8 +74,7 @@ def main() -> None:
     parser.add_argument("--scale", type=int, default=2, help="the TPC-H scale factor (default: 2)")
     parser.add_argument("--rounds", type=int, default=3, help="runs with each fault (default: 3)")
     arguments = parser.parse_args()
-    folder = data.CACHE / f"scale-{arguments.scale}"
-    data.generate(folder, arguments.scale)
+    folder = data.folder_of("lineitem", arguments.scale)
 
     results: dict[str, list[Result]] = {fault: [] for fault in FAULTS}
     for _ in range(arguments.rounds):
