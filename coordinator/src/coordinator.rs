@@ -1,7 +1,7 @@
 //! A coordinator process: it leads, or stands by until it can.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_proto::{Peers, Role};
@@ -129,6 +129,11 @@ pub fn random_bits() -> u64 {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     // The version and variant bits, which are fixed, fall on random bits of the other half.
     high ^ low
+}
+
+/// Since 1970. Unlike an `Instant`, it means the same to the next leader.
+pub(crate) fn wall_clock_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }
 
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

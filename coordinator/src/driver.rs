@@ -4,7 +4,7 @@
 //! leader cannot do.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use redeal_common::{Error, ErrorKind, Fault, Result};
 use redeal_proto::record::Kind as Record;
@@ -15,7 +15,7 @@ use redeal_table::{Location, Outcome, Staging};
 use crate::Leader;
 use crate::cluster::Signals;
 use crate::commit::{Provenance, commit};
-use crate::coordinator::blocking;
+use crate::coordinator::{blocking, wall_clock_ms};
 use crate::delivery::{Delivery, Rows};
 use crate::job::{Job, Phase};
 use crate::report::{Report, State};
@@ -78,8 +78,7 @@ impl Driver {
         // Files go only when it is certain that no version refers to them.
         let unknown = outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::CommitUnknown);
         let discard = !unknown && self.report.state != State::Committed;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        self.report.wall_ms = (now - self.admission.started_ms).max(0) as u64;
+        self.report.wall_ms = (wall_clock_ms() - self.admission.started_ms).max(0) as u64;
         let ending =
             Ending { finished: Some(self.report.finish(outcome)), table_root: self.table_root.take(), discard };
         self.leader.journal.record(self.job.id, || Record::Ended(ending.clone()));

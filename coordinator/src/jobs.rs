@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use redeal_common::{Error, JobId, Result};
 use redeal_proto::{Admission, ClusterRecord, EndedJob, Finished, Inspection, JobState, Statement, Subscription};
@@ -12,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
-use crate::coordinator::random_bits;
+use crate::coordinator::{random_bits, wall_clock_ms};
 use crate::job::Job;
 use crate::report::state_in;
 use crate::state::Journal;
@@ -87,11 +86,10 @@ impl Jobs {
             .with_hint("try again later, or start the coordinator with a larger --max-jobs"));
         }
         self.last_number += 1;
-        let started_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         let admission = Admission {
             statement: Some(pinned(statement)),
             number: self.last_number,
-            started_ms,
+            started_ms: wall_clock_ms(),
             build: config.build.clone(),
         };
         Ok(Found::New(self.open(id, &admission), admission))

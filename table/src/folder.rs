@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use redeal_common::{Error, Result};
 
+use crate::log::LOG_FOLDER;
 use crate::partition::parse_folder;
 use crate::tree::{Node, Tree};
 use crate::types::{common_type, position_of, sql_name};
@@ -124,7 +125,7 @@ fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[String]) -> Res
         number.is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit())) && has_folder(name)
     };
     let is_iceberg = |names: Vec<String>| names.iter().any(|name| name.ends_with(".metadata.json"));
-    if has_folder("_delta_log") {
+    if has_folder(LOG_FOLDER) {
         Err(refused("a Delta table").with_hint(format!("read it as delta.`{folder}`")))
     } else if has_folder(".hoodie") {
         Err(refused("a Hudi table"))
