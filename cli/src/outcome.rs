@@ -25,10 +25,17 @@ pub(crate) fn conclude(Finished { report, failure, .. }: Finished) -> Result<()>
 }
 
 fn summary(report: &Value) -> Option<String> {
-    let (table, version) = (report["table"].as_str()?, report["version"].as_u64()?);
+    let (table, version) = (report["table"].as_str(), report["version"].as_u64());
     if report["state"] == "skipped" {
-        return Some(format!("skipped: a job with this key and statement committed {table} version {version}"));
+        let what = table
+            .zip(version)
+            .map_or("has run".into(), |(table, version)| format!("committed {table} version {version}"));
+        return Some(format!("skipped: a job with this key and statement {what}"));
     }
+    let done = match (table.filter(|_| report["state"] == "committed")?, version) {
+        (table, Some(version)) => format!("committed {table} version {version}"),
+        (folder, None) => format!("exported to {folder}"),
+    };
     let counted = |count: &Value, noun| format!("{count} {noun}{}", if *count == 1 { "" } else { "s" });
     let (rows, files) = (counted(&report["rows_written"], "row"), counted(&report["files_written"], "file"));
     let again = match report["retries"].as_array()?.len() {
@@ -36,8 +43,5 @@ fn summary(report: &Value) -> Option<String> {
         retries => format!(", {} run again", counted(&retries.into(), "task")),
     };
     let seconds = report["wall_ms"].as_f64()? / 1000.0;
-    Some(format!(
-        "committed {table} version {version}: {rows} in {files} ({seconds:.2} s, seed {}{again})",
-        report["seed"]
-    ))
+    Some(format!("{done}: {rows} in {files} ({seconds:.2} s, seed {}{again})", report["seed"]))
 }

@@ -89,7 +89,11 @@ impl Session<'_> {
             let piece = Piece { text: substitute(&piece.text, &self.variables)?, ..piece };
             match piece.setting() {
                 Some(setting) => self.set(setting)?,
-                None => self.job(piece).await?,
+                None => {
+                    let database = piece.database();
+                    self.job(piece).await?;
+                    database.map(|database| self.settings.set("redeal.database", &database)).transpose()?;
+                }
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ const MAX_LISTED: usize = 20;
 pub(crate) struct Provenance {
     job: JobId,
     started_ms: i64,
-    request: Request,
+    pub request: Request,
     pub inputs: Vec<InputSnapshot>,
     build: String,
 }
@@ -31,7 +31,7 @@ impl Provenance {
 
 /// Returns the outcome and the output's digest. `resumed` says that an earlier leader began the commit. It blocks.
 pub(crate) fn commit(
-    write: WritePlan,
+    mut write: WritePlan,
     mut files: Vec<WrittenFile>,
     ledger: &Ledger,
     provenance: &Provenance,
@@ -40,9 +40,14 @@ pub(crate) fn commit(
     let Provenance { job, started_ms, request, inputs, build } = provenance;
     let doubt = |error| if resumed { Error::in_doubt(*job, error) } else { error };
     files.sort_by_cached_key(|file| (partition_of(file), file.digest.clone()));
-    let replaced = write.overwrite.map(|overwrite| -> PartitionFilter {
+    let replaced = write.overwrite.take().map(|overwrite| -> PartitionFilter {
         let replaced: BTreeSet<Partition> = match overwrite {
             Overwrite::Static(partition) => [partition].into(),
+            Overwrite::Where(condition, partitions) => {
+                // Another writer may fill a partition that meets the condition and had no files.
+                write.read.push(condition);
+                partitions.into_iter().collect()
+            }
             Overwrite::Dynamic => files.iter().map(partition_of).collect(),
         };
         Arc::new(move |partitions| partitions.iter().map(|partition| replaced.contains(partition)).collect())
@@ -76,13 +81,23 @@ pub(crate) fn commit(
     let added = files.into_iter().map(new_file).collect();
     let read = write.read.iter().map(|read| partition_filter(read, &request.settings.timezone));
     let read = read.collect::<Result<_>>().map_err(doubt)?;
-    let WritePlan { target, transaction, .. } = write;
-    let commit =
-        Commit { job: *job, started_ms: *started_ms, target, added, replaced, read, transaction, receipt, resumed };
-    Ok((commit.run()?, digest))
+    let WritePlan { target, transaction, operation, is_export, .. } = write;
+    let commit = Commit {
+        job: *job,
+        started_ms: *started_ms,
+        target,
+        operation,
+        added,
+        replaced,
+        read,
+        transaction,
+        receipt,
+        resumed,
+    };
+    Ok((if is_export { commit.export() } else { commit.run() }?, digest))
 }
 
-fn partition_of(file: &WrittenFile) -> Partition {
+pub(crate) fn partition_of(file: &WrittenFile) -> Partition {
     file.partition.iter().map(|key| key.value.clone()).collect()
 }
 
@@ -105,7 +120,7 @@ fn guard_row_counts(target: &Target, replaced: &PartitionFilter, files: &[Writte
     let Some(base) = &target.base else { return Ok(()) };
     let mut counts = BTreeMap::<Partition, (u64, u64)>::new();
     for old in target.files_in(replaced) {
-        counts.entry(old.partition.clone()).or_default().0 += base.live_rows(old)?;
+        counts.entry(old.partition.clone()).or_default().0 += base.source.live_rows(old)?.unwrap_or_default();
     }
     for new in files {
         counts.entry(partition_of(new)).or_default().1 += new.rows;

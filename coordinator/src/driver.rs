@@ -10,11 +10,11 @@ use redeal_common::{Error, ErrorKind, Fault, Result};
 use redeal_proto::record::Kind as Record;
 use redeal_proto::{Admission, Empty, Ending, JobRef, Statement};
 use redeal_sql::{Action, JobPlan, Plan, Request, Settings, WritePlan};
-use redeal_table::{Location, Outcome, Staging};
+use redeal_table::{Change, Location, Outcome, Staging, Warehouse};
 
 use crate::Leader;
 use crate::cluster::Signals;
-use crate::commit::{Provenance, commit};
+use crate::commit::{Provenance, commit, partition_of};
 use crate::coordinator::{blocking, wall_clock_ms};
 use crate::delivery::{Delivery, Rows};
 use crate::job::{Job, Phase};
@@ -112,9 +112,6 @@ impl Driver {
         for (key, value) in &given {
             settings.set(key, value)?;
         }
-        if !self.leader.config.wait_for_workers {
-            settings.worker_wait = Duration::ZERO;
-        }
         // Padding makes the parser's positions those of the script.
         let before = |position: u32, filler: &str| filler.repeat(position.clamp(1, 1 << 20) as usize - 1);
         Ok(Request {
@@ -142,8 +139,7 @@ impl Driver {
             Plan::Answer(Some(rows)) => return Delivery::new(&self.leader, &self.job, Rows::Answer(rows)).run().await,
             Plan::Answer(None) => return Ok(()),
             Plan::Skipped { table, version } => {
-                (self.report.state, self.report.table, self.report.version) =
-                    (State::Skipped, Some(table), Some(version));
+                (self.report.state, self.report.table, self.report.version) = (State::Skipped, table, version);
                 return Ok(());
             }
         };
@@ -165,7 +161,7 @@ impl Driver {
             self.leader.journal.record(self.job.id, || Record::Planned(stored));
         }
         let JobPlan { stages, key, inputs, action } = plan;
-        let run = Run::new(stages, key, request.settings.clone());
+        let run = Run::new(stages, key, self.leader.as_run(&request.settings));
         let work = Work::Running(self.leader.cluster().submit(self.job.id, run, Vec::new()));
         self.job.enter(Phase::Queued);
         self.execute(action, work, Provenance::new(self.job.id, &self.admission, request, inputs)).await
@@ -182,22 +178,42 @@ impl Driver {
                 self.close().map_or(Ok(()), |run| run.ledger().check_inputs())
             }
             (Action::Write(write), Work::Running(signals)) => {
-                let run = self.finish_tasks(signals).await?;
+                let run = self.finish_tasks(signals, Some(&write), &provenance).await?;
                 self.commit(*write, run, provenance, false).await
             }
             (Action::Write(write), Work::Committing(run)) => self.commit(*write, *run, provenance, true).await,
+            (Action::Change(change), work) => {
+                if let Work::Running(signals) = work {
+                    self.finish_tasks(signals, None, &provenance).await?;
+                }
+                self.job.enter(Phase::Committing);
+                self.make(change, provenance.request.transaction()).await?;
+                self.report.state = State::Committed;
+                Ok(())
+            }
             (Action::Query(_), Work::Committing(_)) => Err(Error::internal("a query has nothing to commit")),
         }
     }
 
     /// On success the job is stored as committing, and can no longer be cancelled.
-    async fn finish_tasks(&mut self, mut signals: Signals) -> Result<Run> {
+    async fn finish_tasks(
+        &mut self,
+        mut signals: Signals,
+        write: Option<&WritePlan>,
+        provenance: &Provenance,
+    ) -> Result<Run> {
         self.leader.wait_until_done(&self.job, &mut signals).await?;
         let run = self.close().ok_or_else(|| Error::internal("the job was closed twice"))?;
         if let Some(writer) = run.last_stage().filter(|_| Fault::NoLedgerCheck.planted().is_none()) {
             let ledger = run.ledger();
             ledger.check_inputs()?;
             ledger.check_write(writer - 1, writer)?;
+        }
+        if let Some(write) = write {
+            write.check_written(
+                &run.files.iter().map(partition_of).collect::<Vec<_>>(),
+                &provenance.request.settings.timezone,
+            )?;
         }
         if self.job.cancel.is_cancelled() {
             return Err(Error::cancelled());
@@ -210,18 +226,35 @@ impl Driver {
     async fn commit(&mut self, write: WritePlan, run: Run, provenance: Provenance, resumed: bool) -> Result<()> {
         self.job.enter(Phase::Committing);
         let (rows, files, ledger) = (run.files.iter().map(|file| file.rows).sum(), run.files.len(), run.ledger());
+        let naming = write.naming.clone();
         let committing = tokio::task::spawn_blocking(move || commit(write, run.files, &ledger, &provenance, resumed));
-        match committing.await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))?? {
-            (Outcome::Skipped(version), _) => {
-                (self.report.state, self.report.version) = (State::Skipped, Some(version))
-            }
-            (Outcome::Committed(version), digest) => {
-                self.report.state = State::Committed;
-                (self.report.version, self.report.output_digest) = (Some(version), Some(digest));
-                (self.report.rows_written, self.report.files_written) = (rows, files);
-            }
+        let (outcome, digest) = committing.await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))??;
+        if let Outcome::Committed(version) | Outcome::Skipped(version) = outcome {
+            self.report.version = Some(version);
         }
-        Ok(())
+        if let Outcome::Skipped(_) = outcome {
+            self.report.state = State::Skipped;
+        } else {
+            (self.report.state, self.report.output_digest) = (State::Committed, Some(digest));
+            (self.report.rows_written, self.report.files_written) = (rows, files);
+        }
+        let Some(naming) = naming else { return Ok(()) };
+        // The table holds the job's files by now, whatever becomes of its name.
+        self.make(naming, None).await.map_err(|error| {
+            Error::new(
+                ErrorKind::CommitUnknown,
+                format!("the table was created at its LOCATION, but may lack its name: {error}"),
+            )
+        })
+    }
+
+    async fn make(&self, change: Change, transaction: Option<String>) -> Result<()> {
+        let (warehouse, what) = (Warehouse(self.leader.config.warehouse.clone()), change.to_string());
+        blocking(move || warehouse.make(&change, transaction.as_deref())).await.map_err(|error| match error.kind {
+            ErrorKind::Conflict => error,
+            _ => Error::new(ErrorKind::CommitUnknown, format!("the job may have failed to {what}: {error}"))
+                .with_hint("SHOW TABLES and SHOW DATABASES tell what there is now"),
+        })
     }
 
     /// Takes the job from the scheduler, if that still has it.

@@ -45,6 +45,15 @@ pub struct Leader {
 }
 
 impl Leader {
+    /// The settings by which a job is scheduled here. Its receipt keeps the user's own.
+    pub(crate) fn as_run(&self, settings: &redeal_sql::Settings) -> redeal_sql::Settings {
+        let mut settings = settings.clone();
+        if !self.config.wait_for_workers {
+            settings.worker_wait = std::time::Duration::ZERO;
+        }
+        settings
+    }
+
     /// Stores nothing. Call it on a runtime.
     pub fn in_memory(config: Arc<Config>, peers: Arc<Peers>) -> Arc<Self> {
         let cluster = ClusterRecord { id: random_bits(), ..ClusterRecord::default() };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use redeal_common::{Error, ErrorKind, JobId, Result};
 use redeal_proto::record::Kind as Record;
-use redeal_proto::{Admission, Empty, StoredPlan, digest_from, required, stored_plan};
+use redeal_proto::{Admission, Empty, StoredPlan, digest_from, required, stored_plan, stored_write};
 use redeal_sql::{Action, Stage};
 
 use crate::Leader;
@@ -64,7 +64,7 @@ impl Driver {
 
         let request = self.request()?;
         let stages = stages.into_iter().map(Stage::restore).collect::<Result<_>>()?;
-        let mut run = Run::new(stages, digest_from(&key)?, request.settings.clone());
+        let mut run = Run::new(stages, digest_from(&key)?, self.leader.as_run(&request.settings));
         let accepted = run.replay(accepted, retries)?;
         let inputs = serde_json::from_str(&inputs).map_err(Error::internal)?;
         let (action, provenance) = (required(action, "action")?, Provenance::new(id, &admission, request, inputs));
@@ -86,7 +86,11 @@ impl Driver {
         if let stored_plan::Action::Write(write) = &mut action
             && is_foreign
         {
-            write.read.iter_mut().for_each(|read| read.predicates.clear());
+            let chosen = match &mut write.overwrite {
+                Some(stored_write::Overwrite::Chosen(chosen)) => chosen.condition.as_mut(),
+                _ => None,
+            };
+            write.read.iter_mut().chain(chosen).for_each(|read| read.predicates.clear());
         }
         let access = self.leader.access.clone();
         let action = blocking(move || Action::restore(action, &access)).await;

@@ -1,6 +1,6 @@
 """The other engines that the tests use: to make inputs, to read redeal's tables, and as an oracle.
 
-Usage: others.py FUNCTION ARGUMENT...    It runs in the test's folder, and prints the function's result as JSON.
+Usage: others.py [MODULE.]FUNCTION ARGUMENT...    It runs in the test's folder, and prints the function's result as JSON.
 """
 
 import json
@@ -12,6 +12,7 @@ import sys
 import zlib
 from collections import Counter
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 
 import deltalake
@@ -175,4 +176,5 @@ def on_terminal(*command):
 
 if __name__ == "__main__":
     os.environ["AWS_ALLOW_HTTP"] = "true"
-    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:]), default=str))
+    module, _, function = sys.argv[1].rpartition(".")
+    print(json.dumps(getattr(import_module(module or __name__), function)(*sys.argv[2:]), default=str))

@@ -1,24 +1,25 @@
-//! Resolves the names of one statement. Each table is pinned once, however often the statement names it.
+//! What DataFusion asks about while it plans one statement: tables, functions and types.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arrow::datatypes::{DataType, Fields, Schema};
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, TableReference, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, cast};
 use datafusion::scalar::ScalarValue;
-use redeal_common::{Digest, Error, Result};
-use redeal_table::{Location, Snapshot, Source, TypeStyle, open_parquet};
+use redeal_common::{Digest, Result};
+use redeal_table::{Entry, Location, Snapshot, Source, TypeStyle};
 
 use crate::Request;
-use crate::dialect::{self, SparkTypes};
-use crate::errors::{to_datafusion, unsupported};
+use crate::dialect::{self, Relations, SparkTypes};
+use crate::errors::to_datafusion;
 use crate::functions::{FUNCTIONS, Random};
+use crate::names::Pinned;
 use crate::range::Range;
 use crate::scan::{ScanLog, Table};
 use crate::syntax::{Spellings, TableName};
@@ -29,10 +30,13 @@ pub(crate) struct Catalog<'a> {
     pub spellings: RefCell<Spellings>,
     /// The job's key, for the random functions that are evaluated while it is planned.
     pub key: Cell<Digest>,
-    pub scans: Arc<Mutex<ScanLog>>,
+    pub notices: RefCell<Vec<String>>,
+    scans: Arc<Mutex<ScanLog>>,
     call_sites: Cell<u32>,
-    snapshots: RefCell<HashMap<Location, Arc<Snapshot>>>,
-    folders: RefCell<HashMap<Location, Arc<Source>>>,
+    pub entries: RefCell<HashMap<(String, String), Option<Entry>>>,
+    pub snapshots: RefCell<HashMap<Location, Arc<Snapshot>>>,
+    pub folders: RefCell<HashMap<TableName, Arc<Source>>>,
+    relation_planners: [Arc<dyn RelationPlanner>; 1],
 }
 
 impl<'a> Catalog<'a> {
@@ -44,80 +48,33 @@ impl<'a> Catalog<'a> {
             key: Cell::new(request.key(None)),
             scans: Arc::default(),
             call_sites: Cell::new(0),
+            notices: RefCell::default(),
+            relation_planners: [Arc::new(Relations)],
+            entries: RefCell::default(),
             snapshots: RefCell::default(),
             folders: RefCell::default(),
         }
     }
 
-    /// Where the Delta table of this name is, or would be.
-    pub fn root(&self, table: &TableName) -> Result<Location> {
-        let plain = |name: &str| {
-            let valid = name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') && !name.is_empty();
-            valid.then(|| name.to_owned()).ok_or_else(|| {
-                Error::invalid(format!("`{name}` is not a valid name: it may hold letters, digits, _ and -"))
-                    .with_hint("to read files, write parquet.`path` or delta.`path`")
-            })
-        };
-        match table.qualifier.as_deref() {
-            None | Some("default") => Ok(self.request.warehouse.join(&plain(&table.name)?)),
-            Some("delta") => Location::parse(&table.name, &self.request.working_directory),
-            Some(format) if TableName::is_format(format) => Err(Error::invalid(format!(
-                "{table} is not a Delta table, and plain files cannot be changed atomically"
-            ))
-            .with_hint("copy the files into a table with CREATE TABLE … AS SELECT")),
-            Some(database) => Ok(self.request.warehouse.join(&(plain(database)? + ".db")).join(&plain(&table.name)?)),
-        }
+    pub fn notify(&self, notice: String) {
+        self.notices.borrow_mut().push(notice);
     }
 
-    pub fn snapshot(&self, table: &TableName) -> Result<Option<Arc<Snapshot>>> {
-        let root = self.root(table)?;
-        // Two names for one table must get one version, or a job could read a version that it does not replace.
-        let root = root.resolved();
-        let mut pinned = self.snapshots.borrow_mut();
-        if !pinned.contains_key(&root) {
-            let latest = Snapshot::open(&root, None, &self.request.access)?;
-            pinned.extend(latest.map(|snapshot| (root.clone(), Arc::new(snapshot))));
-        }
-        Ok(pinned.get(&root).cloned())
+    pub fn scans(&self) -> MutexGuard<'_, ScanLog> {
+        self.scans.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn existing(&self, table: &TableName) -> Result<Arc<Snapshot>> {
-        let root = self.root(table)?;
-        self.snapshot(table)?
-            .ok_or_else(|| Error::invalid(format!("the table {table} does not exist: there is no Delta log in {root}")))
-    }
-
-    fn folder(&self, path: &str) -> Result<Arc<Source>> {
-        let path = Location::parse(path, &self.request.working_directory)?;
-        if let Some(pinned) = self.folders.borrow().get(&path) {
-            return Ok(Arc::clone(pinned));
-        }
-        let source = Arc::new(open_parquet(&path, &self.request.access)?);
-        self.folders.borrow_mut().insert(path, Arc::clone(&source));
-        Ok(source)
+    /// A source's columns as queries see them.
+    pub fn visible_schema(&self, source: &Source) -> SchemaRef {
+        let rename = |name: &str| self.spellings.borrow_mut().note_column(name);
+        let style = TypeStyle { stored: false, zone: &self.request.settings.timezone, rename: &rename };
+        Arc::new(Schema::new(source.schema.fields().iter().map(|field| style.field(field)).collect::<Fields>()))
     }
 
     fn table(&self, name: &TableName) -> Result<Table> {
-        let (source, snapshot) = match name.qualifier.as_deref() {
-            Some("parquet") => (self.folder(&name.name)?, None),
-            Some(format) if format != "delta" && TableName::is_format(format) => {
-                return Err(unsupported(format!("reading {format}.`…`"))
-                    .with_hint("sources are Parquet files and Delta tables"));
-            }
-            _ => self.existing(name).map(|snapshot| (Arc::clone(&snapshot.source), Some(snapshot)))?,
-        };
-        let rename = |name: &str| self.spellings.borrow_mut().note_column(name);
-        let style = TypeStyle { stored: false, zone: &self.request.settings.timezone, rename: &rename };
-        let schema = Schema::new(source.schema.fields().iter().map(|field| style.field(field)).collect::<Fields>());
-        let timezone = self.request.settings.timezone.clone();
-        Ok(Table {
-            name: name.to_string(),
-            source,
-            snapshot,
-            schema: Arc::new(schema),
-            timezone,
-            log: Arc::clone(&self.scans),
-        })
+        let Pinned { source, snapshot } = self.pinned(name)?;
+        let (schema, timezone) = (self.visible_schema(&source), self.request.settings.timezone.clone());
+        Ok(Table { name: name.to_string(), source, snapshot, schema, timezone, log: Arc::clone(&self.scans) })
     }
 
     /// The value of an expression that refers to no column.
@@ -131,10 +88,8 @@ impl<'a> Catalog<'a> {
 
 impl ContextProvider for Catalog<'_> {
     fn get_table_source(&self, name: TableReference) -> datafusion::common::Result<Arc<dyn TableSource>> {
-        if name.catalog().is_some() {
-            return Err(to_datafusion(unsupported("a table name of three parts")));
-        }
-        let name = TableName { qualifier: name.schema().map(str::to_owned), name: name.table().to_owned() };
+        let options = self.spellings.borrow().options_named(name.catalog());
+        let name = TableName { qualifier: name.schema().map(str::to_owned), name: name.table().to_owned(), options };
         Ok(provider_as_source(Arc::new(self.table(&name).map_err(to_datafusion)?)))
     }
 
@@ -158,6 +113,10 @@ impl ContextProvider for Catalog<'_> {
         self.state.expr_planners()
     }
 
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relation_planners
+    }
+
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
         Some(Arc::new(SparkTypes { timezone: self.request.settings.timezone.clone() }))
     }
@@ -171,8 +130,8 @@ impl ContextProvider for Catalog<'_> {
         })
     }
 
-    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
-        None
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        FUNCTIONS.higher_order.get(name).filter(|_| name.contains(char::is_uppercase)).cloned()
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {

@@ -24,7 +24,8 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 use redeal_common::{Digest, Error, Fault, Hasher, TaskId};
-use redeal_proto::Source;
+use redeal_proto::{FileReading, Source};
+use redeal_table::{Options, Reading};
 
 use crate::errors::to_datafusion;
 use crate::functions::{ContentRandom, FUNCTIONS, Random};
@@ -41,6 +42,16 @@ pub fn decode_schema(bytes: &[u8]) -> Result<SchemaRef, Error> {
     Ok(Arc::new(fb_to_schema(schema)))
 }
 
+fn encode_reading(Reading { format, options, columns, fields }: &Reading) -> FileReading {
+    let rules = serde_json::json!([format, columns]).to_string();
+    FileReading { rules, options: options.given().clone(), fields: encode_schema(&Schema::new(fields.clone())) }
+}
+
+fn decode_reading(FileReading { rules, options, fields }: FileReading) -> Result<Reading, Error> {
+    let (format, columns) = serde_json::from_str(&rules).map_err(Error::internal)?;
+    Ok(Reading { format, options: Options::new(&options)?, columns, fields: decode_schema(&fields)?.fields().clone() })
+}
+
 pub fn task_context(timezone: &str, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
     let (aggregates, windows) = (FUNCTIONS.aggregates.clone(), FUNCTIONS.windows.clone());
     let config = dialect::session_config(timezone);
@@ -49,7 +60,7 @@ pub fn task_context(timezone: &str, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext
         String::new(),
         config,
         HashMap::new(),
-        HashMap::new(),
+        FUNCTIONS.higher_order.clone(),
         aggregates,
         windows,
         runtime,
@@ -123,7 +134,8 @@ impl PhysicalExtensionCodec for Codec {
         let input = node.downcast_ref::<InputExec>();
         let input =
             input.ok_or_else(|| to_datafusion(crate::errors::unsupported(format!("the operator {}", node.name()))))?;
-        buffer.extend(Source { schema: encode_schema(&input.schema()), stage: input.stage }.encode_to_vec());
+        let reading = input.reading.as_deref().map(encode_reading);
+        buffer.extend(Source { schema: encode_schema(&input.schema()), stage: input.stage, reading }.encode_to_vec());
         Ok(())
     }
 
@@ -136,7 +148,9 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let source = Source::decode(buffer).map_err(|error| internal_datafusion_err!("{error}"))?;
         let schema = decode_schema(&source.schema).map_err(to_datafusion)?;
-        Ok(Arc::new(InputExec::in_task(source.stage, schema, Arc::clone(&self.binding()?.inputs))))
+        let mut input = InputExec::in_task(source.stage, schema, Arc::clone(&self.binding()?.inputs));
+        input.reading = source.reading.map(decode_reading).transpose().map_err(to_datafusion)?.map(Arc::new);
+        Ok(Arc::new(input))
     }
 
     fn try_encode_udf(&self, function: &ScalarUDF, buffer: &mut Vec<u8>) -> Result<()> {

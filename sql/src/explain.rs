@@ -25,8 +25,10 @@ pub(crate) fn explain(job: &JobPlan) -> Result<RecordBatch> {
         }
         lines.extend(random_rules(stage));
     }
-    if let Action::Write(write) = &job.action {
-        lines.push(format!("Commit: {}", describe_commit(write)));
+    match &job.action {
+        Action::Write(write) => lines.push(format!("Commit: {}", describe_commit(write))),
+        Action::Change(change) => lines.push(format!("Commit: {change}")),
+        Action::Query(_) => {}
     }
     let column: ArrayRef = Arc::new(StringArray::from(lines));
     RecordBatch::try_from_iter([("plan", column)]).map_err(Error::internal)
@@ -71,6 +73,14 @@ fn random_rules(stage: &Stage) -> impl Iterator<Item = String> {
 fn describe_commit(write: &WritePlan) -> String {
     let table = &write.table;
     match &write.overwrite {
+        _ if write.is_export => format!("write the manifest of {table}"),
+        None if let Some(operation) = &write.operation => format!("{operation} of {table}"),
+        Some(Overwrite::Where(_, partitions)) => {
+            format!(
+                "replace the partitions of {table} that meet the condition, of which {} have files",
+                partitions.len()
+            )
+        }
         _ if write.target.base.is_none() => format!("create {table}"),
         None => format!("append to {table}"),
         Some(Overwrite::Dynamic) => format!("replace the partitions of {table} that receive rows"),

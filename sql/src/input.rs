@@ -12,11 +12,12 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use redeal_common::StageId;
 use redeal_proto::Split;
+use redeal_table::Reading;
 
 /// Supplies the rows of a task's leaves.
 pub trait Inputs: Send + Sync {
-    /// The output of a stage or, without one, the task's splits.
-    fn open(&self, stage: Option<StageId>, schema: SchemaRef) -> Result<SendableRecordBatchStream>;
+    /// The output of the leaf's stage or, without one, the task's splits.
+    fn open(&self, leaf: &InputExec) -> Result<SendableRecordBatchStream>;
 }
 
 /// What the planner knows about a scan.
@@ -24,11 +25,15 @@ pub(crate) struct PlannedScan {
     pub name: String,
     pub tasks: Vec<Vec<Split>>,
     pub bytes: u64,
+    /// At most this many, if that is known.
+    pub rows: Option<u64>,
 }
 
 /// Reads a task's splits, or its share of another stage's output, in a fixed order.
 pub struct InputExec {
-    pub(crate) stage: Option<StageId>,
+    pub stage: Option<StageId>,
+    /// For a scan of files.
+    pub reading: Option<Arc<Reading>>,
     /// Only while the job is planned.
     pub(crate) scan: Option<PlannedScan>,
     /// Only in a task.
@@ -48,7 +53,7 @@ impl InputExec {
     pub(crate) fn new(stage: Option<StageId>, schema: SchemaRef) -> Self {
         let (one, equivalences) = (Partitioning::UnknownPartitioning(1), EquivalenceProperties::new(schema));
         let properties = PlanProperties::new(equivalences, one, EmissionType::Incremental, Boundedness::Bounded);
-        Self { stage, scan: None, inputs: None, properties: Arc::new(properties) }
+        Self { stage, reading: None, scan: None, inputs: None, properties: Arc::new(properties) }
     }
 }
 
@@ -94,6 +99,6 @@ impl ExecutionPlan for InputExec {
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let inputs = self.inputs.as_ref().ok_or_else(|| internal_datafusion_err!("a plan ran outside a task"))?;
-        inputs.open(self.stage, self.schema())
+        inputs.open(self)
     }
 }

@@ -3,18 +3,20 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use redeal_common::{Digest, StageId};
+use redeal_common::{Digest, Error, Result, StageId};
 use redeal_proto::{ReadSet, Split, sink};
-use redeal_table::{Partition, Target};
+use redeal_table::{Change, Partition, Target};
 use serde::{Deserialize, Serialize};
+
+use crate::read_set::meets;
 
 pub enum Plan {
     /// The statement was answered without running anything.
     Answer(Option<RecordBatch>),
-    /// A job with this one's key has committed to the table already.
+    /// A job with this one's key has done its work already.
     Skipped {
-        table: String,
-        version: u64,
+        table: Option<String>,
+        version: Option<u64>,
     },
     Job(Box<JobPlan>),
 }
@@ -33,6 +35,14 @@ pub enum Action {
     Query(SchemaRef),
     /// The last stage writes files.
     Write(Box<WritePlan>),
+    /// There are no stages.
+    Change(Change),
+}
+
+impl From<WritePlan> for Action {
+    fn from(write: WritePlan) -> Self {
+        Self::Write(Box::new(write))
+    }
 }
 
 pub struct WritePlan {
@@ -45,14 +55,35 @@ pub struct WritePlan {
     pub row_count_guard: bool,
     /// See [`Request::transaction`](crate::Request::transaction).
     pub transaction: Option<String>,
+    /// What the log calls the commit, unless it is a plain write.
+    pub operation: Option<String>,
+    /// The target is a plain folder, and gets a manifest in place of a log.
+    pub is_export: bool,
+    /// Gives the table its name, once it exists.
+    pub naming: Option<Change>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+impl WritePlan {
+    /// Refuses rows outside the partitions that `REPLACE WHERE` has chosen.
+    pub fn check_written(&self, partitions: &[Partition], timezone: &str) -> Result<()> {
+        let Some(Overwrite::Where(condition, _)) = &self.overwrite else { return Ok(()) };
+        meets(condition, timezone, partitions)?.iter().position(|meets| !meets).map_or(Ok(()), |at| {
+            let partition = self.target.definition.partitioning.describe(&partitions[at]);
+            Err(Error::data(format!(
+                "the query gives rows for {partition}, which does not meet the condition of REPLACE WHERE"
+            )))
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
 pub enum Overwrite {
     /// This partition, or the whole of an unpartitioned table, is replaced even by no rows.
     Static(Partition),
     /// The partitions that receive rows are replaced.
     Dynamic,
+    /// Those that meet a condition are replaced, even by no rows. These are the ones that have files.
+    Where(ReadSet, Vec<Partition>),
 }
 
 pub struct Stage {

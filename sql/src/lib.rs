@@ -3,7 +3,8 @@
 //! [`plan`] takes a statement through these steps:
 //!
 //! 1. `syntax` parses it, and rewrites what DataFusion's SQL planner would read differently from Spark.
-//! 2. `catalog` pins the tables that it names, and DataFusion makes a logical plan, helped by `dialect`.
+//! 2. `statements` plans it by its kind. For a query, `names` pins its tables, and DataFusion makes a logical plan,
+//!    helped by `dialect`.
 //! 3. For a write, `write` shapes the plan's output for the table, and takes over a final `DISTINCT`.
 //! 4. `stages` cuts DataFusion's physical plan at every point where rows must move between tasks.
 //!
@@ -11,21 +12,25 @@
 
 mod catalog;
 mod codec;
-mod create;
 mod dialect;
 mod errors;
 mod explain;
 mod functions;
 mod input;
 mod job;
-mod planner;
+mod names;
+mod planning;
+mod properties;
+mod prune;
 mod range;
 mod read_set;
+mod request;
 mod row_hash;
 mod scan;
 mod script;
 mod settings;
 mod stages;
+mod statements;
 mod stored;
 mod syntax;
 mod write;
@@ -34,8 +39,8 @@ pub use codec::{decode_plan, decode_schema, encode_schema, task_context};
 pub use errors::{from_datafusion, to_datafusion};
 pub use input::{InputExec, Inputs};
 pub use job::{Action, Branch, InputSnapshot, JobPlan, Overwrite, Plan, Stage, Tasks, WritePlan};
-pub use planner::{Request, plan};
 pub use read_set::partition_filter;
+pub use request::{Request, plan};
 pub use row_hash::{ROW_HASH_VERSION, hash_rows, pick};
 pub use script::{Piece, Script, substitute};
 pub use settings::{DEFAULT_TASK_MEMORY, Settings, parse_duration, parse_size};

@@ -56,8 +56,12 @@ impl TableProvider for Range {
             vec![Split { numbers: Some(numbers), ..Split::default() }]
         };
         let tasks = (0..all.count.max(1)).step_by(task_rows as usize).map(task).collect();
-        let scan =
-            PlannedScan { name: format!("range of {} numbers", all.count), tasks, bytes: all.count.min(1 << 50) * 4 };
+        let scan = PlannedScan {
+            name: format!("range of {} numbers", all.count),
+            tasks,
+            bytes: all.count.min(1 << 50) * 4,
+            rows: Some(all.count),
+        };
         Ok(Arc::new(InputExec::scan(&self.schema(), projection, scan)?))
     }
 }

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use redeal_common::{Error, Result};
 use redeal_proto::ReadSet;
-use redeal_table::{Partition, PartitionFilter, parse_partition_values};
+use redeal_table::{Partition, PartitionFilter, Source, parse_partition_values, position_of};
 
 use crate::codec::{decode_predicate, encode_predicate};
+use crate::errors::invalid;
 use crate::{decode_schema, encode_schema};
 
 /// `schema` has the partition columns, which are all that the filters refer to.
@@ -27,25 +28,49 @@ pub(crate) fn read_set(
     Ok(ReadSet { schema: encode_schema(schema), predicates: predicates.collect::<Result<_, _>>()? })
 }
 
+pub(crate) fn partition_schema(source: &Source, visible: &Schema) -> SchemaRef {
+    let fields = visible.fields();
+    let positions = source.partitioning.columns.iter().filter_map(|column| position_of(fields, column.name()));
+    Arc::new(Schema::new(positions.map(|at| Arc::clone(&fields[at])).collect::<Vec<_>>()))
+}
+
+/// A filter that fails on some value leaves out nothing. If a row reaches it, the task reports the error.
 pub fn partition_filter(read: &ReadSet, timezone: &str) -> Result<PartitionFilter> {
-    let schema = decode_schema(&read.schema)?;
-    let predicates = read.predicates.iter().map(|predicate| decode_predicate(predicate, &schema, timezone));
-    let predicates = predicates.collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
+    let (schema, predicates) = decode(read, timezone)?;
     Ok(Arc::new(move |partitions| {
-        let mut kept = vec![true; partitions.len()];
-        // A filter that fails on some value prunes nothing. If a row reaches it, the task reports the error.
-        for verdicts in predicates.iter().filter_map(|predicate| passing(predicate, &schema, partitions)) {
-            kept.iter_mut().zip(verdicts).for_each(|(kept, passes)| *kept &= passes);
-        }
-        kept
+        all_of(partitions, predicates.iter().filter_map(|predicate| passing(predicate, &schema, partitions).ok()))
     }))
 }
 
-fn passing(predicate: &Arc<dyn PhysicalExpr>, schema: &SchemaRef, partitions: &[Partition]) -> Option<Vec<bool>> {
-    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
-        parse_partition_values(field, partitions.iter().map(|partition| partition[at].as_deref())).ok()
-    });
-    let batch = RecordBatch::try_new(Arc::clone(schema), columns.collect::<Option<_>>()?).ok()?;
-    let verdicts = predicate.evaluate(&batch).ok()?.into_array(partitions.len()).ok()?;
-    Some(verdicts.as_boolean_opt()?.iter().map(|verdict| verdict == Some(true)).collect())
+/// Which partitions are in the set, where a doubt is an error.
+pub(crate) fn meets(read: &ReadSet, timezone: &str, partitions: &[Partition]) -> Result<Vec<bool>> {
+    let (schema, predicates) = decode(read, timezone)?;
+    let verdicts = predicates.iter().map(|predicate| passing(predicate, &schema, partitions));
+    Ok(all_of(partitions, verdicts.collect::<Result<Vec<_>>>()?))
+}
+
+fn all_of(partitions: &[Partition], verdicts: impl IntoIterator<Item = Vec<bool>>) -> Vec<bool> {
+    let both =
+        |kept: Vec<bool>, more: Vec<bool>| kept.into_iter().zip(more).map(|(kept, passes)| kept && passes).collect();
+    verdicts.into_iter().fold(vec![true; partitions.len()], both)
+}
+
+fn decode(read: &ReadSet, timezone: &str) -> Result<(SchemaRef, Vec<Arc<dyn PhysicalExpr>>)> {
+    let schema = decode_schema(&read.schema)?;
+    let predicates = read.predicates.iter().map(|predicate| decode_predicate(predicate, &schema, timezone));
+    let predicates = predicates.collect::<Result<_, _>>().map_err(Error::internal)?;
+    Ok((schema, predicates))
+}
+
+fn passing(predicate: &Arc<dyn PhysicalExpr>, schema: &SchemaRef, partitions: &[Partition]) -> Result<Vec<bool>> {
+    let columns =
+        schema.fields().iter().enumerate().map(|(at, field)| {
+            parse_partition_values(field, partitions.iter().map(|partition| partition[at].as_deref()))
+        });
+    let options = RecordBatchOptions::new().with_row_count(Some(partitions.len()));
+    let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<Result<_>>()?, &options);
+    let verdicts = predicate.evaluate(&batch.map_err(Error::internal)?);
+    let verdicts =
+        verdicts.and_then(|verdicts| verdicts.cast_to(&DataType::Boolean, None)?.into_array(partitions.len()));
+    Ok(verdicts.map_err(invalid)?.as_boolean().iter().map(|verdict| verdict == Some(true)).collect())
 }

@@ -1,21 +1,22 @@
-//! A pinned source as a DataFusion table: prunes its partitions and deals its files into tasks.
+//! A pinned source as a DataFusion table: prunes its partitions, files and row groups, and deals the rest into tasks.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use redeal_common::Hasher;
-use redeal_proto::{PartitionValue, ReadSet, Split};
-use redeal_table::{DataFile, Location, ParquetFile, Snapshot, Source, position_of, read_footers};
+use redeal_proto::{Extent, PartitionValue, ReadSet, Split};
+use redeal_table::{Condition, DataFile, Location, Part, Snapshot, Source};
 
 use crate::errors::to_datafusion;
 use crate::input::PlannedScan;
-use crate::read_set::{partition_filter, read_set};
+use crate::prune::condition;
+use crate::read_set::{partition_filter, partition_schema, read_set};
 use crate::{InputExec, InputSnapshot};
 
 /// A scan aims at this many tasks, so that a small job still fills a few cores, within these bounds on a task's bytes.
@@ -60,15 +61,11 @@ impl TableProvider for Table {
 
     /// Filters only prune here. The plan applies them to the rows as well.
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        let keys = self.partition_schema();
-        let support = |filter: &&Expr| {
-            let columns = filter.column_refs();
-            let on_keys = !columns.is_empty() && columns.iter().all(|column| keys.index_of(&column.name).is_ok());
-            if on_keys && !filter.is_volatile() {
-                TableProviderFilterPushDown::Inexact
-            } else {
-                TableProviderFilterPushDown::Unsupported
-            }
+        let is_useful =
+            |filter: &Expr| self.is_on_keys(filter) || !condition(filter, &self.stored_schema()).is_trivial();
+        let support = |filter: &&Expr| match is_useful(filter) && !filter.is_volatile() {
+            true => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Unsupported,
         };
         Ok(filters.iter().map(support).collect())
     }
@@ -80,31 +77,47 @@ impl TableProvider for Table {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let read = read_set(state, &self.partition_schema(), filters)?;
+        let (on_keys, others): (Vec<_>, Vec<_>) = filters.iter().cloned().partition(|filter| self.is_on_keys(filter));
+        let read = read_set(state, &partition_schema(&self.source, &self.schema), &on_keys)?;
         let filter = partition_filter(&read, &self.timezone).map_err(to_datafusion)?;
+        let condition = Condition::All(others.iter().map(|filter| condition(filter, &self.stored_schema())).collect());
         let partitions: Vec<_> = self.source.files.iter().map(|file| file.partition.clone()).collect();
+        let files = self.source.files.iter().zip(filter(&partitions)).filter_map(|(file, kept)| kept.then_some(file));
         let files: Vec<_> =
-            self.source.files.iter().zip(filter(&partitions)).filter_map(|(file, kept)| kept.then_some(file)).collect();
+            files.filter(|file| condition.is_trivial() || file.may_meet(&condition, &self.source.reading)).collect();
 
+        let Dealt { files, tasks, bytes } = self.deal(&files, &condition).map_err(to_datafusion)?;
         let input = self.snapshot_of(&files);
-        let scan = PlannedScan {
-            name: format!("{}, {} of {} files", self.name, files.len(), self.source.files.len()),
-            tasks: self.tasks(&files).map_err(to_datafusion)?,
-            bytes: input.bytes,
-        };
+        let name = format!("{}, {} of {} files", self.name, files.len(), self.source.files.len());
+        let rows = files.iter().map(|file| file.rows).sum();
+        let scan = PlannedScan { name, tasks, bytes, rows };
         let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
         log.inputs.push(input);
         log.partitions.push((self.source.location.clone(), read));
 
-        Ok(Arc::new(InputExec::scan(&self.schema, projection, scan)?))
+        let mut input = InputExec::scan(&self.schema, projection, scan)?;
+        input.reading = Some(Arc::new(self.source.reading.clone()));
+        Ok(Arc::new(input))
     }
 }
 
 impl Table {
-    fn partition_schema(&self) -> SchemaRef {
-        let fields = self.schema.fields();
-        let positions = self.source.partitioning.columns.iter().filter_map(|column| position_of(fields, column.name()));
-        Arc::new(Schema::new(positions.map(|at| Arc::clone(&fields[at])).collect::<Vec<_>>()))
+    fn is_on_keys(&self, filter: &Expr) -> bool {
+        let (keys, columns) = (partition_schema(&self.source, &self.schema), filter.column_refs());
+        !columns.is_empty() && columns.iter().all(|column| keys.index_of(&column.name).is_ok())
+    }
+
+    /// The columns whose values come from files.
+    fn stored_schema(&self) -> Schema {
+        let keys = partition_schema(&self.source, &self.schema);
+        Schema::new(
+            self.schema
+                .fields()
+                .iter()
+                .filter(|field| keys.index_of(field.name()).is_err())
+                .cloned()
+                .collect::<Fields>(),
+        )
     }
 
     fn snapshot_of(&self, files: &[&DataFile]) -> InputSnapshot {
@@ -122,62 +135,57 @@ impl Table {
         }
     }
 
-    /// Packs files, or runs of row groups, into tasks in their order. The result depends on the files alone.
-    fn tasks(&self, files: &[&DataFile]) -> redeal_common::Result<Vec<Vec<Split>>> {
+    /// Packs files, or parts of them, into tasks in their order. The result depends on the files alone.
+    fn deal<'a>(&self, files: &[&'a DataFile], condition: &Condition) -> redeal_common::Result<Dealt<'a>> {
         let total: u64 = files.iter().map(|file| file.size + FILE_COST).sum();
         let target = (total / TASKS_PER_SCAN).clamp(MIN_TASK_BYTES, MAX_TASK_BYTES);
-        let is_large = |file: &DataFile| file.size > target + target / 2;
-        let large: Vec<_> = files.iter().copied().filter(|file| is_large(file)).collect();
-        let mut footers = read_footers(&large, ParquetFile::row_groups)?.into_iter();
-        let mut tasks = Vec::new();
-        let (mut task, mut filled) = (Vec::new(), 0);
+        let may_be_pruned =
+            |file: &DataFile| !condition.is_trivial() && (file.size > MIN_TASK_BYTES || !file.has_statistics());
+        let is_opened = |file: &DataFile| file.size > target + target / 2 || may_be_pruned(file);
+        let opened: Vec<_> = files.iter().copied().filter(|file| is_opened(file)).collect();
+        let mut parts = self.source.reading.parts(&opened, target, condition)?.into_iter();
+
+        let (mut dealt, mut filled) = (Dealt { files: Vec::new(), tasks: vec![Vec::new()], bytes: 0 }, 0);
         for file in files {
-            let row_groups = if is_large(file) { footers.next() } else { None };
-            for (split, bytes) in self.splits(file, row_groups, target)? {
+            let extent = |Part { extent, bytes }| (Some(Extent { start: extent.start, end: extent.end }), bytes);
+            let parts: Vec<_> = match is_opened(file) {
+                true => parts.next().into_iter().flatten().map(extent).collect(),
+                false => vec![(None, file.size)],
+            };
+            if parts.is_empty() {
+                continue;
+            }
+            let whole = self.split(file)?;
+            dealt.files.push(file);
+            for (extent, bytes) in parts {
                 if filled > 0 && filled + bytes / 2 > target {
-                    tasks.push(std::mem::take(&mut task));
+                    dealt.tasks.push(Vec::new());
                     filled = 0;
                 }
-                task.push(split);
-                filled += bytes + FILE_COST;
+                dealt.tasks.last_mut().into_iter().for_each(|task| task.push(Split { extent, ..whole.clone() }));
+                (filled, dealt.bytes) = (filled + bytes + FILE_COST, dealt.bytes + bytes);
             }
         }
-        tasks.push(task);
-        Ok(tasks)
+        Ok(dealt)
     }
 
-    /// A file is cut only if its row groups are given.
-    fn splits(
-        &self,
-        file: &DataFile,
-        row_groups: Option<Vec<(u64, u64)>>,
-        target: u64,
-    ) -> redeal_common::Result<Vec<(Split, u64)>> {
-        let columns = self.source.partitioning.columns.iter().map(|column| column.name().clone());
-        let whole = Split {
+    fn split(&self, file: &DataFile) -> redeal_common::Result<Split> {
+        let values = self.source.partitioning.names().into_iter().zip(file.partition.clone());
+        Ok(Split {
             path: file.path.clone(),
             size: file.size,
             version: file.version.clone(),
-            row_groups: Vec::new(),
-            numbers: None,
             rows_in_file: file.rows,
             deleted_rows: self.snapshot.as_ref().map_or(Ok(Vec::new()), |snapshot| snapshot.deleted_rows(file))?,
-            partition: columns
-                .zip(file.partition.clone())
-                .map(|(column, value)| PartitionValue { column, value })
-                .collect(),
-        };
-        let Some(row_groups) = row_groups else { return Ok(vec![(whole, file.size)]) };
-        let mut splits: Vec<(Split, u64)> = Vec::new();
-        for (position, (_, bytes)) in (0..).zip(row_groups) {
-            match splits.last_mut().filter(|(_, filled)| filled + bytes / 2 <= target) {
-                Some((split, filled)) => {
-                    split.row_groups.push(position);
-                    *filled += bytes;
-                }
-                None => splits.push((Split { row_groups: vec![position], ..whole.clone() }, bytes)),
-            }
-        }
-        Ok(splits)
+            partition: values.map(|(column, value)| PartitionValue { column, value }).collect(),
+            ..Split::default()
+        })
     }
+}
+
+struct Dealt<'a> {
+    /// Those that any part is read of.
+    files: Vec<&'a DataFile>,
+    tasks: Vec<Vec<Split>>,
+    bytes: u64,
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use redeal_common::{Error, Result};
 
+use crate::syntax::{Statement, parse};
+
 /// One statement, without its semicolon or the comments before it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Piece {
@@ -18,6 +20,13 @@ impl Piece {
     pub fn setting(&self) -> Option<&str> {
         let (keyword, rest) = self.text.split_once(char::is_whitespace).unwrap_or((&self.text, ""));
         keyword.eq_ignore_ascii_case("set").then(|| rest.trim())
+    }
+
+    /// The database, if this is a `USE` statement. Once it has succeeded, that is the setting `redeal.database`.
+    pub fn database(&self) -> Option<String> {
+        let statement =
+            self.text.get(..3).filter(|start| start.eq_ignore_ascii_case("use")).and_then(|_| parse(&self.text).ok());
+        if let Some((Statement::Use(database), _)) = statement { Some(database) } else { None }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Settings and table properties, checked when they are given.
+//! Settings, checked when they are given.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,17 +10,17 @@ use redeal_common::{Error, Result};
 use redeal_proto::Compression;
 
 use crate::errors::unsupported;
+use crate::names::check_name;
+use crate::properties::{ROW_COUNT_GUARD, flag, parse_flag, property};
 
 /// Two such tasks fit a worker of 1 GB, which keeps a quarter of its memory for shuffle blocks.
 pub const DEFAULT_TASK_MEMORY: u64 = 384 << 20;
 const MIN_TASK_MEMORY: u64 = 16 << 20;
-const DEFAULT_TARGET_FILE_SIZE: u64 = 256 << 20;
 const DEFAULT_TASK_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_SPECULATION: Duration = Duration::from_secs(10);
 const DEFAULT_WORKER_WAIT: Duration = Duration::from_secs(600);
 /// A worker says only once a second which tasks advance.
 const MIN_TASK_TIMEOUT: Duration = Duration::from_secs(3);
-const ROW_COUNT_GUARD: &str = "redeal.rowCountGuard";
 
 /// Settings of other engines that would change a result, each with the one value that redeal behaves as.
 const FIXED: [(&str, &str); 4] = [
@@ -40,6 +40,9 @@ pub struct Settings {
     pub speculation: Option<Duration>,
     pub worker_wait: Duration,
     pub timezone: String,
+    /// Where a table without a database is.
+    pub(crate) database: String,
+    pub(crate) merge_schema: bool,
     row_count_guard: Option<bool>,
     /// As it was written, since its meaning depends on the time zone.
     now: Option<String>,
@@ -55,6 +58,8 @@ impl Default for Settings {
             speculation: Some(DEFAULT_SPECULATION),
             worker_wait: DEFAULT_WORKER_WAIT,
             timezone: "UTC".into(),
+            database: redeal_table::DEFAULT_DATABASE.into(),
+            merge_schema: false,
             row_count_guard: None,
             now: None,
         }
@@ -95,6 +100,10 @@ impl Settings {
                 string_to_datetime(&Utc, value).map_err(|_| bad("a time such as 2026-01-31 23:00:00"))?;
                 self.now = Some(value.to_owned());
             }
+            "redeal.database" => self.database = check_name(&value.to_lowercase())?,
+            "redeal.schema.merge" | "spark.databricks.delta.schema.automerge.enabled" => {
+                self.merge_schema = parse_flag(key, value)?
+            }
             "redeal.rowcountguard" => self.row_count_guard = Some(parse_flag(key, value)?),
             lower if let Some((_, fixed)) = FIXED.iter().find(|(fixed, _)| *fixed == lower) => {
                 if !value.eq_ignore_ascii_case(fixed) {
@@ -127,6 +136,8 @@ impl Settings {
             ("redeal.task.speculation", Some(self.speculation.map_or("off".into(), seconds))),
             ("redeal.job.workerWait", Some(seconds(self.worker_wait))),
             ("redeal.timezone", Some(self.timezone.clone())),
+            ("redeal.database", Some(self.database.clone())),
+            ("redeal.schema.merge", Some(self.merge_schema.to_string())),
             ("redeal.now", self.now.clone()),
             (ROW_COUNT_GUARD, self.row_count_guard.map(|on| on.to_string())),
         ];
@@ -149,46 +160,6 @@ impl Settings {
     pub(crate) fn row_count_guard(&self, properties: &BTreeMap<String, String>) -> Result<bool> {
         self.row_count_guard.map_or_else(|| flag(properties, ROW_COUNT_GUARD), Ok)
     }
-}
-
-fn property<'a>(properties: &'a BTreeMap<String, String>, key: &str) -> Option<&'a str> {
-    properties.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
-}
-
-pub(crate) fn flag(properties: &BTreeMap<String, String>, key: &str) -> Result<bool> {
-    property(properties, key).map_or(Ok(false), |value| parse_flag(key, value))
-}
-
-pub(crate) fn target_file_size(properties: &BTreeMap<String, String>) -> Result<u64> {
-    let size = property(properties, "delta.targetFileSize").map_or(Ok(DEFAULT_TARGET_FILE_SIZE), parse_size);
-    size.map_err(|error| error.at("delta.targetFileSize"))
-}
-
-/// Checks a property of a new table and returns its key as it is stored. One that promises what redeal would not do
-/// is refused.
-pub(crate) fn check_property(key: &str, value: &str) -> Result<String> {
-    let canonical = [ROW_COUNT_GUARD, "delta.appendOnly", "delta.targetFileSize"];
-    let harmless = ["delta.logRetentionDuration", "delta.deletedFileRetentionDuration", "delta.checkpointInterval"];
-    match canonical.iter().chain(&harmless).find(|known| known.eq_ignore_ascii_case(key)).copied() {
-        Some(known @ "delta.targetFileSize") => parse_size(value).map(|_| known.into()).map_err(|error| error.at(key)),
-        Some(known) if canonical.contains(&known) => parse_flag(key, value).map(|_| known.into()),
-        Some(known) => Ok(known.into()),
-        None => match key.to_lowercase().as_str() {
-            "type" if value.eq_ignore_ascii_case("cow") => Ok(key.into()),
-            lower
-                if ["type", "primarykey", "precombinefield"].contains(&lower)
-                    || lower.starts_with("delta.")
-                    || lower.starts_with("redeal.") =>
-            {
-                Err(unsupported(format!("the table property '{key}'='{value}'")))
-            }
-            _ => Ok(key.into()),
-        },
-    }
-}
-
-fn parse_flag(key: &str, value: &str) -> Result<bool> {
-    value.to_lowercase().parse().map_err(|_| Error::invalid(format!("{key} must be true or false, not '{value}'")))
 }
 
 /// The unit is in lower case, and empty if there is none.

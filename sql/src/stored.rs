@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_proto::{
-    BaseVersion, Empty, NewTable, PartitionValue, Sink, Splits, StaticPartition, StoredBranch, StoredPlan, StoredStage,
-    StoredWrite, required, stored_plan, stored_write,
+    BaseVersion, ChosenPartitions, Empty, PartitionValue, Sink, Splits, StaticPartition, StoredBranch,
+    StoredDefinition, StoredPlan, StoredStage, StoredWrite, required, stored_plan, stored_write,
 };
-use redeal_table::{Access, Definition, Location, Partitioning, Snapshot, Target};
+use redeal_table::{Access, Definition, Location, Partition, Partitioning, Snapshot, Target};
 
 use crate::{Action, Branch, JobPlan, Overwrite, Stage, Tasks, WritePlan, decode_schema, encode_schema};
 
@@ -20,6 +20,9 @@ impl JobPlan {
             action: Some(match &self.action {
                 Action::Query(columns) => stored_plan::Action::Columns(encode_schema(columns)),
                 Action::Write(write) => stored_plan::Action::Write(write.store()?),
+                Action::Change(change) => {
+                    stored_plan::Action::Change(serde_json::to_string(change).map_err(Error::internal)?)
+                }
             }),
         })
     }
@@ -57,6 +60,9 @@ impl Action {
         Ok(match stored {
             stored_plan::Action::Columns(columns) => Self::Query(decode_schema(&columns)?),
             stored_plan::Action::Write(write) => Self::Write(Box::new(WritePlan::restore(write, access)?)),
+            stored_plan::Action::Change(change) => {
+                Self::Change(serde_json::from_str(&change).map_err(Error::internal)?)
+            }
         })
     }
 }
@@ -64,57 +70,81 @@ impl Action {
 impl WritePlan {
     fn store(&self) -> Result<StoredWrite> {
         let definition = &self.target.definition;
-        let target = match &self.target.base {
-            Some(base) => stored_write::Target::Base(BaseVersion { table_id: base.id.clone(), version: base.version }),
-            None => stored_write::Target::Create(NewTable {
+        let partition = |partition: Partition| {
+            let values = definition.partitioning.names().into_iter().zip(partition);
+            StaticPartition { values: values.map(|(column, value)| PartitionValue { column, value }).collect() }
+        };
+        let overwrite = |overwrite| match overwrite {
+            Overwrite::Dynamic => stored_write::Overwrite::Dynamic(Empty {}),
+            Overwrite::Static(one) => stored_write::Overwrite::Partition(partition(one)),
+            Overwrite::Where(condition, all) => stored_write::Overwrite::Chosen(ChosenPartitions {
+                condition: Some(condition),
+                partitions: all.into_iter().map(partition).collect(),
+            }),
+        };
+        Ok(StoredWrite {
+            table: self.table.clone(),
+            root: definition.root.text()?,
+            base: self
+                .target
+                .base
+                .as_ref()
+                .map(|base| BaseVersion { table_id: base.id.clone(), version: base.version }),
+            definition: self.target.is_redefined().then(|| StoredDefinition {
                 schema: encode_schema(&definition.schema),
                 partition_columns: self.target.partition_positions().into_iter().map(|at| at as u32).collect(),
                 properties: definition.properties.clone(),
                 comment: definition.comment.clone(),
             }),
-        };
-        let overwrite = |overwrite| match overwrite {
-            Overwrite::Dynamic => stored_write::Overwrite::Dynamic(Empty {}),
-            Overwrite::Static(partition) => {
-                let columns = definition.partitioning.columns.iter().map(|column| column.name().clone());
-                let values = columns.zip(partition).map(|(column, value)| PartitionValue { column, value }).collect();
-                stored_write::Overwrite::Partition(StaticPartition { values })
-            }
-        };
-        Ok(StoredWrite {
-            table: self.table.clone(),
-            root: definition.root.text()?,
-            target: Some(target),
             overwrite: self.overwrite.clone().map(overwrite),
             read: self.read.clone(),
             row_count_guard: self.row_count_guard,
             transaction: self.transaction.clone(),
+            operation: self.operation.clone(),
+            is_export: self.is_export,
+            naming: self.naming.as_ref().map(serde_json::to_string).transpose().map_err(Error::internal)?,
         })
     }
 
     fn restore(stored: StoredWrite, access: &Access) -> Result<Self> {
-        let StoredWrite { table, root, target, overwrite, read, row_count_guard, transaction } = stored;
+        let StoredWrite {
+            table,
+            root,
+            base,
+            definition,
+            overwrite,
+            read,
+            row_count_guard,
+            transaction,
+            operation,
+            is_export,
+            naming,
+        } = stored;
         let root = Location::from_text(&root)?;
-        let target = match required(target, "target")? {
-            stored_write::Target::Base(BaseVersion { table_id, version }) => {
-                let base = Snapshot::open(&root, Some(version), access)?.filter(|base| base.id == table_id);
-                let gone =
-                    || Error::new(ErrorKind::Conflict, format!("{root} was dropped or replaced by another table"));
-                Target::existing(Arc::new(base.ok_or_else(gone)?))?
-            }
-            stored_write::Target::Create(NewTable { schema, partition_columns, properties, comment }) => {
+        let open = |BaseVersion { table_id, version }| {
+            let base = Snapshot::open(&root, Some(version), access)?.filter(|base| base.id == table_id);
+            let gone = || Error::new(ErrorKind::Conflict, format!("{root} was dropped or replaced by another table"));
+            base.map(Arc::new).ok_or_else(gone)
+        };
+        let base = base.map(open).transpose()?;
+        let target = match definition {
+            None => Target::existing(required(base, "target")?)?,
+            Some(StoredDefinition { schema, partition_columns, properties, comment }) => {
                 let schema = decode_schema(&schema)?;
                 let columns = partition_columns.iter().map(|at| schema.fields().get(*at as usize).cloned()).collect();
                 let partitioning = Partitioning { columns: required(columns, "partition columns")? };
-                Target { definition: Definition { root, schema, partitioning, properties, comment }, base: None }
+                Target { definition: Definition { root, schema, partitioning, properties, comment }, base }
             }
         };
+        let partition = |partition: StaticPartition| partition.values.into_iter().map(|key| key.value).collect();
         let overwrite = overwrite.map(|overwrite| match overwrite {
             stored_write::Overwrite::Dynamic(_) => Overwrite::Dynamic,
-            stored_write::Overwrite::Partition(partition) => {
-                Overwrite::Static(partition.values.into_iter().map(|key| key.value).collect())
+            stored_write::Overwrite::Partition(one) => Overwrite::Static(partition(one)),
+            stored_write::Overwrite::Chosen(ChosenPartitions { condition, partitions }) => {
+                Overwrite::Where(condition.unwrap_or_default(), partitions.into_iter().map(partition).collect())
             }
         });
-        Ok(Self { table, target, overwrite, read, row_count_guard, transaction })
+        let naming = naming.as_deref().map(serde_json::from_str).transpose().map_err(Error::internal)?;
+        Ok(Self { table, target, overwrite, read, row_count_guard, transaction, operation, is_export, naming })
     }
 }

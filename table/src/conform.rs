@@ -5,16 +5,21 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
-use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, TimeUnit, TimestampNanosecondType};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Field, Fields, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+};
 use arrow::error::ArrowError;
 use redeal_common::{Error, Result};
 
+use crate::Written;
 use crate::types::{key_and_value, position_of, sql_name, widens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Conversion {
     /// From a file to its table. Values never change, and fields that the table lacks are left out.
     Read,
+    /// The same for a file whose timestamps without a zone are wall-clock times in the table's.
+    ReadLocal,
     /// From a query to a table, as `INSERT` does. A value that does not fit is an error.
     Store,
 }
@@ -43,7 +48,9 @@ impl Conversion {
         }
         let (from, to) = (sql_name(from), sql_name(to));
         Err(match self {
-            Self::Read => Error::data(format!("column `{column}` is {from} in the file, but {to} in its table")),
+            Self::Read | Self::ReadLocal => {
+                Error::data(format!("column `{column}` is {from} in the file, but {to} in its table"))
+            }
             Self::Store => {
                 Error::invalid(format!("type mismatch: column `{column}` is {to}, but the query gives {from}"))
                     .with_hint("convert the value in the query; without a column list, columns match by position")
@@ -55,7 +62,7 @@ impl Conversion {
         use DataType::*;
         let instant = |data_type: &DataType| matches!(data_type, Date32 | Date64 | Timestamp(..));
         match self {
-            Self::Read => {
+            Self::Read | Self::ReadLocal => {
                 matches!((from, to), (Binary, Utf8) | (Timestamp(..), Timestamp(..)))
                     || (from.is_integer() && to.is_integer())
             }
@@ -158,6 +165,19 @@ impl Conversion {
                 if self == Self::Read && zone.is_none() && to_zone.is_some() {
                     // The table says that these are instants, so they count from the epoch in UTC.
                     return strictly(&strictly(array, &DataType::Timestamp(*to_unit, Some("UTC".into())))?, to);
+                }
+                if let (None, Some(to_zone), TimeUnit::Microsecond) = (zone, to_zone, to_unit) {
+                    let (times, zone) =
+                        (strictly(array, &DataType::Timestamp(*to_unit, None))?, to_zone.parse().map_err(failed)?);
+                    let instant = |micros| {
+                        Some(Written(chrono::DateTime::from_timestamp_micros(micros)?.naive_utc(), None).instant(&zone))
+                    };
+                    let instant =
+                        |micros| instant(micros).ok_or(ArrowError::CastError("a timestamp is out of range".into()));
+                    let instants = times
+                        .as_primitive::<TimestampMicrosecondType>()
+                        .try_unary::<_, TimestampMicrosecondType, _>(instant);
+                    return Ok(Arc::new(instants.map_err(failed)?.with_timezone(Arc::clone(to_zone))));
                 }
                 strictly(array, to)
             }

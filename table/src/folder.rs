@@ -1,4 +1,4 @@
-//! Plain Parquet files, folders and globs as a table.
+//! Plain files, folders and globs as a table.
 
 use std::sync::Arc;
 
@@ -7,46 +7,100 @@ use redeal_common::{Error, Result};
 
 use crate::log::LOG_FOLDER;
 use crate::partition::parse_folder;
+use crate::read::infer_columns;
 use crate::tree::{Node, Tree};
-use crate::types::{common_type, position_of, sql_name};
-use crate::{Access, DataFile, Location, Partitioning, Source, read_footers};
+use crate::types::position_of;
+use crate::{Access, Columns, DataFile, Format, Location, Options, Partitioning, Reading, Source, manifest};
 
 /// Deeper than any real layout. It ends the walk through a cycle of symbolic links.
 const MAX_DEPTH: usize = 32;
 
-type Keys = Vec<(String, Option<String>)>;
+pub(crate) type Keys = Vec<(String, Option<String>)>;
+/// A file, with the `key=value` folders that it lies in.
+pub(crate) type Listed = (DataFile, Keys);
 
-/// Lists the data files at a path. Columns are merged by name, and `key=value` folders become partition columns.
-pub fn open_parquet(location: &Location, access: &Access) -> Result<Source> {
-    let mut listing = Listing { access, tree: Tree::default(), found: Vec::new() };
-    listing.add_matches(location)?;
-    listing.found.sort_by(|a, b| a.0.path.cmp(&b.0.path));
-    if listing.found.is_empty() {
-        return Err(Error::data(format!("there are no Parquet files at {location}")));
+#[derive(Clone, Debug)]
+pub struct PlainFiles {
+    pub location: Location,
+    /// The files there are not data, but list it.
+    pub is_manifest: bool,
+    pub format: Option<Format>,
+    pub options: Options,
+    /// All columns, unless the files are to give them.
+    pub declared: Option<Fields>,
+    pub partition_columns: Vec<String>,
+}
+
+impl PlainFiles {
+    /// Lists the data files. Columns are merged by name, and `key=value` folders become partition columns.
+    pub fn open(&self, access: &Access, notices: &mut Vec<String>) -> Result<Source> {
+        let Self { location, format, options, declared, .. } = self.clone();
+        let mut listing = Listing { access, tree: Tree::default(), found: Vec::new(), repeats: None };
+        listing.add_matches(&location)?;
+        notices.extend(listing.repeats);
+        let mut found = if self.is_manifest { manifest::listed_in(&listing.found, access)? } else { listing.found };
+        found.sort_by(|a, b| a.0.path.cmp(&b.0.path));
+
+        let partitioning = match &declared {
+            Some(columns) => self.declared_partitioning(columns, &found)?,
+            None => infer_partitioning(&found)?,
+        };
+        let with_partition = |(file, keys): Listed| {
+            let partition = partitioning.respell(|name| value_of(&keys, name)).map_err(|error| error.at(&file.path))?;
+            Ok(DataFile { partition, ..file })
+        };
+        let mut files = found.into_iter().map(with_partition).collect::<Result<Vec<_>>>()?;
+
+        // Where a file also stores a partition column, its folder decides, as in Hive.
+        let keys = Fields::from(partitioning.columns.clone());
+        let stored = |columns: &Fields| -> Fields {
+            columns.iter().filter(|column| position_of(&keys, column.name()).is_none()).cloned().collect()
+        };
+        let mut reading = Reading { format, options, columns: Columns::Inferred, fields: Fields::empty() };
+        let columns = match declared {
+            Some(columns) => {
+                (reading.columns, reading.fields) = (Columns::Declared, stored(&columns));
+                if let Some(first) = files.first().filter(|_| matches!(format, None | Some(Format::Csv))) {
+                    // A file that the job reads reports its own faults.
+                    notices.extend(reading.notices(first).unwrap_or_default());
+                }
+                columns
+            }
+            None => {
+                reading.fields = infer_columns(&reading, &mut files, notices)?;
+                if reading.fields.is_empty() {
+                    let kind = format.map_or("data", Format::name);
+                    return Err(Error::data(format!("there are no {kind} files with any columns at {location}")));
+                }
+                stored(&reading.fields).iter().chain(&keys).cloned().collect()
+            }
+        };
+        Ok(Source { location, version: None, schema: Arc::new(Schema::new(columns)), partitioning, reading, files })
     }
 
-    let partitioning = infer_partitioning(&listing.found)?;
-    let mut columns = Vec::new();
-    let mut files = Vec::new();
-    let listed: Vec<_> = listing.found.iter().map(|(file, _)| file).collect();
-    let footers = read_footers(&listed, |parquet| (parquet.footer.schema().fields().clone(), parquet.rows()))?;
-    for ((mut file, keys), (fields, rows)) in listing.found.into_iter().zip(footers) {
-        merge_columns(&mut columns, &fields).map_err(|error| error.at(&file.path))?;
-        file.rows = Some(rows);
-        file.partition = partitioning.respell(|name| value_of(&keys, name))?;
-        files.push(file);
+    /// A column that folders are named after is a partition column, even if it was not declared as one.
+    fn declared_partitioning(&self, columns: &Fields, found: &[Listed]) -> Result<Partitioning> {
+        let has_key = |keys: &Keys, name: &str| keys.iter().any(|(key, _)| key.to_lowercase() == name.to_lowercase());
+        let named = self.partition_columns.iter().filter_map(|name| position_of(columns, name));
+        let others = (0..columns.len()).filter(|at| {
+            !named.clone().any(|named| named == *at) && found.iter().any(|(_, keys)| has_key(keys, columns[*at].name()))
+        });
+        let columns: Vec<_> = named.clone().chain(others).map(|at| Arc::clone(&columns[at])).collect();
+        for (file, keys) in found {
+            if let Some(column) = columns.iter().find(|column| !has_key(keys, column.name())) {
+                return Err(Error::data(format!("{} lies in no folder {}=…", file.path, column.name())));
+            }
+        }
+        Ok(Partitioning { columns })
     }
-    // Where a file also stores a partition column, its folder decides, as in Hive.
-    let keys = Fields::from(partitioning.columns.clone());
-    let stored = columns.into_iter().filter(|column| position_of(&keys, column.name()).is_none()).map(Arc::new);
-    let schema = Arc::new(Schema::new(stored.chain(keys.iter().cloned()).collect::<Fields>()));
-    Ok(Source { location: location.to_owned(), version: None, schema, partitioning, files })
 }
 
 struct Listing<'a> {
     access: &'a Access,
     tree: Tree,
-    found: Vec<(DataFile, Keys)>,
+    found: Vec<Listed>,
+    /// A notice of the first folder that repeats one above it.
+    repeats: Option<String>,
 }
 
 impl Listing<'_> {
@@ -61,6 +115,19 @@ impl Listing<'_> {
         self.tree = Tree::at(&top)?;
         let base = base_in(&self.tree);
         if base == *location {
+            // A part of such a table is no more a folder of plain files than the whole is.
+            let mut above = location.ancestors().zip(location.ancestors().skip(1));
+            if let Some((_, root)) =
+                above.find(|(_, folder)| folder.to_string().rsplit('/').next().and_then(parse_folder).is_none())
+                && parse_folder(location.to_string().rsplit('/').next().unwrap_or_default()).is_some()
+                && self.access.check(&root).is_ok()
+                && crate::log::exists(&root).unwrap_or(false)
+            {
+                return Err(Error::invalid(format!(
+                    "{location} is part of a Delta table, not a folder of plain files"
+                ))
+                .with_hint(format!("read delta.`{root}` with a WHERE")));
+            }
             return self.add(location, &Keys::new(), 0);
         }
 
@@ -87,9 +154,7 @@ impl Listing<'_> {
         if let Node::File { size, version } = self.tree.node(path)? {
             // Hive leaves empty files for reducers that got no rows.
             if size > 0 {
-                let file =
-                    DataFile { path: path.text()?, size, version, rows: None, partition: Vec::new(), entry: None };
-                self.found.push((file, keys.clone()));
+                self.found.push((DataFile::plain(path.text()?, size, version), keys.clone()));
             }
             return Ok(());
         }
@@ -101,8 +166,13 @@ impl Listing<'_> {
         refuse_table_formats(&self.tree, path, &names)?;
         for name in names.iter().filter(|name| !is_hidden(name)) {
             let child = path.join(name);
-            let keys = if self.tree.is_folder(&child) { with_folder(keys, name, &child)? } else { keys.clone() };
-            self.add(&child, &keys, depth + 1)?;
+            let is_folder = self.tree.is_folder(&child);
+            let inner = if is_folder { with_folder(keys, name, &child)? } else { keys.clone() };
+            if is_folder && inner == *keys && parse_folder(name).is_some() {
+                self.repeats
+                    .get_or_insert_with(|| format!("warning: {child} repeats the folder {name}, which counts once"));
+            }
+            self.add(&child, &inner, depth + 1)?;
         }
         Ok(())
     }
@@ -138,12 +208,12 @@ fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[String]) -> Res
     }
 }
 
-fn with_folder(keys: &Keys, name: &str, path: &Location) -> Result<Keys> {
+pub(crate) fn with_folder(keys: &Keys, name: &str, path: &Location) -> Result<Keys> {
     let mut keys = keys.clone();
     if let Some((key, value)) = parse_folder(name) {
         match keys.iter().find(|(known, _)| known.to_lowercase() == key.to_lowercase()) {
             None => keys.push((key, value)),
-            Some((_, known)) if *known == value => tracing::warn!("{path} repeats the folder {name}"),
+            Some((_, known)) if *known == value => {}
             Some(_) => return Err(Error::data(format!("{path} gives `{key}` two different values"))),
         }
     }
@@ -155,7 +225,7 @@ fn value_of<'a>(keys: &'a Keys, name: &str) -> Option<&'a str> {
 }
 
 /// A column is typed only if that loses nothing of any folder's spelling, so `007` stays text.
-fn infer_partitioning(found: &[(DataFile, Keys)]) -> Result<Partitioning> {
+fn infer_partitioning(found: &[Listed]) -> Result<Partitioning> {
     let names = |keys: &Keys| keys.iter().map(|(key, _)| key.to_lowercase()).collect::<Vec<_>>();
     let Some((first, layout)) = found.first() else { return Ok(Partitioning::default()) };
     if let Some((other, _)) = found.iter().find(|(_, keys)| names(keys) != names(layout)) {
@@ -176,20 +246,4 @@ fn infer_partitioning(found: &[(DataFile, Keys)]) -> Result<Partitioning> {
 
 fn spells<T: std::str::FromStr + ToString>(text: &str) -> bool {
     text.parse::<T>().is_ok_and(|value| value.to_string() == text)
-}
-
-fn merge_columns(columns: &mut Vec<Field>, more: &Fields) -> Result<()> {
-    let known = Fields::from(columns.clone());
-    for field in more {
-        let Some(at) = position_of(&known, field.name()) else {
-            columns.push(field.as_ref().clone());
-            continue;
-        };
-        let (earlier, here) = (known[at].data_type(), field.data_type());
-        columns[at].set_data_type(common_type(earlier, here).ok_or_else(|| {
-            let (name, earlier, here) = (field.name(), sql_name(earlier), sql_name(here));
-            Error::data(format!("type mismatch: column `{name}` is {here} here, but {earlier} in the files before"))
-        })?);
-    }
-    Ok(())
 }

@@ -1,9 +1,10 @@
-//! The bytes of a pinned file, local or in a bucket, as the Parquet library reads them.
+//! The bytes of a pinned file, local or in a bucket, as the readers of each format want them.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::{Buf, Bytes};
@@ -13,6 +14,9 @@ use redeal_common::{Error, Result};
 
 use crate::Location;
 use crate::store::{Object, Ranged};
+
+/// A run of bytes is fetched from a bucket in pieces of this size, a few ahead of its reader.
+const RUN_BYTES: u64 = 8 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Input(Arc<Pinned>);
@@ -52,6 +56,38 @@ impl Input {
         input.check().map(|()| input)
     }
 
+    pub fn path(&self) -> &str {
+        &self.0.path
+    }
+
+    pub fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    pub fn stream(&self, range: Range<u64>) -> impl Read + Send + use<> {
+        Cursor { input: self.clone(), next: range.start, at_hand: Bytes::new() }.take(range.end - range.start)
+    }
+
+    /// Names the file in a failure to read it, or gives the failure behind that.
+    pub fn unreadable(&self, error: &io::Error) -> Error {
+        self.check().err().unwrap_or_else(|| match error.raw_os_error() {
+            Some(_) => Error::io(format!("read {}", self.path()), error),
+            None => Error::data(format!("{} is truncated or damaged: {error}", self.path())),
+        })
+    }
+
+    /// Runs a library, which may panic on a damaged file, and names the file in any error.
+    pub fn guard<T, E: std::fmt::Display>(&self, format: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        let cause = match catch_unwind(AssertUnwindSafe(decode)) {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => error.to_string(),
+            Err(panic) => Error::from_panic(panic.as_ref()).message,
+        };
+        // A file that was replaced under the reader explains a failure.
+        self.check()?;
+        Err(Error::data(format!("{} is truncated, damaged or not {format} file: {cause}", self.path())))
+    }
+
     /// Fails if the file is no longer the one that was pinned, or if its store could not be read.
     pub fn check(&self) -> Result<()> {
         let Pinned { path, size, version, place } = &*self.0;
@@ -67,6 +103,12 @@ impl Input {
             return Err(Error::data(format!("{path} changed while the job was reading it")));
         }
         Ok(())
+    }
+
+    /// Announces bytes that will be read in order.
+    pub fn expect_run(&self, range: Range<u64>) {
+        let end = range.end.min(self.size());
+        self.expect((range.start..end).step_by(RUN_BYTES as usize).map(|start| (start..end.min(start + RUN_BYTES), 0)));
     }
 
     /// Announces the column chunks that will be read, each with its column.
@@ -111,6 +153,26 @@ impl ChunkReader for Input {
     }
 }
 
+impl orc_rust::reader::ChunkReader for Input {
+    type T = Box<dyn Read + Send>;
+
+    fn len(&self) -> u64 {
+        self.0.size
+    }
+
+    fn get_read(&self, start: u64) -> io::Result<Self::T> {
+        Ok(Box::new(self.stream(start.min(self.size())..self.size())))
+    }
+
+    fn get_bytes(&self, start: u64, length: u64) -> io::Result<Bytes> {
+        // A damaged footer may ask for more than memory holds.
+        if start.saturating_add(length) > self.size() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        ChunkReader::get_bytes(self, start, length as usize).map_err(io::Error::other)
+    }
+}
+
 struct Cursor {
     input: Input,
     next: u64,
@@ -119,9 +181,13 @@ struct Cursor {
 
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let (true, Place::Object(ranged)) = (self.at_hand.is_empty(), &self.input.0.place) {
-            self.at_hand = read_object(ranged, self.next, 1)?;
-            self.next += self.at_hand.len() as u64;
+        match &self.input.0.place {
+            Place::File(file) => return file.read_at(buffer, self.next).inspect(|read| self.next += *read as u64),
+            Place::Object(ranged) if self.at_hand.is_empty() => {
+                self.at_hand = read_object(ranged, self.next, 1)?;
+                self.next += self.at_hand.len() as u64;
+            }
+            Place::Object(_) => {}
         }
         (&mut self.at_hand).reader().read(buffer)
     }

@@ -1,42 +1,57 @@
 //! Tables on storage: pinning what a job reads, and committing what it wrote.
 //!
-//! A [`Source`] is a fixed list of Parquet files with a schema, taken from a Delta [`Snapshot`] or a plain folder.
+//! A [`Source`] is a fixed list of files with a schema, taken from a Delta [`Snapshot`] or from [`PlainFiles`], and its
+//! [`Reading`] turns them into rows. The [`Warehouse`] knows the names of tables.
 //! Workers put new files in place through [`Staging`], and [`Commit`] makes them part of a table in one step.
 //! A [`Location`] is a path or a place in a bucket. Everything here blocks, so async callers run it on a thread of its own.
 
 mod access;
+mod bounds;
 mod commit;
 mod conform;
+mod export;
 mod folder;
-mod footer;
 mod input;
 mod location;
 mod log;
+mod logged;
+mod manifest;
 mod normalize;
 mod partition;
 mod protocol;
+mod read;
+mod schema;
 mod snapshot;
 mod source;
 mod staging;
 mod stats;
 mod store;
 mod target;
+mod time;
 mod tree;
 mod types;
+mod warehouse;
 mod whole;
 
 pub use access::Access;
+pub use bounds::{Bound, Column, Condition};
 pub use commit::{Commit, NewFile, Outcome};
 pub use conform::{Conversion, keeps_values_apart};
-pub use folder::open_parquet;
-pub use footer::{ParquetFile, read_footers};
+pub use export::is_exported;
+pub use folder::PlainFiles;
 pub use location::Location;
 pub use normalize::{needs_normalizing, normalize, normalize_partition_column};
 pub use partition::{Partition, PartitionFilter, Partitioning, parse_partition_values};
+pub use read::{BatchSize, Columns, FileRows, Format, Options, Part, Reading, footer_of, parse_json};
+pub use schema::{Evolution, with_fields_of};
 pub use snapshot::Snapshot;
 pub use source::{DataFile, Source};
 pub use staging::{StagedFile, Staging};
 pub use stats::FileStats;
 pub use store::redact;
 pub use target::{Definition, Target};
-pub use types::{TypeStyle, common_type, map_of, position_of, sql_name, storable_type, timestamp_type};
+pub use time::{TimePattern, Written};
+pub use types::{
+    TypeStyle, check_distinct_names, common_type, map_of, position_of, sql_name, storable_type, timestamp_type,
+};
+pub use warehouse::{Change, DEFAULT_DATABASE, Entry, Warehouse};

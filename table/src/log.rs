@@ -71,6 +71,7 @@ pub(crate) struct FileAction {
 pub(crate) struct FileEntry {
     pub path: String,
     pub deletion_vector: Option<DeletionVector>,
+    pub stats: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,7 +113,7 @@ pub(crate) fn exists(root: &Location) -> Result<bool> {
             .any(is_version)),
         Location::Local(folder) => match fs::read_dir(folder) {
             Ok(entries) => Ok(entries.flatten().any(|entry| is_version(&entry.file_name().to_string_lossy()))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(false),
             Err(error) => Err(Error::io(format!("read the log of {root}"), &error)),
         },
     }

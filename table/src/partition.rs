@@ -27,6 +27,10 @@ pub struct Partitioning {
 }
 
 impl Partitioning {
+    pub fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name().clone()).collect()
+    }
+
     /// The partition of one row of the partition columns.
     pub fn of_row(&self, columns: &[ArrayRef], row: usize) -> Result<Partition> {
         let value = |(field, array): (&FieldRef, &ArrayRef)| {

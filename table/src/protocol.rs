@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
+use crate::Definition;
 use crate::types::contains_type;
 
 /// Features that ask nothing of a writer that only adds and removes whole files, or that redeal upholds, or that
 /// [`Protocol::obstacle`] looks for in the table's schema and properties.
-const HANDLED_FEATURES: [&str; 12] = [
+const HANDLED_FEATURES: [&str; 14] = [
     "appendOnly",
     "changeDataFeed",
     "checkConstraints",
@@ -20,11 +21,24 @@ const HANDLED_FEATURES: [&str; 12] = [
     "identityColumns",
     "invariants",
     "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
     "v2Checkpoint",
     "vacuumProtocolCheck",
 ];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What each writer version stands for, from before features had names.
+const IMPLIED_FEATURES: [(u32, &str); 7] = [
+    (2, "appendOnly"),
+    (2, "invariants"),
+    (3, "checkConstraints"),
+    (4, "changeDataFeed"),
+    (4, "generatedColumns"),
+    (5, "columnMapping"),
+    (6, "identityColumns"),
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Protocol {
     min_reader_version: u32,
@@ -36,17 +50,34 @@ pub(crate) struct Protocol {
 }
 
 impl Protocol {
-    /// The lowest protocol for a new table, so that the most readers can open it.
-    pub fn lowest_for(schema: &Schema) -> Self {
-        let columns = DataType::Struct(schema.fields().clone());
-        if !contains_type(&columns, &|inner| matches!(inner, DataType::Timestamp(_, None))) {
-            return Self { min_reader_version: 1, min_writer_version: 2, reader_features: None, writer_features: None };
+    /// The protocol of a table that needs no feature, so that the most readers can open it.
+    pub const LOWEST: Self =
+        Self { min_reader_version: 1, min_writer_version: 2, reader_features: None, writer_features: None };
+
+    /// This protocol with the features that a table of this definition needs and it lacks.
+    pub fn upgraded_for(&self, definition: &Definition) -> Self {
+        let columns = DataType::Struct(definition.schema.fields().clone());
+        let needs = [
+            ("timestampNtz", contains_type(&columns, &|inner| matches!(inner, DataType::Timestamp(_, None)))),
+            ("typeWidening", definition.is_set("delta.enableTypeWidening")),
+        ];
+        let has = |feature: &str| self.writer_features.iter().flatten().any(|known| known.starts_with(feature));
+        let lacking: Vec<_> =
+            needs.iter().filter(|(feature, needed)| *needed && !has(feature)).map(|(feature, _)| *feature).collect();
+        if lacking.is_empty() {
+            return self.clone();
         }
+        let features = |listed: &Option<Vec<String>>, implied: &[(u32, &str)], version: u32| {
+            let implied = implied.iter().filter(|(since, _)| *since <= version).map(|(_, feature)| feature.to_string());
+            let mut features = listed.clone().unwrap_or_else(|| implied.collect());
+            features.extend(lacking.iter().map(ToString::to_string));
+            Some(features)
+        };
         Self {
             min_reader_version: 3,
             min_writer_version: 7,
-            reader_features: Some(vec!["timestampNtz".into()]),
-            writer_features: Some(["appendOnly", "invariants", "timestampNtz"].map(String::from).into()),
+            reader_features: features(&self.reader_features, &[(2, "columnMapping")], self.min_reader_version),
+            writer_features: features(&self.writer_features, &IMPLIED_FEATURES, self.min_writer_version),
         }
     }
 
@@ -71,6 +102,7 @@ impl Protocol {
             "delta.enableChangeDataFeed" | "delta.compatibility.symlinkFormatManifest.enabled" => {
                 value.eq_ignore_ascii_case("true")
             }
+            "delta.columnMapping.mode" => !value.eq_ignore_ascii_case("none"),
             "primaryKey" => true,
             key => key.starts_with("delta.constraints."),
         });

@@ -9,6 +9,7 @@ use arrow::datatypes::{Int32Type, Int64Type, Schema};
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Engine, KernelError, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use object_store::local::LocalFileSystem;
@@ -17,16 +18,21 @@ use serde::Deserialize;
 
 use crate::log::{self, DeletionVector, FileEntry, LOG_FOLDER, uri_to_path};
 use crate::protocol::Protocol;
+use crate::read::physical_name;
 use crate::staging::digest_in_name;
 use crate::store;
 use crate::types::position_of;
-use crate::{Access, DataFile, Location, ParquetFile, Partition, Partitioning, Source};
+use crate::{Access, Columns, DataFile, Format, Location, Options, Partition, Partitioning, Reading, Source};
 
 pub struct Snapshot {
     pub source: Arc<Source>,
     pub version: u64,
     pub id: String,
     pub properties: BTreeMap<String, String>,
+    pub comment: Option<String>,
+    /// The whole action, of which a change to the table keeps what it does not touch.
+    pub(crate) metadata: serde_json::Value,
+    pub(crate) protocol: Protocol,
     write_obstacle: Option<String>,
     engine: Arc<dyn Engine>,
     log: SnapshotRef,
@@ -43,6 +49,7 @@ impl fmt::Debug for Snapshot {
 #[serde(rename_all = "camelCase")]
 struct Metadata {
     id: String,
+    description: Option<String>,
     schema_string: String,
     partition_columns: Vec<String>,
     configuration: BTreeMap<String, String>,
@@ -113,18 +120,20 @@ impl Snapshot {
         let metadata = Metadata::of(&snapshot)?;
         let protocol: Protocol =
             serde_json::from_value(serde_json::to_value(snapshot.table_configuration().protocol())?)?;
-        if metadata.configuration.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
-            return Err(Error::invalid(format!("{root} uses column mapping, which is not supported")).into());
-        }
+        let columns = match snapshot.table_configuration().column_mapping_mode() {
+            ColumnMappingMode::None => Columns::Logged,
+            ColumnMappingMode::Name => Columns::MappedByName,
+            ColumnMappingMode::Id => Columns::MappedById,
+        };
 
         let schema: Schema = snapshot.schema().as_ref().try_into_arrow()?;
         let column = |name: &String| position_of(schema.fields(), name).map(|at| Arc::clone(&schema.fields()[at]));
-        let columns = metadata.partition_columns.iter().map(column).collect::<Option<_>>();
-        let partitioning = Partitioning { columns: columns.ok_or("a partition column is not in the schema")? };
+        let keys = metadata.partition_columns.iter().map(column).collect::<Option<_>>();
+        let partitioning = Partitioning { columns: keys.ok_or("a partition column is not in the schema")? };
 
         let version = snapshot.version();
         let mut files =
-            Files { root, access, partitioning: &partitioning, spellings: HashMap::new(), live: Vec::new() };
+            Files { root, access, partitioning: &partitioning, columns, spellings: HashMap::new(), live: Vec::new() };
         for listed in Arc::clone(&snapshot).scan_builder().build()?.scan_metadata(engine.as_ref())? {
             let rows = ArrowEngineData::try_from_engine_data(listed?.scan_files.apply_selection_vector()?)?;
             files.add(rows.record_batch())?;
@@ -135,14 +144,29 @@ impl Snapshot {
             (file.partition.clone(), digest_in_name(&file.path).map(str::to_owned), file.path.clone())
         });
 
-        let source =
-            Source { location: root.to_owned(), version: Some(version), schema: Arc::new(schema), partitioning, files };
+        let reading = Reading {
+            format: Some(Format::Parquet),
+            options: Options::default(),
+            columns,
+            fields: schema.fields().clone(),
+        };
+        let source = Source {
+            location: root.to_owned(),
+            version: Some(version),
+            schema: Arc::new(schema),
+            partitioning,
+            reading,
+            files,
+        };
         Ok(Self {
             source: Arc::new(source),
             version,
             id: metadata.id,
             write_obstacle: protocol.obstacle(&metadata.schema_string, &metadata.configuration),
             properties: metadata.configuration,
+            comment: metadata.description,
+            metadata: serde_json::to_value(snapshot.table_configuration().metadata())?,
+            protocol,
             engine,
             log: snapshot,
             access: access.clone(),
@@ -188,15 +212,6 @@ impl Snapshot {
         };
         read().map_err(|cause| explain(format!("read the deletion vector of {}", file.path), cause))
     }
-
-    /// The rows of the file that are not deleted.
-    pub fn live_rows(&self, file: &DataFile) -> Result<u64> {
-        let rows = match file.rows {
-            Some(rows) => rows,
-            None => ParquetFile::open(&file.path, file.size, None)?.rows(),
-        };
-        Ok(rows.saturating_sub(deletion_vector(file).map_or(0, |vector| vector.cardinality as u64)))
-    }
 }
 
 fn deletion_vector(file: &DataFile) -> Option<&DeletionVector> {
@@ -208,6 +223,7 @@ struct Files<'a> {
     root: &'a Location,
     access: &'a Access,
     partitioning: &'a Partitioning,
+    columns: Columns,
     spellings: HashMap<Vec<(String, Option<String>)>, Partition>,
     live: Vec<DataFile>,
 }
@@ -223,6 +239,8 @@ impl Files<'_> {
                 Some(known) => known.clone(),
                 None => {
                     let partition = self.partitioning.respell(|name| {
+                        let column = self.partitioning.columns.iter().find(|column| column.name() == name)?;
+                        let name = physical_name(column, self.columns);
                         scanned.partition.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_deref()
                     })?;
                     self.spellings.entry(scanned.partition).or_insert(partition).clone()
@@ -271,7 +289,7 @@ impl ScanRow {
         let (keys, values) = (pairs.column(0).as_string_opt::<i32>()?, pairs.column(1).as_string_opt::<i32>()?);
         let pair = |(key, value): (Option<&str>, Option<&str>)| Some((key?.to_owned(), value.map(str::to_owned)));
         Some(Self {
-            entry: FileEntry { path: text(rows, "path")?, deletion_vector },
+            entry: FileEntry { path: text(rows, "path")?, deletion_vector, stats: text(rows, "stats") },
             size: long(rows, "size")?.try_into().ok()?,
             rows: text(rows, "stats").and_then(|json| Some(serde_json::from_str::<Stats>(&json).ok()?.rows)),
             partition: keys.iter().zip(values).map(pair).collect::<Option<_>>()?,

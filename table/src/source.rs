@@ -1,7 +1,9 @@
 use arrow::datatypes::SchemaRef;
+use redeal_common::Result;
 
+use crate::input::Input;
 use crate::log::FileEntry;
-use crate::{Location, Partition, Partitioning};
+use crate::{Location, Partition, Partitioning, Reading};
 
 /// The files that a job reads from one table or folder, fixed when the job is planned.
 #[derive(Debug)]
@@ -12,6 +14,7 @@ pub struct Source {
     /// All columns, the partition columns among them.
     pub schema: SchemaRef,
     pub partitioning: Partitioning,
+    pub reading: Reading,
     /// In an order that depends on the data alone.
     pub files: Vec<DataFile>,
 }
@@ -27,4 +30,28 @@ pub struct DataFile {
     pub partition: Partition,
     /// How the log of its Delta table refers to the file.
     pub(crate) entry: Option<FileEntry>,
+}
+
+impl DataFile {
+    pub(crate) fn plain(path: String, size: u64, version: Option<String>) -> Self {
+        Self { path, size, version, rows: None, partition: Vec::new(), entry: None }
+    }
+
+    pub(crate) fn input(&self) -> Result<Input> {
+        Input::open(&self.path, self.size, self.version.as_deref())
+    }
+
+    /// Whether its table's log has statistics for it.
+    pub fn has_statistics(&self) -> bool {
+        self.entry.as_ref().is_some_and(|entry| entry.stats.as_ref().is_some_and(|stats| stats.contains("minValues")))
+    }
+}
+
+impl Source {
+    /// The rows of a file that are not deleted, from the log or else from its footer. A text file has neither.
+    pub fn live_rows(&self, file: &DataFile) -> Result<Option<u64>> {
+        let rows = file.rows.map_or_else(|| self.reading.rows_in(file), |rows| Ok(Some(rows)))?;
+        let vector = file.entry.as_ref().and_then(|entry| entry.deletion_vector.as_ref());
+        Ok(rows.map(|rows| rows.saturating_sub(vector.map_or(0, |vector| vector.cardinality as u64))))
+    }
 }

@@ -6,21 +6,14 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Decimal128Type, DecimalType, Fields, Float32Type, Float64Type, Schema};
 use chrono::{DateTime, Datelike, Utc};
 use parquet::file::metadata::ParquetMetaData;
-use parquet::file::statistics::Statistics;
+
+use crate::bounds::Bound;
 
 /// Follows the batches of one file, and then derives its statistics from the footer.
 #[derive(Debug, Default)]
 pub struct FileStats {
     /// Parquet's bounds leave NaN out, but SQL orders it above every number. These leaf columns hold one.
     with_nan: BTreeSet<usize>,
-}
-
-/// A bound in a form that orders as its column does.
-#[derive(Clone, Debug, PartialEq, PartialOrd)]
-enum Bound {
-    Integer(i128),
-    Float(f64),
-    Text(String),
 }
 
 /// The members of the three JSON objects that mirror the schema.
@@ -91,7 +84,7 @@ impl FileStats {
             let nulls_here = statistics.null_count_opt()?;
             nulls += nulls_here;
             if nulls_here < group.num_rows() as u64 {
-                ranges.push(range(statistics));
+                ranges.push(Bound::range_of(statistics, data_type));
             }
         }
         let ranges = ranges.into_iter().collect::<Option<Vec<_>>>().filter(|_| !self.with_nan.contains(&leaf));
@@ -105,36 +98,11 @@ impl FileStats {
     }
 }
 
-fn leaves(data_type: &DataType) -> usize {
+pub(crate) fn leaves(data_type: &DataType) -> usize {
     match data_type {
         DataType::Struct(fields) => fields.iter().map(|field| leaves(field.data_type())).sum(),
         DataType::List(inner) | DataType::Map(inner, _) => leaves(inner.data_type()),
         _ => 1,
-    }
-}
-
-fn range(statistics: &Statistics) -> Option<(Bound, Bound)> {
-    macro_rules! both {
-        ($typed:expr, $bound:expr) => {
-            $bound($typed.min_opt()?).zip($bound($typed.max_opt()?))
-        };
-    }
-    let decimal = |bytes: &[u8]| {
-        let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
-        Some(Bound::Integer(bytes.iter().fold(sign, |value: i128, byte| value << 8 | i128::from(*byte))))
-    };
-    let text = |bytes: &[u8]| Some(Bound::Text(std::str::from_utf8(bytes).ok()?.to_owned()));
-    match statistics {
-        Statistics::Boolean(typed) => both!(typed, |value: &bool| Some(Bound::Integer((*value).into()))),
-        Statistics::Int32(typed) => both!(typed, |value: &i32| Some(Bound::Integer((*value).into()))),
-        Statistics::Int64(typed) => both!(typed, |value: &i64| Some(Bound::Integer((*value).into()))),
-        Statistics::Float(typed) => both!(typed, |value: &f32| Some(Bound::Float((*value).into()))),
-        Statistics::Double(typed) => both!(typed, |value: &f64| Some(Bound::Float(*value))),
-        Statistics::ByteArray(_) => text(statistics.min_bytes_opt()?).zip(text(statistics.max_bytes_opt()?)),
-        Statistics::FixedLenByteArray(_) => {
-            decimal(statistics.min_bytes_opt()?).zip(decimal(statistics.max_bytes_opt()?))
-        }
-        Statistics::Int96(_) => None,
     }
 }
 

@@ -20,6 +20,31 @@ pub struct Definition {
     pub comment: Option<String>,
 }
 
+impl Definition {
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.properties.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
+    }
+
+    pub fn is_set(&self, key: &str) -> bool {
+        self.property(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Self { schema, partitioning, .. } = self;
+        check_distinct_names(&DataType::Struct(schema.fields().clone())).map_err(Error::invalid)?;
+        check_distinct_names(&DataType::Struct(partitioning.columns.clone().into())).map_err(Error::invalid)?;
+        let unfit = |data_type: &DataType| data_type.is_nested() || *data_type == DataType::Binary;
+        if let Some(column) = partitioning.columns.iter().find(|column| unfit(column.data_type())) {
+            let (name, data_type) = (column.name(), sql_name(column.data_type()));
+            return Err(Error::invalid(format!("`{name}` is {data_type}, and cannot be a partition column")));
+        }
+        if partitioning.columns.len() == schema.fields().len() {
+            return Err(Error::invalid("a table needs a column that is not a partition column"));
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Target {
     pub definition: Definition,
@@ -35,7 +60,7 @@ impl Target {
             schema: Arc::clone(&snapshot.source.schema),
             partitioning: snapshot.source.partitioning.clone(),
             properties: snapshot.properties.clone(),
-            comment: None,
+            comment: snapshot.comment.clone(),
         };
         Ok(Self { definition, base: Some(snapshot) })
     }
@@ -43,24 +68,24 @@ impl Target {
     /// A table to be created, whose columns have storable types.
     pub fn new(mut definition: Definition) -> Result<Self> {
         definition.root = definition.root.resolved();
-        let Definition { root, schema, partitioning, .. } = &definition;
-        check_distinct_names(&DataType::Struct(schema.fields().clone())).map_err(Error::invalid)?;
-        check_distinct_names(&DataType::Struct(partitioning.columns.clone().into())).map_err(Error::invalid)?;
-        let unfit = |data_type: &DataType| data_type.is_nested() || *data_type == DataType::Binary;
-        if let Some(column) = partitioning.columns.iter().find(|column| unfit(column.data_type())) {
-            let (name, data_type) = (column.name(), sql_name(column.data_type()));
-            return Err(Error::invalid(format!("`{name}` is {data_type}, and cannot be a partition column")));
-        }
-        if partitioning.columns.len() == schema.fields().len() {
-            return Err(Error::invalid("a table needs a column that is not a partition column"));
-        }
+        definition.check()?;
+        let root = &definition.root;
         // A log in a folder of plain files would hide them from every engine that reads Delta.
         let tree = Tree::at(root)?;
         let is_foreign = |name: &String| !name.starts_with(['.', '_']) && holds_foreign_file(&tree, &root.join(name));
         if tree.is_folder(root) && tree.names_in(root)?.iter().any(is_foreign) {
-            return Err(Error::invalid(format!("cannot create a table at {root}: the folder holds other files")));
+            return Err(Error::invalid(format!("cannot create a table at {root}: the folder holds other files"))
+                .with_hint("to read them as a table, use CREATE EXTERNAL TABLE"));
         }
         Ok(Self { definition, base: None })
+    }
+
+    /// Whether the job creates the table, or changes its columns or properties.
+    pub fn is_redefined(&self) -> bool {
+        let Definition { schema, properties, .. } = &self.definition;
+        self.base
+            .as_ref()
+            .is_none_or(|base| base.source.schema.fields() != schema.fields() || base.properties != *properties)
     }
 
     /// The positions of the partition columns in the schema.

@@ -15,6 +15,22 @@ pub(crate) enum Node {
     Folder,
 }
 
+impl Node {
+    /// The size and version of a file, if there is one.
+    pub fn of_file(location: &Location) -> Result<Option<(u64, Option<String>)>> {
+        match location {
+            Location::Object { bucket, key } => {
+                Ok(Object::new(bucket, key)?.head()?.map(|found| (found.size, found.e_tag)))
+            }
+            Location::Local(path) => match fs::metadata(path) {
+                Ok(found) => Ok(found.is_file().then(|| (found.len(), Some(version_of(&found))))),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                Err(error) => Err(Error::io(format!("read {location}"), &error)),
+            },
+        }
+    }
+}
+
 /// Empty for the file system, which is asked each time.
 #[derive(Default)]
 pub(crate) struct Tree {

@@ -129,6 +129,7 @@ pub(crate) fn widens(from: &DataType, to: &DataType) -> bool {
         (UInt8, Int16) | (UInt8 | UInt16, Int32) | (UInt8 | UInt16 | UInt32, Int64) => true,
         (Float16, Float32) | (Float16 | Float32 | Int8 | Int16 | Int32, Float64) => true,
         (_, Decimal128(..)) => digits(from).zip(digits(to)).is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1),
+        (Date32, Timestamp(TimeUnit::Microsecond, None)) => true,
         (LargeUtf8 | Utf8View, Utf8) | (LargeBinary | BinaryView | FixedSizeBinary(_), Binary) => true,
         (Timestamp(from, from_zone), Timestamp(to, to_zone)) => from <= to && from_zone.is_some() == to_zone.is_some(),
         _ => false,
@@ -189,6 +190,16 @@ pub fn sql_name(data_type: &DataType) -> String {
     }
 }
 
+/// The field with each flat type in it replaced.
+pub(crate) fn map_leaves(field: &Field, replace: &impl Fn(&DataType) -> DataType) -> Field {
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| map_leaves(field, replace)).collect()),
+        DataType::List(item) => DataType::List(Arc::new(map_leaves(item, replace))),
+        DataType::Map(entries, sorted) => DataType::Map(Arc::new(map_leaves(entries, replace)), *sorted),
+        leaf => replace(leaf),
+    })
+}
+
 /// Whether the type, or any type inside it, passes the test.
 pub(crate) fn contains_type(data_type: &DataType, test: &impl Fn(&DataType) -> bool) -> bool {
     test(data_type)
@@ -200,7 +211,7 @@ pub(crate) fn contains_type(data_type: &DataType, test: &impl Fn(&DataType) -> b
 }
 
 /// Refuses fields whose names differ only in letter case, at any depth.
-pub(crate) fn check_distinct_names(data_type: &DataType) -> Result<(), String> {
+pub fn check_distinct_names(data_type: &DataType) -> Result<(), String> {
     match data_type {
         DataType::Struct(fields) => {
             let mut seen = std::collections::HashMap::new();

@@ -39,6 +39,48 @@ impl Location {
         write().map_err(|error| Error::io(format!("write {self}"), &error))
     }
 
+    /// Like [`Self::write`], but false and without effect if the file is there. A store may refuse it for other reasons.
+    pub(crate) fn create(&self, bytes: Bytes) -> Result<bool> {
+        let path = match self {
+            Self::Object { bucket, key } => return Object::new(bucket, key)?.create(bytes),
+            Self::Local(path) => path,
+        };
+        let folder = path.parent().unwrap_or(path);
+        match create_folder(folder)
+            .and_then(|()| fs::hard_link(draft_in(folder, &bytes)?, path))
+            .and_then(|()| sync_folder(folder))
+        {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.exists() => Ok(false),
+            other => other.map(|()| true).map_err(|error| Error::io(format!("write {self}"), &error)),
+        }
+    }
+
+    /// Removes a file, if it is there.
+    pub(crate) fn remove(&self) -> Result<()> {
+        match self {
+            Self::Object { bucket, key } => Object::new(bucket, key)?.delete(),
+            Self::Local(path) => match fs::remove_file(path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    Err(Error::io(format!("remove {self}"), &error))
+                }
+                _ => Ok(()),
+            },
+        }
+    }
+
+    /// What a folder holds, which is nothing if it is not there.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let path = match self {
+            Self::Object { bucket, key } => return Object::new(bucket, key)?.names(),
+            Self::Local(path) if !path.is_dir() => return Ok(Vec::new()),
+            Self::Local(path) => path,
+        };
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        fs::read_dir(path)
+            .and_then(|entries| entries.map(name).collect())
+            .map_err(|error| Error::io(format!("read {self}"), &error))
+    }
+
     /// Removes a folder with all that it holds.
     pub fn remove_all(&self) -> Result<()> {
         match self {

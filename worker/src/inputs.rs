@@ -8,7 +8,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
-use redeal_common::{Error, StageId, TaskCounts};
+use redeal_common::{Error, TaskCounts};
 use redeal_proto::required;
 use redeal_sql::{InputExec, Inputs, to_datafusion};
 
@@ -20,10 +20,10 @@ use crate::{Batches, scan};
 pub(crate) struct TaskInputs(pub Arc<Task>);
 
 impl Inputs for TaskInputs {
-    fn open(&self, stage: Option<StageId>, schema: SchemaRef) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let task = &self.0;
-        let rows = match stage {
-            None => scan::read_splits(task, &schema),
+    fn open(&self, leaf: &InputExec) -> datafusion::common::Result<SendableRecordBatchStream> {
+        let (task, schema) = (&self.0, leaf.schema());
+        let rows = match leaf.stage {
+            None => scan::read_splits(task, &schema, leaf.reading.clone()),
             Some(stage) => {
                 let input = task.spec.inputs.iter().find(|input| input.stage == stage);
                 let fetch = Fetch::new(task, required(input, "input").map_err(to_datafusion)?, &schema);
@@ -42,9 +42,9 @@ pub(crate) fn as_input(schema: SchemaRef, rows: Batches) -> Arc<dyn ExecutionPla
 struct Given(Mutex<Option<Batches>>);
 
 impl Inputs for Given {
-    fn open(&self, _: Option<StageId>, schema: SchemaRef) -> datafusion::common::Result<SendableRecordBatchStream> {
+    fn open(&self, leaf: &InputExec) -> datafusion::common::Result<SendableRecordBatchStream> {
         let rows = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
-        Ok(for_datafusion(schema, required(rows, "rows").map_err(to_datafusion)?))
+        Ok(for_datafusion(leaf.schema(), required(rows, "rows").map_err(to_datafusion)?))
     }
 }
 

@@ -1,15 +1,14 @@
-//! Reads a task's splits in their order, matching each file's columns to the table's by name.
+//! Reads a task's splits in their order, adding partition values and leaving out deleted rows.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use redeal_common::{Error, Result};
-use redeal_proto::{Numbers, Split};
-use redeal_table::{Conversion, ParquetFile, parse_partition_values, position_of};
+use redeal_proto::{Numbers, Split, required};
+use redeal_table::{BatchSize, FileRows, Reading, parse_partition_values};
 
 use crate::Batches;
 use crate::inputs::counted;
@@ -17,19 +16,24 @@ use crate::packed::{ScannedText, with_rows};
 use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS};
 use crate::task::Task;
 
-pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef) -> Batches {
+pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef, reading: Option<Arc<Reading>>) -> Batches {
     let (task, schema) = (Arc::clone(task), Arc::clone(schema));
     let splits = stream::iter(0..task.spec.splits.len()).map(move |at| {
         let split = &task.spec.splits[at];
         let (promised, rows) = match split.numbers {
-            Some(numbers) => (numbers.count, count_out(numbers, Arc::clone(&schema))),
+            Some(numbers) => (Some(numbers.count), count_out(numbers, Arc::clone(&schema))),
             None => {
-                let mut reader = SplitReader::open(split, &schema, Arc::clone(&task.scanned_text))?;
+                let mut reader = SplitReader::open(
+                    split,
+                    required(reading.as_deref(), "reading")?,
+                    &schema,
+                    Arc::clone(&task.scanned_text),
+                )?;
                 (reader.promised, stream::iter(std::iter::from_fn(move || reader.next().transpose())).boxed())
             }
         };
         Ok::<_, Error>(counted(&task, rows, RecordBatch::num_rows, move |counts, read| {
-            counts.rows_in_splits += promised;
+            counts.rows_in_splits += promised.unwrap_or(read);
             counts.rows_read += read;
         }))
     });
@@ -46,98 +50,66 @@ fn count_out(numbers: Numbers, schema: SchemaRef) -> Batches {
     stream::iter((0..numbers.count).step_by(BLOCK_ROWS)).map(batch).boxed()
 }
 
-enum Origin {
-    /// The file's column at this position among those read.
-    Stored(usize),
-    /// A partition value, or NULL for a column that the file lacks, repeated for a full batch.
-    Constant(ArrayRef),
-}
-
 struct SplitReader {
-    path: String,
-    file: ParquetFile,
-    reader: ParquetRecordBatchReader,
+    rows: FileRows,
     schema: SchemaRef,
-    origins: Vec<Origin>,
+    /// For each column, its partition value repeated for a full batch, unless it comes from the file.
+    constants: Vec<Option<ArrayRef>>,
     /// The position in the file of the next row.
     position: u64,
     deleted: Vec<u64>,
-    promised: u64,
+    /// A text file promises nothing.
+    promised: Option<u64>,
     text: Arc<ScannedText>,
 }
 
 impl SplitReader {
-    fn open(split: &Split, schema: &SchemaRef, text: Arc<ScannedText>) -> Result<Self> {
-        let path = split.path.clone();
-        let file = ParquetFile::open(&path, split.size, split.version.as_deref())?;
-        if let Some(logged) = split.rows_in_file.filter(|logged| *logged != file.rows()) {
-            return Err(Error::data(format!("{path} has {} rows, but its table's log says {logged}", file.rows())));
-        }
-        let metadata = file.footer.metadata();
-        let groups = match (split.row_groups.first(), split.row_groups.last()) {
-            (Some(first), Some(last)) => *first as usize..*last as usize + 1,
-            _ => 0..metadata.num_row_groups(),
-        };
-        let sizes = file.row_groups();
-        let rows_in =
-            |groups| sizes.get(groups).map(|sizes: &[(u64, u64)]| sizes.iter().map(|(rows, _)| rows).sum::<u64>());
-        let (position, rows) = rows_in(0..groups.start)
-            .zip(rows_in(groups.clone()))
-            .ok_or_else(|| Error::data(format!("{path} has changed")))?;
-        let deleted: Vec<_> =
-            split.deleted_rows.iter().copied().filter(|row| (position..position + rows).contains(row)).collect();
-
-        let bytes: i64 = metadata.row_groups()[groups.clone()].iter().map(|group| group.total_byte_size()).sum();
-        let batch_rows =
-            (BLOCK_BYTES as u64 * rows / bytes.max(1) as u64).clamp(1, BLOCK_ROWS as u64).min(rows.max(1)) as usize;
-
-        let in_file = file.footer.schema().fields();
+    fn open(split: &Split, reading: &Reading, schema: &SchemaRef, text: Arc<ScannedText>) -> Result<Self> {
         let key = |field: &Field| split.partition.iter().find(|key| key.column.to_lowercase() == *field.name());
-        let stored = |field: &Field| position_of(in_file, field.name()).filter(|_| key(field).is_none());
-        let mut roots: Vec<usize> = schema.fields().iter().filter_map(|field| stored(field)).collect();
-        roots.sort_unstable();
-        let origin = |field: &Field| match (stored(field), key(field)) {
-            (Some(at), _) => {
-                Conversion::Read.check(in_file[at].data_type(), field.data_type(), field.name())?;
-                Ok(Origin::Stored(roots.partition_point(|root| *root < at)))
-            }
-            (None, Some(key)) => {
-                let value = parse_partition_values(field, [key.value.as_deref()])?;
-                take(&value, &UInt32Array::from(vec![0; batch_rows]), None).map(Origin::Constant).map_err(Error::data)
-            }
-            (None, None) => Ok(Origin::Constant(new_null_array(field.data_type(), batch_rows))),
-        };
-        let origins = schema
-            .fields()
+        let stored = schema.fields().iter().filter(|field| key(field).is_none()).cloned().collect();
+        let (file, extent) =
+            ((&split.path[..], split.size, split.version.as_deref()), split.extent.map(|at| at.start..at.end));
+        let rows = reading.rows(file, extent, &stored, BatchSize { rows: BLOCK_ROWS, bytes: BLOCK_BYTES })?;
+        if let Some(((_, found), logged)) =
+            rows.span.clone().zip(split.rows_in_file).filter(|((_, found), logged)| found != logged)
+        {
+            return Err(Error::data(format!("{} has {found} rows, but its table's log says {logged}", split.path)));
+        }
+        let own = rows.span.clone().map(|(own, _)| own);
+        let deleted: Vec<_> = split
+            .deleted_rows
             .iter()
-            .map(|field| origin(field))
-            .collect::<Result<_>>()
-            .map_err(|error| error.at(&path))?;
-
-        let reader = file.reader(groups, roots, batch_rows)?;
-        let promised = rows - deleted.len() as u64;
-        Ok(Self { path, file, reader, schema: Arc::clone(schema), origins, position, deleted, promised, text })
+            .copied()
+            .filter(|row| own.as_ref().is_some_and(|own| own.contains(row)))
+            .collect();
+        let most = own.as_ref().map_or(BLOCK_ROWS, |own| BLOCK_ROWS.min((own.end - own.start) as usize));
+        let constant = |field: &Field, value: Option<&str>| {
+            take(&parse_partition_values(field, [value])?, &UInt32Array::from(vec![0; most]), None).map_err(Error::data)
+        };
+        let constants =
+            schema.fields().iter().map(|field| key(field).map(|key| constant(field, key.value.as_deref())).transpose());
+        Ok(Self {
+            constants: constants.collect::<Result<_>>()?,
+            position: own.as_ref().map_or(0, |own| own.start),
+            promised: own.map(|own| own.end - own.start - deleted.len() as u64),
+            rows,
+            schema: Arc::clone(schema),
+            deleted,
+            text,
+        })
     }
 
     fn next(&mut self) -> Result<Option<RecordBatch>> {
-        match ParquetFile::guard(&self.path, || self.reader.next().transpose()) {
-            Ok(Some(batch)) => self.complete(batch).map(Some).map_err(|error| error.at(&self.path)),
-            // A file that was replaced under the reader explains a failure, and spoils a success.
-            ended => self.file.check_unchanged().and(ended),
-        }
-    }
-
-    fn complete(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
+        let Some(batch) = self.rows.next_batch()? else { return Ok(None) };
         let batch = self.without_deleted(batch)?;
         self.text.clear();
-        let column = |(origin, field): (&Origin, &Arc<Field>)| match origin {
-            Origin::Stored(at) => {
-                Conversion::Read.apply(&self.text.expand(batch.column(*at)).map_err(Error::data)?, field)
-            }
-            Origin::Constant(values) => Ok(values.slice(0, batch.num_rows())),
+        let mut stored = self.rows.columns(&batch, |column| self.text.expand(column).map_err(Error::data))?.into_iter();
+        let column = |constant: &Option<ArrayRef>| {
+            constant.as_ref().map(|all| all.slice(0, batch.num_rows())).or_else(|| stored.next())
         };
-        let columns = self.origins.iter().zip(self.schema.fields()).map(column).collect::<Result<_>>()?;
-        with_rows(Arc::clone(&self.schema), columns, batch.num_rows()).map_err(Error::data)
+        with_rows(Arc::clone(&self.schema), self.constants.iter().filter_map(column).collect(), batch.num_rows())
+            .map(Some)
+            .map_err(Error::data)
     }
 
     fn without_deleted(&mut self, batch: RecordBatch) -> Result<RecordBatch> {

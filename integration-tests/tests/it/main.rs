@@ -4,12 +4,14 @@
 mod cluster;
 mod command_line;
 mod commits;
+mod dialect;
 mod errors;
 mod failover;
 mod faults;
 mod harness;
 mod jobs;
 mod object_stores;
+mod public;
 mod queries;
 mod restate;
 mod retries;

@@ -1,26 +1,8 @@
-//! SELECT: the dialect against Spark's answers, and plans of several stages against DuckDB's.
+//! SELECT: names, ranges and the clock, and plans of several stages against DuckDB's.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::{Cluster, Sandbox};
-
-#[test]
-fn expressions_give_what_spark_gives() {
-    let lines = include_str!("dialect.txt").lines().filter(|line| !line.starts_with('#'));
-    let (refused, answered): (Vec<_>, Vec<_>) =
-        lines.map(|line| line.rsplit_once(" => ").unwrap()).partition(|(_, value)| *value == "ERROR");
-    let sandbox = Sandbox::new();
-    let columns: Vec<_> =
-        answered.iter().enumerate().map(|(at, (expr, _))| format!("CAST(({expr}) AS STRING) AS c{at}")).collect();
-    let row = sandbox.sql(&format!("SELECT {}", columns.join(", "))).remove(0);
-    for (at, (expr, value)) in answered.iter().enumerate() {
-        assert_eq!(row[format!("c{at}")], serde_json::from_str::<Value>(value).unwrap(), "{expr}");
-    }
-    for (expr, _) in refused {
-        let outcome = sandbox.try_sql(&format!("SELECT {expr}"));
-        assert!(matches!(outcome.status, Some(1 | 2)) && !outcome.stderr.contains("internal"), "{expr}: {outcome:?}");
-    }
-}
 
 #[test]
 fn sums_and_means_have_sparks_types_and_rounding() {

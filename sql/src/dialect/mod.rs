@@ -2,7 +2,9 @@
 
 mod distinct;
 mod operators;
+mod relations;
 mod rules;
+mod subqueries;
 mod types;
 
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use datafusion::prelude::SessionConfig;
 use datafusion_spark::planner::SparkFunctionPlanner;
 
 pub(crate) use distinct::count_first_rows;
+pub(crate) use relations::{Relations, reconcile_unions};
 pub(crate) use rules::{normalize_keys, normalized};
 pub(crate) use types::{SparkTypes, data_type};
 
@@ -43,6 +46,7 @@ pub(crate) fn session_state(timezone: &str) -> SessionState {
         vec![Arc::new(operators::SparkOperators), Arc::new(SparkFunctionPlanner)];
     planners.extend(SessionStateDefaults::default_expr_planners());
     let mut rules = Analyzer::new().rules;
+    rules.insert(0, Arc::new(subqueries::Subqueries));
     rules.push(Arc::new(rules::SparkSemantics));
     SessionStateBuilder::new()
         .with_config(session_config(timezone))

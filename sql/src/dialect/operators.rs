@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, plan_err};
-use datafusion::functions_nested::expr_fn::array_element;
+use datafusion::functions_nested::expr_fn::{array_concat, array_element, map_extract};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit, when};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -63,9 +63,16 @@ impl ExprPlanner for SparkOperators {
 /// DataFusion's sum of whole numbers wraps around, and its mean of decimals is cut off. So each is computed in a wider
 /// decimal, and the cast back fails on overflow or rounds.
 fn plan_marker(marker: Marker, RawBinaryExpr { left, right, .. }: RawBinaryExpr, schema: &DFSchema) -> Result<Expr> {
-    let values = if matches!(marker, Marker::SumResult | Marker::AvgResult) { &right } else { &left };
+    let values = if matches!(marker, Marker::SumResult | Marker::AvgResult | Marker::Concat) { &right } else { &left };
     Ok(match (marker, values.get_type(schema)?) {
         (Marker::IntLiteral, _) if let Expr::Literal(value, _) = &left => lit(value.cast_to(&DataType::Int32)?),
+        (Marker::ElementAt, DataType::Map(..)) => array_element(map_extract(left, right), lit(1_i64)),
+        (Marker::ElementAt, _) => array_element(left, cast(right, DataType::Int64)),
+        (Marker::Concat, DataType::List(_)) if let Expr::ScalarFunction(call) = &left => {
+            let are_known = call.args.iter().cloned().map(Expr::is_not_null).fold(lit(true), Expr::and);
+            when(are_known, array_concat(call.args.clone())).end()?
+        }
+        (Marker::ArrayOf, _) => cast(left, DataType::new_list(right.get_type(schema)?, true)),
         (Marker::SumInput, values) if values.is_integer() => cast(left, DataType::Decimal128(20, 0)),
         (Marker::SumResult, values) if values.is_integer() => cast(left, DataType::Int64),
         (Marker::AvgInput, DataType::Decimal128(all @ ..=33, scale)) => {

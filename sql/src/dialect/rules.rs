@@ -1,17 +1,22 @@
 //! Rewrites of a typed logical plan that keep DataFusion from giving a wrong value without an error.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result, not_impl_err};
+use datafusion::common::{Column, DFSchema, ExprSchema, Result, not_impl_err};
 use datafusion::functions::expr_fn::{rtrim, to_char};
+use datafusion::logical_expr::expr::{InList, NullTreatment};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit};
+use datafusion::logical_expr::{
+    Between, BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, WindowFunctionDefinition, binary_expr, cast, lit, when,
+};
 use datafusion::optimizer::AnalyzerRule;
 use redeal_table::{needs_normalizing, sql_name};
 
-use crate::functions::Builtin;
+use crate::functions::{Builtin, ignoring_nulls};
 
 /// Runs after type coercion and before constants are folded.
 #[derive(Debug)]
@@ -56,6 +61,43 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 function.call(operands)
             })
         }
+        // Arrow orders NaNs by their bits, and tells the two zeros apart in places.
+        Expr::BinaryExpr(BinaryExpr { left, op, right })
+            if is_comparison(op) && needs_normalizing(&left.get_type(schema)?) =>
+        {
+            Some(binary_expr(normalized(*left.clone(), schema)?, *op, normalized(*right.clone(), schema)?))
+        }
+        Expr::InList(InList { expr: value, list, negated }) if needs_normalizing(&value.get_type(schema)?) => {
+            let list = list.iter().map(|item| normalized(item.clone(), schema)).collect::<Result<_>>()?;
+            Some(normalized(*value.clone(), schema)?.in_list(list, *negated))
+        }
+        Expr::Between(between) if needs_normalizing(&between.expr.get_type(schema)?) => Some(Expr::Between(Between {
+            expr: Box::new(normalized(*between.expr.clone(), schema)?),
+            ..between.clone()
+        })),
+        Expr::AggregateFunction(call) if call.params.distinct || ["min", "max"].contains(&call.func.name()) => {
+            let mut call = call.clone();
+            normalize_all(&mut call.params.args, schema)?;
+            Some(Expr::AggregateFunction(call)).filter(|new| *new != expr)
+        }
+        Expr::WindowFunction(call) => {
+            let mut call = call.clone();
+            normalize_all(
+                call.params.partition_by.iter_mut().chain(call.params.order_by.iter_mut().map(|key| &mut key.expr)),
+                schema,
+            )?;
+            if let (WindowFunctionDefinition::WindowUDF(function), Some(NullTreatment::IgnoreNulls)) = (&call.fun, call.params.null_treatment) {
+                (call.fun, call.params.null_treatment) = (WindowFunctionDefinition::WindowUDF(ignoring_nulls(function)), None);
+            }
+            // A plan in bytes has no place for this either. Every aggregate that is a window function skips NULLs.
+            if let Some((filter, value)) = call.params.filter.take().zip(call.params.args.first_mut()) {
+                if matches!(call.fun, WindowFunctionDefinition::WindowUDF(_)) {
+                    return not_impl_err!("FILTER with {}() OVER", call.fun.name());
+                }
+                *value = when(*filter, value.clone()).end()?;
+            }
+            Some(Expr::WindowFunction(call)).filter(|new| *new != expr)
+        }
         Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) => {
             rewrite_cast(value, &value.get_type(schema)?, field.data_type())?
         }
@@ -68,6 +110,15 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
         _ => None,
     };
     Ok(replacement.map_or(Transformed::no(expr), Transformed::yes))
+}
+
+fn is_comparison(op: &Operator) -> bool {
+    use Operator::*;
+    matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+}
+
+fn normalize_all<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> Result<()> {
+    exprs.into_iter().try_for_each(|expr| normalized(expr.clone(), schema).map(|normal| *expr = normal))
 }
 
 fn rewrite_cast(value: &Expr, from: &DataType, to: &DataType) -> Result<Option<Expr>> {
@@ -88,7 +139,12 @@ fn rewrite_cast(value: &Expr, from: &DataType, to: &DataType) -> Result<Option<E
 
 /// The expression with one representation for values that are equal.
 pub(crate) fn normalized(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    Ok(if needs_normalizing(&expr.get_type(schema)?) { Builtin::Normalize.call(vec![expr.unalias()]) } else { expr })
+    let is_normal = matches!(&expr, Expr::ScalarFunction(call) if call.name() == Builtin::Normalize.name());
+    Ok(if !is_normal && needs_normalizing(&expr.get_type(schema)?) {
+        Builtin::Normalize.call(vec![expr.unalias()])
+    } else {
+        expr
+    })
 }
 
 /// Normalizes the keys of groups, joins and sorts. It runs on the optimized plan, where `DISTINCT` is a group and
@@ -97,6 +153,21 @@ pub(crate) fn normalize_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewrite_node = |mut plan: LogicalPlan| {
         let names = NamePreserver::new(&plan);
         match &mut plan {
+            // The keys of grouping sets are named after their expressions, so their columns are normalized below.
+            LogicalPlan::Aggregate(aggregate) if matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {
+                let (keys, schema) = (aggregate.group_expr[0].column_refs(), aggregate.input.schema());
+                let column =
+                    |column: Column| match keys.contains(&column)
+                        && needs_normalizing(schema.field_from_column(&column)?.data_type())
+                    {
+                        true => Ok(normalized(Expr::Column(column.clone()), schema)?
+                            .alias_qualified(column.relation, column.name)),
+                        false => Ok(Expr::Column(column)),
+                    };
+                let columns = schema.columns().into_iter().map(column).collect::<Result<_>>()?;
+                aggregate.input =
+                    Arc::new(LogicalPlan::Projection(Projection::try_new(columns, Arc::clone(&aggregate.input))?));
+            }
             LogicalPlan::Aggregate(aggregate) => {
                 for key in aggregate.group_expr.iter_mut().filter(|key| !matches!(key, Expr::GroupingSet(_))) {
                     *key = names.save(key).restore(normalized(key.clone(), aggregate.input.schema())?);

@@ -1,25 +1,27 @@
-//! redeal's own functions without state. All but `hash` are put into plans by the planner.
+//! redeal's own functions without state. All but `hash` and `hive_hash` are put into plans by the planner.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Datum, StringArray, UInt64Array};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type, Int64Type};
 use arrow::error::ArrowError;
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
 use datafusion::physical_expr_common::datum::apply;
-use redeal_table::{normalize, normalize_partition_column};
+use redeal_table::{Conversion, normalize, normalize_partition_column};
 
 use super::floats;
+use super::hive_hash::hive_hash;
 use super::spark_hash::spark_hash;
-use crate::hash_rows;
+use crate::{hash_rows, to_datafusion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Builtin {
     SparkHash,
+    HiveHash,
     RowHash,
     /// As the last key of a sort, says that the sort stands for `DISTRIBUTE BY` its arguments and `SORT BY` the other
     /// keys. Its value is the row hash of its arguments.
@@ -35,10 +37,14 @@ pub(crate) enum Builtin {
     Divide,
     RoundDouble,
     FloatText,
+    /// The first argument in the type of the second, with struct fields matched by name.
+    Conform,
+    /// The first argument, unless the second counts more than one row.
+    Single,
 }
 
 impl Builtin {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 14] = [
         Self::SparkHash,
         Self::RowHash,
         Self::Distribute,
@@ -50,6 +56,9 @@ impl Builtin {
         Self::Divide,
         Self::RoundDouble,
         Self::FloatText,
+        Self::HiveHash,
+        Self::Conform,
+        Self::Single,
     ];
 
     pub fn name(self) -> &'static str {
@@ -66,6 +75,9 @@ impl Builtin {
             Self::Divide => "divide",
             Self::RoundDouble => "round_double",
             Self::FloatText => "float_text",
+            Self::HiveHash => "hive_hash",
+            Self::Conform => "conform",
+            Self::Single => "single",
         }
     }
 
@@ -102,7 +114,8 @@ impl ScalarUDFImpl for Function {
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(match self.kind {
-            Builtin::SparkHash => DataType::Int32,
+            Builtin::SparkHash | Builtin::HiveHash => DataType::Int32,
+            Builtin::Conform => arguments.last().cloned().unwrap_or(DataType::Null),
             Builtin::FloatText => DataType::Utf8,
             Builtin::RowHash | Builtin::Distribute => DataType::UInt64,
             _ => arguments.first().cloned().unwrap_or(DataType::Null),
@@ -115,6 +128,16 @@ impl ScalarUDFImpl for Function {
         let result: ArrayRef = match (self.kind, call.args.as_slice()) {
             (Builtin::SparkHash, _) => Arc::new(spark_hash(&columns()?, rows)?),
             (Builtin::RowHash | Builtin::Distribute, _) => Arc::new(UInt64Array::from(hash_rows(&columns()?, rows)?)),
+            (Builtin::HiveHash, _) => Arc::new(hive_hash(&columns()?, rows)?),
+            (Builtin::Conform, [value, _]) => {
+                Conversion::Read.apply(&value.to_array(rows)?, &call.return_field).map_err(to_datafusion)?
+            }
+            (Builtin::Single, [value, count]) => {
+                match count.to_array(rows)?.as_primitive::<Int64Type>().iter().flatten().max() {
+                    Some(2..) => return exec_err!("a subquery that stands for one value gives more than one row"),
+                    _ => value.to_array(rows)?,
+                }
+            }
             (Builtin::Normalize, [value]) => normalize(&value.to_array(rows)?)?,
             (Builtin::NormalizePartition, [value]) => normalize_partition_column(&value.to_array(rows)?)?,
             (Builtin::Add, [first, rest @ ..]) => return fold(first, rest, numeric::add),

@@ -5,24 +5,31 @@
 
 mod builtin;
 mod floats;
+mod hive_hash;
+mod json;
+mod own;
 mod random;
 mod spark_hash;
+mod text;
+mod time;
+mod windows;
 
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SessionStateDefaults;
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF, Volatility, WindowUDF};
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, Volatility, WindowUDF};
 
 pub(crate) use builtin::Builtin;
 pub(crate) use random::{ContentRandom, Random};
+pub(crate) use windows::ignoring_nulls;
 
 /// DataFusion's functions that agree with Spark's, each under the names that Spark has for it.
 #[rustfmt::skip]
 const SHARED_SCALARS: &[&str] = &[
     "acos", "acosh", "array_distinct", "array_join", "array_max", "array_min", "asin", "asinh", "atan", "atanh",
-    "bit_length", "btrim", "cbrt", "coalesce", "contains", "cos", "cosh", "cot", "degrees", "exp", "flatten",
+    "bit_length", "btrim", "cbrt", "coalesce", "contains", "cos", "cosh", "cot", "degrees", "exp", "find_in_set", "flatten",
     "greatest", "ifnull", "instr", "isnan", "least", "levenshtein", "lower", "lpad", "map_entries", "map_keys",
     "map_values", "md5", "named_struct", "nanvl", "nullif", "nvl", "nvl2", "octet_length", "pi", "radians",
     "regexp_like", "repeat", "replace", "reverse", "round", "rpad", "signum", "sin", "sinh", "split_part", "sqrt",
@@ -57,6 +64,7 @@ pub(crate) struct Functions {
     pub scalars: HashMap<String, Arc<ScalarUDF>>,
     pub aggregates: HashMap<String, Arc<AggregateUDF>>,
     pub windows: HashMap<String, Arc<WindowUDF>>,
+    pub higher_order: HashMap<String, Arc<HigherOrderUDF>>,
 }
 
 macro_rules! by_name {
@@ -66,6 +74,11 @@ macro_rules! by_name {
             names.map(move |name| (name.to_owned(), Arc::clone(function)))
         })
     };
+}
+
+/// Under such a name the dialect can call a function that SQL cannot, since SQL's names are put in lower case.
+fn unspellable<T>((name, function): (String, T)) -> (String, T) {
+    (format!("DF_{name}"), function)
 }
 
 impl Functions {
@@ -83,19 +96,36 @@ impl Functions {
             .filter_map(|(name, known_as)| Some((name.to_owned(), Arc::clone(core_names.get(known_as)?))))
             .collect();
         scalars.extend(by_name!(spark).filter(|(name, _)| !SHARED_SCALARS.contains(&name.as_str())));
-        scalars.extend([Builtin::SparkHash, Builtin::Distribute].map(|own| (own.name().to_owned(), own.udf())));
+        scalars.extend(
+            [Builtin::SparkHash, Builtin::HiveHash, Builtin::Distribute].map(|own| (own.name().to_owned(), own.udf())),
+        );
+        let own = own::all();
+        scalars.extend(
+            by_name!(own)
+                .chain(by_name!(core).map(unspellable))
+                .chain([("NORMALIZE".into(), Builtin::Normalize.udf())]),
+        );
+        let higher_order = SessionStateDefaults::default_higher_order_functions();
+        let higher_order = by_name!(higher_order).flat_map(|entry| [unspellable(entry.clone()), entry]).collect();
 
         let core_aggregates = SessionStateDefaults::default_aggregate_functions();
         let spark_aggregates = datafusion_spark::all_default_aggregate_functions();
         let aggregates = by_name!(core_aggregates)
             .filter(|(name, _)| AGGREGATES.contains(&name.as_str()))
             .chain(by_name!(spark_aggregates).filter(|(name, _)| name == "collect_list"))
+            .chain(
+                by_name!(core_aggregates)
+                    .filter(|(name, _)| name == "median" || name == "percentile_cont")
+                    .map(unspellable),
+            )
             .flat_map(|(name, function)| [(function.name().to_owned(), Arc::clone(&function)), (name, function)])
             .collect();
-        let windows = by_name!(SessionStateDefaults::default_window_functions()).collect();
+        let mut windows = SessionStateDefaults::default_window_functions();
+        windows.extend(windows.clone().iter().map(ignoring_nulls));
+        let windows = by_name!(windows).collect();
 
-        let all = [core, spark, Builtin::ALL.map(Builtin::udf).into()].concat();
-        Self { all, scalars, aggregates, windows }
+        let all = [core, spark, own, Builtin::ALL.map(Builtin::udf).into()].concat();
+        Self { all, scalars, aggregates, windows, higher_order }
     }
 
     pub fn position(&self, function: &ScalarUDF) -> Option<u32> {

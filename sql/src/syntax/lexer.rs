@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 
-use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::ast::{DataType, Ident};
 use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use redeal_common::{Error, Result};
 
 use super::grammar::Grammar;
+use super::{Pairs, TableName};
+use crate::errors::unsupported;
 
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
 /// Each operator of a chain, as in `a + b + c` or a long union, adds a level to a tree that is walked by recursion,
@@ -20,12 +23,40 @@ pub(crate) struct Spellings {
     by_place: HashMap<Location, String>,
     /// By the name in lower case, with the rank of where it came from. A lower rank wins.
     by_name: HashMap<String, (u8, String)>,
+    /// The options that follow a path, by its place.
+    pub(super) options: HashMap<Location, Pairs>,
 }
 
 impl Spellings {
     /// The identifier as it was written.
     pub fn of(&self, ident: &Ident) -> String {
         self.by_place.get(&ident.span.start).unwrap_or(&ident.value).clone()
+    }
+
+    pub(super) fn table_name(&self, parts: &[Ident]) -> Result<TableName> {
+        let (qualifier, name) = match parts {
+            [name] => (None, name),
+            [qualifier, name] => (Some(qualifier.value.clone()), name),
+            _ => return Err(unsupported("a table name of three parts")),
+        };
+        let options = self.options.get(&name.span.start).cloned().unwrap_or_default();
+        let is_path = qualifier.as_deref().is_some_and(TableName::is_format);
+        Ok(TableName { qualifier, name: if is_path { self.of(name) } else { name.value.clone() }, options })
+    }
+
+    /// A path's options pass through DataFusion as the name of a catalog, which says where the path stands.
+    pub fn options_named(&self, catalog: Option<&str>) -> Pairs {
+        let named = self.options.iter().find(|(place, _)| catalog == Some(&place.to_string()));
+        named.map(|(_, options)| options.clone()).unwrap_or_default()
+    }
+
+    /// Reads a type, or the fields of a struct as in `a int, b string`, and notes how their names are written.
+    pub(super) fn parse_type(&mut self, text: &str) -> Result<DataType> {
+        let is_type =
+            ["struct<", "array<", "map<"].iter().any(|start| text.replace(' ', "").to_lowercase().starts_with(start));
+        let (tokens, inner) = tokenize(&if is_type { text.to_owned() } else { format!("struct<{text}>") })?;
+        inner.by_name.into_values().for_each(|(_, spelling)| drop(self.note_column(&spelling)));
+        Parser::new(&Grammar).with_tokens_with_locations(tokens).parse_data_type().map_err(Error::invalid)
     }
 
     pub fn restore(&self, name: &str) -> String {

@@ -1,24 +1,41 @@
 //! From text to statements. sqlparser reads queries and expressions; the statements around them are read here.
 
+mod calls;
+mod definitions;
+mod generators;
 mod grammar;
 mod lexer;
 mod names;
+mod reader;
 mod rewrite;
 mod statements;
+mod terms;
+mod using;
 
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Query};
 
+pub(crate) use generators::LateralView;
 pub(crate) use lexer::Spellings;
 pub(crate) use names::visible_name;
-pub(crate) use rewrite::{Marker, Rewriter};
-pub(crate) use statements::parse;
+pub(crate) use reader::{parse, parse_columns};
+pub(crate) use rewrite::{Rewriter, SET_OPERATION};
+pub(crate) use terms::{Marker, derived};
+
+pub(crate) type Pairs = Vec<(String, String)>;
 
 /// Every name in a statement is in lower case, apart from paths. [`Spellings`] knows how each was written.
 #[derive(Debug)]
 pub(crate) enum Statement {
     Query(Box<Query>),
     Insert(Box<Insert>),
+    Copy { query: Box<Query>, folder: String, partition_columns: Vec<ColumnDefinition> },
     CreateTable(Box<CreateTable>),
+    AlterTable(TableName, Alteration),
+    DropTable { table: TableName, if_exists: bool },
+    CreateDatabase { name: String, if_not_exists: bool },
+    DropDatabase { name: String, if_exists: bool },
+    Use(String),
+    Show(Question),
     Explain(Box<Statement>),
 }
 
@@ -30,25 +47,31 @@ pub(crate) struct Insert {
     pub partition: Vec<(String, Option<Expr>)>,
     pub columns: Vec<String>,
     pub by_name: bool,
+    pub replace_where: Option<Expr>,
     pub query: Box<Query>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct CreateTable {
     pub table: TableName,
+    pub external: bool,
     pub if_not_exists: bool,
     pub columns: Vec<ColumnDefinition>,
     /// Hive declares partition columns here with their types. Spark names columns of the table or the query.
     pub partition_columns: Vec<ColumnDefinition>,
-    pub properties: Vec<(String, String)>,
+    pub properties: Pairs,
     pub comment: Option<String>,
-    /// The format after `STORED AS` or `USING`.
+    /// The format after `STORED AS` or `USING`, or that of the `ROW FORMAT`.
     pub format: Option<String>,
+    pub location: Option<String>,
+    pub options: Pairs,
     pub query: Option<Box<Query>>,
 }
 
 #[derive(Debug)]
 pub(crate) struct ColumnDefinition {
+    /// The column and the fields that lead to it, if it is a struct's field.
+    pub parents: Vec<String>,
     /// As it was written.
     pub name: String,
     pub data_type: Option<DataType>,
@@ -56,16 +79,56 @@ pub(crate) struct ColumnDefinition {
     pub comment: Option<String>,
 }
 
+#[derive(Debug)]
+pub(crate) enum Alteration {
+    AddColumns(Vec<ColumnDefinition>),
+    ChangeColumn(Box<ColumnDefinition>),
+    SetProperties(Pairs),
+    UnsetProperties(Vec<String>),
+    /// The partitions that meet any of the conditions.
+    DropPartitions {
+        conditions: Vec<Expr>,
+        if_exists: bool,
+    },
+    /// Tells Hive or Spark of files that redeal finds by itself.
+    Refresh,
+}
+
+/// What is answered from names and logs, without a job.
+#[derive(Debug)]
+pub(crate) enum Question {
+    Databases {
+        like: Option<String>,
+    },
+    Tables {
+        database: Option<String>,
+        like: Option<String>,
+    },
+    Partitions(TableName, Option<Box<Expr>>),
+    CreateTable(TableName),
+    Properties(TableName),
+    Columns(TableName),
+    QueryColumns(Box<Query>),
+    /// For each partition that meets the condition, or for the whole table.
+    Statistics(TableName, Option<Box<Expr>>),
+}
+
 /// `t`, `db.t`, or a format and a path.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct TableName {
     pub qualifier: Option<String>,
     pub name: String,
+    /// Those that follow a path.
+    pub options: Pairs,
 }
 
 impl TableName {
     pub fn is_format(qualifier: &str) -> bool {
         ["parquet", "delta", "orc", "csv", "json", "manifest"].contains(&qualifier)
+    }
+
+    pub fn format(&self) -> Option<&str> {
+        self.qualifier.as_deref().filter(|qualifier| Self::is_format(qualifier))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Names the columns of a select list as Spark does, where DataFusion would use its own notation or refuse a repeat.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, TableFactor, Value};
 
@@ -30,11 +30,11 @@ pub(super) fn column_name(expr: &Expr) -> Option<&str> {
 pub(super) fn name_columns(select: &mut Select, spellings: &mut Spellings) {
     let joined =
         select.from.iter().flat_map(|from| from.joins.iter().map(|join| &join.relation).chain([&from.relation]));
-    let relations: HashSet<&str> = joined.filter_map(relation_name).collect();
+    let relations: HashSet<&str> = joined.flat_map(relation_names).collect();
     let is_star = |item: &SelectItem| matches!(item, SelectItem::Wildcard(options) if options.opt_except.is_none());
     let has_every_column = select.projection.iter().any(is_star);
 
-    let mut taken = HashSet::new();
+    let mut taken = HashMap::new();
     for (position, item) in select.projection.iter_mut().enumerate() {
         let (expr, name, is_column) = match item {
             SelectItem::ExprWithAlias { expr, alias } => (&*expr, spellings.note_alias(&spellings.of(alias)), false),
@@ -42,9 +42,13 @@ pub(super) fn name_columns(select: &mut Select, spellings: &mut Spellings) {
             _ => continue,
         };
         // A column keeps its table's name, by which `a.id` differs from `b.id`.
-        let identity =
-            if is_column && matches!(expr, Expr::CompoundIdentifier(_)) { expr.to_string() } else { name.clone() };
-        let repeated = !taken.insert(identity) || (is_column && has_every_column);
+        let table = match expr {
+            Expr::CompoundIdentifier(path) if is_column => Some(path[0].value.clone()),
+            _ => None,
+        };
+        let tables: &mut Vec<Option<String>> = taken.entry(name.clone()).or_default();
+        let repeated = tables.iter().any(|known| known.is_none() || table.is_none() || *known == table) || (is_column && has_every_column);
+        tables.push(table);
         if repeated || !is_column {
             let alias = if repeated { format!("{name}{HIDDEN_SUFFIX}{position}") } else { name };
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::new(alias) };
@@ -67,12 +71,20 @@ fn is_column(expr: &Expr, relations: &HashSet<&str>) -> bool {
     }
 }
 
-fn relation_name(relation: &TableFactor) -> Option<&str> {
+pub(super) fn relation_names(relation: &TableFactor) -> Vec<&str> {
     match relation {
         TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
-            Some(&alias.name.value)
+            vec![&alias.name.value]
         }
-        TableFactor::Table { name, .. } => name.0.last()?.as_ident().map(|name| name.value.as_str()),
-        _ => None,
+        TableFactor::Table { name, .. } => {
+            name.0.last().and_then(|name| name.as_ident()).map(|name| name.value.as_str()).into_iter().collect()
+        }
+        TableFactor::Pivot { table, alias: Some(alias), .. } => {
+            [relation_names(table), vec![&alias.name.value]].concat()
+        }
+        TableFactor::NestedJoin { table_with_joins: from, .. } => {
+            from.joins.iter().map(|join| &join.relation).chain([&from.relation]).flat_map(relation_names).collect()
+        }
+        _ => Vec::new(),
     }
 }

@@ -3,52 +3,42 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
 use datafusion::sql::sqlparser::ast::*;
 use datafusion::sql::sqlparser::tokenizer::Location;
 use redeal_common::{Error, Result};
 
+use super::Spellings;
+use super::generators::move_generators;
 use super::names::{column_name, is_clock, name_columns};
-use super::{Spellings, TableName};
+use super::terms::{Marker, call, cast, derived, select_all, text};
+use super::using::merge_using_columns;
+use crate::Settings;
 use crate::errors::unsupported;
-use crate::functions::{Builtin, ONE_ARGUMENT_SCALARS};
+use crate::functions::Builtin;
 
-/// Operators that no statement can spell. They ask the dialect for what takes the types of their operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Marker {
-    /// The left operand, a whole number, as an INT. A cast would do as much, but some functions need a literal.
-    IntLiteral,
-    /// The left operand as `sum` or `avg` should take it.
-    SumInput,
-    AvgInput,
-    /// The left operand is that aggregate of the right one, and is given its proper type.
-    SumResult,
-    AvgResult,
-}
-
-impl Marker {
-    pub fn of(operator: &BinaryOperator) -> Option<Self> {
-        let BinaryOperator::Custom(name) = operator else { return None };
-        let all = [Self::IntLiteral, Self::SumInput, Self::AvgInput, Self::SumResult, Self::AvgResult];
-        all.into_iter().find(|marker| format!("{marker:?}") == *name)
-    }
-
-    fn on(self, left: Expr, right: Option<Expr>) -> Expr {
-        let (left, right) = (Box::new(left), Box::new(right.unwrap_or(Expr::value(Value::Null))));
-        Expr::BinaryOp { left, op: BinaryOperator::Custom(format!("{self:?}")), right }
-    }
-}
+/// The name of a table that is one set operation, which the dialect plans.
+pub(crate) const SET_OPERATION: &str = "#set";
 
 pub(crate) struct Rewriter<'a> {
-    spellings: &'a mut Spellings,
-    now: DateTime<Utc>,
+    pub(super) spellings: &'a mut Spellings,
+    pub(super) now: DateTime<Utc>,
+    /// The next query is the statement's own, or the one inside a [`SET_OPERATION`].
+    is_outermost: bool,
+    in_set_table: bool,
     /// Where numbers stand that DataFusion must see as written: positions, limits, window frames and intervals.
     bare_numbers: HashSet<Location>,
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(spellings: &'a mut Spellings, now: DateTime<Utc>) -> Self {
-        Self { spellings, now, bare_numbers: HashSet::new() }
+    pub fn new(spellings: &'a mut Spellings, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            spellings,
+            now: settings.now()?,
+            is_outermost: true,
+            in_set_table: false,
+            bare_numbers: HashSet::new(),
+        })
     }
 
     pub fn rewrite(&mut self, node: &mut impl VisitMut) -> Result<()> {
@@ -100,11 +90,23 @@ impl<'a> Rewriter<'a> {
         if let Some(LimitClause::LimitOffset { limit, offset, .. }) = &query.limit_clause {
             limit.iter().chain(offset.iter().map(|offset| &offset.value)).for_each(|count| self.keep_bare(count));
         }
+        let is_outermost = std::mem::take(&mut self.is_outermost);
+        if std::mem::take(&mut self.in_set_table) {
+            let SetExpr::SetOperation { left, right, .. } = query.body.as_mut() else { return Ok(()) };
+            return self.selects(left).and_then(|()| self.selects(right));
+        }
+        // DataFusion gives a union the types of its first arm until the whole plan stands, too late for a query above it.
+        if !is_outermost && matches!(*query.body, SetExpr::SetOperation { .. }) {
+            return as_table(&mut query.body);
+        }
         self.selects(&mut query.body)
     }
 
     fn selects(&mut self, body: &mut SetExpr) -> Result<()> {
         match body {
+            SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, .. } if *op != SetOperator::Union => {
+                as_table(body)
+            }
             SetExpr::SetOperation { left, right, .. } => self.selects(left).and_then(|()| self.selects(right)),
             SetExpr::Select(select) => self.select(select),
             SetExpr::Query(_) | SetExpr::Values(_) => Ok(()),
@@ -122,13 +124,17 @@ impl<'a> Rewriter<'a> {
         if select.into.is_some() || !select.connect_by.is_empty() || select.prewhere.is_some() {
             return Err(unsupported("a SELECT with INTO, CONNECT BY or PREWHERE"));
         }
-        if let GroupByExpr::Expressions(keys, modifiers) = &select.group_by {
-            if let Some(modifier) = modifiers.first() {
-                return Err(
-                    unsupported(format!("GROUP BY … {modifier}")).with_hint("write GROUP BY ROLLUP (…) or CUBE (…)")
-                );
-            }
+        if let GroupByExpr::Expressions(keys, modifiers) = &mut select.group_by {
             keys.iter().for_each(|key| self.keep_bare(key));
+            for modifier in std::mem::take(modifiers) {
+                let each = std::mem::take(keys).into_iter().map(|key| vec![key]).collect();
+                keys.push(match modifier {
+                    GroupByWithModifier::Rollup => Expr::Rollup(each),
+                    GroupByWithModifier::Cube => Expr::Cube(each),
+                    GroupByWithModifier::GroupingSets(sets) => sets,
+                    GroupByWithModifier::Totals => return Err(unsupported("GROUP BY … WITH TOTALS")),
+                });
+            }
         }
         for NamedWindowDefinition(_, window) in &select.named_window {
             if let NamedWindowExpr::WindowSpec(window) = window {
@@ -136,23 +142,39 @@ impl<'a> Rewriter<'a> {
             }
         }
 
+        merge_using_columns(select)?;
+        move_generators(select, self.spellings)?;
         name_columns(select, self.spellings);
         Ok(())
     }
 
     fn table(&mut self, factor: &mut TableFactor) -> Result<()> {
         let TableFactor::Table { name, version, partitions, sample, .. } = factor else {
-            let sampled = matches!(factor, TableFactor::Derived { sample: Some(_), .. });
-            return if sampled { Err(unsupported("TABLESAMPLE")) } else { Ok(()) };
+            return match factor {
+                TableFactor::Derived { sample: Some(_), .. } => Err(unsupported("TABLESAMPLE")),
+                TableFactor::Pivot { aggregate_functions, value_source: PivotValueSource::List(values), .. }
+                    if values.is_empty() && aggregate_functions.len() == 1 =>
+                {
+                    Ok(())
+                }
+                TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => Err(unsupported("PIVOT or UNPIVOT")),
+                TableFactor::Derived { alias: Some(alias), .. } => {
+                    self.in_set_table = alias.name.value == SET_OPERATION;
+                    Ok(())
+                }
+                _ => Ok(()),
+            };
         };
         // DataFusion would ignore these without a word.
         if version.is_some() || sample.is_some() || !partitions.is_empty() {
             return Err(unsupported("a version, TABLESAMPLE or PARTITION after a table's name"));
         }
-        if let [ObjectNamePart::Identifier(format), ObjectNamePart::Identifier(path)] = name.0.as_mut_slice()
-            && TableName::is_format(&format.value)
-        {
-            path.value = self.spellings.of(path);
+        let parts: Vec<_> = name.0.iter().filter_map(ObjectNamePart::as_ident).cloned().collect();
+        let table = self.spellings.table_name(&parts)?;
+        if let (Some(format), [_, path]) = (table.format(), &parts[..]) {
+            let catalog = (!table.options.is_empty()).then(|| path.span.start.to_string());
+            let parts = catalog.into_iter().chain([format.to_owned(), table.name.clone()]);
+            *name = ObjectName::from(parts.map(|part| Ident::with_quote('`', part)).collect::<Vec<_>>());
         }
         Ok(())
     }
@@ -161,6 +183,19 @@ impl<'a> Rewriter<'a> {
         match expr {
             Expr::Interval(interval) => self.keep_bare(&interval.value),
             Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) => self.keep_frame_bare(window),
+            // DataFusion would take `x.field` for a table's column.
+            Expr::Lambda(LambdaFunction { params, body, .. }) => {
+                let _ = visit_expressions_mut(body, |expr| {
+                    if let Expr::CompoundIdentifier(path) = expr
+                        && params.iter().any(|param| param.name.value == path[0].value)
+                    {
+                        let root = Box::new(Expr::Nested(Box::new(Expr::Identifier(path[0].clone()))));
+                        let access_chain = path[1..].iter().map(|field| AccessExpr::Dot(text(&field.value))).collect();
+                        *expr = Expr::CompoundFieldAccess { root, access_chain };
+                    }
+                    ControlFlow::<()>::Continue(())
+                });
+            }
             // The sign is part of the literal: -2147483648 is an INT.
             Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand }
                 if let Expr::Value(ValueWithSpan { value: Value::Number(digits, long), span }) = operand.as_ref()
@@ -221,71 +256,6 @@ impl<'a> Rewriter<'a> {
         *expr = replacement;
         Ok(())
     }
-
-    fn function(&mut self, function: &mut Function) -> Result<Option<Expr>> {
-        let name = function.name.to_string();
-        let listed = match &mut function.args {
-            FunctionArguments::List(list) => list.args.as_mut_slice(),
-            _ => &mut [],
-        };
-        let plain = listed.iter_mut().filter_map(|argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
-            _ => None,
-        });
-        let mut arguments: Vec<&mut Expr> = plain.collect();
-        let part = |part: &str, of: &Expr| cast(call("date_part", vec![text(part), of.clone()]), DataType::Int(None));
-        Ok(match (name.as_str(), arguments.as_mut_slice()) {
-            (name, []) if name == "now" || is_clock(name) => Some(self.clock(name)),
-            (name @ ("year" | "quarter" | "month" | "day"), [date]) => {
-                Some(part(name, &cast((*date).clone(), DataType::Date)))
-            }
-            ("dayofmonth", [date]) => Some(part("day", &cast((*date).clone(), DataType::Date))),
-            ("to_date" | "date", [value]) => Some(cast((*value).clone(), DataType::Date)),
-            ("to_timestamp", [value]) => Some(cast((*value).clone(), DataType::Timestamp(None, TimezoneInfo::None))),
-            ("date_add" | "date_sub" | "add_months" | "last_day", [date, ..]) => {
-                **date = cast((*date).clone(), DataType::Date);
-                None
-            }
-            (name @ ("sum" | "avg" | "mean"), [argument]) => {
-                let (input, result) = if name == "sum" {
-                    (Marker::SumInput, Marker::SumResult)
-                } else {
-                    (Marker::AvgInput, Marker::AvgResult)
-                };
-                let values = (*argument).clone();
-                **argument = input.on(values.clone(), None);
-                Some(result.on(Expr::Function(function.clone()), Some(values)))
-            }
-            // The absolute value of the smallest INT is not an INT.
-            ("abs", [argument]) if is_hash(argument) => {
-                **argument = cast((*argument).clone(), DataType::BigInt(None));
-                None
-            }
-            ("named_struct", pairs) => {
-                for name in pairs.iter_mut().step_by(2) {
-                    if let Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(name), .. }) = name {
-                        *name = self.spellings.note_alias(name);
-                    }
-                }
-                None
-            }
-            ("map", pairs) => {
-                let every_other =
-                    |first| call("array", pairs.iter().skip(first).step_by(2).map(|expr| (*expr).clone()).collect());
-                Some(call("map_from_arrays", vec![every_other(0), every_other(1)]))
-            }
-            (name, [_, _, ..]) if ONE_ARGUMENT_SCALARS.contains(&name) => {
-                return Err(unsupported(format!("{name}() with more than one argument")));
-            }
-            _ => None,
-        })
-    }
-
-    fn clock(&self, name: &str) -> Expr {
-        let now = text(&self.now.to_rfc3339_opts(SecondsFormat::Micros, true));
-        let now = cast(now, DataType::Timestamp(None, TimezoneInfo::None));
-        if name == "current_date" { cast(now, DataType::Date) } else { now }
-    }
 }
 
 fn flow(result: Result<()>) -> ControlFlow<Error> {
@@ -313,36 +283,10 @@ impl VisitorMut for Rewriter<'_> {
     }
 }
 
+fn as_table(body: &mut SetExpr) -> Result<()> {
+    select_all(derived(body.clone(), Some(SET_OPERATION))?).map(|select| *body = select)
+}
+
 fn has_distribution(select: &Select) -> bool {
     !(select.distribute_by.is_empty() && select.sort_by.is_empty() && select.cluster_by.is_empty())
-}
-
-fn is_hash(expr: &Expr) -> bool {
-    match expr {
-        Expr::Nested(inner) => is_hash(inner),
-        Expr::Function(function) => function.name.to_string() == Builtin::SparkHash.name(),
-        _ => false,
-    }
-}
-
-fn text(value: &str) -> Expr {
-    Expr::value(Value::SingleQuotedString(value.to_owned()))
-}
-
-fn cast(expr: Expr, data_type: DataType) -> Expr {
-    Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, array: false, format: None }
-}
-
-fn call(name: &str, arguments: Vec<Expr>) -> Expr {
-    let args = arguments.into_iter().map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))).collect();
-    Expr::Function(Function {
-        name: ObjectName::from(vec![Ident::with_quote('`', name)]),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
 }

@@ -1,93 +1,51 @@
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
-use datafusion::sql::sqlparser::ast::{Ident, Query, With};
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
-use redeal_common::Error;
+//! Tells statements apart, and reads those that move rows or ask a question.
 
-use super::grammar::Grammar;
-use super::lexer::tokenize;
-use super::{ColumnDefinition, CreateTable, Insert, Spellings, Statement, TableName};
-use crate::errors::unsupported;
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{Expr, Query, Value, With};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::reader::{Reader, Result, refuse};
+use super::{Alteration, Insert, Question, Statement};
 
 /// Statements of Hive, Spark and Delta that are refused by name, not as syntax errors.
+#[rustfmt::skip]
 const OTHER_STATEMENTS: &[&str] = &[
-    "alter",
-    "analyze",
-    "cache",
-    "convert",
-    "copy",
-    "deduplicate",
-    "delete",
-    "desc",
-    "describe",
-    "drop",
-    "generate",
-    "load",
-    "merge",
-    "msck",
-    "optimize",
-    "refresh",
-    "reorg",
-    "restore",
-    "show",
-    "truncate",
-    "update",
-    "use",
-    "vacuum",
+    "add", "cache", "convert", "deduplicate", "delete", "export", "generate", "grant", "import", "load", "merge",
+    "optimize", "reorg", "restore", "uncache", "update", "vacuum",
 ];
 
-/// An error from either parser.
-struct Failure(Error);
-
-impl From<ParserError> for Failure {
-    fn from(error: ParserError) -> Self {
-        Self(match error {
-            ParserError::RecursionLimitExceeded => Error::invalid("the statement is nested too deeply"),
-            ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => {
-                Error::invalid(format!("syntax error: {cause}"))
-            }
-        })
-    }
-}
-
-type Result<T> = std::result::Result<T, Failure>;
-
-pub(crate) fn parse(sql: &str) -> redeal_common::Result<(Statement, Spellings)> {
-    let (tokens, spellings) = tokenize(sql)?;
-    let parser = Parser::new(&Grammar).with_tokens_with_locations(tokens);
-    let statement = Reader { parser, spellings: &spellings }.whole_statement().map_err(|Failure(error)| error)?;
-    Ok((statement, spellings))
-}
-
-struct Reader<'a> {
-    parser: Parser<'a>,
-    spellings: &'a Spellings,
-}
-
-impl Reader<'_> {
-    fn whole_statement(&mut self) -> Result<Statement> {
-        let explain = self.parser.parse_keyword(Keyword::EXPLAIN);
-        if explain && self.parser.parse_keyword(Keyword::ANALYZE) {
-            return Err(Failure(unsupported("EXPLAIN ANALYZE")));
-        }
-        let statement = self.statement()?;
-        if self.parser.peek_token().token != Token::EOF {
-            self.parser.expected("the end of the statement", self.parser.peek_token())?;
-        }
-        Ok(if explain { Statement::Explain(Box::new(statement)) } else { statement })
+impl Reader {
+    pub(super) fn whole_statement(&mut self) -> Result<Statement> {
+        self.refuse_next(&["explain analyze"])?;
+        if self.eat("explain") { Ok(Statement::Explain(Box::new(self.statement()?))) } else { self.statement() }
     }
 
     fn statement(&mut self) -> Result<Statement> {
-        if self.parser.parse_keyword(Keyword::INSERT) {
-            return self.insert(None);
-        }
-        if self.parser.parse_keyword(Keyword::CREATE) {
-            return self.create_table();
-        }
-        if let Some(word) = self.next_word().filter(|word| OTHER_STATEMENTS.contains(&word.as_str())) {
-            return Err(Failure(unsupported(format!("the statement {}", word.to_uppercase()))));
-        }
+        let word = self.next_word().unwrap_or_default();
+        let read: fn(&mut Self) -> Result<Statement> = match word.as_str() {
+            "insert" => |reader| reader.insert(None),
+            "copy" => Self::copy,
+            "create" => Self::create,
+            "alter" => Self::alter,
+            "drop" => Self::drop,
+            "truncate" => Self::truncate,
+            "msck" | "refresh" => Self::refresh,
+            "use" => |reader| Ok(Statement::Use(reader.name()?)),
+            "show" => |reader| reader.show().map(Statement::Show),
+            "describe" | "desc" => |reader| reader.describe().map(Statement::Show),
+            "analyze" => |reader| reader.analyze().map(Statement::Show),
+            word if OTHER_STATEMENTS.contains(&word) => {
+                return refuse(format!("the statement {}", word.to_uppercase()));
+            }
+            _ => return self.query_or_insert(),
+        };
+        self.parser.advance_token();
+        read(self)
+    }
+
+    fn query_or_insert(&mut self) -> Result<Statement> {
         let with_before_insert = self.parser.maybe_parse(|parser| {
             let with_token = AttachedToken(parser.expect_keyword(Keyword::WITH)?);
             let cte_tables = parser.parse_comma_separated(Parser::parse_cte)?;
@@ -95,23 +53,22 @@ impl Reader<'_> {
         })?;
         match with_before_insert {
             Some(with) => self.insert(Some(with)),
+            None if self.eat("from") => refuse("a statement that starts with FROM"),
             None => Ok(Statement::Query(self.parser.parse_query()?)),
         }
     }
 
     fn insert(&mut self, outer: Option<With>) -> Result<Statement> {
         let overwrite = self.parser.expect_one_of_keywords(&[Keyword::INTO, Keyword::OVERWRITE])? == Keyword::OVERWRITE;
-        if self.parser.peek_keyword(Keyword::DIRECTORY)
-            || self.parser.parse_keywords(&[Keyword::LOCAL, Keyword::DIRECTORY])
-        {
-            return Err(Failure(unsupported("INSERT OVERWRITE DIRECTORY")));
+        if self.eat_any(&["directory", "local directory"]) {
+            return refuse("INSERT OVERWRITE DIRECTORY, in place of COPY … TO,");
         }
-        let _ = self.parser.parse_keyword(Keyword::TABLE);
+        self.eat("table");
         let table = self.table_name()?;
         let mut partition = Vec::new();
-        if self.parser.parse_keyword(Keyword::PARTITION) {
+        if self.eat("partition") {
             partition = self.list(|reader| {
-                let column = reader.parser.parse_identifier()?.value;
+                let column = reader.name()?;
                 let has_value = reader.parser.consume_token(&Token::Eq);
                 Ok((column, has_value.then(|| reader.parser.parse_expr()).transpose()?))
             })?;
@@ -122,136 +79,92 @@ impl Reader<'_> {
             let columns = parser.parse_comma_separated(Parser::parse_identifier)?;
             parser.expect_token(&Token::RParen).map(|_| columns)
         })?;
-        let columns: Vec<_> = columns.into_iter().flatten().map(|column| column.value).collect();
-        let by_name = columns.is_empty() && self.parser.parse_keywords(&[Keyword::BY, Keyword::NAME]);
-        self.refuse_clauses(&[("replace", "INSERT … REPLACE WHERE"), ("if", "INSERT … IF NOT EXISTS")])?;
+        let columns: Vec<_> = columns.iter().flatten().map(|column| self.spellings.of(column)).collect();
+        let by_name = columns.is_empty() && self.eat("by name");
+        let replace_where = (!overwrite && self.eat("replace where")).then(|| self.parser.parse_expr()).transpose()?;
+        let by_name = by_name || (columns.is_empty() && self.eat("by name"));
+        self.refuse_next(&["if not exists"])?;
 
         let mut query: Box<Query> = self.parser.parse_query()?;
         if let Some(mut outer) = outer {
             outer.cte_tables.extend(query.with.take().into_iter().flat_map(|inner| inner.cte_tables));
             query.with = Some(outer);
         }
-        Ok(Statement::Insert(Box::new(Insert { table, overwrite, partition, columns, by_name, query })))
+        Ok(Statement::Insert(Box::new(Insert { table, overwrite, partition, columns, by_name, replace_where, query })))
     }
 
-    fn create_table(&mut self) -> Result<Statement> {
-        if !self.parser.parse_keyword(Keyword::TABLE) {
-            let what = self.next_word().map_or(String::new(), |word| word.to_uppercase());
-            return Err(Failure(unsupported(format!("CREATE {what} …")).with_hint("only CREATE TABLE is")));
+    fn copy(&mut self) -> Result<Statement> {
+        self.parser.expect_token(&Token::LParen)?;
+        let query = self.parser.parse_query()?;
+        self.parser.expect_token(&Token::RParen)?;
+        self.expect("to")?;
+        let folder = self.string()?;
+        self.eat("stored as parquet");
+        let partition_columns = self.eat("partitioned by").then(|| self.list(Self::column_name)).transpose()?;
+        if !self.eat("stored as parquet") && self.eat_any(&["stored as", "options"]) {
+            return refuse("COPY … TO with options, or in another format than Parquet,");
         }
-        let mut create = CreateTable {
-            if_not_exists: self.parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]),
-            table: self.table_name()?,
-            columns: Vec::new(),
-            partition_columns: Vec::new(),
-            properties: Vec::new(),
-            comment: None,
-            format: None,
-            query: None,
+        Ok(Statement::Copy { query, folder, partition_columns: partition_columns.unwrap_or_default() })
+    }
+
+    fn truncate(&mut self) -> Result<Statement> {
+        self.eat("table");
+        let (table, condition) = (self.table_name()?, self.partition_condition()?);
+        let conditions = vec![condition.unwrap_or(Expr::value(Value::Boolean(true)))];
+        Ok(Statement::AlterTable(table, Alteration::DropPartitions { conditions, if_exists: true }))
+    }
+
+    fn refresh(&mut self) -> Result<Statement> {
+        self.eat_any(&["repair table", "table"]);
+        Ok(Statement::AlterTable(self.table_name()?, Alteration::Refresh))
+    }
+
+    fn show(&mut self) -> Result<Question> {
+        let like = |reader: &mut Self| {
+            let has_pattern = reader.eat("like") || !reader.is_next(&Token::EOF);
+            has_pattern.then(|| reader.string()).transpose()
         };
-        if self.parser.peek_token().token == Token::LParen {
-            create.columns = self.list(Self::column)?;
-        }
-        loop {
-            if self.parser.parse_keywords(&[Keyword::PARTITIONED, Keyword::BY]) {
-                create.partition_columns.extend(self.list(Self::column)?);
-            } else if self.parser.parse_keywords(&[Keyword::STORED, Keyword::AS])
-                || self.parser.parse_keyword(Keyword::USING)
-            {
-                create.format = Some(self.parser.parse_identifier()?.value);
-            } else if self.parser.parse_keyword(Keyword::TBLPROPERTIES) {
-                create.properties.extend(self.list(Self::property)?);
-            } else if self.parser.parse_keyword(Keyword::COMMENT) {
-                create.comment = Some(self.parser.parse_literal_string()?);
-            } else {
-                break;
+        Ok(if self.eat_any(&["databases", "schemas", "namespaces"]) {
+            Question::Databases { like: like(self)? }
+        } else if self.eat("tables") {
+            Question::Tables {
+                database: self.eat_any(&["in", "from"]).then(|| self.name()).transpose()?,
+                like: like(self)?,
             }
-        }
-        self.refuse_clauses(&[
-            ("location", "LOCATION"),
-            ("clustered", "CLUSTERED BY"),
-            ("row", "ROW FORMAT"),
-            ("options", "OPTIONS"),
-            ("like", "CREATE TABLE … LIKE"),
-        ])?;
-        if self.parser.parse_keyword(Keyword::AS) || self.parser.peek_keyword(Keyword::SELECT) {
-            create.query = Some(self.parser.parse_query()?);
-        }
-        Ok(Statement::CreateTable(Box::new(create)))
-    }
-
-    fn column(&mut self) -> Result<ColumnDefinition> {
-        let name = self.spellings.of(&self.parser.parse_identifier()?);
-        let typed = matches!(self.parser.peek_token().token, Token::Word(_));
-        Ok(ColumnDefinition {
-            name,
-            data_type: typed.then(|| self.parser.parse_data_type()).transpose()?,
-            nullable: !self.parser.parse_keywords(&[Keyword::NOT, Keyword::NULL]),
-            comment: self
-                .parser
-                .parse_keyword(Keyword::COMMENT)
-                .then(|| self.parser.parse_literal_string())
-                .transpose()?,
+        } else if self.eat("partitions") {
+            Question::Partitions(self.table_name()?, self.partition_condition()?.map(Box::new))
+        } else if self.eat("create table") {
+            Question::CreateTable(self.table_name()?)
+        } else if self.eat("tblproperties") {
+            Question::Properties(self.table_name()?)
+        } else if self.eat_any(&["columns in", "columns from"]) {
+            Question::Columns(self.table_name()?)
+        } else {
+            return refuse(format!("SHOW {}", self.next_word().unwrap_or_default().to_uppercase()));
         })
     }
 
-    fn property(&mut self) -> Result<(String, String)> {
-        let key = self.property_text()?;
-        self.parser.expect_token(&Token::Eq)?;
-        Ok((key, self.property_text()?))
-    }
-
-    /// A string, a number, or bare words with dots between them.
-    fn property_text(&mut self) -> Result<String> {
-        if let Token::SingleQuotedString(text) | Token::Number(text, _) = self.parser.peek_token().token {
-            self.parser.advance_token();
-            return Ok(text);
+    fn describe(&mut self) -> Result<Question> {
+        let is_query = self.eat("query") || matches!(self.next_word().as_deref(), Some("select" | "with" | "values"));
+        if is_query {
+            return Ok(Question::QueryColumns(self.parser.parse_query()?));
         }
-        Ok(self.dotted_name()?.iter().map(|word| self.spellings.of(word)).collect::<Vec<_>>().join("."))
-    }
-
-    fn table_name(&mut self) -> Result<TableName> {
-        match self.dotted_name()?.as_slice() {
-            [name] => Ok(TableName { qualifier: None, name: name.value.clone() }),
-            [qualifier, name] => {
-                let name =
-                    if TableName::is_format(&qualifier.value) { self.spellings.of(name) } else { name.value.clone() };
-                Ok(TableName { qualifier: Some(qualifier.value.clone()), name })
+        self.eat("table");
+        let table = self.table_name()?;
+        match table.name.as_str() {
+            "extended" | "formatted" if self.next_word().is_some() => Ok(Question::Columns(self.table_name()?)),
+            word if self.next_word().is_some() && table.qualifier.is_none() => {
+                refuse(format!("DESCRIBE {} …", word.to_uppercase()))
             }
-            _ => Err(Failure(unsupported("a table name of three parts"))),
+            _ => Ok(Question::Columns(table)),
         }
     }
 
-    fn dotted_name(&mut self) -> Result<Vec<Ident>> {
-        let mut parts = vec![self.parser.parse_identifier()?];
-        while self.parser.consume_token(&Token::Period) {
-            parts.push(self.parser.parse_identifier()?);
-        }
-        Ok(parts)
-    }
-
-    /// One or more items in parentheses.
-    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        self.parser.expect_token(&Token::LParen)?;
-        let mut items = vec![item(self)?];
-        while self.parser.consume_token(&Token::Comma) {
-            items.push(item(self)?);
-        }
-        self.parser.expect_token(&Token::RParen)?;
-        Ok(items)
-    }
-
-    fn next_word(&self) -> Option<String> {
-        match self.parser.peek_token().token {
-            Token::Word(word) => Some(word.value),
-            _ => None,
-        }
-    }
-
-    /// Takes the first word of each clause, and its name.
-    fn refuse_clauses(&self, clauses: &[(&str, &str)]) -> Result<()> {
-        let next = self.next_word();
-        let clause = clauses.iter().find(|(word, _)| next.as_deref() == Some(word));
-        clause.map_or(Ok(()), |(_, name)| Err(Failure(unsupported(name))))
+    fn analyze(&mut self) -> Result<Question> {
+        self.expect("table")?;
+        let question = Question::Statistics(self.table_name()?, self.partition_condition()?.map(Box::new));
+        self.expect("compute statistics")?;
+        self.eat("noscan");
+        self.refuse_next(&["for columns", "for all columns"]).map(|()| question)
     }
 }

@@ -23,6 +23,12 @@ pub(crate) struct Naming {
     pub by_name: bool,
 }
 
+impl Naming {
+    pub fn all(columns: &Fields) -> Self {
+        Self { columns: columns.iter().map(|field| field.name().clone()).collect(), ..Self::default() }
+    }
+}
+
 /// `keys` are the positions of the table's partition columns.
 pub(crate) fn fill_columns(
     table: &Fields,
@@ -32,7 +38,9 @@ pub(crate) fn fill_columns(
     notices: &mut Vec<String>,
 ) -> Result<Vec<Fill>> {
     let position = |name: &str| {
-        position_of(table, name).ok_or_else(|| Error::invalid(format!("the table has no column `{name}`")))
+        let hint = "to have a write add columns, run it after SET redeal.schema.merge=true";
+        position_of(table, name)
+            .ok_or_else(|| Error::invalid(format!("the table has no column `{name}`")).with_hint(hint))
     };
     let mut fills: Vec<Option<Fill>> = vec![None; table.len()];
     let mut fill = |at: usize, with: Fill| match fills[at].replace(with) {

@@ -13,8 +13,7 @@ use redeal_table::{Partitioning, Target, TypeStyle};
 
 use crate::catalog::Catalog;
 use crate::errors::invalid;
-use crate::planner::physical_plan;
-use crate::settings::{flag, target_file_size};
+use crate::properties::{flag, target_file_size};
 use crate::stages::{MAX_BUCKETS, buckets_for, scanned_bytes, split};
 use crate::{Branch, Overwrite, Stage, Tasks, encode_schema};
 pub(crate) use columns::Naming;
@@ -29,15 +28,14 @@ pub(crate) fn plan_write(
     target: &Target,
     query: LogicalPlan,
     naming: &Naming,
-    notices: &mut Vec<String>,
 ) -> Result<(Vec<Stage>, Overwrite)> {
     let (definition, settings) = (&target.definition, &catalog.request.settings);
     let style = TypeStyle { stored: true, zone: &settings.timezone, rename: &str::to_owned };
     let table: Fields = definition.schema.fields().iter().map(|field| style.field(field)).collect();
     let keys = target.partition_positions();
-    let fills = fill_columns(&table, &keys, query.schema().fields(), naming, notices)?;
+    let fills = fill_columns(&table, &keys, query.schema().fields(), naming, &mut catalog.notices.borrow_mut())?;
     let rows = rows::shape(query, &table, &keys, &fills).map_err(invalid)?;
-    let plan = physical_plan(catalog, &rows.plan)?;
+    let plan = catalog.physical_plan(&rows.plan)?;
 
     let carried = plan.schema();
     let carried = carried.fields().iter().skip(table.len());
@@ -83,9 +81,9 @@ fn replaced(partitioning: &Partitioning, keys: &[usize], fills: &[Fill]) -> Resu
     values.map_or(Ok(Overwrite::Dynamic), |values| partitioning.of_row(&values, 0).map(Overwrite::Static))
 }
 
-pub(crate) fn check_may_overwrite(target: &Target) -> Result<()> {
+pub(crate) fn check_may_remove(target: &Target) -> Result<()> {
     if flag(&target.definition.properties, "delta.appendOnly")? {
-        return Err(Error::invalid("the table has delta.appendOnly set, and cannot be overwritten"));
+        return Err(Error::invalid("the table has delta.appendOnly set, so no rows can be removed from it"));
     }
     Ok(())
 }

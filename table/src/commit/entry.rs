@@ -1,15 +1,13 @@
 //! What a commit's entry says.
 
 use bytes::Bytes;
-use delta_kernel::engine::arrow_conversion::TryIntoKernel;
-use delta_kernel::schema::StructType;
 use redeal_common::{Error, Result};
 use serde_json::{Value, json};
 
 use super::Commit;
-use crate::Partition;
 use crate::log::{self, Action, FileAction, Transaction};
 use crate::protocol::Protocol;
+use crate::{Partition, schema};
 
 impl Commit {
     pub(super) fn entry(&self, version: u64) -> Result<Bytes> {
@@ -34,20 +32,8 @@ impl Commit {
         };
 
         let mut actions = vec![Action { commit_info: Some(self.commit_info(now, &names)), ..Action::default() }];
-        if self.target.base.is_none() {
-            let definition = &self.target.definition;
-            let schema: StructType = definition.schema.as_ref().try_into_kernel().map_err(Error::invalid)?;
-            let metadata = json!({
-                "id": uuid::Uuid::new_v4().to_string(),
-                "description": definition.comment,
-                "format": {"provider": "parquet", "options": {}},
-                "schemaString": serde_json::to_string(&schema).map_err(Error::internal)?,
-                "partitionColumns": names,
-                "configuration": definition.properties,
-                "createdTime": now,
-            });
-            actions.push(Action { protocol: Some(Protocol::lowest_for(&definition.schema)), ..Action::default() });
-            actions.push(Action { meta_data: Some(metadata), ..Action::default() });
+        if self.target.is_redefined() {
+            actions.extend(self.definition(now, &names)?);
         }
         if let Some(app_id) = self.transaction.clone() {
             actions.push(Action { txn: Some(Transaction { app_id, version: version as i64 }), ..Action::default() });
@@ -73,6 +59,28 @@ impl Commit {
         Ok(actions)
     }
 
+    fn definition(&self, now: i64, partition_columns: &[&String]) -> Result<Vec<Action>> {
+        let (definition, base) = (&self.target.definition, self.target.base.as_deref());
+        let new = || {
+            json!({
+                "id": uuid::Uuid::new_v4().to_string(),
+                "description": definition.comment,
+                "format": {"provider": "parquet", "options": {}},
+                "partitionColumns": partition_columns,
+                "createdTime": now,
+            })
+        };
+        let mut metadata = base.map_or_else(new, |base| base.metadata.clone());
+        let old_schema = metadata["schemaString"].as_str().and_then(|text| serde_json::from_str(text).ok());
+        metadata["schemaString"] = schema::to_json(definition.schema.fields(), old_schema.as_ref())?.to_string().into();
+        metadata["configuration"] = json!(definition.properties);
+
+        let old_protocol = base.map(|base| &base.protocol);
+        let protocol = Some(old_protocol.unwrap_or(&Protocol::LOWEST).upgraded_for(definition));
+        let upgrade = (protocol.as_ref() != old_protocol).then(|| Action { protocol, ..Action::default() });
+        Ok(upgrade.into_iter().chain([Action { meta_data: Some(metadata), ..Action::default() }]).collect())
+    }
+
     /// Trino opens a table only if every operation parameter is a string.
     fn commit_info(&self, now: i64, partition_columns: &[&String]) -> Value {
         let (operation, mode) = match (&self.target.base, &self.replaced) {
@@ -83,7 +91,7 @@ impl Commit {
         };
         let mut info = json!({
             "timestamp": now,
-            "operation": operation,
+            "operation": self.operation.as_deref().unwrap_or(operation),
             "operationParameters": {"mode": mode, "partitionBy": json!(partition_columns).to_string()},
             "isolationLevel": "Serializable",
             "isBlindAppend": self.replaced.is_none() && self.read.is_empty(),

@@ -30,6 +30,8 @@ pub struct Commit {
     /// In milliseconds since 1970. None of the job's files is older.
     pub started_ms: i64,
     pub target: Target,
+    /// What the log calls the commit, unless it is a plain write or creates the table.
+    pub operation: Option<String>,
     pub added: Vec<NewFile>,
     /// The partitions whose files are removed.
     pub replaced: Option<PartitionFilter>,
@@ -43,12 +45,13 @@ pub struct Commit {
     pub resumed: bool,
 }
 
-/// Each with its version.
+/// With a version, where there is a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Committed(u64),
     /// Another job committed the same transaction first, so this one's files are not part of the table.
     Skipped(u64),
+    Exported,
 }
 
 /// How far a commit has got.

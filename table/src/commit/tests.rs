@@ -42,6 +42,7 @@ impl Table {
             replaced: None,
             read: Vec::new(),
             receipt,
+            operation: None,
             started_ms: 5000,
             transaction: None,
             resumed: false,

@@ -87,6 +87,14 @@ impl Object {
         self.call("list", self.store.list(Some(&self.path)).take(most).try_collect())?.wait()
     }
 
+    /// The names of the objects and prefixes just below this prefix.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let Self { store, path, .. } = self.clone();
+        let listed = self.call("list", async move { store.list_with_delimiter(Some(&path)).await })?.wait()?;
+        let paths = listed.common_prefixes.into_iter().chain(listed.objects.into_iter().map(|object| object.location));
+        Ok(paths.filter(|path| *path != self.path).filter_map(|path| path.filename().map(str::to_owned)).collect())
+    }
+
     pub fn put(&self, bytes: Bytes) -> Result<()> {
         let Self { store, path, .. } = self.clone();
         self.call("write", async move { store.put(&path, bytes.into()).await.map(drop) })?.wait()

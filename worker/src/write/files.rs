@@ -10,7 +10,7 @@ use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_proto::{PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
-use redeal_table::{FileStats, Location, ParquetFile, Partition, Partitioning, StagedFile, Staging};
+use redeal_table::{FileStats, Location, Partition, Partitioning, StagedFile, Staging, footer_of};
 use tempfile::TempPath;
 use tokio::task::JoinHandle;
 
@@ -163,11 +163,12 @@ impl Files {
         let Digesting { file, digest, size } = writer.finish().map_err(|error| failed(&self.staging, error))?;
         let digest = digest.finish();
         // The footer is read back from the file, so that the ledger checks what a reader will find.
-        let reread = ParquetFile::open(&staged.to_string_lossy(), size, None);
+        let reread = footer_of(&staged.to_string_lossy(), size);
         let reread = reread.map_err(|error| self.staging.failed("read a file back", &io::Error::other(error)))?;
         self.task.tally(|tally| {
             tally.counts.rows_written += rows;
-            tally.counts.rows_in_footers += reread.rows();
+            tally.counts.rows_in_footers +=
+                reread.row_groups().iter().map(|group| group.num_rows() as u64).sum::<u64>();
         });
 
         let path = self.staging.final_name(
@@ -178,7 +179,7 @@ impl Files {
         );
         let columns = self.partitioning.columns.iter().map(|column| column.name().clone());
         let partition = columns.zip(partition).map(|(column, value)| PartitionValue { column, value }).collect();
-        let stats = stats.to_json(&schema, reread.footer.metadata());
+        let stats = stats.to_json(&schema, &reread);
         let staged = StagedFile { temporary: staged, name: path.clone(), size, digest };
         self.written.push(WrittenFile { path, partition, size, rows, digest: digest.0.to_vec().into(), stats });
 

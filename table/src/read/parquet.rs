@@ -1,59 +1,41 @@
 //! Opens a Parquet file and decides the Arrow types of its columns.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::Type;
+use parquet::basic::{ColumnOrder, Type};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 use parquet::schema::types::ColumnDescPtr;
-use redeal_common::{Error, Result};
+use redeal_common::Result;
 
-use crate::DataFile;
+use super::Group;
+use crate::bounds::{Bound, Bounds};
 use crate::input::Input;
-use crate::types::{check_distinct_names, timestamp_type};
+use crate::types::{position_of, timestamp_type};
 
-/// Footers are read this many at a time, since each may cost a round trip to a store.
-const FOOTERS_AT_ONCE: usize = 16;
 const SMALL_DICTIONARY_BYTES: i64 = 4096;
+pub(super) const KIND: &str = "a Parquet";
 
-pub struct ParquetFile {
+pub(super) struct ParquetFile {
     input: Input,
-    pub footer: ArrowReaderMetadata,
-    path: String,
-}
-
-/// What `keep` takes from each file's footer, in the order of the files.
-pub fn read_footers<T: Send>(files: &[&DataFile], keep: impl Fn(&ParquetFile) -> T + Sync) -> Result<Vec<T>> {
-    let read = |files: &[&DataFile]| -> Result<Vec<T>> {
-        files.iter().map(|file| Ok(keep(&ParquetFile::open(&file.path, file.size, file.version.as_deref())?))).collect()
-    };
-    std::thread::scope(|scope| {
-        let start = |share| std::thread::Builder::new().name("planner".into()).spawn_scoped(scope, move || read(share));
-        let threads =
-            files.chunks(files.len().div_ceil(FOOTERS_AT_ONCE).max(1)).map(start).collect::<Result<Vec<_>, _>>();
-        let mut kept = Vec::new();
-        for thread in threads.map_err(|error| Error::io("start a thread", &error))? {
-            kept.extend(thread.join().unwrap_or_else(|panic| Err(Error::from_panic(panic.as_ref())))?);
-        }
-        Ok(kept)
-    })
+    footer: ArrowReaderMetadata,
 }
 
 impl ParquetFile {
-    /// Opens a file that was pinned with this size and, if it has one, this version.
-    pub fn open(path: &str, size: u64, version: Option<&str>) -> Result<Self> {
-        let input = Input::open(path, size, version)?;
-        let footer = Self::guard(path, || read_footer(&input)).or_else(|error| input.check().and(Err(error)))?;
-        check_distinct_names(&DataType::Struct(footer.schema().fields().clone()))
-            .map_err(|cause| Error::data(cause).at(path))?;
-        Ok(Self { input, footer, path: path.to_owned() })
+    pub fn open(input: Input) -> Result<Self> {
+        Ok(Self { footer: input.guard(KIND, || read_footer(&input))?, input })
+    }
+
+    pub fn fields(&self) -> &Fields {
+        self.footer.schema().fields()
     }
 
     /// Reads the top-level columns at these positions. Call it once.
@@ -65,7 +47,7 @@ impl ParquetFile {
         roots: Vec<usize>,
         batch_rows: usize,
     ) -> Result<ParquetRecordBatchReader> {
-        Self::guard(&self.path, || {
+        self.input.guard(KIND, || {
             let mask = ProjectionMask::roots(self.footer.parquet_schema(), roots);
             let chunks = self.footer.metadata().row_groups()[groups.clone()].iter();
             let chunks = chunks.flat_map(|group| group.columns().iter().enumerate());
@@ -105,30 +87,64 @@ impl ParquetFile {
         ArrowReaderMetadata::try_new(Arc::clone(self.footer.metadata()), options)
     }
 
-    /// Runs the Parquet library, which may panic on a damaged file, and names the file in any error.
-    pub fn guard<T, E: std::fmt::Display>(path: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        let cause = match catch_unwind(AssertUnwindSafe(decode)) {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => error.to_string(),
-            Err(panic) => Error::from_panic(panic.as_ref()).message,
+    pub fn groups(&self) -> Vec<Group> {
+        let count = |count: i64| count.max(0) as u64;
+        let group = |group: &RowGroupMetaData| Group {
+            rows: count(group.num_rows()),
+            bytes: count(group.compressed_size()),
+            plain_bytes: count(group.total_byte_size()),
         };
-        Err(Error::data(format!("{path} is truncated, damaged or not a Parquet file: {cause}")))
+        self.footer.metadata().row_groups().iter().map(group).collect()
     }
 
-    /// Fails if the file has changed, or if a read from its store has failed.
-    pub fn check_unchanged(&self) -> Result<()> {
-        self.input.check()
+    /// What a row group's statistics say of a column or a struct's field, given the file's `fields` under the table's
+    /// names. They are used only where the file orders its values as the table's type does.
+    pub fn bounds(&self, group: usize, fields: &Fields, path: &[String], in_table: &DataType) -> Option<Bounds> {
+        let (mut in_file, mut leaf) = (&DataType::Struct(fields.clone()), 0);
+        for name in path {
+            let DataType::Struct(fields) = in_file else { return None };
+            let at = position_of(fields, name)?;
+            leaf += fields.iter().take(at).map(|field| crate::stats::leaves(field.data_type())).sum::<usize>();
+            in_file = fields[at].data_type();
+        }
+        let all_leaves: usize = fields.iter().map(|field| crate::stats::leaves(field.data_type())).sum();
+        if all_leaves != self.footer.parquet_schema().num_columns() || in_file.is_nested() || in_file.is_null() {
+            return None;
+        }
+        let (order, group) =
+            (self.footer.metadata().file_metadata().column_orders(), self.footer.metadata().row_group(group));
+        let statistics = group.column(leaf).statistics()?;
+        let is_ordered = matches!(order.and_then(|order| order.get(leaf)), Some(ColumnOrder::TYPE_DEFINED_ORDER(_)))
+            && !statistics.is_min_max_deprecated();
+        let factor = match (in_file, in_table) {
+            (DataType::Timestamp(TimeUnit::Millisecond, _), DataType::Timestamp(TimeUnit::Microsecond, _)) => {
+                Some(1000)
+            }
+            (DataType::Timestamp(unit, _), DataType::Timestamp(to, _)) => (unit == to).then_some(1),
+            (DataType::Decimal128(_, scale), DataType::Decimal128(_, to)) => (scale == to).then_some(1),
+            _ if in_file.is_signed_integer() && in_table.is_signed_integer() => Some(1),
+            (DataType::Boolean | DataType::Date32 | DataType::Utf8 | DataType::Float32 | DataType::Float64, _) => {
+                (in_file == in_table).then_some(1)
+            }
+            _ => None,
+        };
+        let range =
+            factor.filter(|_| is_ordered).zip(Bound::range_of(statistics, in_file)).map(
+                |(factor, range)| match range {
+                    (Bound::Integer(min), Bound::Integer(max)) => {
+                        (Bound::Integer(min * factor), Bound::Integer(max * factor))
+                    }
+                    range => range,
+                },
+            );
+        // Writers disagree on whether a NULL struct counts among its fields' NULLs.
+        let nulls = statistics.null_count_opt().filter(|_| path.len() == 1 && is_ordered);
+        Some(Bounds::new(range, nulls, Some(group.num_rows() as u64)))
     }
+}
 
-    /// The rows and compressed bytes of each row group.
-    pub fn row_groups(&self) -> Vec<(u64, u64)> {
-        let groups = self.footer.metadata().row_groups().iter();
-        groups.map(|group| (group.num_rows().max(0) as u64, group.compressed_size().max(0) as u64)).collect()
-    }
-
-    pub fn rows(&self) -> u64 {
-        self.row_groups().iter().map(|(rows, _)| rows).sum()
-    }
+pub fn footer_of(path: &str, size: u64) -> Result<Arc<ParquetMetaData>> {
+    Ok(Arc::clone(ParquetFile::open(Input::open(path, size, None)?)?.footer.metadata()))
 }
 
 fn read_footer(file: &Input) -> Result<ArrowReaderMetadata, ParquetError> {

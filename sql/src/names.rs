@@ -1,0 +1,138 @@
+//! What a table's name stands for. Each table is pinned once, however often a statement names it.
+
+use std::sync::Arc;
+
+use redeal_common::{Error, Result};
+use redeal_table::{Entry, Format, Location, Options, PlainFiles, Snapshot, Source, Warehouse};
+
+use crate::catalog::Catalog;
+use crate::statements::declared_columns;
+use crate::syntax::{TableName, parse_columns};
+
+/// A table as a statement reads it.
+#[derive(Clone)]
+pub(crate) struct Pinned {
+    pub source: Arc<Source>,
+    pub snapshot: Option<Arc<Snapshot>>,
+}
+
+pub(crate) fn check_name(name: &str) -> Result<String> {
+    let valid = name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') && !name.is_empty();
+    valid.then(|| name.to_owned()).ok_or_else(|| {
+        Error::invalid(format!("`{name}` is not a valid name: it may hold letters, digits, _ and -"))
+            .with_hint("to read files, write parquet.`path` or delta.`path`")
+    })
+}
+
+impl Catalog<'_> {
+    pub fn warehouse(&self) -> Warehouse {
+        Warehouse(self.request.warehouse.clone())
+    }
+
+    pub fn location(&self, path: &str) -> Result<Location> {
+        Location::parse(path, &self.request.working_directory)
+    }
+
+    pub fn check_database(&self, database: &str) -> Result<()> {
+        if !self.warehouse().has_database(&check_name(database)?)? {
+            return Err(Error::invalid(format!("the database {database} does not exist"))
+                .with_hint(format!("to make it, run CREATE DATABASE {database}")));
+        }
+        Ok(())
+    }
+
+    /// The database and the name in it, unless the table is named by a path.
+    pub fn in_database(&self, table: &TableName) -> Result<Option<(String, String)>> {
+        let database = table.qualifier.as_deref().unwrap_or(&self.request.settings.database);
+        table.format().is_none().then(|| Ok((check_name(database)?, check_name(&table.name)?))).transpose()
+    }
+
+    pub fn entry(&self, table: &TableName) -> Result<Option<Entry>> {
+        let Some(name) = self.in_database(table)? else { return Ok(None) };
+        if let Some(known) = self.entries.borrow().get(&name) {
+            return Ok(known.clone());
+        }
+        let entry = self.warehouse().entry(&name.0, &name.1)?;
+        Ok(self.entries.borrow_mut().entry(name).or_insert(entry).clone())
+    }
+
+    /// Where the table is, or would be.
+    pub fn root(&self, table: &TableName) -> Result<Location> {
+        match (self.entry(table)?, self.in_database(table)?) {
+            (Some(entry), _) => Location::from_text(&entry.location),
+            (_, Some((database, name))) => Ok(self.warehouse().folder(&database).join(&name)),
+            _ => self.location(&table.name),
+        }
+    }
+
+    pub fn snapshot_at(&self, root: &Location) -> Result<Option<Arc<Snapshot>>> {
+        // Two names for one table must get one version, or a job could read a version that it does not replace.
+        let root = root.resolved();
+        let mut pinned = self.snapshots.borrow_mut();
+        if !pinned.contains_key(&root) {
+            let latest = Snapshot::open(&root, None, &self.request.access)?;
+            pinned.extend(latest.map(|snapshot| (root.clone(), Arc::new(snapshot))));
+        }
+        Ok(pinned.get(&root).cloned())
+    }
+
+    /// `None` if there is no such Delta table.
+    pub fn snapshot(&self, table: &TableName) -> Result<Option<Arc<Snapshot>>> {
+        if table.format().is_some_and(|format| format != "delta") {
+            Ok(None)
+        } else {
+            self.snapshot_at(&self.root(table)?)
+        }
+    }
+
+    fn plain_files(&self, table: &TableName) -> Result<Option<PlainFiles>> {
+        let Some(format) = table.format().filter(|format| *format != "delta") else {
+            return self.entry(table)?.filter(|entry| !entry.is_delta).map(|entry| entry.files()).transpose();
+        };
+        let (schema, options): (Vec<_>, Vec<_>) =
+            table.options.iter().partition(|(key, _)| key.eq_ignore_ascii_case("schema"));
+        let declared = |(_, text): &&(String, String)| {
+            let columns = parse_columns(text).and_then(|(columns, spellings)| declared_columns(&columns, &spellings));
+            columns.map_err(|error| error.at("the option schema"))
+        };
+        Ok(Some(PlainFiles {
+            location: self.location(&table.name)?,
+            is_manifest: format == "manifest",
+            format: Format::named(format),
+            options: Options::new(options.iter().map(|(key, value)| (key, value)))?,
+            declared: schema.last().map(declared).transpose()?,
+            partition_columns: Vec::new(),
+        }))
+    }
+
+    fn missing(&self, table: &TableName) -> Result<Error> {
+        Ok(Error::invalid(format!("the table {table} does not exist: there is no Delta log in {}", self.root(table)?)))
+    }
+
+    /// The Delta table that a statement changes.
+    pub fn existing(&self, table: &TableName) -> Result<Arc<Snapshot>> {
+        match self.snapshot(table)? {
+            Some(snapshot) => Ok(snapshot),
+            None if self.plain_files(table)?.is_none() => Err(self.missing(table)?),
+            None => Err(Error::invalid(format!(
+                "{table} is not a Delta table, and plain files cannot be changed atomically"
+            ))
+            .with_hint("convert it: copy the files into a table with CREATE TABLE … AS SELECT")),
+        }
+    }
+
+    pub fn pinned(&self, table: &TableName) -> Result<Pinned> {
+        if let Some(snapshot) = self.snapshot(table)? {
+            if !table.options.is_empty() {
+                return Err(Error::invalid("a Delta table takes no options"));
+            }
+            return Ok(Pinned { source: Arc::clone(&snapshot.source), snapshot: Some(snapshot) });
+        }
+        let Some(files) = self.plain_files(table)? else { return Err(self.missing(table)?) };
+        let mut folders = self.folders.borrow_mut();
+        if !folders.contains_key(table) {
+            folders.insert(table.clone(), Arc::new(files.open(&self.request.access, &mut self.notices.borrow_mut())?));
+        }
+        Ok(Pinned { source: Arc::clone(&folders[table]), snapshot: None })
+    }
+}

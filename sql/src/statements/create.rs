@@ -1,0 +1,221 @@
+//! `CREATE TABLE` and `CREATE DATABASE`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Fields, Schema};
+use redeal_common::{Error, Result};
+use redeal_table::{
+    Change, Definition, Entry, Format, Location, Options, Partitioning, Target, TypeStyle, check_distinct_names,
+    position_of, storable_type,
+};
+
+use super::Planner;
+use crate::dialect::data_type;
+use crate::errors::unsupported;
+use crate::names::check_name;
+use crate::properties::check_property;
+use crate::syntax::{ColumnDefinition, CreateTable, Spellings, TableName, visible_name};
+use crate::write::{Naming, plan_write};
+use crate::{Plan, WritePlan};
+
+impl Planner<'_> {
+    pub(super) fn create_database(&self, name: String, if_not_exists: bool) -> Result<Plan> {
+        if TableName::is_format(&check_name(&name)?) {
+            return Err(Error::invalid(format!("{name} names a format, and cannot name a database")));
+        }
+        if self.catalog.warehouse().has_database(&name)? {
+            let exists = format!("the database {name} already exists");
+            return if if_not_exists { Ok(self.pass(exists)) } else { Err(Error::invalid(exists)) };
+        }
+        Ok(self.change(Change::CreateDatabase(name)))
+    }
+
+    pub(super) fn create_table(&self, create: CreateTable) -> Result<Plan> {
+        let (catalog, table) = (&self.catalog, &create.table);
+        let snapshot = catalog.snapshot(table)?;
+        if let Some(skipped) = snapshot.as_ref().map_or(Ok(None), |snapshot| self.already_done(table, snapshot))? {
+            return Ok(skipped);
+        }
+        if snapshot.is_some() || catalog.entry(table)?.is_some() {
+            let exists = format!("the table {table} already exists");
+            if !create.if_not_exists {
+                return Err(Error::invalid(exists).with_hint("to replace its rows, use INSERT OVERWRITE"));
+            }
+            return Ok(self.pass(exists));
+        }
+        let name = catalog.in_database(table)?;
+        name.as_ref().map_or(Ok(()), |(database, _)| catalog.check_database(database))?;
+        let (Some(location), Some((database, name))) = (&create.location, name) else {
+            if create.external || create.location.is_some() || table.format().is_some_and(|format| format != "delta") {
+                return Err(Error::invalid("a table outside the warehouse needs a name and a LOCATION"));
+            }
+            return self.create_delta(catalog.root(table)?, create, None);
+        };
+
+        let location = catalog.location(location)?.resolved();
+        let mut entry = Entry::at(&location)?;
+        let naming = |entry| Change::Entry { database, table: name, old: None, new: Some(Box::new(entry)) };
+        let is_text = matches!(create.format.as_deref(), Some("csv" | "json" | "jsonfile" | "textfile"));
+        if let Some(snapshot) = catalog.snapshot_at(&location)? {
+            let declared = self.declared(&create)?;
+            let is_other = |field: &Field| {
+                let known = snapshot.source.schema.fields();
+                position_of(known, field.name())
+                    .is_none_or(|at| !known[at].data_type().equals_datatype(field.data_type()))
+            };
+            let is_own = self.already_done(table, &snapshot)?.is_some();
+            if !is_own && (create.query.is_some() || declared.iter().any(|field| is_other(field))) {
+                return Err(Error::invalid(format!("{location} already holds another table"))
+                    .with_hint("to give that table a name, leave out the columns and the query"));
+            }
+            entry.is_delta = true;
+            Ok(self.change(naming(entry)))
+        } else if create.format.as_deref() != Some("delta") && (create.external || is_text) {
+            self.describe_files(&create, &mut entry)?;
+            Ok(self.change(naming(entry)))
+        } else {
+            entry.is_delta = true;
+            self.create_delta(location, create, Some(naming(entry)))
+        }
+    }
+
+    fn describe_files(&self, create: &CreateTable, entry: &mut Entry) -> Result<()> {
+        if create.query.is_some() {
+            return Err(unsupported("an external table AS SELECT").with_hint("to write plain files, use COPY … TO"));
+        }
+        let format = |name: &String| {
+            Format::named(name).ok_or_else(|| unsupported(format!("the format {}", name.to_uppercase())))
+        };
+        entry.format = create.format.as_ref().map(format).transpose()?;
+        (entry.comment, entry.options) = (create.comment.clone(), options(&create.options)?);
+        set_file_properties(entry, &create.properties)?;
+        let columns = self.declared(create)?;
+        entry.partition_columns = partitioning(&columns, &create.partition_columns)?.names();
+        if columns.is_empty() {
+            return entry.files()?.open(&self.catalog.request.access, &mut Vec::new()).map(drop);
+        }
+        entry.declare(&columns)?;
+        let Definition { root, .. } = &self.definition(Location::from_text(&entry.location)?, columns, create)?;
+        if root.names()?.is_empty() && matches!(root, Location::Local(path) if !path.exists()) {
+            self.catalog.notify(format!("there is nothing at {root} yet"));
+        }
+        Ok(())
+    }
+
+    fn create_delta(&self, root: Location, mut create: CreateTable, naming: Option<Change>) -> Result<Plan> {
+        match create.format.as_deref() {
+            None | Some("parquet" | "delta") => {}
+            Some("orc") => self
+                .catalog
+                .notify(format!("{} will hold Parquet files, as every table that redeal writes does", create.table)),
+            Some(other) => {
+                return Err(unsupported(format!("writing a table stored as {}", other.to_uppercase()))
+                    .with_hint("to read such files, use CREATE EXTERNAL TABLE … LOCATION"));
+            }
+        }
+        if !create.options.is_empty() {
+            return Err(Error::invalid("a Delta table takes no options"));
+        }
+        let query = create.query.take().map(|query| self.catalog.logical_plan(query)).transpose()?;
+        let columns = match (&query, self.declared(&create)?) {
+            (None, declared) => declared,
+            (Some(query), declared) if declared.is_empty() => self.stored_columns(query.schema().fields())?,
+            _ => {
+                return Err(Error::invalid(
+                    "CREATE TABLE … AS SELECT takes its columns from the query, and cannot declare any",
+                )
+                .with_hint("in PARTITIONED BY, name columns of the query without their types"));
+            }
+        };
+        let mut definition = self.definition(root, columns, &create)?;
+        for (key, value) in &create.properties {
+            definition.properties.insert(check_property(key, value)?, value.clone());
+        }
+        let (all, target) = (Naming::all(definition.schema.fields()), Target::new(definition)?);
+        let stages = query.map(|query| plan_write(&self.catalog, &target, query, &all)).transpose()?;
+        Ok(self.job(
+            stages.map_or(Vec::new(), |(stages, _)| stages),
+            WritePlan { naming, ..self.write(&create.table, target) },
+        ))
+    }
+
+    fn definition(&self, root: Location, columns: Fields, create: &CreateTable) -> Result<Definition> {
+        let partitioning = partitioning(&columns, &create.partition_columns)?;
+        let (schema, comment) = (Arc::new(Schema::new(columns)), create.comment.clone());
+        let definition = Definition { root, schema, partitioning, properties: BTreeMap::new(), comment };
+        definition.check().map(|()| definition)
+    }
+
+    fn declared(&self, create: &CreateTable) -> Result<Fields> {
+        let hive_style = create.partition_columns.iter().filter(|column| column.data_type.is_some());
+        declared_columns(create.columns.iter().chain(hive_style), &self.catalog.spellings.borrow())
+    }
+
+    /// The columns of a table that holds a query's result.
+    pub(super) fn stored_columns(&self, query: &Fields) -> Result<Fields> {
+        let named = |field: &Field| {
+            field.clone().with_name(self.catalog.spellings.borrow().restore(visible_name(field.name())))
+        };
+        query.iter().map(|field| self.storable(&named(field))).collect()
+    }
+
+    pub(super) fn storable(&self, field: &Field) -> Result<Field> {
+        stored_field(field.name(), field.data_type(), &self.catalog.spellings.borrow())
+    }
+}
+
+fn stored_field(name: &str, data_type: &DataType, spellings: &Spellings) -> Result<Field> {
+    let style = TypeStyle { stored: true, zone: "UTC", rename: &|name| spellings.restore(visible_name(name)) };
+    Ok(Field::new(name, style.apply(&storable_type(data_type, name)?), true))
+}
+
+pub(super) fn declared_column(column: &ColumnDefinition, spellings: &Spellings) -> Result<Field> {
+    let sql =
+        column.data_type.as_ref().ok_or_else(|| Error::invalid(format!("column `{}` has no type", column.name)))?;
+    let comment = column.comment.iter().map(|comment| ("comment".to_owned(), comment.clone()));
+    let field = stored_field(&column.name, &data_type(sql, "UTC")?, spellings)?;
+    Ok(field.with_nullable(column.nullable).with_metadata(comment.collect::<HashMap<_, _>>()))
+}
+
+pub(crate) fn declared_columns<'a>(
+    columns: impl IntoIterator<Item = &'a ColumnDefinition>,
+    spellings: &Spellings,
+) -> Result<Fields> {
+    let field = |column: &ColumnDefinition| match column.parents.first() {
+        Some(parent) => Err(Error::invalid(format!("the name {parent}.{} needs backticks around it", column.name))),
+        None => declared_column(column, spellings),
+    };
+    let fields: Fields = columns.into_iter().map(field).collect::<Result<_>>()?;
+    check_distinct_names(&DataType::Struct(fields.clone())).map(|()| fields).map_err(Error::invalid)
+}
+
+pub(super) fn partitioning(columns: &Fields, named: &[ColumnDefinition]) -> Result<Partitioning> {
+    let column = |column: &ColumnDefinition| {
+        let missing = || Error::invalid(format!("the partition column `{}` is not a column of the table", column.name));
+        position_of(columns, &column.name).map(|at| Arc::clone(&columns[at])).ok_or_else(missing)
+    };
+    Ok(Partitioning { columns: named.iter().map(column).collect::<Result<_>>()? })
+}
+
+fn options(given: &[(String, String)]) -> Result<BTreeMap<String, String>> {
+    // Hive repeats the delimiter under this name, and has only one way to end a line.
+    let told = given.iter().filter(|(key, _)| !["serialization.format", "line.delim"].contains(&key.as_str()));
+    Ok(Options::new(told.map(|(key, value)| (key, value)))?.given().clone())
+}
+
+/// Hive keeps some options among a table's properties.
+pub(super) fn set_file_properties(entry: &mut Entry, properties: &[(String, String)]) -> Result<()> {
+    for pair @ (key, value) in properties {
+        if ["skip.footer.line.count", "transactional"].contains(&key.as_str())
+            && !["0", "false"].contains(&value.as_str())
+        {
+            return Err(unsupported(format!("the property '{key}'='{value}'")));
+        }
+        match Options::name_of(key).filter(|_| key != "comment") {
+            Some(_) => entry.options.extend(options(std::slice::from_ref(pair))?),
+            None => drop(entry.properties.insert(key.clone(), value.clone())),
+        }
+    }
+    Ok(())
+}

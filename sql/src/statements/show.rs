@@ -1,0 +1,188 @@
+//! `SHOW`, `DESCRIBE` and `ANALYZE TABLE`, which read no rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, Fields};
+use datafusion::sql::sqlparser::ast::Expr;
+use redeal_common::{Error, Result};
+use redeal_table::{Partition, Source, sql_name};
+
+use super::Planner;
+use crate::syntax::{Question, TableName};
+
+/// Files, rows if they are known, and bytes.
+type Totals = (i64, Option<i64>, i64);
+type Columns = Vec<(&'static str, ArrayRef)>;
+
+impl Planner<'_> {
+    pub(super) fn answer(&self, question: Question) -> Result<RecordBatch> {
+        let catalog = &self.catalog;
+        let columns: Columns = match question {
+            Question::Databases { like } => {
+                vec![("namespace", texts(matching(catalog.warehouse().databases()?, like)?))]
+            }
+            Question::Tables { database, like } => {
+                let database = database.unwrap_or_else(|| catalog.request.settings.database.clone());
+                catalog.check_database(&database)?;
+                let tables = matching(catalog.warehouse().tables(&database)?, like)?;
+                vec![("namespace", texts(vec![database; tables.len()])), ("tableName", texts(tables))]
+            }
+            Question::Partitions(table, condition) => {
+                let source = catalog.pinned(&table)?.source;
+                if source.partitioning.columns.is_empty() {
+                    return Err(Error::invalid(format!("{table} is not partitioned")));
+                }
+                let partitions = self.partitions(&source, condition)?;
+                vec![("partition", texts(partitions.iter().map(|partition| source.partitioning.describe(partition))))]
+            }
+            Question::CreateTable(table) => vec![("createtab_stmt", texts([self.create_statement(&table)?]))],
+            Question::Properties(table) => {
+                let (keys, values): (Vec<_>, Vec<_>) = self.properties(&table)?.into_iter().unzip();
+                vec![("key", texts(keys)), ("value", texts(values))]
+            }
+            Question::Columns(table) => {
+                let (columns, keys) = self.columns(&table)?;
+                describe(&columns, &keys)
+            }
+            Question::QueryColumns(query) => {
+                describe(&self.result_columns(catalog.logical_plan(query)?.schema().fields()), &[])
+            }
+            Question::Statistics(table, condition) => self.statistics(&catalog.pinned(&table)?.source, condition)?,
+        };
+        RecordBatch::try_from_iter(columns).map_err(Error::internal)
+    }
+
+    fn partitions(&self, source: &Source, condition: Option<Box<Expr>>) -> Result<BTreeSet<Partition>> {
+        Ok(match condition {
+            Some(condition) => self.catalog.partitions_where(source, *condition)?.1.into_iter().collect(),
+            None => source.files.iter().map(|file| file.partition.clone()).collect(),
+        })
+    }
+
+    fn statistics(&self, source: &Source, condition: Option<Box<Expr>>) -> Result<Columns> {
+        let by_partition = condition.is_some();
+        let groups = if by_partition { self.partitions(source, condition)? } else { [Vec::new()].into() };
+        let mut totals: BTreeMap<_, _> = groups.into_iter().map(|partition| (partition, (0, Some(0), 0))).collect();
+        for file in &source.files {
+            if let Some((files, rows, bytes)) = totals.get_mut(if by_partition { &file.partition[..] } else { &[] }) {
+                (*files, *bytes) = (*files + 1, *bytes + file.size as i64);
+                *rows = rows.zip(source.live_rows(file)?).map(|(rows, more)| rows + more as i64);
+            }
+        }
+        let names = totals.keys().map(|partition| by_partition.then(|| source.partitioning.describe(partition)));
+        let numbers = |pick: fn(&Totals) -> Option<i64>| Arc::new(totals.values().map(pick).collect::<Int64Array>());
+        Ok(vec![
+            ("partition", Arc::new(names.collect::<StringArray>())),
+            ("numFiles", numbers(|total| Some(total.0))),
+            ("numRows", numbers(|total| total.1)),
+            ("totalSize", numbers(|total| Some(total.2))),
+        ])
+    }
+
+    /// With the names of the partition columns. Declared ones need no look at any file.
+    fn columns(&self, table: &TableName) -> Result<(Fields, Vec<String>)> {
+        if let (None, Some(entry)) = (self.catalog.snapshot(table)?, self.catalog.entry(table)?)
+            && let Some(declared) = entry.files()?.declared
+        {
+            return Ok((declared, entry.partition_columns));
+        }
+        let source = self.catalog.pinned(table)?.source;
+        Ok((source.schema.fields().clone(), source.partitioning.names()))
+    }
+
+    fn properties(&self, table: &TableName) -> Result<BTreeMap<String, String>> {
+        match (self.catalog.snapshot(table)?, self.catalog.entry(table)?) {
+            (None, Some(entry)) if !entry.is_delta => Ok(entry.properties),
+            _ => Ok(self.catalog.existing(table)?.properties.clone()),
+        }
+    }
+
+    fn create_statement(&self, table: &TableName) -> Result<String> {
+        let (snapshot, entry, properties) =
+            (self.catalog.snapshot(table)?, self.catalog.entry(table)?, self.properties(table)?);
+        let (files, (columns, keys)) = (entry.as_ref().filter(|_| snapshot.is_none()), self.columns(table)?);
+        let column = |field: &Field| {
+            let comment =
+                field.metadata().get("comment").map_or(String::new(), |text| format!(" COMMENT {}", quoted(text)));
+            let constraint = if field.is_nullable() { "" } else { " NOT NULL" };
+            format!("\n  {} {}{constraint}{comment}", identifier(field.name()), type_name(field.data_type()))
+        };
+        let list =
+            |word: &str, items: Vec<String>| (!items.is_empty()).then(|| format!("{word} ({})", items.join(", ")));
+        let pairs = |pairs: &BTreeMap<String, String>| {
+            pairs.iter().map(|(key, value)| format!("{} = {}", quoted(key), quoted(value))).collect()
+        };
+        let columns: Vec<_> = columns.iter().map(|field| column(field)).collect();
+        let clauses = [
+            Some(format!(
+                "CREATE {}TABLE {table} ({})",
+                if files.is_some() { "EXTERNAL " } else { "" },
+                columns.join(",")
+            )),
+            files.map_or(Some("USING delta".into()), |files| {
+                Some(format!("STORED AS {}", files.format?.name().to_uppercase()))
+            }),
+            files.and_then(|files| list("OPTIONS", pairs(&files.options))),
+            list("PARTITIONED BY", keys.iter().map(|key| identifier(key)).collect()),
+            files
+                .map_or_else(|| snapshot.as_ref()?.comment.as_ref(), |files| files.comment.as_ref())
+                .map(|text| format!("COMMENT {}", quoted(text))),
+            entry.as_ref().map(|entry| format!("LOCATION {}", quoted(&entry.location))),
+            list("TBLPROPERTIES", pairs(&properties)),
+        ];
+        Ok(clauses.into_iter().flatten().collect::<Vec<_>>().join("\n"))
+    }
+}
+
+fn describe(columns: &Fields, keys: &[String]) -> Columns {
+    vec![
+        ("col_name", texts(columns.iter().map(|field| field.name()))),
+        ("data_type", texts(columns.iter().map(|field| type_name(field.data_type())))),
+        ("comment", Arc::new(columns.iter().map(|field| field.metadata().get("comment")).collect::<StringArray>())),
+        ("is_partition", Arc::new(columns.iter().map(|field| keys.contains(field.name())).collect::<BooleanArray>())),
+    ]
+}
+
+/// As Spark writes it, and as a statement may.
+fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::List(item) => format!("array<{}>", type_name(item.data_type())),
+        DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
+            format!("map<{}>", pair.iter().map(|part| type_name(part.data_type())).collect::<Vec<_>>().join(","))
+        }
+        DataType::Struct(fields) => {
+            let fields =
+                fields.iter().map(|field| format!("{}:{}", identifier(field.name()), type_name(field.data_type())));
+            format!("struct<{}>", fields.collect::<Vec<_>>().join(","))
+        }
+        flat => sql_name(flat).to_lowercase(),
+    }
+}
+
+fn identifier(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| !c.is_numeric()) && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    if is_plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
+}
+
+fn quoted(text: &str) -> String {
+    let escape = |c: char| match c {
+        '\\' | '\'' => format!("\\{c}"),
+        _ if c.is_control() => format!("\\u{:04x}", c as u32),
+        _ => c.to_string(),
+    };
+    format!("'{}'", text.chars().map(escape).collect::<String>())
+}
+
+/// In a pattern `*` or `%` stands for any text, and `|` separates choices.
+fn matching(names: BTreeSet<String>, pattern: Option<String>) -> Result<Vec<String>> {
+    let choice = |choice: &str| choice.split(['*', '%']).map(regex::escape).collect::<Vec<_>>().join(".*");
+    let choices: Vec<_> = pattern.as_deref().unwrap_or("*").split('|').map(choice).collect();
+    let pattern = regex::Regex::new(&format!("(?i)^({})$", choices.join("|"))).map_err(Error::invalid)?;
+    Ok(names.into_iter().filter(|name| pattern.is_match(name)).collect())
+}
+
+fn texts(values: impl IntoIterator<Item = impl AsRef<str>>) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(values.into_iter().collect::<Vec<_>>()))
+}

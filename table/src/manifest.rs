@@ -1,0 +1,59 @@
+//! Text files that list data files, one a line.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use redeal_common::{Error, Result};
+
+use crate::folder::{Keys, Listed, with_folder};
+use crate::read::for_each_file;
+use crate::tree::Node;
+use crate::{Access, DataFile, Location};
+
+const MAX_MANIFEST_BYTES: u64 = 256 << 20;
+/// A manifest may be seen before its files, on a file system that is shared.
+const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
+
+/// The files that the manifests list. A relative path starts from its manifest's folder.
+pub(crate) fn listed_in(manifests: &[Listed], access: &Access) -> Result<Vec<Listed>> {
+    let (mut lines, mut seen) = (Vec::new(), HashSet::new());
+    for (manifest, _) in manifests {
+        let location = Location::from_text(&manifest.path)?;
+        let bytes = if manifest.size <= MAX_MANIFEST_BYTES { location.read()? } else { None };
+        let text = bytes.as_deref().and_then(|bytes| str::from_utf8(bytes).ok()).filter(|text| !text.contains('\0'));
+        let text =
+            text.ok_or_else(|| Error::data(format!("{location} is not a manifest: it must list one file a line")))?;
+        let folder = location.ancestors().nth(1).unwrap_or(location.clone());
+        for (line, number) in
+            text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(line, _)| !line.trim().is_empty())
+        {
+            let place = format!("{location}, line {number}");
+            let file = match line.starts_with('/') || line.starts_with("file:/") || line.contains("://") {
+                true => Location::parse(line, Path::new("/")).map_err(|error| error.at(&place))?,
+                false => folder.join(line),
+            };
+            access.check(&file).map_err(|error| error.at(&place))?;
+            if !seen.insert(file.resolved()) {
+                return Err(Error::data(format!("{place}: {file} is listed twice")));
+            }
+            // Folders that the manifest lies in as well say where the table is, not where in it.
+            let names = folder.ancestors().find_map(|shared| file.below(&shared));
+            let names = names.unwrap_or_else(|| file.to_string().split('/').map(str::to_owned).collect());
+            let keys =
+                names.iter().rev().skip(1).rev().try_fold(Keys::new(), |keys, name| with_folder(&keys, name, &file))?;
+            lines.push((place, file, keys));
+        }
+    }
+    let pin = |(place, file, keys): &(String, Location, Keys)| {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            match (Node::of_file(file)?, pauses.next()) {
+                (Some((size, version)), _) => return Ok((DataFile::plain(file.text()?, size, version), keys.clone())),
+                (None, Some(pause)) => std::thread::sleep(pause),
+                (None, None) => return Err(Error::data(format!("{place}: there is no file {file}"))),
+            }
+        }
+    };
+    Ok(for_each_file(&lines, pin)?.into_iter().filter(|(file, _)| file.size > 0).collect())
+}

@@ -1,0 +1,90 @@
+//! The columns of files that nobody has declared any for: the union of theirs, by name.
+
+use arrow::datatypes::{DataType, Field, Fields};
+use redeal_common::{Error, Result};
+
+use super::naming::as_in_table;
+use super::options::Inference;
+use super::text::Shape;
+use super::{Columnar, Opened, Reading, for_each_file};
+use crate::DataFile;
+use crate::types::{common_type, map_leaves, position_of, sql_name};
+
+/// Text up to this size is read whole to find its types. Of more, each file gives its share, from its start.
+const SAMPLE_BYTES: u64 = 64 << 20;
+const MIN_SAMPLE_BYTES: u64 = 64 << 10;
+const MAX_NOTICES: usize = 10;
+
+enum Found {
+    Fields(Fields, u64),
+    Text(super::text::Sample),
+}
+
+/// Also notes the row counts that footers give.
+pub(crate) fn infer_columns(reading: &Reading, files: &mut [DataFile], notices: &mut Vec<String>) -> Result<Fields> {
+    let total: u64 = files.iter().map(|file| file.size).sum();
+    let sample_bytes = |file: &DataFile| match reading.options.inference == Inference::All || total <= SAMPLE_BYTES {
+        true => u64::MAX,
+        false => (file.size / total.div_ceil(SAMPLE_BYTES)).max(MIN_SAMPLE_BYTES),
+    };
+    let found = for_each_file(files, |file| match reading.open(&file.input()?, false)? {
+        Opened::Text(text) => text.sample(sample_bytes(file)).map(Found::Text),
+        Opened::Columnar(columnar) => {
+            let mut fields = as_in_table(columnar.fields(), &Fields::empty(), reading.columns)
+                .map_err(|error| error.at(&file.path))?;
+            if matches!(columnar, Columnar::Orc(_)) {
+                fields = fields.iter().map(|field| map_leaves(field, &as_in_spark)).collect();
+            }
+            Ok(Found::Fields(fields, columnar.rows()))
+        }
+    })?;
+
+    let (mut columns, mut shape, mut said) = (Vec::new(), Shape::default(), Vec::new());
+    for (file, found) in files.iter_mut().zip(found) {
+        match found {
+            Found::Fields(fields, rows) => {
+                file.rows = Some(rows);
+                merge_columns(&mut columns, &fields).map_err(|error| error.at(&file.path))?;
+            }
+            Found::Text(sample) => {
+                shape.merge(sample.shape);
+                for notice in sample.notices {
+                    if said.len() < MAX_NOTICES && !said.contains(&notice) {
+                        notices.push(format!("{}: {notice}", file.path));
+                        said.push(notice);
+                    }
+                }
+            }
+        }
+    }
+    let typed = reading.options.inference != Inference::Off;
+    notices.extend(shape.doubts().filter(|_| typed).take(MAX_NOTICES));
+    merge_columns(&mut columns, &shape.fields(typed)).map_err(|error| error.at("the text files"))?;
+    Ok(columns.into())
+}
+
+/// ORC's plain timestamps are wall-clock times, which Hive and Spark take for TIMESTAMPs in the session's zone.
+fn as_in_spark(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Timestamp(unit, None) => DataType::Timestamp(*unit, Some("UTC".into())),
+        // The reader says why it cannot read one, if it is asked to.
+        DataType::Decimal128(0, _) => DataType::Decimal128(38, 18),
+        other => other.clone(),
+    }
+}
+
+fn merge_columns(columns: &mut Vec<Field>, more: &Fields) -> Result<()> {
+    let known = Fields::from(columns.clone());
+    for field in more {
+        let Some(at) = position_of(&known, field.name()) else {
+            columns.push(field.as_ref().clone());
+            continue;
+        };
+        let (earlier, here) = (known[at].data_type(), field.data_type());
+        columns[at].set_data_type(common_type(earlier, here).ok_or_else(|| {
+            let (name, earlier, here) = (field.name(), sql_name(earlier), sql_name(here));
+            Error::data(format!("type mismatch: column `{name}` is {here} here, but {earlier} in the files before"))
+        })?);
+    }
+    Ok(())
+}

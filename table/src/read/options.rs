@@ -1,0 +1,136 @@
+//! What `OPTIONS (…)` can say about files. Whatever it leaves open is detected, file by file.
+
+use std::collections::BTreeMap;
+
+use encoding_rs::Encoding;
+use redeal_common::{Error, Result};
+
+use crate::TimePattern;
+
+/// Each option's name, and then the names that Spark and Hive have for it.
+const NAMES: [&[&str]; 18] = [
+    &["delimiter", "sep", "field.delim", "separatorChar"],
+    &["quote", "quoteChar"],
+    &["escape", "escape.delim", "escapeChar"],
+    &["header"],
+    &["skipRows", "skip.header.line.count"],
+    &["comment"],
+    &["encoding", "charset", "serialization.encoding"],
+    &["nullValue", "serialization.null.format"],
+    &["decimal"],
+    &["thousands"],
+    &["dateFormat"],
+    &["timestampFormat"],
+    &["inferSchema"],
+    &["multiLine"],
+    &["skipEmptyRows"],
+    &["collection.delim", "colelction.delim"],
+    &["mapkey.delim"],
+    &["nanoseconds"],
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Inference {
+    /// Every flat value is text.
+    Off,
+    #[default]
+    Sample,
+    All,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    given: BTreeMap<String, String>,
+    pub(crate) delimiter: Option<String>,
+    /// For both, `Some(None)` says that there is no such character.
+    pub(crate) quote: Option<Option<u8>>,
+    pub(crate) escape: Option<Option<u8>>,
+    pub(crate) header: Option<bool>,
+    pub(crate) skip_rows: Option<usize>,
+    pub(crate) comment: Option<u8>,
+    pub(crate) encoding: Option<&'static Encoding>,
+    pub(crate) null_value: Option<String>,
+    pub(crate) decimal: Option<u8>,
+    pub(crate) thousands: Option<char>,
+    pub(crate) date_format: Option<TimePattern>,
+    pub(crate) timestamp_format: Option<TimePattern>,
+    pub(crate) inference: Inference,
+    pub(crate) multi_line: bool,
+    pub(crate) keep_empty_rows: bool,
+    pub(crate) collection_delimiter: Option<u8>,
+    pub(crate) key_delimiter: Option<u8>,
+    pub(crate) nanoseconds: bool,
+}
+
+impl Options {
+    pub fn new<'a>(given: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<Self> {
+        let mut options = Self::default();
+        for (key, value) in given {
+            // Spark's way to ask for what redeal always does.
+            if key.eq_ignore_ascii_case("mode") && value.eq_ignore_ascii_case("failfast") {
+                continue;
+            }
+            let name = Self::name_of(key).ok_or_else(|| {
+                let known = NAMES.map(|names| names[0]).join(", ");
+                Error::invalid(format!("there is no option {key}")).with_hint(format!("the options are {known}"))
+            })?;
+            options.set(name, value).map_err(|error| error.at(format!("the option {key}")))?;
+            options.given.insert(name.to_owned(), value.clone());
+        }
+        if options.thousands == Some(options.decimal.unwrap_or(b'.').into()) {
+            return Err(Error::invalid("the options decimal and thousands must differ"));
+        }
+        Ok(options)
+    }
+
+    pub fn name_of(key: &str) -> Option<&'static str> {
+        NAMES.iter().find(|names| names.iter().any(|name| name.eq_ignore_ascii_case(key))).map(|names| names[0])
+    }
+
+    /// Under their own names. They give the same options again.
+    pub fn given(&self) -> &BTreeMap<String, String> {
+        &self.given
+    }
+
+    fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let bad = |expected: &str| Error::invalid(format!("it must be {expected}, not '{}'", value.escape_debug()));
+        let flag = || value.to_lowercase().parse::<bool>().map_err(|_| bad("true or false"));
+        let character = || match value.as_bytes() {
+            [] | [0] => Ok(None),
+            [byte] if !b"\r\n".contains(byte) => Ok(Some(*byte)),
+            _ => Err(bad("one ASCII character")),
+        };
+        match name {
+            "delimiter" if value.is_empty() || value.contains(['\r', '\n']) => {
+                return Err(bad("some text without a line break"));
+            }
+            "delimiter" => self.delimiter = Some(value.replace("\\t", "\t")),
+            "quote" => self.quote = Some(character()?),
+            "escape" => self.escape = Some(character()?),
+            "header" => self.header = Some(flag()?),
+            "skipRows" => self.skip_rows = Some(value.parse().map_err(|_| bad("a number of lines"))?),
+            "comment" => self.comment = character()?,
+            "encoding" => {
+                let encoding = Encoding::for_label_no_replacement(value.as_bytes());
+                self.encoding = Some(encoding.ok_or_else(|| bad("an encoding such as UTF-16LE or windows-1252"))?);
+            }
+            "nullValue" => self.null_value = Some(value.to_owned()),
+            "decimal" if value == "." || value == "," => self.decimal = character()?,
+            "decimal" => return Err(bad("'.' or ','")),
+            "thousands" => self.thousands = Some(value.parse().map_err(|_| bad("one character"))?),
+            "dateFormat" => self.date_format = Some(TimePattern::new(value)?),
+            "timestampFormat" => self.timestamp_format = Some(TimePattern::new(value)?),
+            "inferSchema" if value.eq_ignore_ascii_case("all") => self.inference = Inference::All,
+            "inferSchema" => {
+                let on = flag().map_err(|_| bad("true, false or all"))?;
+                self.inference = if on { Inference::Sample } else { Inference::Off };
+            }
+            "multiLine" => self.multi_line = flag()?,
+            "skipEmptyRows" => self.keep_empty_rows = !flag()?,
+            "collection.delim" => self.collection_delimiter = character()?,
+            "mapkey.delim" => self.key_delimiter = character()?,
+            _ => self.nanoseconds = flag()?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! The rows of one part of a file, with its columns matched to the table's by name.
+
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
+use arrow::datatypes::Fields;
+use redeal_common::{Error, Result};
+
+use super::naming::{as_in_table, relabel};
+use super::text::TextRows;
+use super::{Columnar, Opened, Reading, orc, parquet};
+use crate::input::Input;
+use crate::{Conversion, position_of};
+
+/// A batch ends at about either.
+#[derive(Clone, Copy)]
+pub struct BatchSize {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+pub struct FileRows {
+    input: Input,
+    reader: Reader,
+    conversion: Conversion,
+    wanted: Fields,
+    /// The columns that are read, and for each that is wanted its position among those.
+    read: Fields,
+    positions: Vec<Option<usize>>,
+    /// Which of the file's rows these are, and how many it has. A text file does not say.
+    pub span: Option<(Range<u64>, u64)>,
+}
+
+enum Reader {
+    Columnar(Box<dyn RecordBatchReader + Send>, &'static str),
+    Text(Box<TextRows>),
+}
+
+impl Reading {
+    /// Opens a file that was pinned with this size and, if it has one, this version. Without an extent it is read whole.
+    pub fn rows(
+        &self,
+        (path, size, version): (&str, u64, Option<&str>),
+        extent: Option<Range<u64>>,
+        wanted: &Fields,
+        batch: BatchSize,
+    ) -> Result<FileRows> {
+        let (input, wanted) = (Input::open(path, size, version)?, wanted.clone());
+        let columnar = match self.open(&input, extent.as_ref().is_some_and(|extent| extent.end < size))? {
+            Opened::Columnar(columnar) => columnar,
+            Opened::Text(text) => {
+                let reader =
+                    Reader::Text(Box::new(text.rows(extent.unwrap_or(0..size), &wanted, &self.fields, batch)?));
+                let (read, positions) = (wanted.clone(), (0..wanted.len()).map(Some).collect());
+                return Ok(FileRows {
+                    input,
+                    reader,
+                    conversion: Conversion::Read,
+                    wanted,
+                    read,
+                    positions,
+                    span: None,
+                });
+            }
+        };
+
+        let groups = columnar.groups();
+        let chosen = extent.map_or(0..groups.len(), |extent| extent.start as usize..extent.end as usize);
+        let own = groups.get(chosen.clone()).ok_or_else(|| Error::data(format!("{path} has changed")))?;
+        let first: u64 = groups[..chosen.start].iter().map(|group| group.rows).sum();
+        let (rows, bytes) =
+            own.iter().fold((0, 0), |(rows, bytes), group| (rows + group.rows, bytes + group.plain_bytes));
+        let batch_rows = ((batch.bytes as u64).saturating_mul(rows) / bytes.max(1))
+            .clamp(1, batch.rows as u64)
+            .min(rows.max(1)) as usize;
+
+        let fields = as_in_table(columnar.fields(), &self.fields, self.columns).map_err(|error| error.at(path))?;
+        let found: Vec<_> = wanted.iter().map(|field| position_of(&fields, field.name())).collect();
+        let mut roots: Vec<_> = found.iter().flatten().copied().collect();
+        roots.sort_unstable();
+        let (reader, conversion) = match &columnar {
+            Columnar::Parquet(file) => (
+                Reader::Columnar(Box::new(file.reader(chosen, roots.clone(), batch_rows)?), parquet::KIND),
+                Conversion::Read,
+            ),
+            Columnar::Orc(file) => {
+                (Reader::Columnar(Box::new(file.reader(chosen, &roots, batch_rows)?), orc::KIND), Conversion::ReadLocal)
+            }
+        };
+        for (field, at) in wanted.iter().zip(&found).filter_map(|(field, at)| Some((field, (*at)?))) {
+            conversion
+                .check(fields[at].data_type(), field.data_type(), field.name())
+                .map_err(|error| error.at(path))?;
+        }
+        Ok(FileRows {
+            input,
+            reader,
+            conversion,
+            wanted,
+            read: roots.iter().map(|at| fields[*at].clone()).collect(),
+            positions: found.iter().map(|at| at.map(|at| roots.partition_point(|root| *root < at))).collect(),
+            span: Some((first..first + rows, columnar.rows())),
+        })
+    }
+}
+
+impl FileRows {
+    /// The next rows as the file has them.
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let batch = match &mut self.reader {
+            Reader::Text(rows) => rows.next()?,
+            Reader::Columnar(reader, kind) => self
+                .input
+                .guard(kind, || reader.next().transpose())
+                .map_err(|error| orc::explain(self.input.path(), error))?,
+        };
+        // A file that was replaced under the reader spoils a success.
+        batch.map_or_else(|| self.input.check().map(|()| None), |batch| Ok(Some(batch)))
+    }
+
+    /// The wanted columns of such a batch. Text may come as a dictionary, which `expand` turns into plain text.
+    pub fn columns(
+        &self,
+        batch: &RecordBatch,
+        expand: impl Fn(&ArrayRef) -> Result<ArrayRef>,
+    ) -> Result<Vec<ArrayRef>> {
+        let column = |(position, field): (&Option<usize>, _)| match *position {
+            Some(at) => {
+                let named = relabel(&expand(batch.column(at))?, self.read[at].data_type()).map_err(Error::data)?;
+                self.conversion.apply(&named, field)
+            }
+            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+        };
+        let fields = self.wanted.iter().map(AsRef::<arrow::datatypes::Field>::as_ref);
+        self.positions
+            .iter()
+            .zip(fields)
+            .map(column)
+            .collect::<Result<_>>()
+            .map_err(|error| error.at(self.input.path()))
+    }
+}

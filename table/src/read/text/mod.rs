@@ -1,0 +1,235 @@
+//! CSV, TSV, Hive text and JSON. Each file's compression, encoding and layout are found from its first bytes, by the
+//! planner and again by every task that reads a part of it.
+//!
+//! A plain file is cut where the text that follows reads as rows. That is a guess, but a checked one: the reader of each
+//! part fails unless its last record ends just where the part does, so by induction every part starts at a record.
+
+mod builder;
+mod cells;
+mod delimited;
+mod json;
+mod layout;
+mod shape;
+mod stream;
+mod values;
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Fields, Schema};
+use redeal_common::{Error, ErrorKind, Result};
+
+use super::{BatchSize, Format, Options};
+use crate::input::Input;
+use builder::Members;
+use delimited::Delimited;
+use json::Json;
+pub use json::parse_json;
+use layout::Layout;
+pub(crate) use shape::Shape;
+use stream::{Text, Wrapping};
+
+const MAX_RECORD_BYTES: usize = 64 << 20;
+const MAX_FIELDS: usize = 10_000;
+/// How much text must read as rows for a file to be cut before it, and how many places in it are tried.
+const BOUNDARY_BYTES: u64 = 128 << 10;
+const MAX_CANDIDATES: usize = 200;
+const BOM: &[u8] = b"\xef\xbb\xbf";
+const BEYOND_SAMPLE: &str = "the types come from a sample; declare them, or give OPTIONS (inferSchema 'all')";
+
+/// One kind of text, as rows.
+trait Records: Send {
+    /// Where the first row starts.
+    fn start(&self) -> u64;
+
+    /// What was assumed about the file.
+    fn notices(&self) -> &[String] {
+        &[]
+    }
+
+    /// Looks at the rows up to a position.
+    fn sample(&mut self, text: &mut Text, end: u64) -> Result<Sample, Flaw>;
+
+    /// Where a row seems to start, in text from the middle of the file.
+    fn boundary(&self, window: &[u8]) -> Option<usize>;
+
+    /// Says which of `all` columns are read.
+    fn select(&mut self, wanted: &Fields, all: &Fields);
+
+    /// Adds a row, if there is one more.
+    fn read(&mut self, text: &mut Text, columns: &mut Members) -> Result<bool, Flaw>;
+}
+
+pub(crate) struct Sample {
+    pub shape: Shape,
+    pub notices: Vec<String>,
+}
+
+/// Something wrong at a position in the text.
+#[derive(Clone, Debug)]
+struct Flaw {
+    position: u64,
+    cell: Option<usize>,
+    error: Error,
+}
+
+impl Flaw {
+    fn at(position: u64, cause: impl std::fmt::Display) -> Self {
+        Self { position, cell: None, error: Error::data(cause) }
+    }
+
+    fn not_utf8(position: u64) -> Self {
+        Self::at(position, "the text is not UTF-8").hint("name its encoding, as in OPTIONS (encoding 'windows-1252')")
+    }
+
+    fn unreadable(position: u64, error: std::io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(_) => Self { position, cell: None, error: Error::io("read on", &error) },
+            None => Self::at(position, format!("the file is truncated or damaged: {error}")),
+        }
+    }
+
+    fn after(self, bytes: u64) -> Self {
+        Self { position: self.position + bytes, ..self }
+    }
+
+    fn in_cell(self, cell: usize) -> Self {
+        Self { cell: Some(cell), ..self }
+    }
+
+    fn hint(self, hint: impl std::fmt::Display) -> Self {
+        Self { error: self.error.with_hint(hint), ..self }
+    }
+}
+
+#[derive(Clone)]
+struct Origin {
+    input: Input,
+    wrapping: Wrapping,
+}
+
+impl Origin {
+    fn whole(&self) -> Result<Text> {
+        self.wrapping.open(&self.input, 0..self.input.size())
+    }
+
+    fn explain(&self, flaw: Flaw) -> Error {
+        let text = match self.input.check().and_then(|()| self.whole()) {
+            Ok(text) => text,
+            Err(error) => return error,
+        };
+        let (line, column) = text.place_of(flaw.position);
+        let column = flaw.cell.map_or(column, |cell| cell as u64 + 1);
+        flaw.error.at(format!("{}, line {line}, column {column}", self.input.path()))
+    }
+}
+
+pub(crate) struct TextFile {
+    origin: Origin,
+    records: Box<dyn Records>,
+    may_be_cut: bool,
+}
+
+impl TextFile {
+    /// Without a format, it is JSON if it starts like that. `is_cut` says that its reader will stop before its end.
+    pub fn open(
+        input: Input,
+        format: Option<Format>,
+        options: &Options,
+        declared: Option<&Fields>,
+        is_cut: bool,
+    ) -> Result<Self> {
+        let origin = Origin { wrapping: Wrapping::of(&input, options.encoding)?, input };
+        let mut head = origin.whole()?;
+        let mut open = || -> Result<Box<dyn Records>, Flaw> {
+            loop {
+                head.extend()?;
+                let text = head.window().strip_prefix(BOM).unwrap_or(head.window()).trim_ascii_start();
+                let is_json = format.map_or(matches!(text, [b'{' | b'[', ..]), |format| format == Format::Json);
+                if is_json {
+                    let mut json = Json::new(head.window(), options, declared.is_some());
+                    json.is_cut = is_cut;
+                    return Ok(Box::new(json));
+                }
+                let is_hive = format == Some(Format::HiveText);
+                if let Some(layout) = Layout::of(head.window(), head.ended, is_hive, options, declared)? {
+                    return Ok(Box::new(Delimited::new(layout, options, declared)?));
+                }
+            }
+        };
+        let records = open().map_err(|flaw| origin.explain(flaw))?;
+        Ok(Self { may_be_cut: origin.wrapping.is_plain() && !options.multi_line, origin, records })
+    }
+
+    pub fn notices(&self) -> &[String] {
+        self.records.notices()
+    }
+
+    /// The shape of the rows in about so many bytes of text.
+    pub fn sample(mut self, bytes: u64) -> Result<Sample> {
+        self.origin.input.expect_run(0..bytes);
+        let mut text = self.origin.whole()?;
+        let end = self.records.start().saturating_add(bytes);
+        let sample = text.skip_to(self.records.start()).and_then(|()| self.records.sample(&mut text, end));
+        sample.map_err(|flaw| self.origin.explain(flaw))
+    }
+
+    /// Ranges of the file of about `target` bytes, which together are all of it.
+    pub fn cut(&self, target: u64) -> Result<Vec<Range<u64>>> {
+        let (input, mut starts) = (&self.origin.input, vec![0]);
+        let (size, parts) = (input.size(), if self.may_be_cut { input.size().div_ceil(target) } else { 1 });
+        for near in (1..parts).map(|part| size / parts * part).filter(|near| *near > self.records.start()) {
+            let mut window = Vec::new();
+            let read = input.stream(near..size.min(near + BOUNDARY_BYTES)).read_to_end(&mut window);
+            read.map_err(|error| input.unreadable(&error))?;
+            let start = self.records.boundary(&window).map(|at| near + at as u64);
+            starts.extend(start.filter(|start| Some(start) > starts.last()));
+        }
+        Ok(starts.iter().zip(starts.iter().skip(1).chain([&size])).map(|(start, end)| *start..*end).collect())
+    }
+
+    pub fn rows(mut self, range: Range<u64>, wanted: &Fields, all: &Fields, batch: BatchSize) -> Result<TextRows> {
+        self.records.select(wanted, all);
+        self.origin.input.expect_run(range.clone());
+        let mut text = self.origin.wrapping.open(&self.origin.input, range.clone())?;
+        text.skip_to(self.records.start()).map_err(|flaw| self.origin.explain(flaw))?;
+        let (columns, schema) = (Members::new(wanted)?, Arc::new(Schema::new(wanted.clone())));
+        Ok(TextRows { is_cut: range.end < self.origin.input.size(), file: self, text, columns, schema, batch })
+    }
+}
+
+pub(crate) struct TextRows {
+    file: TextFile,
+    text: Text,
+    is_cut: bool,
+    columns: Members,
+    schema: Arc<Schema>,
+    batch: BatchSize,
+}
+
+impl TextRows {
+    pub fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let (mut rows, end) = (0, self.text.position() + self.batch.bytes as u64);
+        while rows < self.batch.rows && self.text.position() < end {
+            match self.file.records.read(&mut self.text, &mut self.columns) {
+                Ok(true) => rows += 1,
+                Ok(false) => break,
+                Err(flaw) => return Err(self.explain(flaw)),
+            }
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = |columns| RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options);
+        (rows > 0).then(|| self.columns.finish().and_then(batch).map_err(Error::internal)).transpose()
+    }
+
+    fn explain(&self, flaw: Flaw) -> Error {
+        let error = self.file.origin.explain(flaw);
+        if self.is_cut && self.text.ended && error.kind == ErrorKind::Data && error.message.contains(" never ") {
+            return error
+                .with_hint("if the record is whole, the file was cut inside it: give OPTIONS (multiLine true)");
+        }
+        error
+    }
+}

@@ -1,0 +1,198 @@
+//! A file's bytes as UTF-8 text, whatever its compression and encoding.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
+
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use redeal_common::{Error, Result};
+
+use super::{Flaw, MAX_RECORD_BYTES};
+use crate::input::Input;
+
+const READ_BYTES: usize = 256 << 10;
+/// The first bytes of what is often taken for text.
+const OTHER_KINDS: [(&[u8], &str); 10] = [
+    (b"PAR1\x15", "a Parquet file"),
+    (b"PK\x03\x04", "a ZIP archive or a workbook"),
+    (b"\xd0\xcf\x11\xe0", "a workbook"),
+    (b"BZh91AY", "compressed with bzip2"),
+    (b"\xfd7zXZ", "compressed with xz"),
+    (b"\x04\x22\x4d\x18", "compressed with LZ4"),
+    (b"Obj\x01", "an Avro file"),
+    (b"SEQ\x06", "a SequenceFile"),
+    (b"\xff\xfe\0\0", "in UTF-32"),
+    (b"\0\0\xfe\xff", "in UTF-32"),
+];
+
+type Bytes = Box<dyn Read + Send>;
+
+#[derive(Clone, Copy)]
+enum Compression {
+    Gzip,
+    Zstd,
+}
+
+/// What lies between a file's bytes and its text.
+#[derive(Clone, Copy)]
+pub(super) struct Wrapping {
+    compression: Option<Compression>,
+    encoding: &'static Encoding,
+}
+
+impl Wrapping {
+    pub fn of(input: &Input, encoding: Option<&'static Encoding>) -> Result<Self> {
+        let first_bytes = |wrapping: Self| {
+            let mut first = Vec::new();
+            let read = wrapping.bytes(input, 0..input.size()).and_then(|bytes| bytes.take(64).read_to_end(&mut first));
+            read.map(|_| first).map_err(|error| input.unreadable(&error))
+        };
+        let mut wrapping = Self { compression: None, encoding: UTF_8 };
+        let mut first = first_bytes(wrapping)?;
+        wrapping.compression = match first[..] {
+            [0x1f, 0x8b, ..] => Some(Compression::Gzip),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Compression::Zstd),
+            _ => None,
+        };
+        if wrapping.compression.is_some() {
+            first = first_bytes(wrapping)?;
+        }
+        if let Some((_, kind)) = OTHER_KINDS.iter().find(|(magic, _)| first.starts_with(magic)) {
+            return Err(Error::data(format!("{} is {kind}, and cannot be read as text", input.path()))
+                .with_hint("text may be plain, or compressed with gzip or zstd"));
+        }
+        let zeros = |parity| first.iter().skip(parity).step_by(2).filter(|byte| **byte == 0).count();
+        let unmarked = match (zeros(0), zeros(1)) {
+            (even, odd) if odd > even + first.len() / 4 => UTF_16LE,
+            (even, odd) if even > odd + first.len() / 4 => UTF_16BE,
+            _ => UTF_8,
+        };
+        wrapping.encoding = Encoding::for_bom(&first).map(|(marked, _)| marked).or(encoding).unwrap_or(unmarked);
+        Ok(wrapping)
+    }
+
+    /// Whether a position in the text is one in the file.
+    pub fn is_plain(&self) -> bool {
+        self.compression.is_none() && self.encoding == UTF_8
+    }
+
+    fn bytes(&self, input: &Input, range: Range<u64>) -> io::Result<Bytes> {
+        let stored = input.stream(range);
+        Ok(match self.compression {
+            None => Box::new(stored),
+            Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(stored)),
+            Some(Compression::Zstd) => Box::new(zstd::Decoder::new(stored)?),
+        })
+    }
+
+    /// Only a plain file can be opened in part.
+    pub fn open(&self, input: &Input, range: Range<u64>) -> Result<Text> {
+        let mut source = self.bytes(input, range.clone()).map_err(|error| input.unreadable(&error))?;
+        if self.encoding != UTF_8 {
+            let decoder = self.encoding.new_decoder_with_bom_removal();
+            source = Box::new(Transcoder { source: BufReader::new(source), decoder, ready: Vec::new(), end: None });
+        }
+        Ok(Text { source, buffer: Vec::new(), at: 0, offset: range.start, ended: false })
+    }
+}
+
+/// Fails at bytes that are not of its encoding, where the ready-made readers put a replacement character.
+struct Transcoder {
+    source: BufReader<Bytes>,
+    decoder: Decoder,
+    ready: Vec<u8>,
+    /// Whether the input ended well, once it has ended.
+    end: Option<bool>,
+}
+
+impl Read for Transcoder {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.ready.is_empty() && self.end.is_none() {
+            let bytes = self.source.fill_buf()?;
+            let last = bytes.is_empty();
+            self.ready.resize(bytes.len() * 3 + 16, 0);
+            let (result, read, written) = self.decoder.decode_to_utf8_without_replacement(bytes, &mut self.ready, last);
+            self.source.consume(read);
+            self.ready.truncate(written);
+            self.end = if matches!(result, DecoderResult::Malformed(..)) { Some(false) } else { last.then_some(true) };
+        }
+        if self.ready.is_empty() && self.end == Some(false) {
+            return Err(io::Error::other(format!("the text is not {}", self.decoder.encoding().name())));
+        }
+        let length = self.ready.as_slice().read(buffer)?;
+        self.ready.drain(..length);
+        Ok(length)
+    }
+}
+
+/// A window that moves through a text.
+pub(super) struct Text {
+    source: Bytes,
+    buffer: Vec<u8>,
+    at: usize,
+    /// The position of the buffer's first byte.
+    offset: u64,
+    /// Nothing follows the window.
+    pub ended: bool,
+}
+
+impl Text {
+    pub fn window(&self) -> &[u8] {
+        &self.buffer[self.at..]
+    }
+
+    pub fn position(&self) -> u64 {
+        self.offset + self.at as u64
+    }
+
+    pub fn consume(&mut self, bytes: usize) {
+        self.at += bytes;
+    }
+
+    pub fn skip_to(&mut self, position: u64) -> Result<(), Flaw> {
+        while self.position() < position && !(self.ended && self.window().is_empty()) {
+            match self.window().len().min((position - self.position()) as usize) {
+                0 => self.extend()?,
+                bytes => self.consume(bytes),
+            }
+        }
+        Ok(())
+    }
+
+    /// At least doubles the window, so that looking at a long record again and again takes linear time.
+    pub fn extend(&mut self) -> Result<(), Flaw> {
+        if self.window().len() >= MAX_RECORD_BYTES {
+            let cause = format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20);
+            return Err(Flaw::at(self.position(), cause).hint("look there for a quote or bracket that is never closed"));
+        }
+        self.offset = self.position();
+        self.buffer.drain(..std::mem::take(&mut self.at));
+        let wanted = READ_BYTES.max(self.buffer.len()).min(MAX_RECORD_BYTES - self.buffer.len());
+        self.buffer.reserve(wanted);
+        match (&mut self.source).take(wanted as u64).read_to_end(&mut self.buffer) {
+            Ok(read) => self.ended = read < wanted,
+            Err(error) => return Err(Flaw::unreadable(self.offset + self.buffer.len() as u64, error)),
+        }
+        Ok(())
+    }
+
+    /// The line and column of a position, both from 1. It reads up to there, so no reader has to count.
+    pub fn place_of(mut self, position: u64) -> (u64, u64) {
+        let (mut line, mut column, mut previous) = (1, 1, 0);
+        loop {
+            let is_last = self.extend().is_err() || self.ended;
+            let length = self.window().len().min((position - self.position()) as usize);
+            for byte in &self.window()[..length] {
+                match (previous, *byte) {
+                    (b'\r', b'\n') | (_, 0x80..=0xbf) => {}
+                    (_, b'\r' | b'\n') => (line, column) = (line + 1, 1),
+                    _ => column += 1,
+                }
+                previous = *byte;
+            }
+            self.consume(length);
+            if is_last || self.position() == position {
+                return (line, column);
+            }
+        }
+    }
+}

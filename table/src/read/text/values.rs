@@ -1,0 +1,158 @@
+//! Numbers and times as people and programs write them. Nothing here rounds, cuts or guesses.
+
+use std::borrow::Cow;
+
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use chrono::{FixedOffset, NaiveDate, Timelike, Utc};
+
+use crate::read::Options;
+use crate::{TimePattern, Written};
+
+/// Any number with this many digits survives being a double.
+const DOUBLE_DIGITS: usize = 15;
+
+/// How one file writes its values.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Spelling {
+    pub decimal_comma: bool,
+    /// `1.234` may be a thousand and more.
+    pub point_is_doubtful: bool,
+    thousands: Option<char>,
+    date: Option<TimePattern>,
+    timestamp: Option<TimePattern>,
+}
+
+impl Spelling {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            decimal_comma: options.decimal == Some(b','),
+            point_is_doubtful: false,
+            thousands: options.thousands,
+            date: options.date_format.clone(),
+            timestamp: options.timestamp_format.clone(),
+        }
+    }
+
+    /// The text with a decimal point and no separators, if those are where a number has them.
+    pub fn plain_number<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        if !self.decimal_comma && self.thousands.is_none() {
+            return Some(text.into());
+        }
+        let (whole, fraction) =
+            text.split_at(text.find(if self.decimal_comma { ',' } else { '.' }).unwrap_or(text.len()));
+        let groups: Vec<_> = whole.split(|c| Some(c) == self.thousands).collect();
+        let first = groups[0].trim_start_matches(['-', '+']).len();
+        let grouped =
+            groups.len() == 1 || ((1..=3).contains(&first) && groups[1..].iter().all(|group| group.len() == 3));
+        let plain = groups.concat();
+        (grouped && !plain.contains('.'))
+            .then(|| (plain + &fraction.replacen(',', ".", usize::from(self.decimal_comma))).into())
+    }
+
+    pub fn date(&self, text: &str) -> Option<NaiveDate> {
+        match &self.date {
+            Some(pattern) => pattern.parse(text).map(|time| time.0.date()),
+            None => iso_date(text),
+        }
+    }
+
+    /// `None` also for one with nanoseconds.
+    pub fn timestamp(&self, text: &str) -> Option<Written> {
+        let written = match &self.timestamp {
+            Some(pattern) => pattern.parse(text),
+            None => iso_timestamp(text),
+        };
+        let written = written.or_else(|| Some(Written(self.date(text)?.into(), None)));
+        written.filter(|time| time.0.nanosecond() % 1000 == 0 && time.0.nanosecond() < 1_000_000_000)
+    }
+}
+
+fn iso_date(text: &str) -> Option<NaiveDate> {
+    let mut parts = text.split('-');
+    let mut part = |lengths: std::ops::RangeInclusive<usize>| {
+        parts.next().filter(|part| lengths.contains(&part.len()) && all_digits(part))?.parse::<u32>().ok()
+    };
+    let date = NaiveDate::from_ymd_opt(part(4..=4)? as i32, part(1..=2)?, part(1..=2)?);
+    date.filter(|_| parts.next().is_none())
+}
+
+fn iso_timestamp(text: &str) -> Option<Written> {
+    let rest = text.get(16..).filter(|_| text.as_bytes()[13] == b':')?;
+    let zone = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ':' || c == '.');
+    let full = if rest.starts_with(':') { Cow::from(text) } else { format!("{}:00{rest}", &text[..16]).into() };
+    let time = string_to_datetime(&Utc, &full).ok()?.naive_utc();
+    Some(Written(time, FixedOffset::east_opt(0).filter(|_| !zone.is_empty())))
+}
+
+fn all_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    [("true", true), ("false", false)]
+        .into_iter()
+        .find(|(word, _)| text.eq_ignore_ascii_case(word))
+        .map(|(_, value)| value)
+}
+
+pub(super) fn is_special_float(text: &str) -> bool {
+    ["NaN", "Infinity", "-Infinity", "inf", "-inf", "Inf", "-Inf", "nan"].contains(&text)
+}
+
+pub(super) struct Number<'a> {
+    text: &'a str,
+    pub whole: &'a str,
+    pub fraction: Option<&'a str>,
+    pub exponent: Option<i32>,
+}
+
+impl<'a> Number<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let digits = |text: &'a str| text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+        let (whole, rest) = digits(text.strip_prefix(['-', '+']).unwrap_or(text));
+        let (fraction, rest) =
+            rest.strip_prefix('.').map(digits).map_or((None, rest), |(part, rest)| (Some(part), rest));
+        let exponent = match rest.strip_prefix(['e', 'E']) {
+            Some(exponent) => Some(exponent.parse::<i16>().ok()?.into()),
+            None => rest.is_empty().then_some(None)?,
+        };
+        (whole.len() + fraction.map_or(0, str::len) > 0).then_some(Self { text, whole, fraction, exponent })
+    }
+
+    /// As in a postcode or a phone number, which would lose something as a number.
+    pub fn is_code(&self) -> bool {
+        self.text.starts_with('+') || (self.whole.len() > 1 && self.whole.starts_with('0'))
+    }
+
+    fn digits(&self) -> impl Iterator<Item = u8> + '_ {
+        self.whole.bytes().chain(self.fraction.unwrap_or_default().bytes())
+    }
+
+    /// Whether the nearest double, written with as many digits, is this number again.
+    pub fn fits_double(&self) -> bool {
+        if self.exponent.is_none() && self.text.len() <= DOUBLE_DIGITS {
+            return true;
+        }
+        let digits: String = self.digits().map(char::from).collect();
+        let (digits, value) = (digits.trim_matches('0'), self.text.parse::<f64>().unwrap_or(f64::NAN).abs());
+        let gives = |written: String| written.replace('.', "").split('e').next() == Some(digits);
+        digits.is_empty() || gives(format!("{value:e}")) || gives(format!("{value:.*e}", digits.len().min(800) - 1))
+    }
+
+    /// The number times ten to the power of `scale`, if that is whole and not too large.
+    pub fn scaled(&self, scale: i8) -> Option<i128> {
+        let kept = self.whole.len() as i64 + i64::from(self.exponent.unwrap_or(0)) + i64::from(scale);
+        let (mut value, mut seen) = (0_i128, 0);
+        for digit in self.digits() {
+            match seen < kept {
+                true => value = value.checked_mul(10)?.checked_add((digit - b'0').into())?,
+                false => (digit == b'0').then_some(())?,
+            }
+            seen += 1;
+        }
+        if value != 0 && kept > seen {
+            value = value.checked_mul(10_i128.checked_pow(u32::try_from(kept - seen).ok()?)?)?;
+        }
+        Some(if self.text.starts_with('-') { -value } else { value })
+    }
+}
