@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 PARTITION_COLUMNS = ["ship_year", "l_returnflag"]
 PARTITION_LIST = ", ".join(PARTITION_COLUMNS)
@@ -50,10 +51,14 @@ def datafusion_job(workload: str, data: str, output: str) -> Job:
     return lambda: session.sql(f"COPY ({query}) TO '{output}/' {layout}").collect()
 
 
-def spark_job(workload: str, data: str, output: str) -> Job:
+def spark_session() -> Any:
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     settings = {"spark.driver.memory": "8g", "spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
-    spark = import_module("pyspark.sql").SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
+    return import_module("pyspark.sql").SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
+
+
+def spark_job(workload: str, data: str, output: str) -> Job:
+    spark = spark_session()
     query = f"SELECT * FROM parquet.`{data}/whole` DISTRIBUTE BY {PARTITION_LIST}"
     if workload == "restate":
         rows = f"SELECT * FROM parquet.`{data}/target` UNION DISTINCT SELECT * FROM parquet.`{data}/source`"

@@ -57,6 +57,7 @@ impl Run {
             let buckets = match &plan.sink {
                 sink::Kind::Hash(hash) => hash.buckets,
                 sink::Kind::Route(route) => route.layout.as_ref().map_or(0, |layout| layout.buckets()),
+                sink::Kind::Range(range) => range.buckets,
                 sink::Kind::Gather(_) => 1,
                 sink::Kind::Write(_) => 0,
             };

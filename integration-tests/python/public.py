@@ -27,6 +27,10 @@ def plain(value):
 def expected(kind, path):
     if kind == "orc":
         return pyarrow.orc.read_table(path)
+    if path.endswith("int96_from_spark.parquet"):
+        # The last time overflows in pyarrow. Spark wrote it for the year 290000.
+        known = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()["a"].cast(pa.int64()).to_pylist()[:-1]
+        return pa.table({"a": [*known, 9089380393200000000]})
     if kind == "parquet":
         try:
             return pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
@@ -34,8 +38,12 @@ def expected(kind, path):
             return duckdb.read_parquet(path).to_arrow_table()
     given = Path(path).parent / "_expected" / Path(path).name
     if given.exists():
-        return pa.concat_tables(pq.read_table(file, coerce_int96_timestamp_unit="us") for file in given.glob("*.parquet"))
-    return pa.table(deltalake.QueryBuilder().register("t", deltalake.DeltaTable(path)).execute("FROM t").read_all())
+        return pa.concat_tables(
+            pq.read_table(file, coerce_int96_timestamp_unit="us") for file in given.glob("*.parquet")
+        )
+    return pa.table(
+        deltalake.QueryBuilder().register("t", deltalake.DeltaTable(path)).execute("SELECT * FROM t").read_all()
+    )
 
 
 def as_numbers(column):

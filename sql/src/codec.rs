@@ -11,6 +11,7 @@ use arrow::ipc::writer::DictionaryTracker;
 use bytes::Bytes;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_expr::PhysicalExpr;
@@ -30,6 +31,9 @@ use redeal_table::{Options, Reading};
 use crate::errors::to_datafusion;
 use crate::functions::{ContentRandom, FUNCTIONS, Random};
 use crate::{InputExec, Inputs, dialect};
+
+/// Operators count their batches in rows, and a small pool must hold several batches of wide rows.
+const POOL_BYTES_PER_ROW: usize = 12 << 10;
 
 pub fn encode_schema(schema: &Schema) -> Bytes {
     let mut dictionaries = DictionaryTracker::new(false);
@@ -54,7 +58,10 @@ fn decode_reading(FileReading { rules, options, fields }: FileReading) -> Result
 
 pub fn task_context(timezone: &str, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
     let (aggregates, windows) = (FUNCTIONS.aggregates.clone(), FUNCTIONS.windows.clone());
-    let config = dialect::session_config(timezone);
+    let mut config = dialect::session_config(timezone);
+    if let MemoryLimit::Finite(bytes) = runtime.memory_pool.memory_limit() {
+        config = config.with_batch_size((bytes / POOL_BYTES_PER_ROW).clamp(128, 8192));
+    }
     Arc::new(TaskContext::new(
         None,
         String::new(),

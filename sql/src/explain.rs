@@ -38,6 +38,9 @@ fn describe_sink(sink: &sink::Kind) -> String {
     let layout = |layout: &Option<RowLayout>| layout.clone().unwrap_or_default();
     match sink {
         sink::Kind::Hash(hash) => format!("shuffle by #hash into {} buckets", hash.buckets),
+        sink::Kind::Range(range) => {
+            format!("shuffle into {} ranges, cut by the sample of stage {}", range.buckets, range.sample)
+        }
         sink::Kind::Gather(gather) if gather.plain => "return the rows".into(),
         sink::Kind::Gather(_) => "keep the rows together, in order".into(),
         sink::Kind::Route(route) => match layout(&route.layout) {

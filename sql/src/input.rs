@@ -46,8 +46,22 @@ impl InputExec {
         Self { inputs: Some(inputs), ..Self::new(stage, schema) }
     }
 
+    /// Stands for a plan that runs apart from the one above it, and keeps its order.
+    #[must_use]
+    pub fn like(self, plan: &dyn ExecutionPlan) -> Self {
+        Self { properties: Arc::clone(plan.properties()), ..self }
+    }
+
     pub(crate) fn scan(schema: &SchemaRef, projection: Option<&Vec<usize>>, scan: PlannedScan) -> Result<Self> {
         Ok(Self { scan: Some(scan), ..Self::new(None, project_schema(schema, projection)?) })
+    }
+
+    /// Says that rows with equal keys are in one task, which DataFusion then follows through the operators above.
+    pub(crate) fn dealt_by(mut self, keys: Vec<Arc<dyn PhysicalExpr>>) -> Self {
+        if !keys.iter().any(datafusion::physical_expr_common::physical_expr::is_volatile) {
+            self.properties = Arc::new(self.properties.as_ref().clone().with_partitioning(Partitioning::Hash(keys, 1)));
+        }
+        self
     }
 
     pub(crate) fn new(stage: Option<StageId>, schema: SchemaRef) -> Self {

@@ -82,7 +82,7 @@ pub fn storable_type(data_type: &DataType, column: &str) -> Result<DataType> {
         UInt64 => Decimal128(20, 0),
         Float16 => Float32,
         Date64 => Date32,
-        Utf8 | LargeUtf8 | Utf8View => Utf8,
+        Null | Utf8 | LargeUtf8 | Utf8View => Utf8,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
         Decimal32(digits, scale) | Decimal64(digits, scale) | Decimal128(digits, scale) | Decimal256(digits, scale)
             if *digits <= 38 && (0..=*digits as i8).contains(scale) =>

@@ -8,12 +8,12 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
-use redeal_common::{Error, TaskCounts};
+use redeal_common::{Error, StageId, TaskCounts};
 use redeal_proto::required;
 use redeal_sql::{InputExec, Inputs, to_datafusion};
 
 use crate::packed::Packed;
-use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS, Fetch};
+use crate::shuffle::Fetch;
 use crate::task::Task;
 use crate::{Batches, scan};
 
@@ -24,19 +24,26 @@ impl Inputs for TaskInputs {
         let (task, schema) = (&self.0, leaf.schema());
         let rows = match leaf.stage {
             None => scan::read_splits(task, &schema, leaf.reading.clone()),
-            Some(stage) => {
-                let input = task.spec.inputs.iter().find(|input| input.stage == stage);
-                let fetch = Fetch::new(task, required(input, "input").map_err(to_datafusion)?, &schema);
-                coalesce(fetch.rows(fetch.buckets(), |rows| rows))
-            }
+            Some(stage) => read_stage(task, stage, &schema).map_err(to_datafusion)?,
         };
         Ok(for_datafusion(schema, rows))
     }
 }
 
+pub(crate) fn read_stage(task: &Arc<Task>, stage: StageId, schema: &SchemaRef) -> Result<Batches, Error> {
+    let fetch =
+        Fetch::new(task, required(task.spec.inputs.iter().find(|input| input.stage == stage), "input")?, schema);
+    Ok(coalesce(task, fetch.rows(fetch.buckets(), |rows| rows)))
+}
+
 /// Rows that are at hand, as the input of an operator.
 pub(crate) fn as_input(schema: SchemaRef, rows: Batches) -> Arc<dyn ExecutionPlan> {
     Arc::new(InputExec::in_task(None, schema, Arc::new(Given(Mutex::new(Some(rows))))))
+}
+
+/// The same for the rows of a plan, with what is known of their order.
+pub(crate) fn as_input_like(plan: &dyn ExecutionPlan, rows: Batches) -> Arc<dyn ExecutionPlan> {
+    Arc::new(InputExec::in_task(None, plan.schema(), Arc::new(Given(Mutex::new(Some(rows))))).like(plan))
 }
 
 struct Given(Mutex<Option<Batches>>);
@@ -77,11 +84,12 @@ pub(crate) fn counted<B: 'static, F: Fn(&mut TaskCounts, u64) + Send + 'static>(
 
 /// Joins blocks into full batches with buffers of their own. DataFusion charges each column of a block for the whole
 /// allocation that it is a slice of, and a block's allocation depends on how it travelled.
-pub(crate) fn coalesce(rows: Batches<Packed>) -> Batches {
-    let next = |mut rows: stream::Fuse<Batches<Packed>>| async move {
+pub(crate) fn coalesce(task: &Task, rows: Batches<Packed>) -> Batches {
+    let size = task.batch_size();
+    let next = move |mut rows: stream::Fuse<Batches<Packed>>| async move {
         let (mut batches, mut count, mut bytes) = (Vec::new(), 0, 0);
-        while count < BLOCK_ROWS / 2
-            && bytes < BLOCK_BYTES / 2
+        while count < size.rows / 2
+            && bytes < size.bytes / 2
             && let Some(batch) = rows.try_next().await?
         {
             (count, bytes) = (count + batch.rows, bytes + batch.logical_bytes());

@@ -5,8 +5,8 @@
 
 mod attempts;
 mod encode;
+mod frugal;
 mod inputs;
-mod joins;
 mod packed;
 mod scan;
 mod scratch;
@@ -16,6 +16,7 @@ mod sinks;
 mod slots;
 mod survey;
 mod task;
+mod windows;
 mod worker;
 mod write;
 

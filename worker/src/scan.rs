@@ -8,12 +8,12 @@ use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, Result};
 use redeal_proto::{Numbers, Split, required};
-use redeal_table::{BatchSize, FileRows, Reading, parse_partition_values};
+use redeal_table::{FileRows, Reading, parse_partition_values};
 
 use crate::Batches;
 use crate::inputs::counted;
 use crate::packed::{ScannedText, with_rows};
-use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS};
+use crate::shuffle::BLOCK_ROWS;
 use crate::task::Task;
 
 pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef, reading: Option<Arc<Reading>>) -> Batches {
@@ -23,12 +23,7 @@ pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef, reading: Option<
         let (promised, rows) = match split.numbers {
             Some(numbers) => (Some(numbers.count), count_out(numbers, Arc::clone(&schema))),
             None => {
-                let mut reader = SplitReader::open(
-                    split,
-                    required(reading.as_deref(), "reading")?,
-                    &schema,
-                    Arc::clone(&task.scanned_text),
-                )?;
+                let mut reader = SplitReader::open(split, required(reading.as_deref(), "reading")?, &schema, &task)?;
                 (reader.promised, stream::iter(std::iter::from_fn(move || reader.next().transpose())).boxed())
             }
         };
@@ -64,12 +59,12 @@ struct SplitReader {
 }
 
 impl SplitReader {
-    fn open(split: &Split, reading: &Reading, schema: &SchemaRef, text: Arc<ScannedText>) -> Result<Self> {
+    fn open(split: &Split, reading: &Reading, schema: &SchemaRef, task: &Task) -> Result<Self> {
         let key = |field: &Field| split.partition.iter().find(|key| key.column.to_lowercase() == *field.name());
         let stored = schema.fields().iter().filter(|field| key(field).is_none()).cloned().collect();
         let (file, extent) =
             ((&split.path[..], split.size, split.version.as_deref()), split.extent.map(|at| at.start..at.end));
-        let rows = reading.rows(file, extent, &stored, BatchSize { rows: BLOCK_ROWS, bytes: BLOCK_BYTES })?;
+        let rows = reading.rows(file, extent, &stored, task.batch_size())?;
         if let Some(((_, found), logged)) =
             rows.span.clone().zip(split.rows_in_file).filter(|((_, found), logged)| found != logged)
         {
@@ -95,7 +90,7 @@ impl SplitReader {
             rows,
             schema: Arc::clone(schema),
             deleted,
-            text,
+            text: Arc::clone(&task.scanned_text),
         })
     }
 

@@ -1,16 +1,20 @@
 //! The ways in which a task's rows are dealt to buckets for the next stage.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
-use arrow::datatypes::{SchemaRef, UInt64Type};
-use futures::TryStreamExt;
+use arrow::compute::SortOptions;
+use arrow::datatypes::{Fields, Schema, SchemaRef, UInt64Type};
+use arrow::row::{RowConverter, SortField};
+use futures::{StreamExt, TryStreamExt};
 use redeal_common::{Error, Result};
-use redeal_proto::{GatherSink, HashSink, RouteSink, RowLayout, TaskOutput, required};
+use redeal_proto::{GatherSink, HashSink, RangeSink, RouteSink, RowLayout, TaskOutput, required};
 use redeal_sql::{decode_schema, hash_rows, pick};
 use redeal_table::{Conversion, normalize_partition_column};
 
 use crate::Batches;
+use crate::inputs::read_stage;
 use crate::packed::Packed;
 use crate::shuffle::Dealer;
 use crate::survey::Surveyor;
@@ -23,6 +27,35 @@ pub(crate) async fn hash(task: &Task, rows: Batches, sink: &HashSink) -> Result<
             task.scanned_text.pack(&batch),
             hash_column(&hashes).iter().map(|hash| pick(*hash, sink.buckets)).collect(),
         ))
+    })
+    .await
+}
+
+pub(crate) async fn range(task: &Arc<Task>, rows: Batches, sink: &RangeSink) -> Result<Finished> {
+    let mut rows = rows.peekable();
+    let keys: Fields = match Pin::new(&mut rows).peek().await {
+        Some(Ok(first)) => first.schema().fields()[first.num_columns() - sink.order.len()..].into(),
+        _ => return deal(task, rows.boxed(), |_| Err(Error::internal("rows came after the last"))).await,
+    };
+    let order = keys.iter().zip(&sink.order).map(|(key, order)| {
+        SortField::new_with_options(key.data_type().clone(), SortOptions::new(order.descending, order.nulls_first))
+    });
+    let converter = RowConverter::new(order.collect()).map_err(Error::data)?;
+    let nullable = Schema::new(keys.iter().map(|key| key.as_ref().clone().with_nullable(true)).collect::<Fields>());
+    let (mut sample, mut batches) = (converter.empty_rows(0, 0), read_stage(task, sink.sample, &Arc::new(nullable))?);
+    while let Some(batch) = batches.try_next().await? {
+        converter.append(&mut sample, batch.columns()).map_err(Error::data)?;
+    }
+    let mut sample: Vec<_> = sample.iter().collect();
+    sample.sort_unstable();
+    deal(task, rows.boxed(), |batch| {
+        let own = batch.num_columns() - keys.len();
+        let keys = converter.convert_columns(&batch.columns()[own..]).map_err(Error::data)?;
+        let bucket = |key| {
+            (sample.partition_point(|sampled| *sampled < key) * sink.buckets as usize / (sample.len() + 1)) as u32
+        };
+        let rows = batch.project(&Vec::from_iter(0..own)).map_err(Error::internal)?;
+        Ok((task.scanned_text.pack(&rows), keys.iter().map(bucket).collect()))
     })
     .await
 }

@@ -13,13 +13,15 @@ use futures::{StreamExt, TryStreamExt};
 use redeal_common::{AttemptId, Error, ErrorKind, Fault, Phase, Result, TaskCounts};
 use redeal_proto::{Peers, TaskOutput, TaskSpec, digest_from, required, sink};
 use redeal_sql::{decode_plan, from_datafusion, task_context};
+use redeal_table::BatchSize;
 use tokio_util::sync::CancellationToken;
 
+use crate::frugal::frugal;
 use crate::inputs::TaskInputs;
-use crate::joins::with_sorted_joins;
 use crate::packed::ScannedText;
 use crate::scratch::Scratch;
-use crate::shuffle::BlockSet;
+use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS, BlockSet};
+use crate::windows::with_bounded_windows;
 use crate::{Batches, sinks, write};
 
 /// What a worker lends to its tasks.
@@ -78,6 +80,11 @@ impl Task {
         self.spec.memory / 4 * 3
     }
 
+    /// An operator must hold a few batches at once, so a small budget has small ones.
+    pub fn batch_size(&self) -> BatchSize {
+        BatchSize { rows: BLOCK_ROWS, bytes: BLOCK_BYTES.min((self.spec.memory / 32) as usize) }
+    }
+
     /// Its pool is private and of a fixed size, so that every attempt spills at the same row.
     fn context(&self, memory: u64) -> Result<Arc<TaskContext>> {
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(memory as usize)));
@@ -96,6 +103,7 @@ impl Task {
         let mut finished = match required(self.spec.sink.as_ref().and_then(|sink| sink.kind.as_ref()), "sink")? {
             sink::Kind::Write(sink) => write::run(&self, sink).await?,
             sink::Kind::Hash(sink) => self.deal(|rows| sinks::hash(&self, rows, sink)).await?,
+            sink::Kind::Range(sink) => self.deal(|rows| sinks::range(&self, rows, sink)).await?,
             sink::Kind::Gather(sink) => self.deal(|rows| sinks::gather(&self, rows, sink)).await?,
             sink::Kind::Route(sink) => self.deal(|rows| sinks::route(&self, rows, sink)).await?,
         };
@@ -107,7 +115,7 @@ impl Task {
         Ok(finished)
     }
 
-    /// A plan that runs out of memory starts over with joins that can spill. Every attempt runs out at the same row.
+    /// A plan that runs out of memory starts over in a form that needs less. Every attempt runs out at the same row.
     async fn deal<F: Future<Output = Result<Finished>>>(
         self: &Arc<Self>,
         sink: impl Fn(Batches) -> F,
@@ -115,7 +123,7 @@ impl Task {
         let dealt = sink(self.execute(self.plan()?, self.plan_memory())?).await;
         if dealt.is_err()
             && self.tally(|tally| tally.ran_out_of_memory)
-            && let Ok(Some(plan)) = with_sorted_joins(self, self.plan()?, self.plan_memory() / 2)
+            && let Ok(Some(plan)) = frugal(self, self.plan()?, self.plan_memory() / 2)
         {
             self.tally(|tally| *tally = Tally::default());
             return sink(self.execute(plan, self.plan_memory() / 2)?).await;
@@ -132,7 +140,8 @@ impl Task {
             digest_from(&self.spec.seed)?,
             inputs,
         );
-        plan.map_err(|error| from_datafusion(&error, ErrorKind::Internal))
+        plan.and_then(|plan| with_bounded_windows(self, plan))
+            .map_err(|error| from_datafusion(&error, ErrorKind::Internal))
     }
 
     /// Polls a plan's one partition.

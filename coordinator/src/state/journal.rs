@@ -5,7 +5,7 @@ use redeal_proto::{EndedJob, Record, record};
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) enum Entry {
-    Record(JobId, Record),
+    Record(JobId, Box<Record>),
     /// Replaces the job's records.
     Archive(JobId, EndedJob),
     /// Drops an archived job, which had this number.
@@ -39,7 +39,7 @@ impl Journal {
     }
 
     pub fn record(&self, job: JobId, kind: impl FnOnce() -> record::Kind) {
-        self.push(|| Entry::Record(job, Record { kind: Some(kind()) }));
+        self.push(|| Entry::Record(job, Box::new(Record { kind: Some(kind()) })));
     }
 
     pub fn archive(&self, job: JobId, ended: &EndedJob) {

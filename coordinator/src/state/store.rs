@@ -138,7 +138,7 @@ impl Store {
         let (mut actions, before) = (Vec::new(), self.cluster);
         for entry in entries {
             match entry {
-                Entry::Record(job, record) => records.entry(job).or_default().records.push(record),
+                Entry::Record(job, record) => records.entry(job).or_default().records.push(*record),
                 Entry::Archive(job, summary) => {
                     records.remove(&job);
                     ended.insert(job, Some(summary));

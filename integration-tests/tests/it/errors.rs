@@ -44,7 +44,7 @@ fn bad_sql() {
         ("CREATE TABLE t (a int)", &["already exists"]),
         ("CREATE TABLE u (a int, A int)", &["`a` and `A` name the same column"]),
         ("CREATE TABLE u (a int) PARTITIONED BY (b)", &["`b` is not a column"]),
-        ("CREATE TABLE u AS SELECT NULL AS nothing", &["`nothing`", "hint: cast it"]),
+        ("CREATE TABLE u AS SELECT INTERVAL 1 DAY AS nothing", &["`nothing`", "hint: cast it"]),
         ("CREATE TABLE u (a int) TBLPROPERTIES ('delta.enableChangeDataFeed'='true')", &["not supported"]),
         ("SELECT shuffle(array(1, 2))", &["shuffle"]),
         ("SELECT * FROM t TABLESAMPLE (1 PERCENT)", &["TABLESAMPLE", "not supported"]),
@@ -63,7 +63,10 @@ fn types_that_do_not_match() {
         ("INSERT OVERWRITE t SELECT array(1), s, p FROM t", &["type mismatch", "`id` is INT", "gives ARRAY<INT>"]),
         ("INSERT OVERWRITE t SELECT id, named_struct('a', true), p FROM t", &["`s.a` is INT", "gives BOOLEAN"]),
         ("INSERT OVERWRITE t SELECT id, named_struct('a', 1, 'b', 2), p FROM t", &["`s` has no field `b`"]),
-        ("INSERT OVERWRITE t SELECT * FROM t UNION SELECT s, id, p FROM t", &["Incompatible inputs for Union"]),
+        (
+            "INSERT OVERWRITE t SELECT * FROM t UNION SELECT s, id, p FROM t",
+            &["a union cannot hold both INT and STRUCT<a: INT>"],
+        ),
     ];
     assert_refused(&with_table(), 2, cases);
 }

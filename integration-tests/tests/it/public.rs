@@ -8,8 +8,11 @@ use serde_json::json;
 
 use crate::harness::Sandbox;
 
-/// Files that cannot be copied as they are: words of the error, and a select list that does copy.
-const REFUSED: [(&str, &str, &str); 1] = [("orc_split_elim.orc", "decimal without a precision", "* EXCEPT (decimal1)")];
+/// Files that a library's defect blocks, as docs/files.md lists them: words of the error, and a select list that does copy.
+const BLOCKED: [(&str, &str, Option<&str>); 2] = [
+    ("orc_split_elim.orc", "decimal without a precision", Some("* EXCEPT (decimal1)")),
+    ("dict-page-offset-zero.parquet", "a footer that the Parquet library cannot read", None),
+];
 
 fn cases() -> Option<PathBuf> {
     let folder = std::env::var_os("REDEAL_CASES").map(PathBuf::from);
@@ -30,9 +33,9 @@ fn every_public_file_copies_into_a_table_with_its_values() {
             let (table, path) = (format!("t{}", copies.len()), cases.join(folder).join(cells[0]).display().to_string());
             let copy =
                 |columns| sandbox.try_sql(&format!("CREATE TABLE {table} AS SELECT {columns} FROM {kind}.`{path}`"));
-            let refused = REFUSED.iter().find(|(name, ..)| *name == cells[0]);
-            refused.inspect(|(_, cause, _)| assert!(copy("*").stderr.contains(cause), "{path}"));
-            let outcome = copy(refused.map_or("*", |(.., columns)| columns));
+            let blocked = BLOCKED.iter().find(|(name, ..)| *name == cells[0]);
+            blocked.inspect(|(_, cause, _)| copy("*").failed(1, &[cause, cells[0]]));
+            let Some(outcome) = blocked.map_or(Some("*"), |(.., columns)| *columns).map(copy) else { continue };
             if outcome.status != Some(0) {
                 failures.push(format!("{path}: {}", outcome.stderr));
                 continue;

@@ -70,7 +70,7 @@ fn the_clock_and_the_generators_follow_the_settings_and_the_seed() {
 
 const QUERIES: [&str; 24] = [
     "SELECT count(*) AS n FROM whole",
-    "SELECT count(*) AS n, max(l_comment) AS last FROM whole WHERE l_orderkey < 0",
+    "SELECT count(*) AS n, max(l_comment) AS last FROM whole WHERE l_orderkey % 2 > 1",
     "SELECT l_returnflag, l_linestatus, cast(sum(l_extendedprice * (1 - l_discount)) AS string) AS revenue, count(*) AS n
      FROM whole WHERE l_shipdate <= DATE '1998-09-02' GROUP BY 1, 2 ORDER BY 1, 2",
     "SELECT l_orderkey, count(*) AS n FROM whole GROUP BY l_orderkey HAVING count(*) = 7 ORDER BY l_orderkey DESC LIMIT 5 OFFSET 2",

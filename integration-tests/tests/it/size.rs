@@ -111,17 +111,17 @@ fn a_kill_in_the_middle_of_a_spill_changes_no_byte() {
 fn a_join_gives_the_same_rows_when_it_has_to_sort() {
     let sandbox = with_wide_rows();
     let left = "(SELECT id, text, nullif(id % 3, 2) AS k FROM wide) a";
-    let right =
-        "(SELECT id, nullif(id, 5) AS k FROM wide WHERE id < 9 UNION ALL SELECT id, -id FROM wide WHERE id > 0) b";
+    let right = "(SELECT id, text, nullif(id, 5) AS k FROM wide WHERE id < 9 UNION ALL SELECT id, text, -id FROM wide, range(4) r (n)) b";
     for (join, right_column) in
         [("JOIN", "b.id"), ("FULL JOIN", "b.id"), ("LEFT JOIN", "b.id"), ("LEFT ANTI JOIN", "0")]
     {
         let query = format!(
             "SELECT count(*) AS n, sum(a.id) AS ids, sum({right_column}) AS others, max(a.text) AS text
-             FROM {left} {join} {right} ON a.k = b.k AND a.id % 5 > b.id"
+             FROM {left} {join} {right} ON a.k = b.k AND a.id % 5 > b.id AND a.text <> b.text"
         );
         let tight = sandbox.start_sql(&["--set", "redeal.task.memory=16MB"], &query).wait().rows();
-        assert_ne!(sandbox.last_report()["stages"][2]["spill_bytes"], 0, "{join}");
+        let stages = sandbox.last_report()["stages"].as_array().unwrap().clone();
+        assert_ne!(stages[stages.len() - 2]["spill_bytes"], 0, "{join}");
         assert_eq!(tight, sandbox.sql(&query), "{join}");
     }
 }
@@ -135,6 +135,53 @@ fn distinct_values_are_counted_beside_other_aggregates_in_any_budget() {
     let all = json!({"n": 150_000, "texts": 150_000, "few": 3, "zeros": 1, "last": 149_999});
     assert_eq!(sandbox.sql(&format!("{query} 150000")), [all]);
     assert_eq!(sandbox.sql(&format!("{query} 0")), [json!({"n": 0, "texts": 0, "few": 0, "zeros": 0, "last": null})]);
+}
+
+#[test]
+fn no_kind_of_join_window_or_distinct_needs_more_than_the_budget() {
+    let sandbox = with_wide_rows();
+    let queries = [
+        "SELECT count(*) AS n FROM wide WHERE text NOT IN (SELECT text FROM wide WHERE id > 9)",
+        "SELECT count(*) AS n, sum(ascii(a.text) + ascii(b.text)) AS total
+         FROM wide a, (SELECT max(text) AS text FROM (SELECT id % 1 AS k, text FROM wide, range(9) r (n)) GROUP BY k) b",
+        "SELECT count(*) AS n, max(a.text) AS text FROM wide a JOIN (SELECT id FROM range(900000) WHERE id % 300000 = 0) b ON a.id > b.id + length(a.text) * 300",
+        "SELECT id % 2 AS k, count(DISTINCT text) AS texts, count(DISTINCT id) AS ids, max(id) AS last FROM wide GROUP BY 1 ORDER BY 1",
+        "SELECT sum(total) AS total, max(text) AS text FROM (SELECT text, sum(id) OVER (PARTITION BY id < 100) AS total FROM wide)",
+        "SELECT tile, count(*) AS n, max(share) AS share, max(text) AS text
+         FROM (SELECT text, ntile(7) OVER (ORDER BY id) AS tile, cume_dist() OVER (ORDER BY id) AS share FROM wide) GROUP BY 1 ORDER BY 1",
+    ];
+    for query in queries {
+        assert_eq!(
+            sandbox.start_sql(&["--set", "redeal.task.memory=16MB"], query).wait().rows(),
+            sandbox.sql(query),
+            "{query}"
+        );
+    }
+    let ahead = "SET redeal.task.memory=16MB; SELECT last_value(text) OVER (ORDER BY id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) FROM wide";
+    sandbox.try_sql(ahead).failed(1, &["one partition of a window", "redeal.task.memory"]);
+}
+
+#[test]
+fn a_large_order_by_is_sorted_by_many_tasks_and_survives_a_kill() {
+    let query = "SELECT id, nullif(hash(id) % 1000, 7) AS k, md5(cast(id AS string)) AS text FROM range(600000) ORDER BY k DESC NULLS FIRST, text";
+    let mut sandbox = Sandbox::new();
+    let rows = sandbox.sql(query);
+    let key = |row: &Value| (row["k"].as_i64().map(|k| -k), row["text"].as_str().unwrap().to_owned());
+    assert!(rows.len() == 600_000 && rows.is_sorted_by_key(key));
+    let sorters = sandbox.last_report()["stages"].as_array().unwrap().last().unwrap()["tasks"].as_u64().unwrap();
+    assert!(sorters >= 8, "{sorters}");
+
+    sandbox.sql(&format!("CREATE TABLE quiet AS {query}"));
+    sandbox.hold_writers(0);
+    let mut cluster = Cluster::start(&sandbox, 1);
+    let client = cluster.start_sql(&[], &format!("CREATE TABLE killed AS {query}"));
+    sandbox.wait_for_staged_file("killed");
+    cluster.workers.clear();
+    sandbox.release_writers();
+    cluster.add_worker();
+    client.wait().succeeded();
+    assert_eq!(sandbox.added_files("killed", 0), sandbox.added_files("quiet", 0));
+    assert_eq!(sandbox.sql("SELECT * FROM killed LIMIT 3"), rows[..3]);
 }
 
 fn shuffled_bytes(sandbox: &Sandbox) -> u64 {

@@ -1,4 +1,4 @@
-//! Parquet files and Delta tables that other engines wrote.
+//! Parquet and ORC files and Delta tables that other engines wrote.
 
 use std::fs;
 
@@ -79,6 +79,7 @@ fn a_table_format_is_not_read_as_plain_files() {
         ("ice", "Iceberg"),
         ("warehouse/t", "Delta"),
         ("warehouse/t/*/*", "Delta"),
+        ("warehouse/t/p=a", "Delta"),
     ];
     for (path, format) in cases {
         sandbox.try_sql(&format!("SELECT * FROM parquet.`{path}`")).failed(2, &[format, "not a folder of plain files"]);
@@ -97,6 +98,39 @@ fn types_that_delta_lacks_are_widened_or_refused() {
     let nanos = sandbox.try_sql("CREATE TABLE lossy AS SELECT * FROM parquet.`nanos.parquet`");
     nanos.failed(1, &["`t`", "would lose the nanoseconds", "CAST(`t` AS TIMESTAMP)"]);
     sandbox.sql("CREATE TABLE cut AS SELECT CAST(`t` AS TIMESTAMP) AS t FROM parquet.`nanos.parquet`");
+}
+
+#[test]
+fn orc_is_matched_by_name_or_by_hives_positions_and_split_by_stripes() {
+    let sandbox = Sandbox::new();
+    sandbox.python("inputs.orc", &[]);
+    let rows = sandbox.sql(
+        "CREATE EXTERNAL TABLE t (id bigint, m map<string, struct<a: int, b: int>>, at timestamp) STORED AS ORC LOCATION 'orc';
+         SET redeal.timezone = Asia/Tokyo; SELECT * FROM t",
+    );
+    let first = json!({"id": 1, "m": {"k": {"a": 2, "b": 1}}, "at": "9999-12-31T01:02:03.000004+09:00"});
+    assert_eq!(rows, [first, json!({"id": 2, "m": null, "at": null})]);
+    assert_eq!(sandbox.sql("SELECT count(*) AS n FROM orc.`many.orc`"), [json!({"n": 200_000})]);
+    assert!(sandbox.last_report()["stages"][0]["tasks"].as_u64() > Some(1));
+
+    sandbox.try_sql("SELECT * FROM orc.`nanos.orc`").failed(1, &["nanos.orc", "OPTIONS (nanoseconds true)"]);
+    let cut =
+        sandbox.sql("SELECT unix_micros(CAST(at AS TIMESTAMP)) AS at FROM orc.`nanos.orc` OPTIONS (nanoseconds true)");
+    assert_eq!(cut, [json!({"at": 1})]);
+    let whole = fs::read(sandbox.path("many.orc")).unwrap();
+    fs::write(sandbox.path("many.orc"), &whole[..whole.len() / 2]).unwrap();
+    sandbox.try_sql("SELECT * FROM orc.`many.orc`").failed(1, &["many.orc is truncated, damaged or not an ORC file"]);
+}
+
+#[test]
+fn column_mapping_finds_renamed_columns_and_not_dropped_ones() {
+    let sandbox = Sandbox::new();
+    for mode in ["name", "id"] {
+        sandbox.python("inputs.with_column_mapping", &[mode]);
+        let rows = sandbox.sql(&format!("SELECT * FROM {mode} WHERE a IS NULL AND c = 2 AND p = 'x'"));
+        assert_eq!(rows, [json!({"a": null, "c": 2, "s": [{"new": 3}], "p": "x"})]);
+        sandbox.try_sql(&format!("INSERT INTO {mode} (a) VALUES (1)")).failed(2, &["columnMapping"]);
+    }
 }
 
 #[test]
@@ -155,6 +189,8 @@ fn deleted_rows_stay_deleted_across_splits_and_through_an_overwrite() {
     let left = || sandbox.sql("SELECT count(*) AS n, 4999950000 - sum(id) AS missing FROM t");
     assert_eq!(left(), [json!({"n": 99998, "missing": 90005})]);
     assert!(sandbox.last_report()["stages"][0]["tasks"].as_u64() > Some(1));
+    assert_eq!(sandbox.sql("SELECT count(*) AS n FROM t WHERE id >= 50000"), [json!({"n": 49999})]);
+    assert!(sandbox.last_report()["stages"][0]["rows_in"].as_u64() < Some(99_998));
     sandbox.sql("SET redeal.rowCountGuard=true; INSERT OVERWRITE t SELECT id, '' FROM t");
     assert_eq!(left(), [json!({"n": 99998, "missing": 90005})]);
 }

@@ -28,6 +28,8 @@ pub(crate) fn session_config(timezone: &str) -> SessionConfig {
     options.execution.enable_recursive_ctes = false;
     // The default reserve would be most of the smallest task budget.
     options.execution.sort_spill_reservation_bytes = 2 << 20;
+    // Merging the batches of a full small pool would need room for their keys once more.
+    options.execution.sort_in_place_threshold_bytes = 16 << 20;
     // A subquery must become a join, whose inputs are stages.
     options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
     options.sql_parser.enable_ident_normalization = false;

@@ -19,7 +19,7 @@ use redeal_table::{common_type, position_of, sql_name};
 use super::normalized;
 use crate::errors::to_datafusion;
 use crate::functions::Builtin;
-use crate::syntax::{LateralView, SET_OPERATION, derived};
+use crate::syntax::{LateralView, SET_OPERATION, derived, visible_name};
 
 const ITEM: &str = "#item";
 const POSITION: &str = "#position";
@@ -42,6 +42,16 @@ impl RelationPlanner for Relations {
                         if op != SetOperator::Union =>
                     {
                         with_multiplicity(op, plan(*left)?, plan(*right)?)?
+                    }
+                    SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, left, right }
+                        if set_quantifier.to_string().ends_with("BY NAME") =>
+                    {
+                        let rows = union_by_name([plan(*left)?, plan(*right)?])?;
+                        if set_quantifier == SetQuantifier::AllByName {
+                            rows
+                        } else {
+                            LogicalPlanBuilder::from(rows).distinct()?.build()?
+                        }
                     }
                     body => reconcile_unions(plan(body)?)?,
                 }
@@ -117,6 +127,33 @@ fn with_multiplicity(op: SetOperator, left: LogicalPlan, right: LogicalPlan) -> 
         _ => LogicalPlanBuilder::except(left, right, true)?,
     };
     LogicalPlanBuilder::from(rows.clone()).project(columns_of(&rows).into_iter().take(count))?.build()
+}
+
+fn union_by_name(arms: [LogicalPlan; 2]) -> Result<LogicalPlan> {
+    let mut names: Vec<String> = Vec::new();
+    for arm in &arms {
+        let own: Vec<_> = arm.schema().fields().iter().map(|field| visible_name(field.name())).collect();
+        for (at, name) in own.iter().enumerate() {
+            if own[..at].contains(name) {
+                return plan_err!("UNION BY NAME cannot take a query with two columns named `{name}`");
+            }
+            names.extend((!names.iter().any(|known| known == name)).then(|| name.to_string()));
+        }
+    }
+    let aligned = |arm: LogicalPlan| {
+        let column = |name: &String| {
+            arm.schema()
+                .columns()
+                .into_iter()
+                .find(|column| column.name == *name)
+                .map_or(lit(ScalarValue::Null), Expr::Column)
+                .alias(name)
+        };
+        let columns: Vec<_> = names.iter().map(column).collect();
+        LogicalPlanBuilder::from(arm).project(columns)?.build().map(Arc::new)
+    };
+    let inputs = arms.into_iter().map(aligned).collect::<Result<_>>()?;
+    reconcile_unions(LogicalPlan::Union(Union::try_new_with_loose_types(inputs)?))
 }
 
 /// Gives each union its final types. Struct fields match by name, at any depth, and those that an arm lacks are NULL.

@@ -11,7 +11,8 @@ use datafusion::logical_expr::expr::{InList, NullTreatment};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, WindowFunctionDefinition, binary_expr, cast, lit, when,
+    Between, BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast,
+    WindowFunctionDefinition, binary_expr, cast, lit, when,
 };
 use datafusion::optimizer::AnalyzerRule;
 use redeal_table::{needs_normalizing, sql_name};
@@ -86,8 +87,11 @@ fn rewrite(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
                 call.params.partition_by.iter_mut().chain(call.params.order_by.iter_mut().map(|key| &mut key.expr)),
                 schema,
             )?;
-            if let (WindowFunctionDefinition::WindowUDF(function), Some(NullTreatment::IgnoreNulls)) = (&call.fun, call.params.null_treatment) {
-                (call.fun, call.params.null_treatment) = (WindowFunctionDefinition::WindowUDF(ignoring_nulls(function)), None);
+            if let (WindowFunctionDefinition::WindowUDF(function), Some(NullTreatment::IgnoreNulls)) =
+                (&call.fun, call.params.null_treatment)
+            {
+                (call.fun, call.params.null_treatment) =
+                    (WindowFunctionDefinition::WindowUDF(ignoring_nulls(function)), None);
             }
             // A plan in bytes has no place for this either. Every aggregate that is a window function skips NULLs.
             if let Some((filter, value)) = call.params.filter.take().zip(call.params.args.first_mut()) {

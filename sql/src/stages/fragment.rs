@@ -1,22 +1,24 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlanProperties, displayable};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
 use redeal_common::StageId;
 
-use super::{Key, Plan};
+use super::{Key, MIN_BUCKETS, Plan};
 use crate::codec::encode_plan;
 use crate::{Branch, InputExec, Tasks};
 
 /// The part of a stage that has been planned so far. It has one branch for each arm of the unions below it.
 pub(super) struct Fragment {
     branches: Vec<OpenBranch>,
+    /// How many buckets its rows were hashed into, if its tasks still have them as they were dealt.
+    pub buckets: Option<u32>,
 }
 
 struct OpenBranch {
@@ -27,7 +29,48 @@ struct OpenBranch {
 
 impl Fragment {
     pub fn new(plan: Plan, tasks: Tasks, broadcasts: Vec<StageId>) -> Self {
-        Self { branches: vec![OpenBranch { plan, tasks, broadcasts }] }
+        Self { branches: vec![OpenBranch { plan, tasks, broadcasts }], buckets: None }
+    }
+
+    pub fn of_buckets(leaf: Plan, stage: StageId, buckets: u32) -> Self {
+        Self { buckets: Some(buckets), ..Self::new(leaf, Tasks::Buckets(vec![stage]), Vec::new()) }
+    }
+
+    /// For each key that its rows were dealt by, which of these it is, if all are among them.
+    pub fn dealt_by(&self, keys: &[Key]) -> Option<Vec<usize>> {
+        let plan = &self.buckets.and(self.branches.first())?.plan;
+        let Partitioning::Hash(dealt, _) = plan.output_partitioning() else { return None };
+        let equals = plan.equivalence_properties().eq_group();
+        dealt.iter().map(|dealt| keys.iter().position(|key| equals.exprs_equal(dealt, key))).collect()
+    }
+
+    /// Runs a join in tasks that hold the same buckets of both sides.
+    pub fn zip(join: &Plan, left: Self, right: Self) -> Result<Self> {
+        let (buckets, mut inputs, mut stages, mut broadcasts) = (left.buckets, Vec::new(), Vec::new(), Vec::new());
+        for side in left.branches.into_iter().chain(right.branches) {
+            let Tasks::Buckets(own) = side.tasks else { return internal_err!("a side of a join was not dealt") };
+            inputs.push(side.plan);
+            stages.extend(own);
+            broadcasts.extend(side.broadcasts);
+        }
+        Ok(Self { buckets, ..Self::new(attach(join, inputs)?, Tasks::Buckets(stages), broadcasts) })
+    }
+
+    /// Has every task fetch all rows of a stage.
+    pub fn receiving(mut self, stage: StageId) -> Self {
+        self.branches.iter_mut().for_each(|branch| branch.broadcasts.push(stage));
+        self
+    }
+
+    pub fn tasks(&self) -> usize {
+        let count = |branch: &OpenBranch| {
+            if let Tasks::Splits(tasks) = &branch.tasks {
+                tasks.len()
+            } else {
+                self.buckets.unwrap_or(MIN_BUCKETS) as usize
+            }
+        };
+        self.branches.iter().map(count).sum()
     }
 
     pub fn leaf(plan: &Plan) -> Self {
@@ -36,7 +79,7 @@ impl Fragment {
     }
 
     pub fn union(arms: Vec<Self>) -> Self {
-        Self { branches: arms.into_iter().flat_map(|arm| arm.branches).collect() }
+        Self { branches: arms.into_iter().flat_map(|arm| arm.branches).collect(), buckets: None }
     }
 
     pub fn is_one_task(&self) -> bool {
@@ -78,9 +121,8 @@ impl Fragment {
     }
 
     /// Runs a join in each task, with all rows of a stage as its left input.
-    pub fn joined_with(mut self, join: &Plan, (stage, left): (StageId, Plan)) -> Result<Self> {
-        self.branches.iter_mut().for_each(|branch| branch.broadcasts.push(stage));
-        self.map(|right| attach(join, vec![Arc::clone(&left), right]))
+    pub fn joined_with(self, join: &Plan, (stage, left): (StageId, Plan)) -> Result<Self> {
+        self.receiving(stage).map(|right| attach(join, vec![Arc::clone(&left), right]))
     }
 
     pub fn encode(self) -> Result<Vec<Branch>> {
@@ -90,6 +132,16 @@ impl Fragment {
         };
         self.branches.into_iter().map(encode).collect()
     }
+}
+
+/// Each with its name, as a projection takes them.
+pub(super) fn columns_of(schema: &Schema) -> Vec<(Key, String)> {
+    schema
+        .fields()
+        .iter()
+        .enumerate()
+        .map(|(at, field)| (Arc::new(Column::new(field.name(), at)) as Key, field.name().clone()))
+        .collect()
 }
 
 /// Gives an operator new inputs, sorted where it needs them to be.

@@ -3,39 +3,47 @@
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
 
-use super::fragment::{Fragment, attach};
-use super::{Plan, Splitter, buckets_for, scanned_bytes};
-use crate::Tasks;
+use super::estimate::{estimate, estimated_bytes, is_one_row};
+use super::fragment::Fragment;
+use super::{Key, Plan, Splitter, buckets_for, scanned_bytes};
 
-/// The most compressed bytes that every task of a join reads whole.
+/// A side that scans at most so many compressed bytes is read whole by every task of its join. So is one up to the
+/// second size, if building its table in each task should cost less than shuffling the other side.
 const BROADCAST_BYTES: u64 = 4 << 20;
+const MAX_BROADCAST_BYTES: u64 = 64 << 20;
 
 impl Splitter {
     pub(super) fn join(&mut self, plan: &Plan, left: &Plan, right: &Plan) -> Result<Fragment> {
-        if scanned_bytes(left) > scanned_bytes(right)
+        if estimated_bytes(left) > estimated_bytes(right)
             && let Some(swapped) = swap(plan)?
         {
             return self.visit(&swapped);
         }
-        let (small, buckets) = (scanned_bytes(left) <= BROADCAST_BYTES, buckets_for(scanned_bytes(plan)));
-        let (left, right) = (self.visit(left)?, self.visit(right)?);
-        // NOT IN must see whether any row at all has a NULL key.
-        let keyed = plan.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware);
+        let (build, probe) = (self.visit(left)?, self.visit(right)?);
+        let is_worth_it = estimate(left).rows * probe.tasks() as f64 <= estimate(right).rows;
+        let is_small =
+            is_one_row(left) || scanned_bytes(left) <= if is_worth_it { MAX_BROADCAST_BYTES } else { BROADCAST_BYTES };
         let broadcast = can_broadcast_left(plan);
 
-        match keyed {
-            Some(join) if !(small && (broadcast || right.is_one_task())) => {
-                let (left_keys, right_keys) = join.on().iter().cloned().unzip();
-                let (left, right) = (self.deal(left, left_keys, buckets)?, self.deal(right, right_keys, buckets)?);
-                Ok(Fragment::new(
-                    attach(plan, vec![left.1, right.1])?,
-                    Tasks::Buckets(vec![left.0, right.0]),
-                    Vec::new(),
-                ))
+        match plan.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) {
+            Some(join) if !(is_small && (broadcast || probe.is_one_task())) => {
+                let (left_keys, right_keys): (Vec<_>, Vec<_>) = join.on().iter().cloned().unzip();
+                // A side that lies in buckets by some of its keys stays there, and the other is dealt to match.
+                let dealt = |side: &Fragment, keys: &[Key]| side.dealt_by(keys).zip(side.buckets);
+                let anew = ((0..left_keys.len()).collect(), buckets_for(scanned_bytes(plan)));
+                let chosen = dealt(&probe, &right_keys)
+                    .or(dealt(&build, &left_keys))
+                    .filter(|(_, buckets)| buckets * 4 >= anew.1);
+                let chosen = chosen.unwrap_or(anew);
+                let mut deal = |side: Fragment, keys: &[Key]| match dealt(&side, keys).as_ref() == Some(&chosen) {
+                    true => Ok(side),
+                    false => self.shuffle(side, chosen.0.iter().map(|at| keys[*at].clone()).collect(), chosen.1),
+                };
+                Fragment::zip(plan, deal(build, &left_keys)?, deal(probe, &right_keys)?)
             }
             _ => {
-                let left = self.collect(left)?;
-                if broadcast { right } else { self.gather(right)? }.joined_with(plan, left)
+                let build = self.collect(build)?;
+                if broadcast { probe } else { self.gather(probe)? }.joined_with(plan, build)
             }
         }
     }

@@ -4,19 +4,23 @@
 //! tasks that hold its input, or first has that input dealt anew through a stage boundary. An operator that is not
 //! known here gets all of its input in one task, which is always right.
 
+mod estimate;
 mod fragment;
 mod joins;
+mod sort;
 
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, not_impl_err};
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::projection::{ProjectionExec, try_embed_projection};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
@@ -26,7 +30,8 @@ use redeal_proto::{GatherSink, HashSink, sink};
 
 use crate::functions::Builtin;
 use crate::{InputExec, Stage, Tasks};
-use fragment::Fragment;
+pub(crate) use estimate::scanned_bytes;
+use fragment::{Fragment, columns_of};
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Key = Arc<dyn PhysicalExpr>;
@@ -37,12 +42,6 @@ const MIN_BUCKETS: u32 = 16;
 /// Bytes of compressed input for one bucket.
 const BUCKET_BYTES: u64 = 8 << 20;
 
-/// The bytes that the scans below a plan read: the one estimate of size that planning uses.
-pub(crate) fn scanned_bytes(plan: &Plan) -> u64 {
-    let own = plan.downcast_ref::<InputExec>().and_then(|input| input.scan.as_ref()).map_or(0, |scan| scan.bytes);
-    own + plan.children().into_iter().map(scanned_bytes).sum::<u64>()
-}
-
 pub(crate) fn buckets_for(bytes: u64) -> u32 {
     (bytes / BUCKET_BYTES).next_power_of_two().clamp(MIN_BUCKETS.into(), MAX_BUCKETS.into()) as u32
 }
@@ -50,9 +49,31 @@ pub(crate) fn buckets_for(bytes: u64) -> u32 {
 /// The stages of a plan. The last one runs its root, into `sink`.
 pub(crate) fn split(plan: &Plan, sink: sink::Kind) -> Result<Vec<Stage>> {
     let mut splitter = Splitter { stages: Vec::new() };
-    let root = splitter.visit(plan)?;
+    let root = splitter.visit(&Arc::clone(plan).transform_up(narrow)?.data)?;
     splitter.close(root, sink)?;
     Ok(splitter.stages)
+}
+
+/// Lets a join or a filter copy only the columns that are used above it.
+fn narrow(plan: Plan) -> Result<Transformed<Plan>> {
+    let narrowed = match plan.downcast_ref::<ProjectionExec>().map(|projection| (projection, projection.input())) {
+        Some((projection, input)) if let Some(join) = input.downcast_ref::<HashJoinExec>() => {
+            try_embed_projection(projection, join)?
+        }
+        Some((projection, input)) if let Some(filter) = input.downcast_ref::<FilterExec>() => {
+            try_embed_projection(projection, filter)?
+        }
+        _ => None,
+    };
+    // An operator without columns loses that fact when it is turned into bytes.
+    Ok(narrowed
+        .filter(|plan| plan.children().iter().chain([&plan]).all(|node| !node.schema().fields().is_empty()))
+        .map_or(Transformed::no(plan), Transformed::yes))
+}
+
+fn row_hash(keys: Vec<Key>) -> Key {
+    let field = Arc::new(Field::new("hash", DataType::UInt64, true));
+    Arc::new(ScalarFunctionExpr::new(Builtin::RowHash.name(), Builtin::RowHash.udf(), keys, field, Arc::default()))
 }
 
 struct Splitter {
@@ -96,32 +117,11 @@ impl Splitter {
         {
             input = self.gather(input)?;
         }
+        // These change values in columns that DataFusion still takes for those that the rows were dealt by.
+        let has_sets =
+            plan.downcast_ref::<AggregateExec>().is_some_and(|aggregate| !aggregate.group_expr().is_single());
+        input.buckets.take_if(|_| has_sets || plan.is::<UnnestExec>());
         input.under(plan)
-    }
-
-    fn sort(&mut self, sort: &SortExec, mut input: Fragment, buckets: u32) -> Result<Fragment> {
-        let sorted = |order: LexOrdering| {
-            move |rows| Ok(Arc::new(SortExec::new(order.clone(), rows).with_fetch(sort.fetch())) as Plan)
-        };
-        let marker = |key: &Key| {
-            key.downcast_ref::<ScalarFunctionExpr>()
-                .filter(|call| call.name() == Builtin::Distribute.name())
-                .map(|call| call.args().to_vec())
-        };
-        // With a LIMIT, one task is to keep the first rows, and so takes them all.
-        if let Some(keys) = sort.expr().iter().find_map(|key| marker(&key.expr)).filter(|_| sort.fetch().is_none()) {
-            if !keys.is_empty() {
-                input = self.shuffle(input, keys, buckets)?;
-            }
-            return match LexOrdering::new(sort.expr().iter().filter(|key| marker(&key.expr).is_none()).cloned()) {
-                Some(order) => input.map(sorted(order)),
-                None => Ok(input),
-            };
-        }
-        if sort.fetch().is_some() && !input.is_one_task() {
-            input = input.map(sorted(sort.expr().clone()))?;
-        }
-        self.gather(input)?.map(sorted(sort.expr().clone()))
     }
 
     /// Brings rows to where the aggregate can run on them.
@@ -149,12 +149,16 @@ impl Splitter {
 
     /// Brings rows with equal keys into one task.
     fn group(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<Fragment> {
-        if keys.is_empty() || input.is_one_task() { self.gather(input) } else { self.shuffle(input, keys, buckets) }
+        match input.dealt_by(&keys) {
+            Some(_) => Ok(input),
+            None if keys.is_empty() || input.is_one_task() => self.gather(input),
+            None => self.shuffle(input, keys, buckets),
+        }
     }
 
     fn shuffle(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<Fragment> {
         let (stage, leaf) = self.deal(input, keys, buckets)?;
-        Ok(Fragment::new(leaf, Tasks::Buckets(vec![stage]), Vec::new()))
+        Ok(Fragment::of_buckets(leaf, stage, buckets))
     }
 
     /// Brings all rows into one task, in the order of the tasks that they come from.
@@ -169,23 +173,11 @@ impl Splitter {
     /// Ends a stage that hashes its rows into buckets. Returns it with the leaf that reads it.
     fn deal(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<(StageId, Plan)> {
         let schema = input.schema();
-        let field = Arc::new(arrow::datatypes::Field::new("hash", arrow::datatypes::DataType::UInt64, true));
-        let hash: Key = Arc::new(ScalarFunctionExpr::new(
-            Builtin::RowHash.name(),
-            Builtin::RowHash.udf(),
-            keys,
-            field,
-            Arc::default(),
-        ));
-        let columns = schema
-            .fields()
-            .iter()
-            .enumerate()
-            .map(|(at, field)| (Arc::new(Column::new(field.name(), at)) as Key, field.name().clone()));
-        let columns: Vec<_> = columns.chain([(hash, "#hash".to_owned())]).collect();
+        let columns: Vec<_> =
+            columns_of(&schema).into_iter().chain([(row_hash(keys.clone()), "#hash".to_owned())]).collect();
         let hashed = input.map(|rows| Ok(Arc::new(ProjectionExec::try_new(columns.clone(), rows)?)))?;
         let stage = self.close(hashed, sink::Kind::Hash(HashSink { buckets }))?;
-        Ok((stage, Arc::new(InputExec::new(Some(stage), schema))))
+        Ok((stage, Arc::new(InputExec::new(Some(stage), schema).dealt_by(keys))))
     }
 
     /// Ends a stage that keeps its rows in one bucket. Returns it with the leaf that reads it.

@@ -54,6 +54,7 @@ impl Planner<'_> {
         };
 
         let location = catalog.location(location)?.resolved();
+        catalog.request.access.check(&location)?;
         let mut entry = Entry::at(&location)?;
         let naming = |entry| Change::Entry { database, table: name, old: None, new: Some(Box::new(entry)) };
         let is_text = matches!(create.format.as_deref(), Some("csv" | "json" | "jsonfile" | "textfile"));

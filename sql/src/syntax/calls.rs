@@ -93,6 +93,17 @@ const AGGREGATES: &[(&str, usize, &str, &str)] = &[
     ("min_by", 2, "min(CASE WHEN _2 IS NOT NULL THEN named_struct('k', NORMALIZE(_2), 'v', _1) END)", "DF_get_field(_0, 'v')"),
 ];
 
+/// Window functions that DataFusion computes with a whole partition in memory, in terms of those that need less.
+/// `count(0)` is over the whole partition, and every other call is over the window as it was written.
+#[rustfmt::skip]
+const RANKS: &[(&str, usize, &str)] = &[
+    ("percent_rank", 0, "coalesce((CAST(rank() AS BIGINT) - 1) / nullif(count(0) - 1, 0), 0)"),
+    ("cume_dist", 0, "count(1) / count(0)"),
+    // The first groups have one row more than the others.
+    ("ntile", 1, "CAST(greatest((CAST(row_number() AS BIGINT) - 1) DIV (count(0) DIV _1 + 1), \
+        (CAST(row_number() AS BIGINT) - 1 - count(0) % _1) DIV nullif(count(0) DIV _1, 0)) + 1 AS INT)"),
+];
+
 impl Rewriter<'_> {
     /// Its arguments have been rewritten. Returns what replaces the call, unless it is changed in place.
     pub(super) fn function(&mut self, function: &mut Function) -> Result<Option<Expr>> {
@@ -105,6 +116,13 @@ impl Rewriter<'_> {
                 return Err(Error::invalid(format!("{name}() is not an aggregate")));
             }
             return expand(&name, template, &values, 1).map(Some);
+        }
+        if let Some((_, _, template)) = RANKS.iter().find(|(names, count, _)| is_call(names, *count))
+            && let Some(WindowType::WindowSpec(window @ WindowSpec { window_name: None, window_frame: None, .. })) =
+                &whole.over
+            && values.iter().all(|count| count.to_string().starts_with(|c| ('1'..='9').contains(&c)))
+        {
+            return expand(&name, template, &values, 1).map(|ranks| Some(over(ranks, window)));
         }
         if let Some((_, _, inner, outer)) = AGGREGATES.iter().find(|(names, count, ..)| is_call(names, *count)) {
             return aggregate(whole, expand(&name, inner, &values, 1)?, outer).map(Some);
@@ -137,7 +155,8 @@ impl Rewriter<'_> {
             ("count", [_, _, ..]) => {
                 let known: Vec<_> = (1..=values.len()).map(|number| format!("_{number} IS NOT NULL")).collect();
                 let fields: Vec<_> = (1..=values.len()).map(|number| format!("'c{number}', _{number}")).collect();
-                let row = format!("count(CASE WHEN {} THEN named_struct({}) END)", known.join(" AND "), fields.join(", "));
+                let row =
+                    format!("count(CASE WHEN {} THEN named_struct({}) END)", known.join(" AND "), fields.join(", "));
                 Some(aggregate(whole, expand(&name, &row, &values, 1)?, "_0")?)
             }
             ("element_at" | "try_element_at", [_, _]) => {
@@ -241,6 +260,20 @@ fn aggregate(mut written: Function, inner: Expr, outer: &str) -> Result<Expr> {
         (list.args, list.duplicate_treatment) = (new.args, new.duplicate_treatment.or(list.duplicate_treatment));
     }
     expand(&written.name.to_string(), outer, &[Expr::Function(Function { name, ..written.clone() })], 0)
+}
+
+fn over(mut ranks: Expr, window: &WindowSpec) -> Expr {
+    let _ = visit_expressions_mut(&mut ranks, |expr| {
+        if let Expr::Function(function) = expr
+            && let call @ ("rank()" | "row_number()" | "count(0)" | "count(1)") =
+                &*function.to_string().replace('`', "")
+        {
+            let order_by = if call == "count(0)" { Vec::new() } else { window.order_by.clone() };
+            function.over = Some(WindowType::WindowSpec(WindowSpec { order_by, ..window.clone() }));
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    ranks
 }
 
 fn is_hash(expr: &Expr) -> bool {

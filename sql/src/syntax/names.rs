@@ -47,7 +47,8 @@ pub(super) fn name_columns(select: &mut Select, spellings: &mut Spellings) {
             _ => None,
         };
         let tables: &mut Vec<Option<String>> = taken.entry(name.clone()).or_default();
-        let repeated = tables.iter().any(|known| known.is_none() || table.is_none() || *known == table) || (is_column && has_every_column);
+        let repeated = tables.iter().any(|known| known.is_none() || table.is_none() || *known == table)
+            || (is_column && has_every_column);
         tables.push(table);
         if repeated || !is_column {
             let alias = if repeated { format!("{name}{HIDDEN_SUFFIX}{position}") } else { name };

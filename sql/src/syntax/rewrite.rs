@@ -104,7 +104,10 @@ impl<'a> Rewriter<'a> {
 
     fn selects(&mut self, body: &mut SetExpr) -> Result<()> {
         match body {
-            SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, .. } if *op != SetOperator::Union => {
+            SetExpr::SetOperation { op, set_quantifier, .. }
+                if set_quantifier.to_string().ends_with("BY NAME")
+                    || (*op != SetOperator::Union && *set_quantifier == SetQuantifier::All) =>
+            {
                 as_table(body)
             }
             SetExpr::SetOperation { left, right, .. } => self.selects(left).and_then(|()| self.selects(right)),

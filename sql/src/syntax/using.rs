@@ -84,7 +84,9 @@ pub(super) fn merge_using_columns(select: &mut Select) -> Result<()> {
     let is_star = |item: &SelectItem| matches!(item, SelectItem::Wildcard(_));
     match select.projection.iter().position(is_star) {
         Some(at) if is_all_using && select.projection[at].to_string() == "*" => {
-            let rest = |table| parsed(&format!("`{table}`.* EXCEPT ({})", names.join(", ")), |parser| parser.parse_select_item());
+            let rest = |table| {
+                parsed(&format!("`{table}`.* EXCEPT ({})", names.join(", ")), |parser| parser.parse_select_item())
+            };
             let rest = tables.iter().map(rest).collect::<Result<Vec<_>>>()?;
             let first = merged.columns.iter().map(|(name, _)| SelectItem::UnnamedExpr(Expr::Identifier(name.clone())));
             select.projection.splice(at..=at, first.chain(rest));

@@ -14,7 +14,7 @@ use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
 use parquet::schema::types::ColumnDescPtr;
-use redeal_common::Result;
+use redeal_common::{Error, Result};
 
 use super::Group;
 use crate::bounds::{Bound, Bounds};
@@ -31,7 +31,14 @@ pub(super) struct ParquetFile {
 
 impl ParquetFile {
     pub fn open(input: Input) -> Result<Self> {
-        Ok(Self { footer: input.guard(KIND, || read_footer(&input))?, input })
+        let explain = |error: Error| match error.message.contains("Expected list element type") {
+            true => Error::data(format!("{} has a footer that the Parquet library cannot read", input.path()))
+                .with_hint(
+                    "it is damaged, or has fields of its writer's own, as Dremio 3 wrote; pyarrow may rewrite it",
+                ),
+            false => error,
+        };
+        Ok(Self { footer: input.guard(KIND, || read_footer(&input)).map_err(explain)?, input })
     }
 
     pub fn fields(&self) -> &Fields {

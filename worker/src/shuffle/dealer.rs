@@ -13,7 +13,7 @@ use redeal_common::{Error, Result};
 use redeal_proto::Block;
 
 use super::codec::encode;
-use super::{BLOCK_BYTES, BLOCK_ROWS, BlockSet};
+use super::{BLOCK_ROWS, BlockSet};
 use crate::packed::{Column, FewStrings, Numbers, Packed};
 use crate::task::Task;
 
@@ -25,6 +25,7 @@ const INDEX_BYTES: usize = 24;
 pub(crate) struct Dealer {
     map: u32,
     limit: usize,
+    block_bytes: usize,
     gathered: Vec<Packed>,
     /// The bucket of each gathered row.
     buckets: Vec<u32>,
@@ -45,6 +46,7 @@ impl Dealer {
         Self {
             map: task.id.task.index,
             limit: (task.spec.memory / 12).min(MAX_GATHERED_BYTES) as usize,
+            block_bytes: task.batch_size().bytes,
             gathered: Vec::new(),
             buckets: Vec::new(),
             gathered_bytes: 0,
@@ -71,7 +73,7 @@ impl Dealer {
     fn flush(&mut self) -> Result<()> {
         let (gathered, bytes) = (std::mem::take(&mut self.gathered), std::mem::take(&mut self.gathered_bytes));
         let Some(Packed { schema, .. }) = gathered.first() else { return Ok(()) };
-        let block_rows = (BLOCK_BYTES * self.buckets.len() / bytes).clamp(1, BLOCK_ROWS);
+        let block_rows = (self.block_bytes * self.buckets.len() / bytes).clamp(1, BLOCK_ROWS);
         let (mut buckets, mut ranges, mut start) = (Vec::new(), Vec::new(), 0);
         for (bucket, end) in (0..).zip(sort_by_bucket(&mut self.buckets)) {
             ranges.extend((start..end).step_by(block_rows).map(|first| first..end.min(first + block_rows)));

@@ -109,7 +109,7 @@ fn sorted(task: &Arc<Task>, layout: &RowLayout, schema: &SchemaRef, rows: Batche
         PhysicalSortExpr::new(Arc::new(Column::new(schema.field(at).name(), at)), options)
     });
     let Some(order) = LexOrdering::new(keys) else { return Ok(rows) };
-    let input = as_input(Arc::clone(schema), coalesce(rows));
+    let input = as_input(Arc::clone(schema), coalesce(task, rows));
     Ok(task
         .execute(Arc::new(SortExec::new(order, input)), task.plan_memory())?
         .map_ok(|batch| Packed::of(&batch))

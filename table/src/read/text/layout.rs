@@ -91,6 +91,7 @@ impl Layout {
         };
         let mut trials: Vec<_> = delimiters.into_iter().map(trial).collect();
         if !ended
+            && head.len() < super::MAX_RECORD_BYTES
             && trials.iter().all(|trial| trial.records.len() < 2 || trial.flaw.is_some())
             && trials.iter().any(|trial| trial.flaw.is_none())
         {

@@ -140,7 +140,10 @@ impl Shape {
         let doubt = |(name, shape): &(String, Self)| {
             let example = &shape.example;
             let digits = example.chars().filter(|c| c.is_numeric()).count();
-            let is_figure = digits * 2 >= example.chars().count() && example.contains([',', '.', '/', ' ']);
+            // A JSON string is text by its writer's choice.
+            let is_figure = !example.starts_with('"')
+                && digits * 2 >= example.chars().count()
+                && example.contains([',', '.', '/', ' ']);
             (!example.is_empty() && (shape.others >= shape.texts || is_figure)).then(|| {
                 format!(
                     "column `{name}` is read as STRING because of '{example}'; OPTIONS (…) takes nullValue, decimal, \

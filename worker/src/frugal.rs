@@ -1,19 +1,20 @@
-//! The way out for a join whose smaller side does not fit its task's budget: both sides are sorted, which can spill.
+//! The way out for a plan that has run out of memory. Its hash joins sort both sides instead and its cross joins become
+//! nested loops, both of which can spill, and its sorts stop competing for one pool.
 
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
-use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use redeal_sql::to_datafusion;
 
-use crate::inputs::as_input;
+use crate::inputs::as_input_like;
 use crate::task::Task;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -27,23 +28,34 @@ fn sortable(plan: &Plan) -> Option<&HashJoinExec> {
     plan.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware)
 }
 
-fn count_joins(plan: &Plan) -> u64 {
-    u64::from(sortable(plan).is_some()) + plan.children().into_iter().map(count_joins).sum::<u64>()
+fn count_sorts(plan: &Plan) -> u64 {
+    let own = 2 * u64::from(sortable(plan).is_some()) + u64::from(plan.is::<SortExec>());
+    own + plan.children().into_iter().map(count_sorts).sum::<u64>()
 }
 
-/// `None` if the plan has no join that sorting can do. The sorts share `memory`, each with a pool of its own, since one
-/// that has begun to give its rows never gives memory back.
-pub(crate) fn with_sorted_joins(task: &Arc<Task>, plan: Plan, memory: u64) -> Result<Option<Plan>> {
-    let Some(share) = memory.checked_div(2 * count_joins(&plan)) else { return Ok(None) };
+/// `None` if nothing would change. The sorts share `memory`, each with a pool of its own, since one that has begun to
+/// give its rows never gives memory back.
+pub(crate) fn frugal(task: &Arc<Task>, plan: Plan, memory: u64) -> Result<Option<Plan>> {
+    let share = (memory / count_sorts(&plan).max(1)).max(MIN_SORT_BYTES);
+    let apart =
+        |sort: Plan| Ok(as_input_like(sort.as_ref(), task.execute(Arc::clone(&sort), share).map_err(to_datafusion)?));
     let side = |input: &Plan, keys: Vec<Key>| {
-        let sort = sorted(Arc::clone(input), LexOrdering::new(keys.into_iter().map(PhysicalSortExpr::new_default)));
-        Ok(as_input(sort.schema(), task.execute(sort, share.max(MIN_SORT_BYTES)).map_err(to_datafusion)?))
+        apart(sorted(Arc::clone(input), LexOrdering::new(keys.into_iter().map(PhysicalSortExpr::new_default))))
     };
-    let replace = |node: Plan| match sortable(&node) {
-        Some(join) => Ok(Transformed::yes(sorted(merge_join(join, side)?, node.output_ordering().cloned()))),
-        None => Ok(Transformed::no(node)),
+    let replace = |node: Plan| {
+        let replacement = match (sortable(&node), node.downcast_ref::<CrossJoinExec>()) {
+            (Some(join), _) => merge_join(join, side)?,
+            (_, Some(cross)) => {
+                let (left, right) = (Arc::clone(cross.left()), Arc::clone(cross.right()));
+                Arc::new(NestedLoopJoinExec::try_new(left, right, None, &JoinType::Inner, None)?)
+            }
+            _ if node.is::<SortExec>() => return apart(node).map(Transformed::yes),
+            _ => return Ok(Transformed::no(node)),
+        };
+        Ok(Transformed::yes(sorted(replacement, node.output_ordering().cloned())))
     };
-    Ok(Some(plan.transform_up(replace)?.data))
+    let replaced = plan.transform_up(replace)?;
+    Ok(replaced.transformed.then_some(replaced.data))
 }
 
 /// The operators above a join may rely on the order that it kept.
