@@ -49,7 +49,7 @@ def wrong_results(folder: Path, warehouse: Path) -> list[int]:
     wrong = []
     for number, query in enumerate(QUERIES, 1):
         ours = sorted(duckdb.from_arrow(DeltaTable(warehouse / f"q{number}").to_pyarrow_table()).fetchall())
-        theirs = sorted(duckdb.sql(query).fetchall())
+        theirs = sorted(duckdb.execute(query).fetchall())
         if len(ours) != len(theirs) or not all(all(map(is_same, a, b)) for a, b in zip(ours, theirs, strict=True)):
             wrong.append(number)
     return wrong

@@ -1,6 +1,6 @@
 """The other engines that the tests use: to make inputs, to read redeal's tables, and as an oracle.
 
-Usage: others.py [MODULE.]FUNCTION ARGUMENT...    It runs in the test's folder, and prints the function's result as JSON.
+Usage: others.py [MODULE.]FUNCTION ARGUMENT...    It runs in the test's folder, and prints the result as JSON.
 """
 
 import json
