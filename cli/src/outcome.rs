@@ -42,6 +42,9 @@ fn summary(report: &Value) -> Option<String> {
         0 => String::new(),
         retries => format!(", {} run again", counted(&retries.into(), "task")),
     };
+    let removed = Some(&report["rows_removed"]).filter(|rows| rows.as_u64() > Some(0));
+    let files =
+        removed.into_iter().fold(files, |files, rows| format!("{files}, {} removed or changed", counted(rows, "row")));
     let seconds = report["wall_ms"].as_f64()? / 1000.0;
     Some(format!("{done}: {rows} in {files} ({seconds:.2} s, seed {}{again})", report["seed"]))
 }

@@ -91,7 +91,9 @@ impl Session<'_> {
                 Some(setting) => self.set(setting)?,
                 None => {
                     let database = piece.database();
-                    self.job(piece).await?;
+                    let follow_up = self.job(piece, self.job_key.clone()).await?;
+                    self.follow_up(follow_up).await?;
+                    self.ordinal += 1;
                     database.map(|database| self.settings.set("redeal.database", &database)).transpose()?;
                 }
             }
@@ -139,18 +141,30 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn job(&mut self, piece: Piece) -> Result<()> {
+    /// The statement before it has committed, so only an interruption stops the script.
+    async fn follow_up(&mut self, statement: Option<String>) -> Result<()> {
+        let Some(text) = statement else { return Ok(()) };
+        match self.job(Piece { text, line: 1, column: 1 }, None).await {
+            Err(error) if error.kind != ErrorKind::Cancelled => {
+                note(format_args!("warning: the table was not compacted: {error}"))
+            }
+            outcome => drop(outcome?),
+        }
+        Ok(())
+    }
+
+    /// Returns the statement that the job's table wants run next.
+    async fn job(&mut self, piece: Piece, job_key: Option<String>) -> Result<Option<String>> {
         let statement = Statement {
             sql: piece.text,
             line: piece.line,
             column: piece.column,
             ordinal: self.ordinal,
             seed: self.seed,
-            job_key: self.job_key.clone(),
+            job_key,
             settings: self.settings.values().into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
             working_directory: working_directory()?.to_string_lossy().into_owned(),
         };
-        self.ordinal += 1;
 
         let (mut bar, mut printer) = (Bar::default(), Printer::new(self.format));
         let watch = |event| {
@@ -175,9 +189,10 @@ impl Session<'_> {
         drop(bar);
         let finished = finished.unwrap_or_else(|error| without_leader(follower.job(), error));
         self.append_report(&finished);
+        let report: serde_json::Value = serde_json::from_str(&finished.report).unwrap_or_default();
         let outcome = conclude(finished).and_then(|()| printer.finish());
         self.abandoned = printer.abandoned;
-        outcome
+        outcome.map(|()| report["follow_up"].as_str().map(str::to_owned))
     }
 
     fn append_report(&mut self, Finished { report, .. }: &Finished) {

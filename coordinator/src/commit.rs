@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redeal_common::{Error, Hasher, JobId, Ledger, Result};
 use redeal_proto::{Admission, WrittenFile};
 use redeal_sql::{InputSnapshot, Overwrite, ROW_HASH_VERSION, Request, WritePlan, partition_filter};
-use redeal_table::{Commit, NewFile, Outcome, Partition, PartitionFilter, Target};
+use redeal_table::{Commit, Doomed, NewFile, Outcome, Partition, PartitionFilter, Target};
 use serde_json::json;
 
 const RECEIPT_VERSION: u32 = 1;
@@ -17,7 +17,7 @@ const MAX_LISTED: usize = 20;
 /// What it takes to run the job again.
 pub(crate) struct Provenance {
     job: JobId,
-    started_ms: i64,
+    pub started_ms: i64,
     pub request: Request,
     pub inputs: Vec<InputSnapshot>,
     build: String,
@@ -33,6 +33,7 @@ impl Provenance {
 pub(crate) fn commit(
     mut write: WritePlan,
     mut files: Vec<WrittenFile>,
+    doomed: Doomed,
     ledger: &Ledger,
     provenance: &Provenance,
     resumed: bool,
@@ -60,7 +61,7 @@ pub(crate) fn commit(
     let receipt = json!({
         "receipt_version": RECEIPT_VERSION,
         "job_id": job.to_string(),
-        "statement": request.sql.trim_start(),
+        "statement": request.recorded_statement(),
         "job_key": request.job_key,
         "ordinal": request.ordinal,
         "working_directory": request.working_directory.to_string_lossy(),
@@ -70,6 +71,7 @@ pub(crate) fn commit(
         "row_hash_version": ROW_HASH_VERSION,
         "inputs": inputs,
         "ledger": ledger.totals(),
+        "rows_removed": doomed.count(),
         "output_digest": digest,
     });
     let new_file = |file: WrittenFile| NewFile {
@@ -81,12 +83,14 @@ pub(crate) fn commit(
     let added = files.into_iter().map(new_file).collect();
     let read = write.read.iter().map(|read| partition_filter(read, &request.settings.timezone));
     let read = read.collect::<Result<_>>().map_err(doubt)?;
-    let WritePlan { target, transaction, operation, is_export, .. } = write;
+    let WritePlan { target, transaction, operation, is_export, edit, .. } = write;
     let commit = Commit {
         job: *job,
         started_ms: *started_ms,
         target,
         operation,
+        edit,
+        doomed,
         added,
         replaced,
         read,

@@ -10,11 +10,11 @@ use redeal_common::{Error, ErrorKind, Fault, Result};
 use redeal_proto::record::Kind as Record;
 use redeal_proto::{Admission, Empty, Ending, JobRef, Statement};
 use redeal_sql::{Action, JobPlan, Plan, Request, Settings, WritePlan};
-use redeal_table::{Change, Location, Outcome, Staging, Warehouse};
+use redeal_table::{Location, Staging};
 
 use crate::Leader;
 use crate::cluster::Signals;
-use crate::commit::{Provenance, commit, partition_of};
+use crate::commit::{Provenance, partition_of};
 use crate::coordinator::{blocking, wall_clock_ms};
 use crate::delivery::{Delivery, Rows};
 use crate::job::{Job, Phase};
@@ -204,10 +204,10 @@ impl Driver {
     ) -> Result<Run> {
         self.leader.wait_until_done(&self.job, &mut signals).await?;
         let run = self.close().ok_or_else(|| Error::internal("the job was closed twice"))?;
-        if let Some(writer) = run.last_stage().filter(|_| Fault::NoLedgerCheck.planted().is_none()) {
+        if Fault::NoLedgerCheck.planted().is_none() {
             let ledger = run.ledger();
             ledger.check_inputs()?;
-            ledger.check_write(writer - 1, writer)?;
+            run.writer().map_or(Ok(()), |writer| ledger.check_write(writer - 1, writer))?;
         }
         if let Some(write) = write {
             write.check_written(
@@ -221,40 +221,6 @@ impl Driver {
         self.leader.journal.record(self.job.id, || Record::Committing(Empty {}));
         self.leader.journal.stored().await;
         Ok(run)
-    }
-
-    async fn commit(&mut self, write: WritePlan, run: Run, provenance: Provenance, resumed: bool) -> Result<()> {
-        self.job.enter(Phase::Committing);
-        let (rows, files, ledger) = (run.files.iter().map(|file| file.rows).sum(), run.files.len(), run.ledger());
-        let naming = write.naming.clone();
-        let committing = tokio::task::spawn_blocking(move || commit(write, run.files, &ledger, &provenance, resumed));
-        let (outcome, digest) = committing.await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))??;
-        if let Outcome::Committed(version) | Outcome::Skipped(version) = outcome {
-            self.report.version = Some(version);
-        }
-        if let Outcome::Skipped(_) = outcome {
-            self.report.state = State::Skipped;
-        } else {
-            (self.report.state, self.report.output_digest) = (State::Committed, Some(digest));
-            (self.report.rows_written, self.report.files_written) = (rows, files);
-        }
-        let Some(naming) = naming else { return Ok(()) };
-        // The table holds the job's files by now, whatever becomes of its name.
-        self.make(naming, None).await.map_err(|error| {
-            Error::new(
-                ErrorKind::CommitUnknown,
-                format!("the table was created at its LOCATION, but may lack its name: {error}"),
-            )
-        })
-    }
-
-    async fn make(&self, change: Change, transaction: Option<String>) -> Result<()> {
-        let (warehouse, what) = (Warehouse(self.leader.config.warehouse.clone()), change.to_string());
-        blocking(move || warehouse.make(&change, transaction.as_deref())).await.map_err(|error| match error.kind {
-            ErrorKind::Conflict => error,
-            _ => Error::new(ErrorKind::CommitUnknown, format!("the job may have failed to {what}: {error}"))
-                .with_hint("SHOW TABLES and SHOW DATABASES tell what there is now"),
-        })
     }
 
     /// Takes the job from the scheduler, if that still has it.

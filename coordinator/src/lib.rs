@@ -9,6 +9,7 @@ mod commit;
 mod coordinator;
 mod delivery;
 mod driver;
+mod finish;
 mod job;
 mod jobs;
 mod leader;
@@ -18,6 +19,7 @@ mod run;
 mod server;
 mod sizing;
 mod state;
+mod upkeep;
 mod writers;
 
 pub use coordinator::{Config, Coordinator, random_bits};

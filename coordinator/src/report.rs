@@ -25,6 +25,11 @@ pub(crate) struct Report {
     pub seed: u64,
     pub rows_written: u64,
     pub files_written: usize,
+    /// By an upsert, `DELETE`, `UPDATE`, `MERGE` or `DEDUPLICATE`. A row that changes counts.
+    pub rows_removed: u64,
+    /// A statement that the table wants run after this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follow_up: Option<String>,
     pub table: Option<String>,
     pub error: Option<String>,
     pub output_digest: Option<String>,

@@ -7,11 +7,13 @@ use std::time::Instant;
 
 use redeal_common::{AttemptId, Digest, Error, Hasher, Ledger, Result, StageId, TaskCounts, TaskId, WorkerId};
 use redeal_proto::{
-    Acceptance, BucketSize, MapOutput, ShuffleInput, Sink, Slice, StoredRetry, TaskOutput, TaskSpec, WrittenFile,
-    digest_from, required, sink,
+    Acceptance, BucketSize, MapOutput, ShuffleInput, Sink, Slice, Split, StoredRetry, TaskOutput, TaskSpec,
+    WrittenFile, digest_from, required, sink,
 };
 use redeal_scheduler::{Accepted, JobShape, StageShape};
 use redeal_sql::{Settings, Stage, Tasks};
+
+use redeal_table::Doomed;
 
 use crate::report::{Report, Retry, StageReport};
 use crate::sizing;
@@ -24,6 +26,7 @@ pub(crate) struct Run {
     submitted: Instant,
     pub retries: Vec<StoredRetry>,
     pub files: Vec<WrittenFile>,
+    pub doomed: Doomed,
 }
 
 struct StageRun {
@@ -48,6 +51,8 @@ struct TaskRun {
 /// A task's part of its branch's input.
 enum Share {
     Splits(usize),
+    /// Positions among the branch's files.
+    Survivors(Vec<usize>),
     Buckets(Range<u32>, Option<Slice>),
 }
 
@@ -58,6 +63,7 @@ impl Run {
                 sink::Kind::Hash(hash) => hash.buckets,
                 sink::Kind::Route(route) => route.layout.as_ref().map_or(0, |layout| layout.buckets()),
                 sink::Kind::Range(range) => range.buckets,
+                sink::Kind::Change(_) => redeal_proto::CHANGE_BUCKETS,
                 sink::Kind::Gather(_) => 1,
                 sink::Kind::Write(_) => 0,
             };
@@ -65,7 +71,15 @@ impl Run {
             StageRun { plan, tasks: Vec::new(), buckets, findings: Findings::default(), spill_bytes: 0, span: None }
         };
         let stages = stages.into_iter().map(stage).collect();
-        Self { key, settings, stages, submitted: Instant::now(), retries: Vec::new(), files: Vec::new() }
+        Self {
+            key,
+            settings,
+            stages,
+            submitted: Instant::now(),
+            retries: Vec::new(),
+            files: Vec::new(),
+            doomed: Doomed::default(),
+        }
     }
 
     pub fn shape(&self) -> JobShape {
@@ -85,6 +99,10 @@ impl Run {
 
     pub fn last_stage(&self) -> Option<StageId> {
         (self.stages.len() as StageId).checked_sub(1)
+    }
+
+    pub fn writer(&self) -> Option<StageId> {
+        self.last_stage().filter(|last| matches!(self.stages[*last as usize].plan.sink, sink::Kind::Write(_)))
     }
 
     /// Takes in what earlier leaders stored, in their order: a stage's inputs were all accepted before its first task.
@@ -112,6 +130,9 @@ impl Run {
         for (position, branch) in plan.branches.iter().enumerate() {
             let shares: Vec<_> = match &branch.tasks {
                 Tasks::Splits(splits) => (0..splits.len()).map(Share::Splits).collect(),
+                Tasks::Survivors(_, files) => {
+                    sizing::survivors(files, &self.doomed).into_iter().map(Share::Survivors).collect()
+                }
                 Tasks::Buckets(inputs) => {
                     let inputs: Vec<_> = inputs.iter().map(|input| &earlier[*input as usize]).collect();
                     share_out(&inputs, &mut plan.sink)
@@ -152,6 +173,13 @@ impl Run {
         let mut splits = Vec::new();
         match (&branch.tasks, &task.share) {
             (Tasks::Splits(all), Share::Splits(at)) => splits.clone_from(&all[*at]),
+            (Tasks::Survivors(_, files), Share::Survivors(own)) => {
+                let without_doomed = |file: &Split| Split {
+                    deleted_rows: self.doomed.rows_of(file.file_number, &file.deleted_rows),
+                    ..file.clone()
+                };
+                splits.extend(own.iter().map(|at| without_doomed(&files[*at])));
+            }
             (Tasks::Buckets(stages), Share::Buckets(range, slice)) => {
                 inputs.extend(stages.iter().map(|stage| input(stage, range.clone(), *slice)))
             }
@@ -188,7 +216,7 @@ impl Run {
         task.counts = output.counts.unwrap_or_default().into();
         (task.launched, task.wall_ms) = (true, Some(output.wall_ms));
         self.files.extend_from_slice(&output.files);
-        Ok(())
+        self.doomed.add_encoded(&output.doomed)
     }
 
     pub fn ledger(&self) -> Ledger {

@@ -1,6 +1,10 @@
 //! Groups a stage's buckets into the tasks of the next stage. It sees sizes alone, never the cluster.
 
+use std::collections::HashMap;
 use std::ops::Range;
+
+use redeal_proto::Split;
+use redeal_table::Doomed;
 
 /// A stage aims at this many tasks, so that a small job still fills a few cores.
 const TASKS_PER_STAGE: u64 = 16;
@@ -21,6 +25,18 @@ pub(crate) fn by_size(buckets: &[u64]) -> Vec<Range<u32>> {
 pub(crate) fn by_partition(buckets: &[u64], lanes: u32, bytes_per_file: u64) -> Vec<Range<u32>> {
     let for_speed = (buckets.iter().sum::<u64>() / 4).max(MIN_SHARE_BYTES);
     group(buckets, lanes as usize, for_speed.min(bytes_per_file))
+}
+
+/// Deals the files that lose some but not all of their rows into tasks, as their positions. Gives at least one task.
+pub(crate) fn survivors(files: &[Split], doomed: &Doomed) -> Vec<Vec<usize>> {
+    let lost: HashMap<u32, u64> = doomed.files().collect();
+    let bytes_to_read = |file: &Split| {
+        let has_others =
+            |lost: &&u64| file.rows_in_file.is_none_or(|rows| rows > **lost + file.deleted_rows.len() as u64);
+        lost.get(&file.file_number).filter(has_others).map_or(0, |_| file.size)
+    };
+    let bytes: Vec<_> = files.iter().map(bytes_to_read).collect();
+    by_size(&bytes).into_iter().map(|range| range.map(|at| at as usize).filter(|at| bytes[*at] > 0).collect()).collect()
 }
 
 /// Packs runs of `width` buckets into tasks. A run of over `limit` bytes is cut into even parts instead.

@@ -25,3 +25,6 @@ pub const SMALLEST_HASHES: usize = 1024;
 
 /// Plans, file lists and single rows may all be far larger than gRPC's default limit of 4 MiB.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
+
+/// The new rows of neighbouring tasks that find changes share one of so many buckets.
+pub const CHANGE_BUCKETS: u32 = 256;

@@ -4,25 +4,27 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, TableReference, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
-use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, cast};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource, WindowUDF, cast,
+};
 use datafusion::scalar::ScalarValue;
-use redeal_common::{Digest, Result};
-use redeal_table::{Entry, Location, Snapshot, Source, TypeStyle};
+use redeal_common::{Digest, Error, Result};
+use redeal_table::{Entry, Location, Snapshot, Source, Target, TypeStyle};
 
-use crate::Request;
 use crate::dialect::{self, Relations, SparkTypes};
-use crate::errors::to_datafusion;
+use crate::errors::{invalid, to_datafusion};
 use crate::functions::{FUNCTIONS, Random};
 use crate::names::Pinned;
 use crate::range::Range;
 use crate::scan::{ScanLog, Table};
 use crate::syntax::{Spellings, TableName};
+use crate::{ROW_ID, Request};
 
 pub(crate) struct Catalog<'a> {
     pub request: &'a Request,
@@ -64,17 +66,42 @@ impl<'a> Catalog<'a> {
         self.scans.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A source's columns as queries see them.
-    pub fn visible_schema(&self, source: &Source) -> SchemaRef {
+    /// A table's columns as queries see them.
+    pub fn visible_columns(&self, stored: &Schema) -> SchemaRef {
         let rename = |name: &str| self.spellings.borrow_mut().note_column(name);
         let style = TypeStyle { stored: false, zone: &self.request.settings.timezone, rename: &rename };
-        Arc::new(Schema::new(source.schema.fields().iter().map(|field| style.field(field)).collect::<Fields>()))
+        Arc::new(Schema::new(stored.fields().iter().map(|field| style.field(field)).collect::<Fields>()))
     }
 
     fn table(&self, name: &TableName) -> Result<Table> {
         let Pinned { source, snapshot } = self.pinned(name)?;
-        let (schema, timezone) = (self.visible_schema(&source), self.request.settings.timezone.clone());
+        let (schema, timezone) = (self.visible_columns(&source.schema), self.request.settings.timezone.clone());
         Ok(Table { name: name.to_string(), source, snapshot, schema, timezone, log: Arc::clone(&self.scans) })
+    }
+
+    /// The rows that a job may change: the columns of its target, and then their ids.
+    pub fn numbered_rows(&self, target: &Target, alias: &str) -> Result<LogicalPlan> {
+        let base = target.base.as_ref().ok_or_else(|| Error::internal("a new table has no rows"))?;
+        self.scan_of(target, Arc::clone(&base.source), alias, true)
+    }
+
+    /// Reads some of the target's files, with the columns that the job gives it.
+    pub fn scan_of(&self, target: &Target, source: Arc<Source>, alias: &str, with_ids: bool) -> Result<LogicalPlan> {
+        let ids = with_ids.then(|| Arc::new(Field::new(ROW_ID, DataType::Int64, true)));
+        let columns: Fields =
+            self.visible_columns(&target.definition.schema).fields().iter().cloned().chain(ids).collect();
+        let (timezone, log) = (self.request.settings.timezone.clone(), Arc::clone(&self.scans));
+        let name = target.definition.root.to_string();
+        let table = Table {
+            name,
+            source,
+            snapshot: target.base.clone(),
+            schema: Arc::new(Schema::new(columns)),
+            timezone,
+            log,
+        };
+        let scan = LogicalPlanBuilder::scan(TableReference::bare(alias), provider_as_source(Arc::new(table)), None);
+        scan.and_then(LogicalPlanBuilder::build).map_err(invalid)
     }
 
     /// The value of an expression that refers to no column.
@@ -89,7 +116,11 @@ impl<'a> Catalog<'a> {
 impl ContextProvider for Catalog<'_> {
     fn get_table_source(&self, name: TableReference) -> datafusion::common::Result<Arc<dyn TableSource>> {
         let options = self.spellings.borrow().options_named(name.catalog());
-        let name = TableName { qualifier: name.schema().map(str::to_owned), name: name.table().to_owned(), options };
+        let name = TableName {
+            qualifier: name.schema().filter(|name| !name.is_empty()).map(str::to_owned),
+            name: name.table().to_owned(),
+            options,
+        };
         Ok(provider_as_source(Arc::new(self.table(&name).map_err(to_datafusion)?)))
     }
 

@@ -16,6 +16,7 @@ pub(crate) fn explain(job: &JobPlan) -> Result<RecordBatch> {
         for branch in &stage.branches {
             lines.push(match &branch.tasks {
                 Tasks::Splits(tasks) => format!("  tasks: {}", tasks.len()),
+                Tasks::Survivors(stage, _) => format!("  tasks: by the files from which stage {stage} removes rows"),
                 Tasks::Buckets(inputs) => {
                     let inputs: Vec<_> = inputs.iter().map(|input| format!("stage {input}")).collect();
                     format!("  tasks: by the size of the buckets of {}", inputs.join(" and "))
@@ -41,6 +42,7 @@ fn describe_sink(sink: &sink::Kind) -> String {
         sink::Kind::Range(range) => {
             format!("shuffle into {} ranges, cut by the sample of stage {}", range.buckets, range.sample)
         }
+        sink::Kind::Change(_) => "keep the new rows, and note the rows that go".into(),
         sink::Kind::Gather(gather) if gather.plain => "return the rows".into(),
         sink::Kind::Gather(_) => "keep the rows together, in order".into(),
         sink::Kind::Route(route) => match layout(&route.layout) {

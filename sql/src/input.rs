@@ -11,8 +11,12 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use redeal_common::StageId;
-use redeal_proto::Split;
 use redeal_table::Reading;
+
+use crate::Tasks;
+
+/// The column in which a scan gives the ids of its rows, for a statement that changes them.
+pub const ROW_ID: &str = "#row";
 
 /// Supplies the rows of a task's leaves.
 pub trait Inputs: Send + Sync {
@@ -23,7 +27,7 @@ pub trait Inputs: Send + Sync {
 /// What the planner knows about a scan.
 pub(crate) struct PlannedScan {
     pub name: String,
-    pub tasks: Vec<Vec<Split>>,
+    pub tasks: Tasks,
     pub bytes: u64,
     /// At most this many, if that is known.
     pub rows: Option<u64>,

@@ -5,7 +5,7 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use redeal_common::{Digest, Error, Result, StageId};
 use redeal_proto::{ReadSet, Split, sink};
-use redeal_table::{Change, Partition, Target};
+use redeal_table::{Change, Edit, Partition, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::read_set::meets;
@@ -61,6 +61,7 @@ pub struct WritePlan {
     pub is_export: bool,
     /// Gives the table its name, once it exists.
     pub naming: Option<Change>,
+    pub edit: Edit,
 }
 
 impl WritePlan {
@@ -108,6 +109,8 @@ pub enum Tasks {
     Splits(Vec<Vec<Split>>),
     /// One task for each range of these stages' buckets, chosen once their sizes are known.
     Buckets(Vec<StageId>),
+    /// Tasks for those of the files from which this stage removes rows. They read the other rows.
+    Survivors(StageId, Vec<Split>),
 }
 
 impl Stage {
@@ -115,8 +118,10 @@ impl Stage {
         let mut inputs = Vec::new();
         for branch in &self.branches {
             inputs.extend(&branch.broadcasts);
-            if let Tasks::Buckets(stages) = &branch.tasks {
-                inputs.extend(stages);
+            match &branch.tasks {
+                Tasks::Buckets(stages) => inputs.extend(stages),
+                Tasks::Survivors(stage, _) => inputs.push(*stage),
+                Tasks::Splits(_) => {}
             }
         }
         inputs.sort_unstable();

@@ -37,10 +37,12 @@ mod write;
 
 pub use codec::{decode_plan, decode_schema, encode_schema, task_context};
 pub use errors::{from_datafusion, to_datafusion};
-pub use input::{InputExec, Inputs};
+pub use input::{InputExec, Inputs, ROW_ID};
 pub use job::{Action, Branch, InputSnapshot, JobPlan, Overwrite, Plan, Stage, Tasks, WritePlan};
+pub use properties::Upkeep;
 pub use read_set::partition_filter;
 pub use request::{Request, plan};
 pub use row_hash::{ROW_HASH_VERSION, hash_rows, pick};
 pub use script::{Piece, Script, substitute};
 pub use settings::{DEFAULT_TASK_MEMORY, Settings, parse_duration, parse_size};
+pub use statements::paths;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use redeal_common::{Error, Result};
-use redeal_table::{Entry, Format, Location, Options, PlainFiles, Snapshot, Source, Warehouse};
+use redeal_table::{Entry, Format, Location, Options, PlainFiles, Snapshot, Source, Version, Warehouse};
 
 use crate::catalog::Catalog;
 use crate::statements::declared_columns;
@@ -85,7 +85,7 @@ impl Catalog<'_> {
         }
     }
 
-    fn plain_files(&self, table: &TableName) -> Result<Option<PlainFiles>> {
+    pub fn plain_files(&self, table: &TableName) -> Result<Option<PlainFiles>> {
         let Some(format) = table.format().filter(|format| *format != "delta") else {
             return self.entry(table)?.filter(|entry| !entry.is_delta).map(|entry| entry.files()).transpose();
         };
@@ -112,23 +112,49 @@ impl Catalog<'_> {
     /// The Delta table that a statement changes.
     pub fn existing(&self, table: &TableName) -> Result<Arc<Snapshot>> {
         match self.snapshot(table)? {
+            Some(_) if !table.options.is_empty() => Err(Error::invalid("only a table's latest version can be changed")),
             Some(snapshot) => Ok(snapshot),
             None if self.plain_files(table)?.is_none() => Err(self.missing(table)?),
             None => Err(Error::invalid(format!(
                 "{table} is not a Delta table, and plain files cannot be changed atomically"
             ))
-            .with_hint("convert it: copy the files into a table with CREATE TABLE … AS SELECT")),
+            .with_hint(format!("convert it with CONVERT TO DELTA {table}, or copy it with CREATE TABLE … AS SELECT"))),
         }
     }
 
+    /// The version that a name asks for.
+    pub fn existing_as_of(&self, table: &TableName) -> Result<Arc<Snapshot>> {
+        let latest = self.existing(&TableName { options: Vec::new(), ..table.clone() })?;
+        let root = &latest.source.location;
+        let (version, asked) = match &table.options[..] {
+            [] => return Ok(latest),
+            [(key, number)] if key == "versionAsOf" => (number.parse().ok(), format!("version {number}")),
+            [(key, time)] if key == "timestampAsOf" => (
+                Version::at(root, self.request.settings.time_of(time)?.timestamp_millis())?,
+                format!("version from {time} or before"),
+            ),
+            _ => return Err(Error::invalid("a Delta table takes no options")),
+        };
+        let missing = || {
+            Error::invalid(format!("{table} has no {asked}"))
+                .with_hint(format!("DESCRIBE HISTORY {table} lists its versions"))
+        };
+        let version = version.filter(|version| *version <= latest.version).ok_or_else(missing)?;
+        Snapshot::open(root, Some(version), &self.request.access)
+            .map_err(|error| error.at(missing().message))?
+            .map(Arc::new)
+            .ok_or_else(missing)
+    }
+
     pub fn pinned(&self, table: &TableName) -> Result<Pinned> {
-        if let Some(snapshot) = self.snapshot(table)? {
-            if !table.options.is_empty() {
-                return Err(Error::invalid("a Delta table takes no options"));
-            }
+        if self.snapshot(table)?.is_some() {
+            let snapshot = self.existing_as_of(table)?;
             return Ok(Pinned { source: Arc::clone(&snapshot.source), snapshot: Some(snapshot) });
         }
         let Some(files) = self.plain_files(table)? else { return Err(self.missing(table)?) };
+        if table.format().is_none() && !table.options.is_empty() {
+            return Err(Error::invalid(format!("{table} is not a Delta table, and has no versions")));
+        }
         let mut folders = self.folders.borrow_mut();
         if !folders.contains_key(table) {
             folders.insert(table.clone(), Arc::new(files.open(&self.request.access, &mut self.notices.borrow_mut())?));

@@ -19,9 +19,9 @@ use redeal_table::{Partition, Source};
 
 use crate::catalog::Catalog;
 use crate::dialect::{count_first_rows, normalize_keys, reconcile_unions};
-use crate::errors::invalid;
+use crate::errors::{invalid, to_datafusion};
 use crate::read_set::{meets, partition_schema, read_set};
-use crate::syntax::Rewriter;
+use crate::syntax::{Rewriter, derived, select_all};
 
 impl Catalog<'_> {
     /// The query with its types resolved, not yet optimized.
@@ -29,6 +29,22 @@ impl Catalog<'_> {
         self.rewrite(&mut query)?;
         let plan = SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query));
         plan.and_then(reconcile_unions).and_then(|plan| self.analyze(plan)).map_err(invalid)
+    }
+
+    /// A table or a subquery, not yet analyzed.
+    pub fn relation(&self, factor: ast::TableFactor) -> Result<LogicalPlan> {
+        let ast::TableFactor::Derived { mut subquery, .. } = derived(select_all(factor)?, None)? else {
+            return Err(Error::internal("a query is not one"));
+        };
+        self.rewrite(&mut subquery)?;
+        SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(subquery)).map_err(invalid)
+    }
+
+    pub fn expression(&self, mut expr: ast::Expr, schema: &DFSchema) -> datafusion::common::Result<Expr> {
+        Rewriter::new(&mut self.spellings.borrow_mut(), &self.request.settings)
+            .and_then(|rewriter| rewriter.inner().rewrite(&mut expr))
+            .map_err(to_datafusion)?;
+        SqlToRel::new(self).sql_to_expr(expr, schema, &mut PlannerContext::new())
     }
 
     pub fn physical_plan(&self, logical: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
@@ -47,7 +63,7 @@ impl Catalog<'_> {
     /// A condition on partition columns, and the partitions with files that meet it.
     pub fn partitions_where(&self, source: &Source, mut condition: ast::Expr) -> Result<(ReadSet, Vec<Partition>)> {
         self.rewrite(&mut condition)?;
-        let columns = self.visible_schema(source);
+        let columns = self.visible_columns(&source.schema);
         let keys = partition_schema(source, &columns);
         let plan = || {
             let schema = Arc::new(DFSchema::try_from(columns)?);
@@ -85,7 +101,7 @@ impl Catalog<'_> {
         ))
     }
 
-    fn analyze(&self, plan: LogicalPlan) -> datafusion::common::Result<LogicalPlan> {
+    pub fn analyze(&self, plan: LogicalPlan) -> datafusion::common::Result<LogicalPlan> {
         self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| ())
     }
 

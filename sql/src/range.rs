@@ -10,8 +10,8 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use redeal_proto::{Numbers, Split};
 
-use crate::InputExec;
 use crate::input::PlannedScan;
+use crate::{InputExec, Tasks};
 
 const MIN_TASK_ROWS: u64 = 50_000;
 const MAX_TASKS: u64 = 64;
@@ -55,7 +55,7 @@ impl TableProvider for Range {
             let numbers = Numbers { first: all.at(skipped), count: task_rows.min(all.count - skipped), ..all };
             vec![Split { numbers: Some(numbers), ..Split::default() }]
         };
-        let tasks = (0..all.count.max(1)).step_by(task_rows as usize).map(task).collect();
+        let tasks = Tasks::Splits((0..all.count.max(1)).step_by(task_rows as usize).map(task).collect());
         let scan = PlannedScan {
             name: format!("range of {} numbers", all.count),
             tasks,

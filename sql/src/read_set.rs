@@ -28,6 +28,10 @@ pub(crate) fn read_set(
     Ok(ReadSet { schema: encode_schema(schema), predicates: predicates.collect::<Result<_, _>>()? })
 }
 
+pub(crate) fn everything() -> ReadSet {
+    ReadSet { schema: encode_schema(&Schema::empty()), predicates: Vec::new() }
+}
+
 pub(crate) fn partition_schema(source: &Source, visible: &Schema) -> SchemaRef {
     let fields = visible.fields();
     let positions = source.partitioning.columns.iter().filter_map(|column| position_of(fields, column.name()));

@@ -5,7 +5,7 @@ use redeal_table::{Access, Location};
 
 use crate::catalog::Catalog;
 use crate::statements::Planner;
-use crate::syntax::parse;
+use crate::syntax::{parse, without_literals};
 use crate::{Plan, Settings};
 
 /// Plans are walked by recursion. Stack that is not used costs only address space.
@@ -33,6 +33,16 @@ impl Request {
         Some(format!("redeal-job-key-{}", digest.finish()))
     }
 
+    /// The statement for a receipt. A `DELETE` may be there to erase the very values that it names.
+    pub fn recorded_statement(&self) -> String {
+        let sql = self.sql.trim_start();
+        if sql.get(..6).is_some_and(|verb| verb.eq_ignore_ascii_case("delete")) {
+            without_literals(sql)
+        } else {
+            sql.to_owned()
+        }
+    }
+
     /// Two statements of a script, or two runs on successive versions of a table, draw different numbers.
     pub(crate) fn key(&self, target_version: Option<u64>) -> Digest {
         let version = target_version.map_or(0, |version| version + 1);
@@ -44,7 +54,11 @@ impl Request {
 pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
     let run = || {
         let (statement, spellings) = parse(&request.sql)?;
-        let mut planner = Planner { catalog: Catalog::new(request, spellings), transaction: request.transaction() };
+        let mut planner = Planner {
+            catalog: Catalog::new(request, spellings),
+            transaction: request.transaction(),
+            is_explained: false,
+        };
         Ok((planner.statement(statement)?, planner.catalog.notices.into_inner()))
     };
     std::thread::scope(|scope| {

@@ -17,7 +17,7 @@ use crate::errors::to_datafusion;
 use crate::input::PlannedScan;
 use crate::prune::condition;
 use crate::read_set::{partition_filter, partition_schema, read_set};
-use crate::{InputExec, InputSnapshot};
+use crate::{InputExec, InputSnapshot, ROW_ID, Tasks};
 
 /// A scan aims at this many tasks, so that a small job still fills a few cores, within these bounds on a task's bytes.
 const TASKS_PER_SCAN: u64 = 16;
@@ -31,6 +31,9 @@ const FILE_COST: u64 = 16 << 10;
 pub(crate) struct ScanLog {
     pub inputs: Vec<InputSnapshot>,
     pub partitions: Vec<(Location, ReadSet)>,
+    pub changed_partitions: Option<ReadSet>,
+    /// The files whose rows are read with their ids, each whole.
+    pub numbered: Vec<Split>,
 }
 
 pub(crate) struct Table {
@@ -88,12 +91,20 @@ impl TableProvider for Table {
 
         let Dealt { files, tasks, bytes } = self.deal(&files, &condition).map_err(to_datafusion)?;
         let input = self.snapshot_of(&files);
+        let mut numbered: Vec<_> = tasks.iter().flatten().filter(|_| self.schema.index_of(ROW_ID).is_ok()).collect();
+        numbered.dedup_by_key(|split| split.file_number);
+        let numbered = numbered.into_iter().map(|split| Split { extent: None, ..split.clone() }).collect();
         let name = format!("{}, {} of {} files", self.name, files.len(), self.source.files.len());
         let rows = files.iter().map(|file| file.rows).sum();
-        let scan = PlannedScan { name, tasks, bytes, rows };
+        let scan = PlannedScan { name, tasks: Tasks::Splits(tasks), bytes, rows };
         let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
         log.inputs.push(input);
-        log.partitions.push((self.source.location.clone(), read));
+        if self.schema.index_of(ROW_ID).is_ok() {
+            log.numbered = numbered;
+            log.changed_partitions = Some(read);
+        } else {
+            log.partitions.push((self.source.location.clone(), read));
+        }
 
         let mut input = InputExec::scan(&self.schema, projection, scan)?;
         input.reading = Some(Arc::new(self.source.reading.clone()));
@@ -176,6 +187,7 @@ impl Table {
             size: file.size,
             version: file.version.clone(),
             rows_in_file: file.rows,
+            file_number: self.source.files.element_offset(file).unwrap_or_default() as u32,
             deleted_rows: self.snapshot.as_ref().map_or(Ok(Vec::new()), |snapshot| snapshot.deleted_rows(file))?,
             partition: values.map(|(column, value)| PartitionValue { column, value }).collect(),
             ..Split::default()

@@ -30,6 +30,23 @@ const FIXED: [(&str, &str); 4] = [
     ("hive.exec.default.partition.name", "__HIVE_DEFAULT_PARTITION__"),
 ];
 
+/// What `INSERT INTO` does with a row whose key is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WriteMode {
+    Upsert,
+    Insert,
+    InsertCombined,
+    InsertIfAbsent,
+}
+
+const WRITE_MODES: [(&str, WriteMode); 5] = [
+    ("upsert", WriteMode::Upsert),
+    ("insert", WriteMode::Insert),
+    ("bulk_insert", WriteMode::Insert),
+    ("insert_combined", WriteMode::InsertCombined),
+    ("insert_if_absent", WriteMode::InsertIfAbsent),
+];
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub compression: Compression,
@@ -43,6 +60,7 @@ pub struct Settings {
     /// Where a table without a database is.
     pub(crate) database: String,
     pub(crate) merge_schema: bool,
+    pub(crate) write_mode: WriteMode,
     row_count_guard: Option<bool>,
     /// As it was written, since its meaning depends on the time zone.
     now: Option<String>,
@@ -60,6 +78,7 @@ impl Default for Settings {
             timezone: "UTC".into(),
             database: redeal_table::DEFAULT_DATABASE.into(),
             merge_schema: false,
+            write_mode: WriteMode::Upsert,
             row_count_guard: None,
             now: None,
         }
@@ -100,6 +119,10 @@ impl Settings {
                 string_to_datetime(&Utc, value).map_err(|_| bad("a time such as 2026-01-31 23:00:00"))?;
                 self.now = Some(value.to_owned());
             }
+            "redeal.write.mode" => {
+                let known = WRITE_MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
+                self.write_mode = known.ok_or_else(|| bad("upsert, insert, insert_combined or insert_if_absent"))?.1;
+            }
             "redeal.database" => self.database = check_name(&value.to_lowercase())?,
             "redeal.schema.merge" | "spark.databricks.delta.schema.automerge.enabled" => {
                 self.merge_schema = parse_flag(key, value)?
@@ -138,6 +161,10 @@ impl Settings {
             ("redeal.timezone", Some(self.timezone.clone())),
             ("redeal.database", Some(self.database.clone())),
             ("redeal.schema.merge", Some(self.merge_schema.to_string())),
+            (
+                "redeal.write.mode",
+                WRITE_MODES.iter().find(|(_, mode)| *mode == self.write_mode).map(|(name, _)| name.to_string()),
+            ),
             ("redeal.now", self.now.clone()),
             (ROW_COUNT_GUARD, self.row_count_guard.map(|on| on.to_string())),
         ];
@@ -153,8 +180,12 @@ impl Settings {
 
     pub(crate) fn now(&self) -> Result<DateTime<Utc>> {
         let text = self.now.as_deref().ok_or_else(|| Error::internal("the job's time is not pinned"))?;
+        self.time_of(text).map_err(|error| error.at("redeal.now"))
+    }
+
+    pub(crate) fn time_of(&self, text: &str) -> Result<DateTime<Utc>> {
         let time = self.timezone.parse::<Tz>().and_then(|zone| string_to_datetime(&zone, text));
-        Ok(time.map_err(|error| Error::invalid(error).at("redeal.now"))?.to_utc().trunc_subsecs(6))
+        Ok(time.map_err(Error::invalid)?.to_utc().trunc_subsecs(6))
     }
 
     pub(crate) fn row_count_guard(&self, properties: &BTreeMap<String, String>) -> Result<bool> {

@@ -31,19 +31,30 @@ impl JobPlan {
 impl Stage {
     fn store(&self) -> StoredStage {
         let branch = |branch: &Branch| {
+            let survivors_of = if let Tasks::Survivors(stage, _) = branch.tasks { Some(stage) } else { None };
             let (splits, buckets_of) = match branch.tasks.clone() {
+                Tasks::Survivors(_, splits) => (vec![Splits { splits }], Vec::new()),
                 Tasks::Splits(tasks) => (tasks.into_iter().map(|splits| Splits { splits }).collect(), Vec::new()),
                 Tasks::Buckets(stages) => (Vec::new(), stages),
             };
-            StoredBranch { plan: branch.plan.clone(), splits, buckets_of, broadcasts: branch.broadcasts.clone() }
+            StoredBranch {
+                plan: branch.plan.clone(),
+                splits,
+                buckets_of,
+                survivors_of,
+                broadcasts: branch.broadcasts.clone(),
+            }
         };
         let sink = Some(Sink { kind: Some(self.sink.clone()) });
         StoredStage { branches: self.branches.iter().map(branch).collect(), sink }
     }
 
     pub fn restore(stored: StoredStage) -> Result<Self> {
-        let branch = |StoredBranch { plan, splits, buckets_of, broadcasts }| {
+        let branch = |StoredBranch { plan, splits, buckets_of, broadcasts, survivors_of }| {
             let tasks = match buckets_of.is_empty() {
+                true if let Some(stage) = survivors_of => {
+                    Tasks::Survivors(stage, splits.into_iter().flat_map(|all: Splits| all.splits).collect())
+                }
                 true => Tasks::Splits(splits.into_iter().map(|task: Splits| task.splits).collect()),
                 false => Tasks::Buckets(buckets_of),
             };
@@ -102,6 +113,7 @@ impl WritePlan {
             transaction: self.transaction.clone(),
             operation: self.operation.clone(),
             is_export: self.is_export,
+            edit: serde_json::to_string(&self.edit).map_err(Error::internal)?,
             naming: self.naming.as_ref().map(serde_json::to_string).transpose().map_err(Error::internal)?,
         })
     }
@@ -119,6 +131,7 @@ impl WritePlan {
             operation,
             is_export,
             naming,
+            edit,
         } = stored;
         let root = Location::from_text(&root)?;
         let open = |BaseVersion { table_id, version }| {
@@ -144,7 +157,9 @@ impl WritePlan {
                 Overwrite::Where(condition.unwrap_or_default(), partitions.into_iter().map(partition).collect())
             }
         });
+        let edit = if edit.is_empty() { Ok(Default::default()) } else { serde_json::from_str(&edit) }
+            .map_err(Error::internal)?;
         let naming = naming.as_deref().map(serde_json::from_str).transpose().map_err(Error::internal)?;
-        Ok(Self { table, target, overwrite, read, row_count_guard, transaction, operation, is_export, naming })
+        Ok(Self { table, target, overwrite, read, row_count_guard, transaction, operation, is_export, naming, edit })
     }
 }

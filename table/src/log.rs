@@ -5,17 +5,19 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use bytes::Bytes;
+use delta_kernel::KernelError;
+use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use redeal_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::Location;
 use crate::location::unescape;
 use crate::protocol::Protocol;
 use crate::store::Object;
 use crate::whole::{create_folder, draft_in, sync_folder};
+use crate::{Location, Partition, Partitioning};
 
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
 const URI_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.');
@@ -46,7 +48,7 @@ pub(crate) struct Transaction {
     pub version: i64,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct FileAction {
     pub path: String,
@@ -66,6 +68,13 @@ pub(crate) struct FileAction {
     pub deletion_vector: Option<DeletionVector>,
 }
 
+impl FileAction {
+    pub fn new(path: String, partitioning: &Partitioning, partition: &Partition, size: u64) -> Self {
+        let partition_values = Some(partitioning.names().into_iter().zip(partition.clone()).collect());
+        Self { path, partition_values, size: Some(size), ..Self::default() }
+    }
+}
+
 /// A live file's identity in the log: the exact path string that added it, and its deletion vector.
 #[derive(Clone, Debug)]
 pub(crate) struct FileEntry {
@@ -74,7 +83,7 @@ pub(crate) struct FileEntry {
     pub stats: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct DeletionVector {
     pub storage_type: String,
@@ -83,6 +92,20 @@ pub(crate) struct DeletionVector {
     pub offset: Option<i32>,
     pub size_in_bytes: i32,
     pub cardinality: i64,
+}
+
+impl DeletionVector {
+    pub fn descriptor(&self) -> Result<DeletionVectorDescriptor, KernelError> {
+        let Self { storage_type, path_or_inline_dv, offset, size_in_bytes, cardinality } = self.clone();
+        DeletionVectorDescriptor::try_new(storage_type.parse()?, path_or_inline_dv, offset, size_in_bytes, cardinality)
+    }
+
+    /// `None` if the log itself holds it.
+    pub fn file(&self, root: &Location) -> Result<Option<Location>> {
+        let root = root.folder_url()?;
+        let url = self.descriptor().and_then(|vector| vector.absolute_path(&root)).map_err(Error::data)?;
+        url.map(|url| Location::from_uri(url.as_str())).transpose()
+    }
 }
 
 /// A path in the log is a URI, so an escaped folder name is escaped once more.

@@ -54,16 +54,24 @@ impl Protocol {
     pub const LOWEST: Self =
         Self { min_reader_version: 1, min_writer_version: 2, reader_features: None, writer_features: None };
 
+    /// Also as a preview.
+    pub fn has(&self, feature: &str) -> bool {
+        self.writer_features.iter().flatten().any(|known| known.starts_with(feature))
+    }
+
     /// This protocol with the features that a table of this definition needs and it lacks.
     pub fn upgraded_for(&self, definition: &Definition) -> Self {
         let columns = DataType::Struct(definition.schema.fields().clone());
         let needs = [
             ("timestampNtz", contains_type(&columns, &|inner| matches!(inner, DataType::Timestamp(_, None)))),
+            ("deletionVectors", definition.uses_vectors()),
             ("typeWidening", definition.is_set("delta.enableTypeWidening")),
         ];
-        let has = |feature: &str| self.writer_features.iter().flatten().any(|known| known.starts_with(feature));
-        let lacking: Vec<_> =
-            needs.iter().filter(|(feature, needed)| *needed && !has(feature)).map(|(feature, _)| *feature).collect();
+        let lacking: Vec<_> = needs
+            .iter()
+            .filter(|(feature, needed)| *needed && !self.has(feature))
+            .map(|(feature, _)| *feature)
+            .collect();
         if lacking.is_empty() {
             return self.clone();
         }
@@ -99,11 +107,8 @@ impl Protocol {
             return Some((*name).to_owned());
         }
         let binding = properties.iter().find(|(key, value)| match key.as_str() {
-            "delta.enableChangeDataFeed" | "delta.compatibility.symlinkFormatManifest.enabled" => {
-                value.eq_ignore_ascii_case("true")
-            }
+            "delta.enableChangeDataFeed" => value.eq_ignore_ascii_case("true"),
             "delta.columnMapping.mode" => !value.eq_ignore_ascii_case("none"),
-            "primaryKey" => true,
             key => key.starts_with("delta.constraints."),
         });
         binding.map(|(key, _)| format!("the property {key}"))

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, StructArray};
 use arrow::datatypes::{Int32Type, Int64Type, Schema};
-use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Engine, KernelError, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
+use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use object_store::local::LocalFileSystem;
 use redeal_common::{Error, Result};
 use serde::Deserialize;
@@ -72,10 +72,7 @@ fn with_log<T>(
     if !log::exists(root)? {
         return Ok(None);
     }
-    let store = match root {
-        Location::Local(_) => Arc::new(LocalFileSystem::new()),
-        Location::Object { bucket, .. } => store::client(bucket)?,
-    };
+    let store = store_of(root)?;
     let open = || {
         let engine: Arc<dyn Engine> = Arc::new(DefaultEngineBuilder::new(store).build());
         let mut builder = delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str());
@@ -85,6 +82,34 @@ fn with_log<T>(
         read(builder.build(engine.as_ref())?, engine)
     };
     open().map(Some).map_err(|failure| explain(format!("read the Delta log of {root}"), failure))
+}
+
+fn store_of(root: &Location) -> Result<Arc<dyn object_store::ObjectStore>> {
+    match root {
+        Location::Local(_) => Ok(Arc::new(LocalFileSystem::new())),
+        Location::Object { bucket, .. } => store::client(bucket),
+    }
+}
+
+/// Lets readers start from this version instead of replaying the log before it.
+pub fn write_checkpoint(root: &Location, version: u64) -> Result<()> {
+    let store = store_of(root)?;
+    let write = || -> Result<(), Failure> {
+        // The kernel reads while it writes, which takes more than the usual engine's one thread.
+        let threads = Arc::new(TokioMultiThreadExecutor::new_owned_runtime(Some(2), None)?);
+        let engine = DefaultEngineBuilder::new(store).with_task_executor(threads).build();
+        let builder = delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str()).at_version(version);
+        builder.build(&engine)?.checkpoint(&engine, None)?;
+        if let Location::Local(folder) = root.join(LOG_FOLDER) {
+            let written = [format!("{version:020}.checkpoint.parquet"), "_last_checkpoint".into(), ".".into()];
+            written
+                .iter()
+                .filter_map(|name| std::fs::File::open(folder.join(name)).ok())
+                .try_for_each(|file| file.sync_all())?;
+        }
+        Ok(())
+    };
+    write().map_err(|failure| explain(format!("write a checkpoint of {root}"), failure))
 }
 
 fn explain(action: String, failure: Failure) -> Error {
@@ -181,6 +206,14 @@ impl Snapshot {
         Ok(found?.map(|version| version as u64))
     }
 
+    pub fn allows_vectors(&self) -> bool {
+        self.protocol.has("deletionVectors")
+    }
+
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.source.reading.columns != Columns::Logged
+    }
+
     /// Refuses a table that has a feature which a write by redeal would not uphold.
     pub fn check_writable(&self) -> Result<()> {
         self.write_obstacle.as_ref().map_or(Ok(()), |obstacle| {
@@ -191,20 +224,13 @@ impl Snapshot {
 
     /// The positions that the file's deletion vector removes, ascending.
     pub fn deleted_rows(&self, file: &DataFile) -> Result<Vec<u64>> {
-        let Some(vector) = deletion_vector(file) else { return Ok(Vec::new()) };
+        let Some(vector) = file.vector() else { return Ok(Vec::new()) };
         let read = || -> Result<Vec<u64>, Failure> {
-            let DeletionVector { storage_type, path_or_inline_dv, offset, size_in_bytes, cardinality } = vector.clone();
-            let descriptor = DeletionVectorDescriptor::try_new(
-                storage_type.parse()?,
-                path_or_inline_dv,
-                offset,
-                size_in_bytes,
-                cardinality,
-            )?;
-            if let Some(url) = descriptor.absolute_path(self.log.table_root())? {
-                self.access.check(&Location::from_uri(url.as_str())?)?;
+            if let Some(file) = vector.file(&self.source.location)? {
+                self.access.check(&file)?;
             }
-            let rows = descriptor.row_indexes(self.engine.storage_handler(), self.log.table_root())?;
+            let cardinality = vector.cardinality;
+            let rows = vector.descriptor()?.row_indexes(self.engine.storage_handler(), self.log.table_root())?;
             if rows.len() as i64 != cardinality {
                 return Err(format!("it has {} rows, but the log says {cardinality}", rows.len()).into());
             }
@@ -212,10 +238,6 @@ impl Snapshot {
         };
         read().map_err(|cause| explain(format!("read the deletion vector of {}", file.path), cause))
     }
-}
-
-fn deletion_vector(file: &DataFile) -> Option<&DeletionVector> {
-    file.entry.as_ref()?.deletion_vector.as_ref()
 }
 
 /// Collects live files from the kernel's scan rows.

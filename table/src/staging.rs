@@ -147,6 +147,9 @@ impl Staging {
     pub fn discard(&self) {
         self.close();
         let prefix = format!("part-{}-", self.job);
+        if let Err(error) = self.root.join(&crate::doomed::VectorFile::new(self.job).name()).remove() {
+            tracing::warn!("{error}");
+        }
         let removed = match &self.root {
             Location::Object { bucket, key } => Object::new(bucket, key).and_then(|root| root.delete_below(&prefix)),
             Location::Local(root) if !root.exists() => Ok(()),

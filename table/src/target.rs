@@ -29,6 +29,12 @@ impl Definition {
         self.property(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
+    /// Whether changes write deletion vectors, and do not rewrite files.
+    pub fn uses_vectors(&self) -> bool {
+        self.property("type")
+            .map_or(self.is_set("delta.enableDeletionVectors"), |kind| kind.eq_ignore_ascii_case("mor"))
+    }
+
     pub fn check(&self) -> Result<()> {
         let Self { schema, partitioning, .. } = self;
         check_distinct_names(&DataType::Struct(schema.fields().clone())).map_err(Error::invalid)?;

@@ -4,6 +4,7 @@
 //! state of the worker decide the order of rows, the boundaries of a batch or the point of a spill.
 
 mod attempts;
+mod changes;
 mod encode;
 mod frugal;
 mod inputs;

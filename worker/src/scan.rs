@@ -8,7 +8,8 @@ use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, Result};
 use redeal_proto::{Numbers, Split, required};
-use redeal_table::{FileRows, Reading, parse_partition_values};
+use redeal_sql::ROW_ID;
+use redeal_table::{Doomed, FileRows, Reading, parse_partition_values};
 
 use crate::Batches;
 use crate::inputs::counted;
@@ -48,11 +49,13 @@ fn count_out(numbers: Numbers, schema: SchemaRef) -> Batches {
 struct SplitReader {
     rows: FileRows,
     schema: SchemaRef,
-    /// For each column, its partition value repeated for a full batch, unless it comes from the file.
+    /// For each column, its partition value repeated for a full batch or the batch's ids, unless it comes from the file.
     constants: Vec<Option<ArrayRef>>,
     /// The position in the file of the next row.
     position: u64,
     deleted: Vec<u64>,
+    /// The column of row ids, if they are wanted, and the id of the file's first row.
+    ids: Option<(usize, i64)>,
     /// A text file promises nothing.
     promised: Option<u64>,
     text: Arc<ScannedText>,
@@ -61,7 +64,8 @@ struct SplitReader {
 impl SplitReader {
     fn open(split: &Split, reading: &Reading, schema: &SchemaRef, task: &Task) -> Result<Self> {
         let key = |field: &Field| split.partition.iter().find(|key| key.column.to_lowercase() == *field.name());
-        let stored = schema.fields().iter().filter(|field| key(field).is_none()).cloned().collect();
+        let stored =
+            schema.fields().iter().filter(|field| key(field).is_none() && field.name() != ROW_ID).cloned().collect();
         let (file, extent) =
             ((&split.path[..], split.size, split.version.as_deref()), split.extent.map(|at| at.start..at.end));
         let rows = reading.rows(file, extent, &stored, task.batch_size())?;
@@ -83,7 +87,9 @@ impl SplitReader {
         };
         let constants =
             schema.fields().iter().map(|field| key(field).map(|key| constant(field, key.value.as_deref())).transpose());
+        let first_id = || Doomed::first_id(split.file_number, rows.span.as_ref().map_or(0, |(_, all)| *all));
         Ok(Self {
+            ids: schema.index_of(ROW_ID).ok().map(|at| first_id().map(|first| (at, first))).transpose()?,
             constants: constants.collect::<Result<_>>()?,
             position: own.as_ref().map_or(0, |own| own.start),
             promised: own.map(|own| own.end - own.start - deleted.len() as u64),
@@ -96,7 +102,14 @@ impl SplitReader {
 
     fn next(&mut self) -> Result<Option<RecordBatch>> {
         let Some(batch) = self.rows.next_batch()? else { return Ok(None) };
-        let batch = self.without_deleted(batch)?;
+        let (start, kept) = (self.position as i64, self.live_rows(batch.num_rows()));
+        let batch =
+            kept.as_ref().map_or(Ok(batch.clone()), |kept| filter_record_batch(&batch, kept)).map_err(Error::data)?;
+        if let Some((at, first)) = self.ids {
+            let positions = (start..self.position as i64)
+                .filter(|row| kept.as_ref().is_none_or(|kept| kept.value((row - start) as usize)));
+            self.constants[at] = Some(Arc::new(Int64Array::from_iter_values(positions.map(|row| first + row))));
+        }
         self.text.clear();
         let mut stored = self.rows.columns(&batch, |column| self.text.expand(column).map_err(Error::data))?.into_iter();
         let column = |constant: &Option<ArrayRef>| {
@@ -107,16 +120,15 @@ impl SplitReader {
             .map_err(Error::data)
     }
 
-    fn without_deleted(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
+    /// Which of the next rows are not deleted, unless all.
+    fn live_rows(&mut self, rows: usize) -> Option<BooleanArray> {
         let start = self.position;
-        self.position += batch.num_rows() as u64;
+        self.position += rows as u64;
         let before = |position| self.deleted.partition_point(|row| *row < position);
-        let deleted = &self.deleted[before(start)..before(self.position)];
-        if deleted.is_empty() {
-            return Ok(batch);
-        }
-        let mut kept = vec![true; batch.num_rows()];
+        let deleted =
+            Some(&self.deleted[before(start)..before(self.position)]).filter(|deleted| !deleted.is_empty())?;
+        let mut kept = vec![true; rows];
         deleted.iter().for_each(|row| kept[(row - start) as usize] = false);
-        filter_record_batch(&batch, &BooleanArray::from(kept)).map_err(Error::data)
+        Some(kept.into())
     }
 }

@@ -87,7 +87,7 @@ pub(crate) fn hash_column(column: &ArrayRef) -> &[u64] {
     column.as_primitive::<UInt64Type>().values()
 }
 
-async fn deal(
+pub(crate) async fn deal(
     task: &Task,
     mut rows: Batches,
     mut assign: impl FnMut(RecordBatch) -> Result<(Packed, Vec<u32>)>,

@@ -22,7 +22,7 @@ use crate::packed::ScannedText;
 use crate::scratch::Scratch;
 use crate::shuffle::{BLOCK_BYTES, BLOCK_ROWS, BlockSet};
 use crate::windows::with_bounded_windows;
-use crate::{Batches, sinks, write};
+use crate::{Batches, changes, sinks, write};
 
 /// What a worker lends to its tasks.
 #[derive(Clone)]
@@ -104,6 +104,7 @@ impl Task {
             sink::Kind::Write(sink) => write::run(&self, sink).await?,
             sink::Kind::Hash(sink) => self.deal(|rows| sinks::hash(&self, rows, sink)).await?,
             sink::Kind::Range(sink) => self.deal(|rows| sinks::range(&self, rows, sink)).await?,
+            sink::Kind::Change(sink) => self.deal(|rows| changes::run(&self, rows, sink)).await?,
             sink::Kind::Gather(sink) => self.deal(|rows| sinks::gather(&self, rows, sink)).await?,
             sink::Kind::Route(sink) => self.deal(|rows| sinks::route(&self, rows, sink)).await?,
         };

@@ -94,8 +94,7 @@ fn the_same_holds_in_a_bucket() {
     assert!(minio.files("warehouse").keys().all(|path| !path.contains("sales")));
 
     let rows: String = (0..200_000).map(|id| format!("{id},\"a\nb\"\n")).collect();
-    minio
-        .put([("in/a.csv".into(), format!("id,text\n{rows}").into()), ("in/_list".into(), "a.csv".into())]);
+    minio.put([("in/a.csv".into(), format!("id,text\n{rows}").into()), ("in/_list".into(), "a.csv".into())]);
     let read = sandbox.sql("SELECT sum(id) AS total FROM manifest.`s3://lake/in/_list`");
     assert_eq!(read, [json!({"total": 19_999_900_000_u64})]);
     assert!(sandbox.last_report()["stages"][0]["tasks"].as_u64() > Some(4));

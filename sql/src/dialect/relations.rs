@@ -20,6 +20,7 @@ use super::normalized;
 use crate::errors::to_datafusion;
 use crate::functions::Builtin;
 use crate::syntax::{LateralView, SET_OPERATION, derived, visible_name};
+use crate::write::hidden;
 
 const ITEM: &str = "#item";
 const POSITION: &str = "#position";
@@ -64,10 +65,6 @@ impl RelationPlanner for Relations {
 
 fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().columns().into_iter().map(Expr::Column).collect()
-}
-
-fn hidden(name: &str) -> Expr {
-    Expr::Column(Column::new_unqualified(name))
 }
 
 fn lateral_view(view: LateralView, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {

@@ -41,10 +41,12 @@ pub(crate) enum Builtin {
     Conform,
     /// The first argument, unless the second counts more than one row.
     Single,
+    /// The first argument as `INSERT` stores it in a column, whose name and type the others give.
+    Store,
 }
 
 impl Builtin {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::SparkHash,
         Self::RowHash,
         Self::Distribute,
@@ -59,6 +61,7 @@ impl Builtin {
         Self::HiveHash,
         Self::Conform,
         Self::Single,
+        Self::Store,
     ];
 
     pub fn name(self) -> &'static str {
@@ -78,6 +81,7 @@ impl Builtin {
             Self::HiveHash => "hive_hash",
             Self::Conform => "conform",
             Self::Single => "single",
+            Self::Store => "store",
         }
     }
 
@@ -115,7 +119,7 @@ impl ScalarUDFImpl for Function {
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         Ok(match self.kind {
             Builtin::SparkHash | Builtin::HiveHash => DataType::Int32,
-            Builtin::Conform => arguments.last().cloned().unwrap_or(DataType::Null),
+            Builtin::Conform | Builtin::Store => arguments.last().cloned().unwrap_or(DataType::Null),
             Builtin::FloatText => DataType::Utf8,
             Builtin::RowHash | Builtin::Distribute => DataType::UInt64,
             _ => arguments.first().cloned().unwrap_or(DataType::Null),
@@ -131,6 +135,10 @@ impl ScalarUDFImpl for Function {
             (Builtin::HiveHash, _) => Arc::new(hive_hash(&columns()?, rows)?),
             (Builtin::Conform, [value, _]) => {
                 Conversion::Read.apply(&value.to_array(rows)?, &call.return_field).map_err(to_datafusion)?
+            }
+            (Builtin::Store, [value, ColumnarValue::Scalar(name), _]) => {
+                let column = call.return_field.as_ref().clone().with_name(name.to_string());
+                Conversion::Store.apply(&value.to_array(rows)?, &column).map_err(to_datafusion)?
             }
             (Builtin::Single, [value, count]) => {
                 match count.to_array(rows)?.as_primitive::<Int64Type>().iter().flatten().max() {

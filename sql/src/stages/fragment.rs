@@ -75,7 +75,7 @@ impl Fragment {
 
     pub fn leaf(plan: &Plan) -> Self {
         let scan = plan.downcast_ref::<InputExec>().and_then(|input| input.scan.as_ref());
-        Self::new(Arc::clone(plan), Tasks::Splits(scan.map_or(vec![Vec::new()], |scan| scan.tasks.clone())), Vec::new())
+        Self::new(Arc::clone(plan), scan.map_or(Tasks::Splits(vec![Vec::new()]), |scan| scan.tasks.clone()), Vec::new())
     }
 
     pub fn union(arms: Vec<Self>) -> Self {
@@ -135,7 +135,7 @@ impl Fragment {
 }
 
 /// Each with its name, as a projection takes them.
-pub(super) fn columns_of(schema: &Schema) -> Vec<(Key, String)> {
+pub(crate) fn columns_of(schema: &Schema) -> Vec<(Key, String)> {
     schema
         .fields()
         .iter()

@@ -31,7 +31,8 @@ use redeal_proto::{GatherSink, HashSink, sink};
 use crate::functions::Builtin;
 use crate::{InputExec, Stage, Tasks};
 pub(crate) use estimate::scanned_bytes;
-use fragment::{Fragment, columns_of};
+use fragment::Fragment;
+pub(crate) use fragment::columns_of;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Key = Arc<dyn PhysicalExpr>;
@@ -46,9 +47,9 @@ pub(crate) fn buckets_for(bytes: u64) -> u32 {
     (bytes / BUCKET_BYTES).next_power_of_two().clamp(MIN_BUCKETS.into(), MAX_BUCKETS.into()) as u32
 }
 
-/// The stages of a plan. The last one runs its root, into `sink`.
-pub(crate) fn split(plan: &Plan, sink: sink::Kind) -> Result<Vec<Stage>> {
-    let mut splitter = Splitter { stages: Vec::new() };
+/// The stages of a plan, after those that there are already. The last one runs its root, into `sink`.
+pub(crate) fn split(plan: &Plan, sink: sink::Kind, stages: Vec<Stage>) -> Result<Vec<Stage>> {
+    let mut splitter = Splitter { stages };
     let root = splitter.visit(&Arc::clone(plan).transform_up(narrow)?.data)?;
     splitter.close(root, sink)?;
     Ok(splitter.stages)

@@ -29,7 +29,7 @@ impl Splitter {
         };
         // With a LIMIT, one task is to keep the first rows, and so takes them all.
         if let Some(keys) = sort.expr().iter().find_map(|key| marker(&key.expr)).filter(|_| sort.fetch().is_none()) {
-            if !keys.is_empty() {
+            if !keys.is_empty() && input.dealt_by(&keys).is_none_or(|dealt| dealt.len() < keys.len()) {
                 input = self.shuffle(input, keys, buckets)?;
             }
             return match LexOrdering::new(sort.expr().iter().filter(|key| marker(&key.expr).is_none()).cloned()) {

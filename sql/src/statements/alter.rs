@@ -9,7 +9,7 @@ use redeal_table::{Change, Entry, Evolution, Format, Options, Target, check_dist
 
 use super::Planner;
 use super::create::{declared_column, set_file_properties};
-use crate::properties::check_property;
+use crate::properties::set_properties;
 use crate::syntax::{Alteration, ColumnDefinition, TableName};
 use crate::write::check_may_remove;
 use crate::{Overwrite, Plan, WritePlan};
@@ -20,35 +20,35 @@ impl Planner<'_> {
             self.catalog.pinned(table)?;
             return Ok(self.pass(format!("there is nothing to do: every statement finds the files of {table} anew")));
         }
+        if let Alteration::SetProperties(properties) = &alteration
+            && matches!(&properties[..], [(key, value)] if key == "transactional" && value.eq_ignore_ascii_case("true"))
+        {
+            return self.convert(table, &[], false);
+        }
         if let (None, Some(entry)) = (self.catalog.snapshot(table)?, self.catalog.entry(table)?)
             && !entry.is_delta
             && !matches!(alteration, Alteration::DropPartitions { .. })
         {
             return self.alter_entry(table, entry, &alteration);
         }
-        let snapshot = self.catalog.existing(table)?;
-        if let Some(skipped) = self.already_done(table, &snapshot)? {
-            return Ok(skipped);
-        }
-        let mut target = Target::existing(snapshot)?;
+        let mut target = match self.target(table)? {
+            Ok(target) => target,
+            Err(skipped) => return Ok(skipped),
+        };
         let definition = &mut target.definition;
         let evolution = Evolution { may_widen: definition.is_set("delta.enableTypeWidening"), by_position: false };
         let columns =
             self.altered_columns(definition.schema.fields(), &definition.partitioning.names(), &alteration, evolution)?;
         definition.schema = Arc::new(Schema::new(columns));
-        let mut unset = |key: &str| definition.properties.retain(|known, _| !known.eq_ignore_ascii_case(key));
+        let set = |definition: &mut _, properties: &[_]| {
+            set_properties(definition, properties, &mut self.catalog.notices.borrow_mut())
+        };
         let operation = match alteration {
             Alteration::AddColumns(_) => "ADD COLUMNS",
-            Alteration::SetProperties(properties) => {
-                properties.iter().for_each(|(key, _)| unset(key));
-                for (key, value) in properties {
-                    definition.properties.insert(check_property(&key, &value)?, value);
-                }
-                "SET TBLPROPERTIES"
-            }
+            Alteration::SetProperties(properties) => set(definition, &properties).map(|()| "SET TBLPROPERTIES")?,
             Alteration::UnsetProperties(keys) => {
-                keys.iter().for_each(|key| unset(key));
-                "UNSET TBLPROPERTIES"
+                definition.properties.retain(|known, _| !keys.iter().any(|key| known.eq_ignore_ascii_case(key)));
+                set(definition, &[]).map(|()| "UNSET TBLPROPERTIES")?
             }
             Alteration::DropPartitions { conditions, if_exists } => {
                 return self.drop_partitions(table, target, conditions, if_exists);

@@ -14,9 +14,9 @@ use super::Planner;
 use crate::dialect::data_type;
 use crate::errors::unsupported;
 use crate::names::check_name;
-use crate::properties::check_property;
+use crate::properties::set_properties;
 use crate::syntax::{ColumnDefinition, CreateTable, Spellings, TableName, visible_name};
-use crate::write::{Naming, plan_write};
+use crate::write::Naming;
 use crate::{Plan, WritePlan};
 
 impl Planner<'_> {
@@ -130,15 +130,15 @@ impl Planner<'_> {
             }
         };
         let mut definition = self.definition(root, columns, &create)?;
-        for (key, value) in &create.properties {
-            definition.properties.insert(check_property(key, value)?, value.clone());
-        }
+        set_properties(&mut definition, &create.properties, &mut self.catalog.notices.borrow_mut())?;
         let (all, target) = (Naming::all(definition.schema.fields()), Target::new(definition)?);
-        let stages = query.map(|query| plan_write(&self.catalog, &target, query, &all)).transpose()?;
-        Ok(self.job(
-            stages.map_or(Vec::new(), |(stages, _)| stages),
-            WritePlan { naming, ..self.write(&create.table, target) },
-        ))
+        let (stages, write) = match query {
+            Some(query) => {
+                self.adding(&create.table, target, query, &all, false).map(|(stages, write, _)| (stages, write))?
+            }
+            None => (Vec::new(), self.write(&create.table, target)),
+        };
+        Ok(self.job(stages, WritePlan { naming, ..write }))
     }
 
     fn definition(&self, root: Location, columns: Fields, create: &CreateTable) -> Result<Definition> {
@@ -208,7 +208,7 @@ fn options(given: &[(String, String)]) -> Result<BTreeMap<String, String>> {
 /// Hive keeps some options among a table's properties.
 pub(super) fn set_file_properties(entry: &mut Entry, properties: &[(String, String)]) -> Result<()> {
     for pair @ (key, value) in properties {
-        if ["skip.footer.line.count", "transactional"].contains(&key.as_str())
+        if ["skip.footer.line.count", "transactional", "primaryKey"].contains(&key.as_str())
             && !["0", "false"].contains(&value.as_str())
         {
             return Err(unsupported(format!("the property '{key}'='{value}'")));

@@ -3,27 +3,29 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast;
-use redeal_common::Result;
+use redeal_common::{Error, Result};
 use redeal_table::{Definition, Target, is_exported, position_of, with_fields_of};
 
 use super::Planner;
 use super::alter::with_column;
 use super::create::partitioning;
-use crate::syntax::{ColumnDefinition, Insert, visible_name};
-use crate::write::{Naming, check_may_remove, plan_write};
-use crate::{Overwrite, Plan, WritePlan};
+use crate::properties::Keys;
+use crate::settings::WriteMode;
+use crate::syntax::{ColumnDefinition, Insert, TableName, visible_name};
+use crate::write::{Naming, check_may_remove, plan_write, upsert};
+use crate::{Overwrite, Plan, Stage, WritePlan};
 
 impl Planner<'_> {
     pub(super) fn insert(&self, insert: Insert) -> Result<Plan> {
-        let (catalog, snapshot) = (&self.catalog, self.catalog.existing(&insert.table)?);
-        if let Some(skipped) = self.already_done(&insert.table, &snapshot)? {
-            return Ok(skipped);
-        }
-        catalog.key.set(catalog.request.key(Some(snapshot.version)));
-        let mut target = Target::existing(Arc::clone(&snapshot))?;
+        let (catalog, mut target) = match self.target(&insert.table)? {
+            Ok(target) => (&self.catalog, target),
+            Err(skipped) => return Ok(skipped),
+        };
+        let source = catalog.pinned(&insert.table)?.source;
         let replaced =
-            insert.replace_where.map(|condition| catalog.partitions_where(&snapshot.source, condition)).transpose()?;
+            insert.replace_where.map(|condition| catalog.partitions_where(&source, condition)).transpose()?;
         let replaces = insert.overwrite || replaced.is_some();
         if replaces {
             check_may_remove(&target)?;
@@ -36,9 +38,7 @@ impl Planner<'_> {
         if catalog.request.settings.merge_schema {
             self.merge_schema(&mut target.definition, query.schema().fields(), &naming)?;
         }
-        let (stages, shape) = plan_write(catalog, &target, query, &naming)?;
-
-        let mut write = self.write(&insert.table, target);
+        let (stages, mut write, shape) = self.adding(&insert.table, target, query, &naming, replaces)?;
         write.row_count_guard = catalog.request.settings.row_count_guard(&write.target.definition.properties)?;
         write.overwrite = insert.overwrite.then_some(shape);
         if let Some((condition, partitions)) = replaced {
@@ -47,8 +47,50 @@ impl Planner<'_> {
         Ok(self.job(stages, write))
     }
 
+    /// The stages and the write that add a query's rows by the table's rules, and what an overwrite of this shape replaces.
+    pub(super) fn adding(
+        &self,
+        table: &TableName,
+        target: Target,
+        query: LogicalPlan,
+        naming: &Naming,
+        replaces: bool,
+    ) -> Result<(Vec<Stage>, WritePlan, Overwrite)> {
+        let mut mode = self.catalog.request.settings.write_mode;
+        let Some(keys) = Keys::of(&target.definition)?.filter(|_| mode != WriteMode::Insert) else {
+            let (stages, shape) = plan_write(&self.catalog, &target, query, naming)?;
+            return Ok((stages, self.write(table, target), shape));
+        };
+        if replaces
+            && keys.is_table_wide
+            && mode != WriteMode::InsertCombined
+            && !target.partition_positions().iter().all(|at| keys.columns.contains(at))
+        {
+            return Err(Error::invalid(
+                "the table's key counts across partitions, and an overwrite of some could leave it in another",
+            )
+            .with_hint(
+                "use INSERT INTO or MERGE; if no key moves, run it after SET redeal.write.mode=insert_combined",
+            ));
+        }
+        if replaces || target.base.is_none() {
+            mode = WriteMode::InsertCombined;
+        } else if mode == WriteMode::Upsert {
+            check_may_remove(&target)?;
+        }
+        let (changes, shape) = upsert(&self.catalog, &target, query, naming, (&keys, mode))?;
+        let (stages, mut write) = self.changing(table, target, changes, "MERGE")?;
+        if mode == WriteMode::InsertCombined {
+            write.operation = None;
+        } else if !keys.is_table_wide {
+            // Its scan of the keys counts only for the partitions that get rows.
+            (write.edit.reads_own_partitions, _) = (true, write.read.pop());
+        }
+        Ok((stages, write, shape))
+    }
+
     /// Adds the columns and struct fields that a write names and its table lacks.
-    fn merge_schema(&self, table: &mut Definition, query: &Fields, naming: &Naming) -> Result<()> {
+    pub(super) fn merge_schema(&self, table: &mut Definition, query: &Fields, naming: &Naming) -> Result<()> {
         let own_names = query.iter().map(|field| self.catalog.spellings.borrow().restore(visible_name(field.name())));
         let names: Vec<_> = if naming.by_name { own_names.collect() } else { naming.columns.clone() };
         for (name, given) in names.iter().zip(query) {

@@ -1,42 +1,49 @@
 //! Plans each kind of statement.
 
 mod alter;
+mod chores;
 mod create;
 mod drop;
 mod insert;
+mod merge;
 mod show;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema};
-use datafusion::sql::sqlparser::ast;
+use datafusion::logical_expr::LogicalPlan;
 use redeal_common::Result;
 use redeal_proto::{GatherSink, sink};
-use redeal_table::{Change, Snapshot, Target, TypeStyle};
+use redeal_table::{Change, Snapshot, Target, TypeStyle, write_manifests};
 
 use crate::catalog::Catalog;
 use crate::errors::invalid;
 use crate::explain::explain;
 use crate::stages::split;
 use crate::syntax::{Statement, TableName, visible_name};
-use crate::{Action, JobPlan, Plan, Stage, WritePlan};
+use crate::write::{Changes, plan_changes};
+use crate::{Action, JobPlan, Plan, Stage, Upkeep, WritePlan};
+pub use chores::paths;
 pub(crate) use create::declared_columns;
 
 pub(crate) struct Planner<'a> {
     pub catalog: Catalog<'a>,
     pub transaction: Option<String>,
+    pub is_explained: bool,
 }
 
 impl Planner<'_> {
     pub fn statement(&mut self, statement: Statement) -> Result<Plan> {
         match statement {
-            Statement::Query(query) => self.query(query),
+            Statement::Query(query) => self.rows_of(&self.catalog.logical_plan(query)?),
             Statement::Insert(insert) => self.insert(*insert),
             Statement::Copy { query, folder, partition_columns } => self.copy(query, &folder, &partition_columns),
+            Statement::ChangeRows(change) => self.change_rows(*change),
+            Statement::Chore(table, chore) => self.chore(&table, *chore),
             Statement::Use(database) => self.catalog.check_database(&database).map(|()| Plan::Answer(None)),
             Statement::Show(question) => self.answer(question).map(|rows| Plan::Answer(Some(rows))),
             Statement::Explain(inner) => {
-                self.transaction = None;
+                (self.transaction, self.is_explained) = (None, true);
                 match self.statement(*inner)? {
                     Plan::Job(job) => Ok(Plan::Answer(Some(explain(&job)?))),
                     answer => Ok(answer),
@@ -57,13 +64,43 @@ impl Planner<'_> {
     /// Asked before the statement's sources are looked at, since a job that is done may no longer have them.
     fn already_done(&self, table: &TableName, snapshot: &Snapshot) -> Result<Option<Plan>> {
         let version = self.transaction.as_ref().map_or(Ok(None), |id| snapshot.version_of_transaction(id))?;
+        // The run that committed may have died before it wrote them.
+        if version.is_some() && Upkeep::of(&snapshot.properties)?.has_manifests {
+            write_manifests(&snapshot.source.location, &self.catalog.request.access)?;
+        }
         Ok(version.map(|version| Plan::Skipped { table: Some(table.to_string()), version: Some(version) }))
     }
 
-    fn query(&self, query: Box<ast::Query>) -> Result<Plan> {
-        let logical = self.catalog.logical_plan(query)?;
-        let physical = self.catalog.physical_plan(&logical)?;
-        let stages = split(&physical, sink::Kind::Gather(GatherSink { plain: true })).map_err(invalid)?;
+    /// The table that a statement changes, unless a job with its key has done so.
+    fn target(&self, table: &TableName) -> Result<Result<Target, Plan>> {
+        let snapshot = self.catalog.existing(table)?;
+        if let Some(skipped) = self.already_done(table, &snapshot)? {
+            return Ok(Err(skipped));
+        }
+        self.catalog.key.set(self.catalog.request.key(Some(snapshot.version)));
+        Target::existing(snapshot).map(Ok)
+    }
+
+    /// The stages and the write of a job that changes rows in place.
+    fn changing(
+        &self,
+        table: &TableName,
+        target: Target,
+        changes: Changes,
+        operation: &str,
+    ) -> Result<(Vec<Stage>, WritePlan)> {
+        let by_vectors =
+            target.definition.uses_vectors() && target.base.as_ref().is_some_and(|base| base.allows_vectors());
+        let stages = plan_changes(&self.catalog, &target, changes, by_vectors)?;
+        let mut write = self.write(table, target);
+        write.read.extend(self.catalog.scans().changed_partitions.take());
+        (write.edit.by_vectors, write.operation) = (by_vectors, Some(operation.into()));
+        Ok((stages, write))
+    }
+
+    fn rows_of(&self, logical: &LogicalPlan) -> Result<Plan> {
+        let physical = self.catalog.physical_plan(logical)?;
+        let stages = split(&physical, sink::Kind::Gather(GatherSink { plain: true }), Vec::new()).map_err(invalid)?;
         Ok(self.job(stages, Action::Query(Arc::new(Schema::new(self.result_columns(logical.schema().fields()))))))
     }
 
@@ -87,6 +124,7 @@ impl Planner<'_> {
             operation: None,
             is_export: false,
             naming: None,
+            edit: Default::default(),
         }
     }
 

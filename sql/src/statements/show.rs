@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::sql::sqlparser::ast::Expr;
 use redeal_common::{Error, Result};
-use redeal_table::{Partition, Source, sql_name};
+use redeal_table::{Location, Partition, Source, Version, sql_name, versions};
 
 use super::Planner;
 use crate::syntax::{Question, TableName};
@@ -37,6 +37,7 @@ impl Planner<'_> {
                 let partitions = self.partitions(&source, condition)?;
                 vec![("partition", texts(partitions.iter().map(|partition| source.partitioning.describe(partition))))]
             }
+            Question::History(table, limit) => self.history(&catalog.existing(&table)?.source.location, limit)?,
             Question::CreateTable(table) => vec![("createtab_stmt", texts([self.create_statement(&table)?]))],
             Question::Properties(table) => {
                 let (keys, values): (Vec<_>, Vec<_>) = self.properties(&table)?.into_iter().unzip();
@@ -52,6 +53,27 @@ impl Planner<'_> {
             Question::Statistics(table, condition) => self.statistics(&catalog.pinned(&table)?.source, condition)?,
         };
         RecordBatch::try_from_iter(columns).map_err(Error::internal)
+    }
+
+    fn history(&self, root: &Location, limit: Option<u64>) -> Result<Columns> {
+        let numbers = versions(root)?.into_iter().rev().take(limit.map_or(usize::MAX, |limit| limit as usize));
+        let read = |number| Version::read(root, number).map(|version| (number as i64, version.time(), version.info));
+        let all = numbers.map(read).collect::<Result<Vec<_>>>()?;
+        let text = |pointer: &str| -> ArrayRef {
+            let text = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            Arc::new(all.iter().map(|(.., info)| info.pointer(pointer).map(text)).collect::<StringArray>())
+        };
+        let times: TimestampMicrosecondArray =
+            all.iter().map(|(_, time, _)| time.and_then(|millis| millis.checked_mul(1000))).collect();
+        Ok(vec![
+            ("version", Arc::new(all.iter().map(|(number, ..)| *number).collect::<Int64Array>())),
+            ("timestamp", Arc::new(times.with_timezone(self.catalog.request.settings.timezone.clone()))),
+            ("operation", text("/operation")),
+            ("operationParameters", text("/operationParameters")),
+            ("engineInfo", text("/engineInfo")),
+            ("job_id", text("/redeal/job_id")),
+            ("receipt", text("/redeal")),
+        ])
     }
 
     fn partitions(&self, source: &Source, condition: Option<Box<Expr>>) -> Result<BTreeSet<Partition>> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use datafusion::sql::sqlparser::ast::{DataType, Ident};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 use redeal_common::{Error, Result};
 
 use super::grammar::Grammar;
@@ -110,6 +110,18 @@ pub(super) fn tokenize(sql: &str) -> Result<(Vec<TokenWithSpan>, Spellings)> {
     }
     check_chains(&tokens)?;
     Ok((tokens, spellings))
+}
+
+/// The statement with `?` for each string and number, and without its comments.
+pub(crate) fn without_literals(sql: &str) -> String {
+    let tokens = Tokenizer::new(&Grammar, sql).with_unescape(false).tokenize().unwrap_or_default();
+    let shown = |token: Token| match token {
+        Token::Whitespace(Whitespace::SingleLineComment { .. } | Whitespace::MultiLineComment(_)) => " ".into(),
+        Token::Word(_) => token.to_string(),
+        _ if token.to_string().contains(|c: char| c.is_alphanumeric() || c == '\'' || c == '"') => "?".into(),
+        _ => token.to_string(),
+    };
+    tokens.into_iter().map(shown).collect()
 }
 
 fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {

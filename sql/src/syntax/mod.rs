@@ -1,6 +1,7 @@
 //! From text to statements. sqlparser reads queries and expressions; the statements around them are read here.
 
 mod calls;
+mod changes;
 mod definitions;
 mod generators;
 mod grammar;
@@ -12,14 +13,14 @@ mod statements;
 mod terms;
 mod using;
 
-use datafusion::sql::sqlparser::ast::{DataType, Expr, Query};
+use datafusion::sql::sqlparser::ast::{DataType, Expr, Query, TableFactor};
 
 pub(crate) use generators::LateralView;
-pub(crate) use lexer::Spellings;
+pub(crate) use lexer::{Spellings, without_literals};
 pub(crate) use names::visible_name;
 pub(crate) use reader::{parse, parse_columns};
 pub(crate) use rewrite::{Rewriter, SET_OPERATION};
-pub(crate) use terms::{Marker, derived};
+pub(crate) use terms::{Marker, derived, select_all};
 
 pub(crate) type Pairs = Vec<(String, String)>;
 
@@ -34,6 +35,8 @@ pub(crate) enum Statement {
     DropTable { table: TableName, if_exists: bool },
     CreateDatabase { name: String, if_not_exists: bool },
     DropDatabase { name: String, if_exists: bool },
+    ChangeRows(Box<RowChange>),
+    Chore(TableName, Box<Chore>),
     Use(String),
     Show(Question),
     Explain(Box<Statement>),
@@ -94,6 +97,63 @@ pub(crate) enum Alteration {
     Refresh,
 }
 
+/// `MERGE`, or `DELETE` or `UPDATE` as one clause without a source.
+#[derive(Debug)]
+pub(crate) struct RowChange {
+    pub table: TableName,
+    pub alias: Option<String>,
+    /// With the condition after `ON`.
+    pub source: Option<(TableFactor, Expr)>,
+    pub clauses: Vec<Clause>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Clause {
+    pub when: When,
+    pub condition: Option<Expr>,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum When {
+    Matched,
+    NotMatched,
+    NotMatchedBySource,
+}
+
+/// A column or a struct's field is named by a path.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    Delete,
+    Update(Vec<(Vec<String>, Expr)>),
+    Insert(Option<Vec<Vec<String>>>, Vec<Expr>),
+    /// `UPDATE SET *` or `INSERT *`.
+    CopySource,
+}
+
+#[derive(Debug)]
+pub(crate) enum Chore {
+    Deduplicate {
+        condition: Option<Expr>,
+        dry_run: bool,
+    },
+    Compact {
+        condition: Option<Expr>,
+        only_vectors: bool,
+    },
+    Vacuum {
+        hours: Option<f64>,
+        dry_run: bool,
+    },
+    /// To the version in its table's options.
+    Restore,
+    Convert {
+        partition_columns: Vec<ColumnDefinition>,
+        dry_run: bool,
+    },
+    WriteManifests,
+}
+
 /// What is answered from names and logs, without a job.
 #[derive(Debug)]
 pub(crate) enum Question {
@@ -108,6 +168,8 @@ pub(crate) enum Question {
     CreateTable(TableName),
     Properties(TableName),
     Columns(TableName),
+    /// The latest versions, up to a number.
+    History(TableName, Option<u64>),
     QueryColumns(Box<Query>),
     /// For each partition that meets the condition, or for the whole table.
     Statistics(TableName, Option<Box<Expr>>),
@@ -118,7 +180,7 @@ pub(crate) enum Question {
 pub(crate) struct TableName {
     pub qualifier: Option<String>,
     pub name: String,
-    /// Those that follow a path.
+    /// Those that follow a path, or the version that follows a table.
     pub options: Pairs,
 }
 

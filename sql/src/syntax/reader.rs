@@ -65,6 +65,7 @@ impl Reader {
     /// Takes out the `OPTIONS (…)` or `WITH (…)` after each path, where sqlparser expects none, and notes them.
     fn without_options(&mut self, mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        self.take_versions(&mut tokens);
         let mut at = 0;
         while let Some([format, dot, path, word, open]) = tokens.get(at..at + 5) {
             if let (Token::Word(format), Token::Period, Token::Word(word), Token::LParen) =
@@ -82,6 +83,30 @@ impl Reader {
             at += 1;
         }
         Ok(tokens)
+    }
+
+    /// Does the same for `[FOR | TO] VERSION AS OF 3` and `TIMESTAMP AS OF '…'` after a table, as Delta's options.
+    fn take_versions(&mut self, tokens: &mut Vec<TokenWithSpan>) {
+        let word = |token: Option<&TokenWithSpan>| match token.map(|token| &token.token) {
+            Some(Token::Word(word)) if word.quote_style.is_none() => word.value.clone(),
+            _ => String::new(),
+        };
+        for at in (1..tokens.len()).rev() {
+            let option =
+                match (&*word(tokens.get(at)), word(tokens.get(at + 1)) == "as" && word(tokens.get(at + 2)) == "of") {
+                    ("version" | "system_version", true) => "versionAsOf",
+                    ("timestamp" | "system_time", true) => "timestampAsOf",
+                    _ => continue,
+                };
+            let start = at - usize::from(at > 1 && ["for", "to"].contains(&&*word(tokens.get(at - 1))));
+            let end = at + 3 + usize::from(["timestamp", "date"].contains(&&*word(tokens.get(at + 3))));
+            if let Some(Token::SingleQuotedString(value) | Token::Number(value, _)) =
+                tokens.get(end).map(|token| token.token.clone())
+            {
+                self.spellings.options.insert(tokens[start - 1].span.start, vec![(option.into(), value)]);
+                tokens.drain(start..=end);
+            }
+        }
     }
 
     /// Takes these words if they come next. They need not be among sqlparser's keywords.

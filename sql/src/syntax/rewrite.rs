@@ -41,6 +41,11 @@ impl<'a> Rewriter<'a> {
         })
     }
 
+    /// For an expression, in which every query is a subquery.
+    pub fn inner(self) -> Self {
+        Self { is_outermost: false, ..self }
+    }
+
     pub fn rewrite(&mut self, node: &mut impl VisitMut) -> Result<()> {
         node.visit(self).break_value().map_or(Ok(()), Err)
     }
@@ -174,9 +179,9 @@ impl<'a> Rewriter<'a> {
         }
         let parts: Vec<_> = name.0.iter().filter_map(ObjectNamePart::as_ident).cloned().collect();
         let table = self.spellings.table_name(&parts)?;
-        if let (Some(format), [_, path]) = (table.format(), &parts[..]) {
-            let catalog = (!table.options.is_empty()).then(|| path.span.start.to_string());
-            let parts = catalog.into_iter().chain([format.to_owned(), table.name.clone()]);
+        if let Some(last) = parts.last().filter(|_| table.format().is_some() || !table.options.is_empty()) {
+            let catalog = (!table.options.is_empty()).then(|| last.span.start.to_string());
+            let parts = catalog.into_iter().chain([table.qualifier.unwrap_or_default(), table.name]);
             *name = ObjectName::from(parts.map(|part| Ident::with_quote('`', part)).collect::<Vec<_>>());
         }
         Ok(())

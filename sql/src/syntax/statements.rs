@@ -10,11 +10,7 @@ use super::reader::{Reader, Result, refuse};
 use super::{Alteration, Insert, Question, Statement};
 
 /// Statements of Hive, Spark and Delta that are refused by name, not as syntax errors.
-#[rustfmt::skip]
-const OTHER_STATEMENTS: &[&str] = &[
-    "add", "cache", "convert", "deduplicate", "delete", "export", "generate", "grant", "import", "load", "merge",
-    "optimize", "reorg", "restore", "uncache", "update", "vacuum",
-];
+const OTHER_STATEMENTS: &[&str] = &["add", "cache", "export", "grant", "import", "load", "uncache"];
 
 impl Reader {
     pub(super) fn whole_statement(&mut self) -> Result<Statement> {
@@ -26,6 +22,13 @@ impl Reader {
         let word = self.next_word().unwrap_or_default();
         let read: fn(&mut Self) -> Result<Statement> = match word.as_str() {
             "insert" => |reader| reader.insert(None),
+            "delete" => Self::delete,
+            "update" => Self::update,
+            "merge" => Self::merge,
+            "deduplicate" | "optimize" | "reorg" | "vacuum" | "restore" | "convert" | "generate" => {
+                self.parser.advance_token();
+                return self.chore(&word);
+            }
             "copy" => Self::copy,
             "create" => Self::create,
             "alter" => Self::alter,
@@ -152,6 +155,10 @@ impl Reader {
         self.eat("table");
         let table = self.table_name()?;
         match table.name.as_str() {
+            "history" if self.next_word().is_some() => Ok(Question::History(
+                self.table_name()?,
+                self.eat("limit").then(|| self.parser.parse_literal_uint()).transpose()?,
+            )),
             "extended" | "formatted" if self.next_word().is_some() => Ok(Question::Columns(self.table_name()?)),
             word if self.next_word().is_some() && table.qualifier.is_none() => {
                 refuse(format!("DESCRIBE {} …", word.to_uppercase()))

@@ -87,7 +87,7 @@ pub(crate) fn derived(body: SetExpr, alias: Option<&str>) -> Result<TableFactor>
     Ok(TableFactor::Derived { lateral: false, subquery, alias, sample: None })
 }
 
-pub(super) fn select_all(relation: TableFactor) -> Result<SetExpr> {
+pub(crate) fn select_all(relation: TableFactor) -> Result<SetExpr> {
     let from = vec![TableWithJoins { relation, joins: Vec::new() }];
     Ok(SetExpr::Select(Box::new(Select { from, ..parsed("SELECT *", Parser::parse_select)? })))
 }

@@ -1,7 +1,9 @@
 //! Plans the stages of a write: those of its query, whose last routes the rows, and one that writes the files.
 
+mod changes;
 mod columns;
 mod rows;
+mod upsert;
 
 use std::sync::Arc;
 
@@ -13,11 +15,13 @@ use redeal_table::{Partitioning, Target, TypeStyle};
 
 use crate::catalog::Catalog;
 use crate::errors::invalid;
-use crate::properties::{flag, target_file_size};
+use crate::properties::{Keys, flag, target_file_size};
 use crate::stages::{MAX_BUCKETS, buckets_for, scanned_bytes, split};
 use crate::{Branch, Overwrite, Stage, Tasks, encode_schema};
+pub(crate) use changes::{Changes, hidden, plan_changes, stored};
 pub(crate) use columns::Naming;
 use columns::{Fill, fill_columns};
+pub(crate) use upsert::upsert;
 
 /// Enough for a few dozen distribution keys to rarely share a bucket.
 const MIN_LANES: u32 = 64;
@@ -29,9 +33,25 @@ pub(crate) fn plan_write(
     query: LogicalPlan,
     naming: &Naming,
 ) -> Result<(Vec<Stage>, Overwrite)> {
+    plan_rows(catalog, target, query, naming, Vec::new())
+}
+
+/// The same after some stages that the query reads.
+fn plan_rows(
+    catalog: &Catalog,
+    target: &Target,
+    query: LogicalPlan,
+    naming: &Naming,
+    stages: Vec<Stage>,
+) -> Result<(Vec<Stage>, Overwrite)> {
     let (definition, settings) = (&target.definition, &catalog.request.settings);
     let style = TypeStyle { stored: true, zone: &settings.timezone, rename: &str::to_owned };
-    let table: Fields = definition.schema.fields().iter().map(|field| style.field(field)).collect();
+    let table: Fields = definition
+        .schema
+        .fields()
+        .iter()
+        .map(|field| style.field(field).with_nullable(field.is_nullable() && !Keys::names(definition, field.name())))
+        .collect();
     let keys = target.partition_positions();
     let fills = fill_columns(&table, &keys, query.schema().fields(), naming, &mut catalog.notices.borrow_mut())?;
     let rows = rows::shape(query, &table, &keys, &fills).map_err(invalid)?;
@@ -55,6 +75,7 @@ pub(crate) fn plan_write(
     let mut stages = split(
         &plan,
         sink::Kind::Route(RouteSink { layout: Some(layout.clone()), compression: settings.compression.into() }),
+        stages,
     )
     .map_err(invalid)?;
     let tasks = Tasks::Buckets(vec![stages.len() as StageId - 1]);

@@ -32,11 +32,11 @@ pub(super) struct Rows {
 }
 
 /// A query without its final `DISTRIBUTE BY` and `SORT BY`. All expressions refer to the columns of `input`.
-struct Parts {
-    input: LogicalPlan,
-    outputs: Vec<Expr>,
-    keys: Vec<Expr>,
-    order: Vec<SortExpr>,
+pub(super) struct Parts {
+    pub input: LogicalPlan,
+    pub outputs: Vec<Expr>,
+    pub keys: Vec<Expr>,
+    pub order: Vec<SortExpr>,
 }
 
 /// `partition_columns` are positions in `table`, which `fills` follows.
@@ -73,7 +73,7 @@ pub(super) fn shape(query: LogicalPlan, table: &Fields, partition_columns: &[usi
     Ok(Rows { plan: project(input, columns)?, order, keyed, distinct })
 }
 
-fn take_apart(query: LogicalPlan) -> Parts {
+pub(super) fn take_apart(query: LogicalPlan) -> Parts {
     // A key that is not in the select list puts a projection above the sort.
     let (below, outputs) = match &query {
         LogicalPlan::Projection(projection) => (projection.input.as_ref(), projection.expr.clone()),

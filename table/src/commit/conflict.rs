@@ -1,10 +1,14 @@
 //! What another writer's entry means for a job. Every leader that commits the job must judge it alike.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use redeal_common::{Error, ErrorKind, Result};
 use serde_json::Value;
 
 use super::{Commit, Outcome};
-use crate::log::Action;
+use crate::PartitionFilter;
+use crate::log::{Action, uri_to_path};
 
 impl Commit {
     /// `None` if the job may go on to the next version.
@@ -28,10 +32,32 @@ impl Commit {
             return Err(self.conflict(format!("version {version} changed its schema, properties or protocol")));
         }
         let mut cutoffs = entry.iter().filter_map(|action| vacuum_cutoff(action.commit_info.as_ref()?));
-        if cutoffs.any(|cutoff| self.started_ms <= cutoff) {
+        // A restore brings back files of any age.
+        if cutoffs
+            .any(|cutoff| (self.started_ms <= cutoff && self.edit.vacuum.is_none()) || self.edit.metadata.is_some())
+        {
             return Err(self.conflict(format!("the VACUUM of version {version} may have deleted this job's files")));
         }
-        let filters: Vec<_> = self.read.iter().chain(&self.replaced).collect();
+        let (root, touched) = (&self.target.definition.root, self.touched_files()?);
+        let paths: HashSet<_> = touched.iter().map(|file| file.path.as_str()).collect();
+        for file in entry.iter().filter_map(|action| action.remove.as_ref()).filter(|_| !paths.is_empty()) {
+            if paths.contains(&*uri_to_path(root, &file.path)?.to_string()) {
+                return Err(
+                    self.conflict(format!("version {version} changed {}, which this job changes too", file.path))
+                );
+            }
+        }
+        let own = self.edit.reads_own_partitions.then(|| -> PartitionFilter {
+            let own: HashSet<_> = self
+                .added
+                .iter()
+                .map(|file| &file.partition)
+                .chain(touched.iter().map(|file| &file.partition))
+                .cloned()
+                .collect();
+            Arc::new(move |partitions| partitions.iter().map(|partition| own.contains(partition)).collect())
+        });
+        let filters: Vec<_> = self.read.iter().chain(&self.replaced).chain(&own).collect();
         if filters.is_empty() {
             return Ok(());
         }
@@ -61,7 +87,7 @@ impl Commit {
 }
 
 /// A `VACUUM` announces itself in the log, and then deletes the files that no version holds and that are older than this.
-fn vacuum_cutoff(info: &Value) -> Option<i64> {
+pub(crate) fn vacuum_cutoff(info: &Value) -> Option<i64> {
     let parameter = |name| {
         let value: &Value = &info["operationParameters"][name];
         value.as_i64().or_else(|| value.as_str()?.parse().ok())

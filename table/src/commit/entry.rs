@@ -5,61 +5,52 @@ use redeal_common::{Error, Result};
 use serde_json::{Value, json};
 
 use super::Commit;
-use crate::log::{self, Action, FileAction, Transaction};
+use super::files::Files;
+use crate::log::{Action, FileAction, Transaction};
 use crate::protocol::Protocol;
-use crate::{Partition, schema};
+use crate::schema;
 
 impl Commit {
-    pub(super) fn entry(&self, version: u64) -> Result<Bytes> {
+    pub(super) fn entry(&self, version: u64, files: &Files) -> Result<Bytes> {
         let mut text = Vec::new();
-        for action in self.actions(version)? {
+        for action in self.actions(version, files)? {
             serde_json::to_writer(&mut text, &action).map_err(Error::internal)?;
             text.push(b'\n');
         }
         Ok(text.into())
     }
 
-    fn actions(&self, version: u64) -> Result<Vec<Action>> {
+    fn actions(&self, version: u64, files: &Files) -> Result<Vec<Action>> {
         let now = chrono::Utc::now().timestamp_millis();
-        let columns = &self.target.definition.partitioning.columns;
-        let names: Vec<&String> = columns.iter().map(|column| column.name()).collect();
-        let file = |path: String, partition: &Partition, size| FileAction {
-            path,
-            partition_values: Some(names.iter().map(|name| (*name).clone()).zip(partition.clone()).collect()),
-            size: Some(size),
-            data_change: true,
-            ..FileAction::default()
-        };
-
+        let names = self.target.definition.partitioning.names();
         let mut actions = vec![Action { commit_info: Some(self.commit_info(now, &names)), ..Action::default() }];
         if self.target.is_redefined() {
             actions.extend(self.definition(now, &names)?);
         }
+        if let Some(restored) =
+            self.edit.metadata.clone().filter(|old| self.target.base.as_ref().is_some_and(|base| base.metadata != *old))
+        {
+            actions.push(Action { meta_data: Some(restored), ..Action::default() });
+        }
         if let Some(app_id) = self.transaction.clone() {
             actions.push(Action { txn: Some(Transaction { app_id, version: version as i64 }), ..Action::default() });
         }
-        for old in self.replaced.iter().flat_map(|replaced| self.target.files_in(replaced)) {
-            let entry = old.entry.clone().ok_or_else(|| Error::internal("a table's file is not in its log"))?;
-            let remove = FileAction {
-                deletion_timestamp: Some(now),
-                extended_file_metadata: Some(true),
-                deletion_vector: entry.deletion_vector,
-                ..file(entry.path, &old.partition, old.size)
-            };
+        let data_change = !self.edit.keeps_rows;
+        for old in files.removed.iter().cloned() {
+            let remove =
+                FileAction { deletion_timestamp: Some(now), extended_file_metadata: Some(true), data_change, ..old };
             actions.push(Action { remove: Some(remove), ..Action::default() });
         }
-        for new in &self.added {
-            let add = FileAction {
-                modification_time: Some(now),
-                stats: Some(new.stats.clone()),
-                ..file(log::path_to_uri(&new.path), &new.partition, new.size)
-            };
-            actions.push(Action { add: Some(add), ..Action::default() });
+        for new in files.added.iter().cloned() {
+            actions.push(Action {
+                add: Some(FileAction { modification_time: Some(now), data_change, ..new }),
+                ..Action::default()
+            });
         }
         Ok(actions)
     }
 
-    fn definition(&self, now: i64, partition_columns: &[&String]) -> Result<Vec<Action>> {
+    fn definition(&self, now: i64, partition_columns: &[String]) -> Result<Vec<Action>> {
         let (definition, base) = (&self.target.definition, self.target.base.as_deref());
         let new = || {
             json!({
@@ -82,7 +73,7 @@ impl Commit {
     }
 
     /// Trino opens a table only if every operation parameter is a string.
-    fn commit_info(&self, now: i64, partition_columns: &[&String]) -> Value {
+    fn commit_info(&self, now: i64, partition_columns: &[String]) -> Value {
         let (operation, mode) = match (&self.target.base, &self.replaced) {
             (None, _) if self.added.is_empty() => ("CREATE TABLE", "ErrorIfExists"),
             (None, _) => ("CREATE TABLE AS SELECT", "ErrorIfExists"),
@@ -94,10 +85,13 @@ impl Commit {
             "operation": self.operation.as_deref().unwrap_or(operation),
             "operationParameters": {"mode": mode, "partitionBy": json!(partition_columns).to_string()},
             "isolationLevel": "Serializable",
-            "isBlindAppend": self.replaced.is_none() && self.read.is_empty(),
+            "isBlindAppend": self.replaced.is_none() && self.read.is_empty() && self.operation.is_none(),
             "engineInfo": concat!("redeal/", env!("CARGO_PKG_VERSION")),
             "redeal": self.receipt,
         });
+        if let Some(retention) = self.edit.vacuum {
+            info["operationParameters"] = json!({"specifiedRetentionMillis": retention.to_string()});
+        }
         if let Some(base) = &self.target.base {
             info["readVersion"] = base.version.into();
         }

@@ -2,6 +2,7 @@
 
 mod conflict;
 mod entry;
+mod files;
 
 use std::time::Duration;
 
@@ -9,7 +10,9 @@ use redeal_common::{Error, ErrorKind, JobId, Phase, Result};
 use serde_json::Value;
 
 use crate::log::{self, Draft};
-use crate::{Partition, PartitionFilter, Snapshot, Staging, Target};
+use crate::{Doomed, Edit, Partition, PartitionFilter, Snapshot, Staging, Target};
+pub(crate) use conflict::vacuum_cutoff;
+use files::Files;
 
 /// Puts that may lose their version to a commit that does not conflict, before the job gives up.
 const MAX_RACES: u32 = 100;
@@ -33,6 +36,8 @@ pub struct Commit {
     /// What the log calls the commit, unless it is a plain write or creates the table.
     pub operation: Option<String>,
     pub added: Vec<NewFile>,
+    pub edit: Edit,
+    pub doomed: Doomed,
     /// The partitions whose files are removed.
     pub replaced: Option<PartitionFilter>,
     /// The partitions of the target that the job read.
@@ -75,8 +80,9 @@ impl Commit {
     fn run_with(&self, mut put: impl FnMut(&Draft, u64) -> Result<bool>) -> Result<Outcome> {
         let version = self.target.base.as_ref().map_or(0, |base| base.version + 1);
         let (mut at, mut pauses) = (Position { version, latest: None, put_in_doubt: false }, PAUSES.into_iter());
+        let files = self.files().map_err(|error| if self.resumed { self.unknown(version, &error) } else { error })?;
         let verdict = loop {
-            match self.seek_verdict(&mut at, &mut put) {
+            match self.seek_verdict(&mut at, &files, &mut put) {
                 Ok(verdict) => break verdict,
                 Err(error) => match pauses.next().filter(|_| error.kind == ErrorKind::Transient) {
                     Some(pause) => std::thread::sleep(pause),
@@ -95,6 +101,7 @@ impl Commit {
     fn seek_verdict(
         &self,
         at: &mut Position,
+        files: &Files,
         put: &mut impl FnMut(&Draft, u64) -> Result<bool>,
     ) -> Result<Result<Outcome>> {
         let root = &self.target.definition.root;
@@ -120,7 +127,7 @@ impl Commit {
             while Phase::Commit.is_held(0) {
                 std::thread::sleep(PAUSES[0]);
             }
-            let draft = Draft::new(root, Staging::new(root, self.job).folder(), self.entry(at.version)?)?;
+            let draft = Draft::new(root, Staging::new(root, self.job).folder(), self.entry(at.version, files)?)?;
             at.put_in_doubt = true;
             // A refusal does not prove that the put failed: a retry can collide with its own first try, and S3 refuses
             // a put while another is merely under way. Only the entry can say whose it is.

@@ -43,6 +43,8 @@ impl Table {
             read: Vec::new(),
             receipt,
             operation: None,
+            edit: Edit::default(),
+            doomed: Doomed::default(),
             started_ms: 5000,
             transaction: None,
             resumed: false,

@@ -181,6 +181,24 @@ impl Reading {
         })
     }
 
+    /// A file's own columns and its number of rows, if every engine would read it as this does.
+    pub(crate) fn parquet_columns(&self, file: &DataFile) -> Result<(Fields, u64)> {
+        let Opened::Columnar(parquet @ Columnar::Parquet(_)) = self.open(&file.input()?, false)? else {
+            return Err(Error::invalid(format!("{} is not a Parquet file", file.path)));
+        };
+        let check = || {
+            if naming::as_in_table(parquet.fields(), &self.fields, self.columns)? != *parquet.fields() {
+                return Err(Error::data("its columns have no names of their own"));
+            }
+            let own = |field: &arrow::datatypes::Field| {
+                Some(parquet.fields()[crate::position_of(parquet.fields(), field.name())?].data_type())
+            };
+            let mut shared = self.fields.iter().filter_map(|field| own(field).zip(Some(field)));
+            shared.try_for_each(|(own, field)| crate::Conversion::Read.check(own, field.data_type(), field.name()))
+        };
+        check().map(|()| (parquet.fields().clone(), parquet.rows())).map_err(|error| error.at(&file.path))
+    }
+
     /// From a footer. A text file has none.
     pub(crate) fn rows_in(&self, file: &DataFile) -> Result<Option<u64>> {
         Ok(if let Opened::Columnar(columnar) = self.open(&file.input()?, false)? {

@@ -1,0 +1,68 @@
+//! Symlink manifests: for each partition a list of its files, for engines that cannot read a Delta log.
+
+use std::collections::BTreeMap;
+
+use redeal_common::{Error, Result};
+
+use crate::read::for_each_file;
+use crate::tree::Tree;
+use crate::{Access, Location, Snapshot};
+
+const FOLDER: &str = "_symlink_format_manifest";
+const NAME: &str = "manifest";
+const MAX_ROUNDS: usize = 20;
+
+/// Makes the manifests those of the table's latest version, whatever state they are in. Returns how many there are.
+pub fn write_manifests(root: &Location, access: &Access) -> Result<usize> {
+    for _ in 0..MAX_ROUNDS {
+        let table =
+            Snapshot::open(root, None, access)?.ok_or_else(|| Error::data(format!("{root} has been dropped")))?;
+        let count = write_for(&table)?;
+        // Otherwise this may have written over the manifests of a later commit.
+        if Snapshot::identity(root)?.is_some_and(|(_, latest)| latest == table.version) {
+            return Ok(count);
+        }
+    }
+    Err(Error::transient(format!("{root} changed {MAX_ROUNDS} times while its manifests were written")))
+}
+
+fn write_for(table: &Snapshot) -> Result<usize> {
+    let (source, top) = (&table.source, table.source.location.join(FOLDER));
+    if table.is_mapped() || source.files.iter().any(|file| file.has_vector()) {
+        return Err(Error::invalid(format!(
+            "{} has deletion vectors or column mapping, which a manifest cannot show",
+            source.location
+        ))
+        .with_hint("REORG TABLE … APPLY (PURGE) rewrites the files that have deletion vectors"));
+    }
+    let mut wanted = BTreeMap::<Location, String>::new();
+    if source.partitioning.columns.is_empty() {
+        wanted.insert(top.join(NAME), String::new());
+    }
+    for file in &source.files {
+        *wanted.entry(top.join(&(source.partitioning.folder(&file.partition) + NAME))).or_default() +=
+            &format!("{}\n", file.path);
+    }
+    for_each_file(&wanted.iter().collect::<Vec<_>>(), |(manifest, text)| {
+        if manifest.read()?.is_some_and(|old| old == text.as_bytes()) {
+            Ok(())
+        } else {
+            manifest.write(text.to_string().into())
+        }
+    })?;
+    remove_stale(&Tree::at(&top)?, &top, &wanted).map(|()| wanted.len())
+}
+
+fn remove_stale(tree: &Tree, folder: &Location, wanted: &BTreeMap<Location, String>) -> Result<()> {
+    for name in if tree.is_folder(folder) { tree.names_in(folder)? } else { Vec::new() } {
+        match folder.join(&name) {
+            stale if name == NAME && !wanted.contains_key(&stale) => stale.remove()?,
+            inner => remove_stale(tree, &inner, wanted)?,
+        }
+    }
+    if let Location::Local(path) = folder {
+        // It fails unless this is an empty folder.
+        let _ = std::fs::remove_dir(path);
+    }
+    Ok(())
+}
