@@ -4,7 +4,7 @@ ARG RUST_IMAGE=rust:1.95-bookworm
 ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${RUST_IMAGE} AS build
-RUN command -v protoc || (apt-get update && apt-get install --yes --no-install-recommends protobuf-compiler)
+RUN command -v protoc || (apt-get update && apt-get install --yes --no-install-recommends protobuf-compiler libprotobuf-dev)
 WORKDIR /src
 COPY . .
 RUN cargo install --locked --path cli --root /out

@@ -63,6 +63,22 @@ def folder_of(shape: str, scale: int) -> Path:
     return folder
 
 
+def with_changes(folder: Path) -> Path:
+    """Adds `changes`, of which half have keys that `target` has, and `upserted`, the result of applying them."""
+    done = folder / "changed"
+    if done.exists():
+        return folder
+    newer = "* REPLACE (l_receiptdate + 1 AS l_receiptdate, 'changed: ' || l_comment AS l_comment)"
+    for part in sorted((folder / "whole").iterdir()):
+        changes = f"SELECT {newer} FROM '{part}' WHERE l_orderkey % 10 IN (7, 8)"
+        upserted = f"FROM '{part}' WHERE l_orderkey % 10 < 7 UNION ALL {changes}"
+        for name, query in {"changes": changes, "upserted": upserted}.items():
+            (folder / name).mkdir(exist_ok=True)
+            duckdb.execute(f"COPY ({query}) TO '{folder / name / part.name}' (COMPRESSION snappy)")
+    done.touch()
+    return folder
+
+
 def fingerprint(files: list[Path]) -> tuple[int, int]:
     """The number of rows and the sum of their hashes, which one lost, doubled or changed row alters."""
     rows = duckdb.read_parquet([str(file) for file in files], hive_partitioning=True)

@@ -14,6 +14,8 @@ from typing import Any
 
 PARTITION_COLUMNS = ["ship_year", "l_returnflag"]
 PARTITION_LIST = ", ".join(PARTITION_COLUMNS)
+KEY = ["l_orderkey", "l_linenumber"]
+SAME_KEY = " AND ".join(f"old.{name} = new.{name}" for name in KEY)
 
 Job = Callable[[], object]
 
@@ -24,6 +26,10 @@ def duckdb_job(workload: str, data: str, output: str) -> Job:
     query = f"FROM '{data}/whole/*.parquet'"
     if workload == "restate":
         query = f"FROM '{data}/target/*.parquet' UNION FROM '{data}/source/*.parquet'"
+    if workload == "upsert":
+        old, new = f"'{data}/target/*.parquet' old", f"'{data}/changes/*.parquet' new"
+        query = f"""FROM {old} ANTI JOIN {new} ON {SAME_KEY} AND new.l_receiptdate >= old.l_receiptdate
+            UNION ALL FROM {new} ANTI JOIN {old} ON {SAME_KEY} AND new.l_receiptdate < old.l_receiptdate"""
     connection = duckdb.connect(config={"preserve_insertion_order": False})
     connection.execute("SET enable_progress_bar = false")
     layout = "PER_THREAD_OUTPUT" if workload == "copy" else f"PARTITION_BY ({PARTITION_LIST})"
@@ -37,9 +43,24 @@ def polars_job(workload: str, data: str, output: str) -> Job:
         return polars.scan_parquet(f"{data}/{name}/*.parquet")
 
     rows = polars.concat([scan("target"), scan("source")]).unique() if workload == "restate" else scan("whole")
+    if workload == "upsert":
+        stored = scan("target").select(*KEY, stored="l_receiptdate")
+        is_newer = polars.col("stored").is_null() | (polars.col("l_receiptdate") >= polars.col("stored"))
+        winners = scan("changes").join(stored, on=KEY, how="left").filter(is_newer).drop("stored")
+        rows = polars.concat([scan("target").join(winners, on=KEY, how="anti"), winners])
     partitioned = polars.PartitionBy(output, key=PARTITION_COLUMNS, include_key=False)
     target = f"{output}/all.parquet" if workload == "copy" else partitioned
     return lambda: rows.sink_parquet(target, compression="snappy", mkdir=True, maintain_order=False)
+
+
+def delta_rs_job(_: str, data: str, output: str) -> Job:
+    """Upserts into the table at `output`, which it does commit."""
+    from deltalake import DeltaTable
+
+    changes = import_module("pyarrow.dataset").dataset(f"{data}/changes").scanner().to_reader()
+    merge = DeltaTable(output).merge(changes, SAME_KEY, source_alias="new", target_alias="old")
+    merge = merge.when_matched_update_all("new.l_receiptdate >= old.l_receiptdate")
+    return merge.when_not_matched_insert_all().execute
 
 
 def datafusion_job(workload: str, data: str, output: str) -> Job:
@@ -66,7 +87,13 @@ def spark_job(workload: str, data: str, output: str) -> Job:
     return lambda: spark.sql(query).write.partitionBy(*PARTITION_COLUMNS).parquet(output, compression="snappy")
 
 
-JOBS = {"DuckDB": duckdb_job, "Polars": polars_job, "DataFusion": datafusion_job, "Spark": spark_job}
+JOBS = {
+    "DuckDB": duckdb_job,
+    "Polars": polars_job,
+    "delta-rs": delta_rs_job,
+    "DataFusion": datafusion_job,
+    "Spark": spark_job,
+}
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use redeal_common::{AttemptId, Digest, Error, Hasher, Ledger, Result, StageId, TaskCounts, TaskId, WorkerId};
+use redeal_proto::change_sink::Rule;
 use redeal_proto::{
     Acceptance, BucketSize, MapOutput, ShuffleInput, Sink, Slice, Split, StoredRetry, TaskOutput, TaskSpec,
     WrittenFile, digest_from, required, sink,
@@ -260,11 +261,13 @@ impl Run {
 }
 
 fn share_out(inputs: &[&StageRun], sink: &mut sink::Kind) -> Vec<(Range<u32>, Option<Slice>)> {
+    let is_upsert = matches!(sink, sink::Kind::Change(change) if change.rule() == Rule::Runs);
+    let most = if is_upsert { sizing::MAX_UPSERT_BYTES } else { sizing::MAX_TASK_BYTES };
     if let (sink::Kind::Write(write), [feeder]) = (sink, inputs) {
         return feeder.findings.share_out(&feeder.buckets, write);
     }
     let count = inputs.first().map_or(0, |input| input.buckets.len());
     let bytes: Vec<u64> =
         (0..count).map(|bucket| inputs.iter().map(|input| input.buckets[bucket].bytes).sum()).collect();
-    sizing::by_size(&bytes).into_iter().map(|range| (range, None)).collect()
+    sizing::by_size(&bytes, most).into_iter().map(|range| (range, None)).collect()
 }

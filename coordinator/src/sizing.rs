@@ -10,13 +10,15 @@ use redeal_table::Doomed;
 const TASKS_PER_STAGE: u64 = 16;
 const MIN_TASK_BYTES: u64 = 128 << 10;
 /// A join holds one side of its task in memory, where it takes several times the bytes of its blocks.
-const MAX_TASK_BYTES: u64 = 32 << 20;
+pub(crate) const MAX_TASK_BYTES: u64 = 32 << 20;
+/// An upsert joins and sorts whole rows, which is faster while they fit the processor's cache.
+pub(crate) const MAX_UPSERT_BYTES: u64 = 4 << 20;
 /// A partition is split for speed alone only if it is over a quarter of the job, and its files would not be small.
 const MIN_SHARE_BYTES: u64 = 32 << 20;
 
 /// For a stage whose output does not depend on which buckets share a task. Gives at least one task.
-pub(crate) fn by_size(buckets: &[u64]) -> Vec<Range<u32>> {
-    let ranges = group(buckets, 1, u64::MAX);
+pub(crate) fn by_size(buckets: &[u64], most: u64) -> Vec<Range<u32>> {
+    let ranges = group(buckets, 1, u64::MAX, most);
     if ranges.is_empty() { std::iter::once(0..0).collect() } else { ranges }
 }
 
@@ -24,7 +26,7 @@ pub(crate) fn by_size(buckets: &[u64]) -> Vec<Range<u32>> {
 /// so a slot is cut only where it is worth several files.
 pub(crate) fn by_partition(buckets: &[u64], lanes: u32, bytes_per_file: u64) -> Vec<Range<u32>> {
     let for_speed = (buckets.iter().sum::<u64>() / 4).max(MIN_SHARE_BYTES);
-    group(buckets, lanes as usize, for_speed.min(bytes_per_file))
+    group(buckets, lanes as usize, for_speed.min(bytes_per_file), MAX_TASK_BYTES)
 }
 
 /// Deals the files that lose some but not all of their rows into tasks, as their positions. Gives at least one task.
@@ -36,12 +38,15 @@ pub(crate) fn survivors(files: &[Split], doomed: &Doomed) -> Vec<Vec<usize>> {
         lost.get(&file.file_number).filter(has_others).map_or(0, |_| file.size)
     };
     let bytes: Vec<_> = files.iter().map(bytes_to_read).collect();
-    by_size(&bytes).into_iter().map(|range| range.map(|at| at as usize).filter(|at| bytes[*at] > 0).collect()).collect()
+    by_size(&bytes, MAX_TASK_BYTES)
+        .into_iter()
+        .map(|range| range.map(|at| at as usize).filter(|at| bytes[*at] > 0).collect())
+        .collect()
 }
 
 /// Packs runs of `width` buckets into tasks. A run of over `limit` bytes is cut into even parts instead.
-fn group(buckets: &[u64], width: usize, limit: u64) -> Vec<Range<u32>> {
-    let target = (buckets.iter().sum::<u64>() / TASKS_PER_STAGE).clamp(MIN_TASK_BYTES, MAX_TASK_BYTES);
+fn group(buckets: &[u64], width: usize, limit: u64, most: u64) -> Vec<Range<u32>> {
+    let target = (buckets.iter().sum::<u64>() / TASKS_PER_STAGE).clamp(MIN_TASK_BYTES, most);
     let mut tasks: Vec<Range<u32>> = Vec::new();
     let mut filled = u64::MAX;
     for (start, run) in (0..).step_by(width).zip(buckets.chunks(width)) {
@@ -93,7 +98,7 @@ mod tests {
             let size =
                 |bucket: u64| (bucket * 7 + seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (30 + (bucket + seed) % 34);
             let buckets: Vec<_> = (0..64).map(size).collect();
-            for tasks in [by_size(&buckets), by_partition(&buckets, 8, 64 * MB)] {
+            for tasks in [by_size(&buckets, MAX_TASK_BYTES), by_partition(&buckets, 8, 64 * MB)] {
                 for (bucket, bytes) in (0..).zip(&buckets) {
                     let holders = tasks.iter().filter(|task| task.contains(&bucket)).count();
                     assert!(holders == 1 || (*bytes == 0 && holders == 0), "seed {seed}, bucket {bucket}");

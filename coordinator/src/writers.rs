@@ -67,7 +67,7 @@ impl Findings {
             }
         }
         let mut ranges = match sink.file_per_key {
-            true => sizing::by_size(&bytes),
+            true => sizing::by_size(&bytes, sizing::MAX_TASK_BYTES),
             false => sizing::by_partition(&bytes, layout.lanes, sink.block_bytes_per_file),
         };
         for bucket in sliced.keys() {

@@ -37,8 +37,10 @@ impl Doomed {
 
     /// The positions of a file's rows together with those that were deleted before, ascending.
     pub fn rows_of(&self, file: u32, deleted: &[u64]) -> Vec<u64> {
-        let own = self.0.bitmaps().find(|(known, _)| *known == file).map(|(_, rows)| rows.iter().map(u64::from));
-        RoaringTreemap::from_iter(own.into_iter().flatten().chain(deleted.iter().copied())).iter().collect()
+        let own = self.0.bitmaps().find(|(known, _)| *known == file).map(|(_, rows)| (0, rows.clone()));
+        let mut all = RoaringTreemap::from_bitmaps(own);
+        all.extend(deleted);
+        all.iter().collect()
     }
 
     /// Empty if the set is.
@@ -77,8 +79,10 @@ impl VectorFile {
         format!("deletion_vector_{}.bin", self.id)
     }
 
+    /// The rows are ascending.
     pub fn add(&mut self, rows: Vec<u64>) -> Result<DeletionVector> {
-        let vector = serialized(&rows.iter().copied().collect(), MAGIC.to_le_bytes().into());
+        let set = RoaringTreemap::from_sorted_iter(rows.iter().copied()).map_err(Error::internal)?;
+        let vector = serialized(&set, MAGIC.to_le_bytes().into());
         let small =
             |number: usize| i32::try_from(number).map_err(|_| Error::data("the deletion vectors take over 2 GB"));
         let (offset, size) = (small(self.bytes.len())?, small(vector.len())?);

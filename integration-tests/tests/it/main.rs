@@ -1,6 +1,7 @@
 //! Runs the `redeal` binary as users do, and checks its tables with other engines.
 #![cfg(test)]
 
+mod changes;
 mod cluster;
 mod command_line;
 mod commits;
@@ -11,6 +12,7 @@ mod failover;
 mod faults;
 mod harness;
 mod jobs;
+mod model;
 mod names;
 mod object_stores;
 mod pruning;
@@ -22,4 +24,5 @@ mod size;
 mod sources;
 mod text;
 mod tpch;
+mod upkeep;
 mod writes;

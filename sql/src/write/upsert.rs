@@ -64,20 +64,22 @@ pub(crate) fn upsert(
             .map(|key| Ok(key.with_expr(over_columns(key.expr.clone(), &values, &columns)?)));
         let layout = layout.collect::<Planned<Vec<SortExpr>>>()?;
 
-        let key_names = |side: &str| {
-            (0..keys.columns.len()).map(|at| Column::new_unqualified(format!("#{side}_key_{at}"))).collect::<Vec<_>>()
-        };
-        let with_keys = |rows: LogicalPlan, side: &str, kept: Vec<Expr>| {
-            let key = |(value, name): (Expr, Column)| value.alias(name.name);
-            let keys = keys.values(&rows, &partition_columns)?.into_iter().zip(key_names(side)).map(key);
-            LogicalPlanBuilder::from(rows).project(kept.into_iter().chain(keys))
+        let with_keys = |rows: LogicalPlan, side: &str, mut kept: Vec<Expr>| {
+            let mut names = Vec::new();
+            for (at, value) in keys.values(&rows, &partition_columns)?.into_iter().enumerate() {
+                let own = value.try_as_col().filter(|_| kept.contains(&value)).cloned();
+                let name = format!("#{side}_key_{at}");
+                kept.extend(own.is_none().then(|| value.alias(&name)));
+                names.push(own.unwrap_or(Column::new_unqualified(name)));
+            }
+            LogicalPlanBuilder::from(rows).project(kept).map(|rows| (rows, names))
         };
         let order_in = |rows: &LogicalPlan| {
             keys.order
                 .map(|at| normalized(Expr::Column(rows.schema().columns().swap_remove(at)), rows.schema()))
                 .transpose()
         };
-        let (new_order, mut rows) = (order_in(&new)?, with_keys(new, "new", columns.clone())?);
+        let (new_order, (mut rows, new_keys)) = (order_in(&new)?, with_keys(new, "new", columns.clone())?);
         let (mut row_id, mut wins, mut newest) = (lit(ScalarValue::Int64(None)), lit(true), None);
         if let Some(mut old) = old {
             // A key that counts within its partition can only be found in a partition that the statement names.
@@ -93,14 +95,9 @@ pub(crate) fn upsert(
             let id = Expr::Column(Column::new(Some(TableReference::bare("#old")), ROW_ID));
             let kept =
                 [id.alias("#old_id")].into_iter().chain(order_in(&old)?.map(|order| order.alias(OLD_ORDER))).collect();
-            let on = (key_names("old"), key_names("new"));
-            rows = with_keys(old, "old", kept)?.join_detailed(
-                rows.build()?,
-                JoinType::Right,
-                on,
-                None,
-                NullEquality::NullEqualsNull,
-            )?;
+            let (old, old_keys) = with_keys(old, "old", kept)?;
+            let on = (old_keys, new_keys.clone());
+            rows = old.join_detailed(rows.build()?, JoinType::Right, on, None, NullEquality::NullEqualsNull)?;
             (row_id, newest) = (hidden("#old_id"), keys.order.map(|_| hidden(OLD_ORDER)));
             wins = match (mode, new_order.clone()) {
                 (WriteMode::InsertIfAbsent, _) => row_id.clone().is_null(),
@@ -108,7 +105,7 @@ pub(crate) fn upsert(
                 _ => lit(true),
             };
         }
-        let run: Vec<_> = key_names("new").into_iter().map(Expr::Column).collect();
+        let run: Vec<_> = new_keys.into_iter().map(Expr::Column).collect();
         let best_first = new_order
             .into_iter()
             .chain([Builtin::RowHash.call(columns.clone())])
@@ -119,7 +116,8 @@ pub(crate) fn upsert(
             .map(|key| key.clone().sort(true, true))
             .chain(best_first)
             .chain([Builtin::Distribute.call(run.clone()).sort(true, true)]);
-        let output = columns.into_iter().chain([row_id.alias(ROW_ID), wins.alias("#kept")]).chain(run.clone());
+        let output = columns.into_iter().chain([row_id.alias(ROW_ID), wins.alias("#kept")]);
+        let output = output.chain(run.iter().enumerate().map(|(at, key)| key.clone().alias(format!("#run_{at}"))));
         Ok(Changes {
             plan: rows.sort(sort.collect::<Vec<_>>())?.project(output)?.build()?,
             adds_rows: true,
@@ -147,7 +145,9 @@ impl Keys {
     pub fn values(&self, rows: &LogicalPlan, partition_columns: &[usize]) -> Planned<Vec<Expr>> {
         let columns = rows.schema().columns();
         let value = |at: &usize| match Expr::Column(columns[*at].clone()) {
-            column if partition_columns.contains(at) => Ok(Builtin::NormalizePartition.call(vec![column])),
+            column if partition_columns.contains(at) && !rows.schema().field(*at).data_type().is_integer() => {
+                Ok(Builtin::NormalizePartition.call(vec![column]))
+            }
             column => normalized(column, rows.schema()),
         };
         self.columns.iter().map(value).collect()

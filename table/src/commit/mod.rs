@@ -127,7 +127,14 @@ impl Commit {
             while Phase::Commit.is_held(0) {
                 std::thread::sleep(PAUSES[0]);
             }
-            let draft = Draft::new(root, Staging::new(root, self.job).folder(), self.entry(at.version, files)?)?;
+            let draft = match Draft::new(root, Staging::new(root, self.job).folder(), self.entry(at.version, files)?) {
+                Ok(draft) => draft,
+                // A VACUUM may have deleted the folder, and then its entry says so.
+                Err(error) => {
+                    failure = Some(error);
+                    continue;
+                }
+            };
             at.put_in_doubt = true;
             // A refusal does not prove that the put failed: a retry can collide with its own first try, and S3 refuses
             // a put while another is merely under way. Only the entry can say whose it is.

@@ -49,6 +49,10 @@ impl Process {
         })
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn wait(mut self) -> Outcome {
         let status = eventually("a process has ended", || self.child.try_wait().unwrap()).code();
         Outcome { status, stdout: fs::read_to_string(self.stdout.path()).unwrap(), stderr: self.stderr() }

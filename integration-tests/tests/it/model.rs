@@ -1,0 +1,223 @@
+//! Random sequences of every statement that changes a table, with racing writers and killed workers, against a model.
+
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{RngCore, SeedableRng};
+use redeal_common::Phase;
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, Process, Sandbox, eventually};
+
+const STEPS: usize = 30;
+
+/// A key, a time that no other row has, a value and a partition.
+type Row = [i64; 4];
+type Rows = Vec<Row>;
+
+struct Step {
+    sql: String,
+    apply: Box<dyn Fn(&mut Rows)>,
+}
+
+struct Dice {
+    rng: ChaCha8Rng,
+    drawn: i64,
+    is_table_wide: bool,
+}
+
+impl Dice {
+    fn below(&mut self, end: usize) -> i64 {
+        (self.rng.next_u64() % end as u64) as i64
+    }
+
+    fn rows(&mut self) -> Rows {
+        let mut row = |_| {
+            self.drawn += 1;
+            [self.below(8), self.below(50) * 10_000 + self.drawn, self.below(100), self.below(3)]
+        };
+        (0..6).map(&mut row).collect()
+    }
+
+    /// `versions` can be restored.
+    fn step(&mut self, versions: &[(u64, Rows)]) -> Step {
+        let (new, n, is_table_wide) = (self.rows(), self.below(3), self.is_table_wide);
+        let values = |rows: &Rows| {
+            rows.iter().map(|[k, ts, v, p]| format!("({k}, {ts}, {v}, {p})")).collect::<Vec<_>>().join(", ")
+        };
+        let same = move |a: &Row, b: &Row| a[0] == b[0] && (is_table_wide || a[3] == b[3]);
+        let newest = move |rows: &Rows| -> Rows {
+            rows.iter().filter(|row| !rows.iter().any(|other| same(row, other) && other[1] > row[1])).copied().collect()
+        };
+        let insert = |mode: &str| format!("SET redeal.write.mode = {mode}; INSERT INTO t VALUES {}", values(&new));
+        let step = |sql: String, apply: Box<dyn Fn(&mut Rows)>| Step { sql, apply };
+        match self.below(15) {
+            0..=2 => step(
+                insert("upsert"),
+                Box::new(move |rows| {
+                    for row in newest(&new) {
+                        if rows.iter().all(|old| !same(old, &row) || old[1] < row[1]) {
+                            rows.retain(|old| !same(old, &row));
+                            rows.push(row);
+                        }
+                    }
+                }),
+            ),
+            3 | 4 => step(insert("insert"), Box::new(move |rows| rows.extend(&new))),
+            5 => step(
+                insert("insert_if_absent"),
+                Box::new(move |rows| {
+                    let absent: Rows =
+                        newest(&new).into_iter().filter(|row| !rows.iter().any(|old| same(old, row))).collect();
+                    rows.extend(absent);
+                }),
+            ),
+            6 => step(
+                format!("DELETE FROM t WHERE p = {n} AND v % 2 = 0"),
+                Box::new(move |rows| rows.retain(|row| row[3] != n || row[2] % 2 != 0)),
+            ),
+            7 => step(
+                format!("UPDATE t SET v = v + 1 WHERE k % 3 = {n}"),
+                Box::new(move |rows| rows.iter_mut().filter(|row| row[0] % 3 == n).for_each(|row| row[2] += 1)),
+            ),
+            8 => {
+                let source: Rows = new
+                    .iter()
+                    .enumerate()
+                    .filter(|(at, row)| new[..*at].iter().all(|other| other[0] != row[0]))
+                    .map(|(_, row)| *row)
+                    .collect();
+                let clauses = "WHEN MATCHED AND s.v < 30 THEN DELETE WHEN MATCHED THEN UPDATE SET v = s.v WHEN NOT MATCHED THEN INSERT *";
+                step(
+                    format!("MERGE INTO t USING (VALUES {}) s (k, ts, v, p) ON t.k = s.k {clauses}", values(&source)),
+                    Box::new(move |rows| {
+                        for row in &source {
+                            rows.extend((!rows.iter().any(|old| old[0] == row[0])).then_some(*row));
+                            rows.retain(|old| old[0] != row[0] || row[2] >= 30 || old == row);
+                            rows.iter_mut().filter(|old| old[0] == row[0]).for_each(|old| old[2] = row[2]);
+                        }
+                    }),
+                )
+            }
+            9 => step("DEDUPLICATE TABLE t".into(), Box::new(move |rows| *rows = newest(rows))),
+            10 => step(["OPTIMIZE t", "REORG TABLE t APPLY (PURGE)", "VACUUM t"][n as usize].into(), Box::new(|_| ())),
+            11 => step(
+                format!("ALTER TABLE t DROP IF EXISTS PARTITION (p = {n})"),
+                Box::new(move |rows| rows.retain(|row| row[3] != n)),
+            ),
+            12 => step(
+                insert("insert").replace("INTO", "OVERWRITE"),
+                Box::new(move |rows| {
+                    rows.retain(|old| new.iter().all(|row| row[3] != old[3]));
+                    rows.extend(&new);
+                }),
+            ),
+            13 => step("OPTIMIZE t".into(), Box::new(|_| ())),
+            _ => {
+                let (version, old) = versions[self.below(versions.len()) as usize].clone();
+                step(format!("RESTORE t TO VERSION AS OF {version}"), Box::new(move |rows| rows.clone_from(&old)))
+            }
+        }
+    }
+}
+
+fn sorted(mut rows: Rows) -> Rows {
+    rows.sort_unstable();
+    rows
+}
+
+fn after(rows: &Rows, steps: &[&Step]) -> Rows {
+    let mut rows = rows.clone();
+    steps.iter().for_each(|step| (step.apply)(&mut rows));
+    sorted(rows)
+}
+
+/// The latest version, with its rows.
+fn observe(sandbox: &Sandbox) -> (u64, Rows) {
+    let found = sandbox.sql("DESCRIBE HISTORY t LIMIT 1; SELECT array(k, ts, v, p) AS row FROM t");
+    let rows = found[1..].iter().map(|row| serde_json::from_value(row["row"].clone()).unwrap());
+    (found[0]["version"].as_u64().unwrap(), sorted(rows.collect()))
+}
+
+fn run(seed: u64) {
+    let (kind, is_table_wide) = (["cow", "mor"][seed as usize % 2], seed % 4 >= 2);
+    let (mut sandbox, mut dice) =
+        (Sandbox::new(), Dice { rng: ChaCha8Rng::seed_from_u64(seed), drawn: 0, is_table_wide });
+    sandbox.sql(&format!(
+        "CREATE TABLE t (k bigint, ts bigint, v bigint) PARTITIONED BY (p bigint) TBLPROPERTIES ('type'='{kind}',
+         'primaryKey'='k', 'preCombineField'='ts', 'redeal.keyScope'='{}')",
+        if is_table_wide { "table" } else { "partition" }
+    ));
+    sandbox.allow_gates();
+    let mut cluster = Cluster::start(&sandbox, 1);
+    let mut versions = vec![(0, Rows::new())];
+    for _ in 0..STEPS {
+        let (step, before) = (dice.step(&versions), versions[versions.len() - 1].1.clone());
+        // A statement may have nothing to do, and never reach the gate.
+        let held_at = |phase, client: &mut Process, holder: Option<&Process>| {
+            eventually("it is held or done", || {
+                (sandbox.has_reached(phase, holder.unwrap_or(client)) || client.has_ended()).then_some(())
+            });
+        };
+        let mut allowed = vec![after(&before, &[&step])];
+        match dice.below(6) {
+            0 | 1 => {
+                let rival = dice.step(&versions);
+                sandbox.hold(Phase::Commit, 0);
+                let mut client = sandbox.start_sql(&[], &step.sql);
+                held_at(Phase::Commit, &mut client, None);
+                sandbox.start_ungated(&["sql", "-e", &rival.sql]).wait().succeeded();
+                versions.push(observe(&sandbox));
+                assert_eq!(versions[versions.len() - 1].1, after(&before, &[&rival]), "seed {seed}: {}", rival.sql);
+                sandbox.release(Phase::Commit);
+                allowed = match client.wait() {
+                    lost if lost.status == Some(3) => vec![after(&before, &[&rival])],
+                    won => won
+                        .succeeded()
+                        .status
+                        .map(|_| vec![after(&before, &[&rival, &step]), after(&before, &[&step, &rival])])
+                        .unwrap(),
+                };
+            }
+            2 => {
+                sandbox.hold(Phase::Fetch, 0);
+                let mut client = cluster.start_sql(&[], &step.sql);
+                held_at(Phase::Fetch, &mut client, Some(&cluster.workers[0]));
+                cluster.workers.clear();
+                sandbox.release(Phase::Fetch);
+                cluster.add_worker();
+                client.wait().succeeded();
+                cluster.workers.clear();
+                cluster.add_worker();
+            }
+            3 if dice.below(2) == 0 => {
+                let new = dice.rows();
+                sandbox.python("versions.append", &["t", &json!(new).to_string()]);
+                versions.push(observe(&sandbox));
+                sandbox.python("versions.delete", &["t", "v % 5 = 0"]);
+                allowed = vec![sorted([before, new].concat().into_iter().filter(|row| row[2] % 5 != 0).collect())];
+            }
+            _ => drop(sandbox.sql(&step.sql)),
+        }
+        let (version, rows) = observe(&sandbox);
+        assert!(allowed.contains(&rows), "seed {seed}: {}\ngave {rows:?}\nnot {allowed:?}", step.sql);
+        versions.push((version, rows));
+    }
+
+    let numbers: Vec<_> = versions.iter().map(|(version, _)| version.to_string()).collect();
+    let by_others = sandbox
+        .python("versions.rows_of", &[&["t"], &numbers.iter().map(String::as_str).collect::<Vec<_>>()[..]].concat());
+    for ((version, rows), found) in versions.iter().zip(by_others.as_array().unwrap()) {
+        assert_eq!(
+            sorted(serde_json::from_value(Value::clone(found)).unwrap()),
+            *rows,
+            "seed {seed}, version {version}"
+        );
+    }
+    sandbox.sql("VACUUM t RETAIN 0 HOURS");
+    assert_eq!(observe(&sandbox).1, versions[versions.len() - 1].1, "seed {seed}");
+}
+
+/// Four seeds cover both types of table with both scopes of key. `REDEAL_SEEDS` runs more.
+#[test]
+fn every_version_is_what_the_model_and_delta_rs_say() {
+    (0..std::env::var("REDEAL_SEEDS").map_or(4, |seeds| seeds.parse().unwrap())).for_each(run);
+}
