@@ -101,9 +101,7 @@ def main() -> None:
         tables = [bench.table_of(100), bench.table_of(arguments.commits)]
         opens = [[bench.sql(table, "ANALYZE TABLE t COMPUTE STATISTICS")[0] for table in tables] for _ in range(15)]
         short, long = (statistics.median(column) * 1000 for column in zip(*opens, strict=True))
-        print(
-            f"Opening took {long:.0f} ms at {arguments.commits:,} commits and {short:.0f} ms at 100: {long / short:.2f}."
-        )
+        print(f"Opening took {long:.0f} ms at {arguments.commits:,} commits and {short:.0f} ms at 100.")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{env, fs, io};
 
-const INPUTS: [&str; 10] = [
+const INPUTS: [&str; 11] = [
+    "Cargo.lock",
     "../Cargo.lock",
     "../Cargo.toml",
     "../common/src",
@@ -27,7 +28,7 @@ fn main() -> io::Result<()> {
         .output()?
         .stdout
         .hash(&mut hasher);
-    // Outside the workspace there are no such files, and the package's version stands for them.
+    // A package has only the first, which pins the other crates. The workspace has all the others.
     for input in INPUTS.map(Path::new).into_iter().filter(|input| input.exists()) {
         println!("cargo::rerun-if-changed={}", input.display());
         hash_tree(input, &mut hasher)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use redeal_common::{Error, JobId, Result, WorkerId};
-use redeal_proto::Token;
+use redeal_proto::{Security, Tls};
 use redeal_table::Location;
 
 /// Rewrites data-lake tables without losing or doubling a row.
@@ -15,6 +15,22 @@ use redeal_table::Location;
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub tls: TlsArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "TLS")]
+pub(crate) struct TlsArgs {
+    /// This process's certificate chain, as PEM. A server with one speaks only TLS
+    #[arg(long, global = true, env = "REDEAL_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, global = true, env = "REDEAL_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// The authorities to trust [default: the system's]
+    #[arg(long, global = true, env = "REDEAL_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -29,6 +45,10 @@ pub(crate) enum Command {
     Workers(WorkersArgs),
     /// List a cluster's jobs, or show, wait for or cancel one
     Jobs(JobsArgs),
+    /// Check a table's files and keys, and run its job again to compare the bytes
+    Verify(VerifyArgs),
+    /// Print the script that completes redeal's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
     /// Restate a table twice, once while workers are killed, and compare the bytes
     Demo(DemoArgs),
 }
@@ -41,6 +61,12 @@ pub(crate) enum Format {
     Jsonl,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
 #[derive(Args)]
 pub(crate) struct SqlArgs {
     /// The statements to run. With neither this nor -f they come from stdin
@@ -49,14 +75,8 @@ pub(crate) struct SqlArgs {
     /// A file of statements
     #[arg(short = 'f', value_name = "FILE")]
     pub file: Option<PathBuf>,
-    /// The folder of the tables. A cluster uses its coordinator's
-    #[arg(long, env = "REDEAL_WAREHOUSE", default_value = "./warehouse", value_name = "DIR|URL")]
-    pub warehouse: String,
-    /// Run on a cluster, not in this process
-    #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', value_name = "URL")]
-    pub coordinator: Vec<String>,
     #[command(flatten)]
-    pub resources: Resources,
+    pub engine: Engine,
     /// The seed of rand() and its kin [default: drawn for each job, and recorded]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
@@ -78,6 +98,36 @@ pub(crate) struct SqlArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct VerifyArgs {
+    /// A name, as in SQL, or the path of a Delta table
+    pub table: String,
+    /// The version to check [default: the latest]
+    #[arg(long, value_name = "N")]
+    pub version: Option<u64>,
+    /// Also run that version's job again from its receipt, commit nothing, and compare the output
+    #[arg(long)]
+    pub replay: bool,
+    /// How the findings are printed
+    #[arg(long, env = "REDEAL_FORMAT", default_value = "table")]
+    pub format: Format,
+    #[command(flatten)]
+    pub engine: Engine,
+}
+
+/// Where statements run.
+#[derive(Args)]
+pub(crate) struct Engine {
+    /// The folder of the tables. A cluster uses its coordinator's
+    #[arg(long, env = "REDEAL_WAREHOUSE", default_value = "./warehouse", value_name = "DIR|URL")]
+    pub warehouse: String,
+    /// Run on a cluster, not in this process
+    #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', value_name = "URL")]
+    pub coordinator: Vec<String>,
+    #[command(flatten)]
+    pub resources: Resources,
+}
+
+#[derive(Args)]
 pub(crate) struct Resources {
     /// Tasks that run at once [default: the number of cores]
     #[arg(long, env = "REDEAL_SLOTS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
@@ -91,7 +141,10 @@ pub(crate) struct Resources {
 }
 
 #[derive(Args)]
-pub(crate) struct Exposure {
+pub(crate) struct ServerArgs {
+    /// How lines of the log are written
+    #[arg(long, env = "REDEAL_LOG_FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
     /// Listen on an address other than loopback without REDEAL_TOKEN
     #[arg(long, env = "REDEAL_INSECURE", value_parser = FalseyValueParser::new())]
     pub insecure: bool,
@@ -102,7 +155,7 @@ pub(crate) struct CoordinatorArgs {
     /// The address for workers and clients
     #[arg(long, env = "REDEAL_LISTEN", default_value = "127.0.0.1:7450", value_name = "HOST:PORT")]
     pub listen: String,
-    /// An address that answers GET /health
+    /// The address for pages, the JSON API, /metrics, /health and /ready
     #[arg(long, env = "REDEAL_HTTP", value_name = "HOST:PORT")]
     pub http: Option<String>,
     /// The folder of the tables. Every worker must see it at the same path
@@ -114,6 +167,18 @@ pub(crate) struct CoordinatorArgs {
     /// Keep jobs in this etcd, and lead by turns with the other coordinators of the same warehouse
     #[arg(long, env = "REDEAL_ETCD", value_delimiter = ',', value_name = "URL")]
     pub etcd: Vec<String>,
+    /// The authorities to trust for an etcd at https:// [default: as --tls-ca]
+    #[arg(long, env = "REDEAL_ETCD_CA", value_name = "FILE")]
+    pub etcd_ca: Option<PathBuf>,
+    /// The certificate to show to etcd [default: as --tls-cert]
+    #[arg(long, env = "REDEAL_ETCD_CERT", value_name = "FILE", requires = "etcd_key")]
+    pub etcd_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "REDEAL_ETCD_KEY", value_name = "FILE", requires = "etcd_cert")]
+    pub etcd_key: Option<PathBuf>,
+    /// The user to log in to etcd as, with the password in REDEAL_ETCD_PASSWORD
+    #[arg(long, env = "REDEAL_ETCD_USER", value_name = "NAME")]
+    pub etcd_user: Option<String>,
     /// The URL of the --listen address as others reach it
     #[arg(long, env = "REDEAL_ADVERTISE", value_name = "URL")]
     pub advertise: Option<String>,
@@ -124,7 +189,7 @@ pub(crate) struct CoordinatorArgs {
     #[arg(long, env = "REDEAL_WORKER_TIMEOUT", default_value = "20s", value_name = "TIME", value_parser = worker_timeout)]
     pub worker_timeout: Duration,
     #[command(flatten)]
-    pub exposure: Exposure,
+    pub server: ServerArgs,
 }
 
 #[derive(Args)]
@@ -144,7 +209,7 @@ pub(crate) struct WorkerArgs {
     #[command(flatten)]
     pub resources: Resources,
     #[command(flatten)]
-    pub exposure: Exposure,
+    pub server: ServerArgs,
 }
 
 #[derive(Args)]
@@ -214,8 +279,18 @@ fn worker_timeout(text: &str) -> Result<Duration> {
 }
 
 /// A secret has no flag, since other users can see a command line.
-pub(crate) fn token() -> Result<Token> {
-    Token::new(std::env::var_os("REDEAL_TOKEN").map(|secret| secret.to_string_lossy().into_owned()).as_deref())
+pub(crate) fn secret(variable: &str) -> Option<String> {
+    std::env::var_os(variable).map(|secret| secret.to_string_lossy().into_owned())
+}
+
+impl TlsArgs {
+    pub fn own(&self) -> Option<(&Path, &Path)> {
+        self.tls_cert.as_deref().zip(self.tls_key.as_deref())
+    }
+
+    pub fn security(&self) -> Result<Security> {
+        Security::new(secret("REDEAL_TOKEN").as_deref(), Tls::load(self.own(), self.tls_ca.as_deref())?)
+    }
 }
 
 pub(crate) fn working_directory() -> Result<PathBuf> {
@@ -227,7 +302,7 @@ pub(crate) fn absolute(location: &str) -> Result<Location> {
 }
 
 impl Resources {
-    pub fn worker(self, address: String, token: Token, drain_timeout: Duration) -> redeal_worker::Config {
+    pub fn worker(self, address: String, security: Security, drain_timeout: Duration) -> redeal_worker::Config {
         redeal_worker::Config {
             build: crate::build(),
             drain_timeout,
@@ -237,7 +312,7 @@ impl Resources {
                 .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)),
             memory: self.memory.unwrap_or_else(|| (machine_memory().unwrap_or(8 << 30) / 2).max(1 << 30)),
             scratch: self.scratch.unwrap_or_else(std::env::temp_dir),
-            token,
+            security,
         }
     }
 }

@@ -8,15 +8,15 @@ use futures::{StreamExt, TryStreamExt};
 use redeal_common::{Error, ErrorKind, JobId, Result, WorkerId};
 use redeal_coordinator::Config;
 use redeal_proto::{
-    ClusterState, Coordinators, Inspection, JobEvent, JobRef, LEADERLESS_WAIT, Leader, Role, Search, Subscription,
-    Token, WorkerRef, call_failed,
+    ClusterState, Coordinators, Inspection, JobEvent, JobRef, LEADERLESS_WAIT, Leader, Role, Search, Security,
+    Subscription, WorkerRef, call_failed,
 };
 use redeal_table::Location;
 use redeal_worker::{Attach, Worker};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{Resources, token};
+use crate::args::{Engine, Resources, TlsArgs, absolute};
 use crate::output::notice;
 
 const SEARCH_PAUSE: Duration = Duration::from_millis(100);
@@ -49,9 +49,16 @@ pub(crate) enum Link {
 }
 
 impl Client {
+    pub async fn of(engine: Engine, tls: &TlsArgs) -> Result<Self> {
+        match engine.coordinator.as_slice() {
+            [] => Self::in_process(absolute(&engine.warehouse)?, engine.resources).await,
+            urls => Self::remote(urls, tls.security()?),
+        }
+    }
+
     /// A cluster of one worker, linked by channels, with no port open.
-    pub async fn in_process(warehouse: Location, resources: Resources) -> Result<Self> {
-        let worker = Worker::new(resources.worker("this process".into(), Token::default(), Duration::ZERO))?;
+    async fn in_process(warehouse: Location, resources: Resources) -> Result<Self> {
+        let worker = Worker::new(resources.worker("this process".into(), Security::default(), Duration::ZERO))?;
         let leader =
             redeal_coordinator::Leader::in_memory(Config::private(warehouse, crate::build()).into(), worker.peers());
         let (stop, attached) = (CancellationToken::new(), CancellationToken::new());
@@ -71,12 +78,8 @@ impl Client {
         Ok(Self::Local { leader, worker, stop })
     }
 
-    pub fn remote(urls: &[String]) -> Result<Self> {
-        Self::with_token(urls, token()?)
-    }
-
-    pub fn with_token(urls: &[String], token: Token) -> Result<Self> {
-        Ok(Self::Remote { coordinators: Arc::new(Coordinators::new(urls, token)?), durable: false })
+    pub fn remote(urls: &[String], security: Security) -> Result<Self> {
+        Ok(Self::Remote { coordinators: Arc::new(Coordinators::new(urls, security)?), durable: false })
     }
 
     /// Waits for a leader for as long as one may be expected.

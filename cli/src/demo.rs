@@ -9,7 +9,7 @@ use std::time::Duration;
 use redeal_common::{Error, Result};
 use redeal_coordinator::{Config, Coordinator, serve};
 use redeal_proto::job_event::Kind;
-use redeal_proto::{Inspection, Peers, Progress, Statement, Token, listen};
+use redeal_proto::{Inspection, Peers, Progress, Security, Statement, listen};
 use redeal_table::Location;
 use serde_json::Value;
 use tokio::process::{Child, Command};
@@ -148,19 +148,19 @@ impl Workers {
 impl Cluster {
     async fn start(folder: PathBuf, seed: u64, interrupt: &CancellationToken) -> Result<Self> {
         let secret = uuid::Uuid::new_v4().to_string();
-        let token = Token::new(Some(&secret))?;
-        let (listener, address) = listen("127.0.0.1:0", &token, false).await?;
+        let security = Security::new(Some(&secret), Default::default())?;
+        let (listener, address) = listen("127.0.0.1:0", &security, false).await?;
         let warehouse = Location::Local(folder.join("warehouse"));
         let config = Config {
             allowed_paths: Some(Vec::new()),
             wait_for_workers: true,
             ..Config::private(warehouse, crate::build())
         };
-        let coordinator = Arc::new(Coordinator::in_memory(config, Arc::new(Peers::new(token.clone(), None))));
+        let coordinator = Arc::new(Coordinator::in_memory(config, Arc::new(Peers::new(security.clone(), None))));
         let (url, serving) = (format!("http://{address}"), CancellationToken::new());
-        let client = Client::with_token(std::slice::from_ref(&url), token.clone())?;
+        let client = Client::remote(std::slice::from_ref(&url), security.clone())?;
         let stop = serving.clone();
-        tokio::spawn(async move { serve(coordinator, listener, None, &token, &stop).await });
+        tokio::spawn(async move { serve(coordinator, listener, None, &security, &stop).await });
 
         let workers = Workers { coordinator: url, secret, scratch: folder.join("scratch"), running: Vec::new() };
         Ok(Self { client, workers, seed, interrupt: interrupt.clone(), serving })

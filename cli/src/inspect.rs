@@ -6,9 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::json::ReaderBuilder;
-use redeal_common::{Error, ErrorKind, JobId, Result, WorkerId};
-use redeal_proto::job_event::Kind;
-use redeal_proto::{Finished, Inspection, JobRef, JobState};
+use redeal_common::{Error, ErrorKind, JobId, Result};
+use redeal_proto::{Inspection, JobRef, JobState, Security};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -16,29 +15,18 @@ use crate::args::{Format, JobsAction, JobsArgs, WorkersAction, WorkersArgs};
 use crate::client::Client;
 use crate::follow::Follower;
 use crate::outcome::conclude;
-use crate::output::{Printer, note, notice};
-use crate::progress::Bar;
+use crate::output::{Printer, note};
+use crate::progress::watcher;
 
-pub(crate) async fn workers(args: WorkersArgs) -> Result<()> {
-    let mut client = Client::remote(&args.cluster.coordinator)?;
+pub(crate) async fn workers(args: WorkersArgs, security: Security) -> Result<()> {
+    let mut client = Client::remote(&args.cluster.coordinator, security)?;
     if let Some(WorkersAction::Drain { id }) = args.action {
         client.ask(async |link| link.drain(id).await).await?;
         note(format_args!("worker {id} is draining"));
         return Ok(());
     }
-    let rows =
-        client.ask(async |link| link.inspect(Inspection::default()).await).await?.workers.into_iter().map(|worker| {
-            let hello = worker.hello.unwrap_or_default();
-            json!({
-                "id": WorkerId(worker.id).to_string(),
-                "address": hello.address,
-                "pid": hello.pid,
-                "state": if worker.draining { "draining" } else { "live" },
-                "slots": hello.slots,
-                "running": worker.running,
-                "tasks_done": worker.tasks_done,
-            })
-        });
+    let rows = client.ask(async |link| link.inspect(Inspection::default()).await).await?.workers;
+    let rows = rows.into_iter().map(redeal_coordinator::worker_as_json);
     let fields = [
         text("id"),
         text("address"),
@@ -51,8 +39,8 @@ pub(crate) async fn workers(args: WorkersArgs) -> Result<()> {
     print(args.cluster.format, fields.into(), rows.collect())
 }
 
-pub(crate) async fn jobs(args: JobsArgs) -> Result<()> {
-    let (mut client, format) = (Client::remote(&args.cluster.coordinator)?, args.cluster.format);
+pub(crate) async fn jobs(args: JobsArgs, security: Security) -> Result<()> {
+    let (mut client, format) = (Client::remote(&args.cluster.coordinator, security)?, args.cluster.format);
     let Some(action) = args.action else {
         let inspection = Inspection { job: None, with_ended: args.all };
         let listed = client.ask(async |link| link.inspect(inspection).await).await?.jobs;
@@ -78,7 +66,7 @@ pub(crate) async fn jobs(args: JobsArgs) -> Result<()> {
     if matches!(action, JobsAction::Cancel { .. }) {
         cancel.cancel();
     }
-    let finished = wait(&mut client, id, &cancel).await?;
+    let finished = Follower::of_job(id).run(&mut client, &cancel, watcher(|_| Ok(()))).await?;
     job.finished = Some(finished.clone());
     show(format, &job)?;
     match conclude(finished) {
@@ -87,22 +75,6 @@ pub(crate) async fn jobs(args: JobsArgs) -> Result<()> {
         Err(error) => Err(error.at(format!("job {id} has ended otherwise"))),
         Ok(()) => Err(Error::data(format!("job {id} had got too far to be cancelled"))),
     }
-}
-
-async fn wait(client: &mut Client, job: JobId, cancel: &CancellationToken) -> Result<Finished> {
-    let mut bar = Bar::default();
-    let watch = |event| {
-        match event {
-            Kind::Progress(progress) => bar.show(&progress),
-            Kind::Notice(text) => {
-                bar.clear();
-                notice(text);
-            }
-            _ => {}
-        }
-        Ok(())
-    };
-    Follower::of_job(job).run(client, cancel, watch).await
 }
 
 fn row(job: &JobState) -> Value {

@@ -9,20 +9,23 @@ mod follow;
 mod inspect;
 mod outcome;
 mod output;
+mod place;
 mod progress;
+mod prompt;
 mod servers;
+mod signals;
 mod sql;
+mod verify;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use redeal_common::{Error, ErrorKind, Fault, Result};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use args::{Cli, Command};
+use args::{Cli, Command, LogFormat};
+use signals::Signals;
 
 /// Batches are allocated and freed at a high rate, and the system's allocator gives their pages back each time.
 #[global_allocator]
@@ -36,13 +39,17 @@ fn build() -> String {
 
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    start_logging(matches!(command, Command::Coordinator(_) | Command::Worker(_)));
+    let cli = Cli::parse();
+    start_logging(match &cli.command {
+        Command::Coordinator(args) => Some(args.server.log_format),
+        Command::Worker(args) => Some(args.server.log_format),
+        _ => None,
+    });
     let run = || {
         // A commit evaluates the statement's partition filters, by recursion.
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(32 << 20).build();
         let runtime = runtime.map_err(|error| Error::io("start", &error))?;
-        let outcome = runtime.block_on(dispatch(command));
+        let outcome = runtime.block_on(dispatch(cli));
         // A cancelled planner or a read of the terminal may still be blocking a thread.
         runtime.shutdown_background();
         outcome
@@ -67,52 +74,37 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn dispatch(command: Command) -> Result<()> {
+async fn dispatch(Cli { command, tls }: Cli) -> Result<()> {
     match command {
-        Command::Sql(args) => sql::run(args, &stop_on_signal()?).await,
-        Command::Coordinator(args) => servers::coordinator(args, &stop_on_signal()?).await,
-        Command::Worker(args) => servers::worker(args, &stop_on_signal()?).await,
-        Command::Workers(args) => inspect::workers(args).await,
-        Command::Jobs(args) => inspect::jobs(args).await,
-        Command::Demo(args) => demo::run(args, &stop_on_signal()?).await,
+        Command::Sql(args) => sql::run(args, &tls, &Signals::listen()?).await,
+        Command::Coordinator(args) => servers::coordinator(args, &tls, &Signals::listen()?.stop).await,
+        Command::Worker(args) => servers::worker(args, &tls, &Signals::listen()?.stop).await,
+        Command::Workers(args) => inspect::workers(args, tls.security()?).await,
+        Command::Jobs(args) => inspect::jobs(args, tls.security()?).await,
+        Command::Verify(args) => verify::run(args, &tls, &Signals::listen()?.stop).await,
+        Command::Demo(args) => demo::run(args, &Signals::listen()?.stop).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "redeal", &mut script);
+            match std::io::stdout().write_all(&script) {
+                Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::io("write", &error)),
+                _ => Ok(()),
+            }
+        }
     }
 }
 
-/// Cancelled by the first SIGINT or SIGTERM. A second one ends the process at once.
-fn stop_on_signal() -> Result<CancellationToken> {
-    let listen = |kind| signal(kind).map_err(|error| Error::io("listen for signals", &error));
-    let (mut interrupts, mut terminations) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let stop = CancellationToken::new();
-    let stopper = stop.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = interrupts.recv() => {}
-                _ = terminations.recv() => {}
-            }
-            if stopper.is_cancelled() {
-                output::print_error(
-                    &Error::cancelled().with_hint("a running write may still commit; see its table's log"),
-                );
-                std::process::exit(130);
-            }
-            stopper.cancel();
-        }
-    });
-    Ok(stop)
-}
-
-fn start_logging(is_server: bool) {
-    let level = if is_server { "info" } else { "warn" };
+/// Only a server has a format.
+fn start_logging(format: Option<LogFormat>) {
+    let level = if format.is_some() { "info" } else { "warn" };
     let default = ["", "_coordinator", "_table", "_worker"].map(|part| format!("redeal{part}={level}")).join(",");
     let filter = EnvFilter::try_from_env("REDEAL_LOG").unwrap_or_else(|_| EnvFilter::new(default));
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_ansi(colour)
-        .with_writer(std::io::stderr)
-        .init();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    match format {
+        Some(LogFormat::Json) => log.json().flatten_event(true).init(),
+        _ => log.with_ansi(colour).init(),
+    }
     // Libraries may panic on damaged input. Tasks and the planner catch that and report it as an error.
     std::panic::set_hook(Box::new(|panic| match std::thread::current().name() {
         Some("task" | "planner") => tracing::debug!("{panic}"),

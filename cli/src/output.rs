@@ -3,19 +3,20 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float64Type, Schema, SchemaRef};
+use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use arrow::util::pretty::pretty_format_batches_with_options;
+use comfy_table::{CellAlignment, ContentArrangement, Table};
 use redeal_common::{Error, ErrorKind, Result};
-use redeal_table::Conversion;
+use redeal_table::with_names;
 
 use crate::args::Format;
 
 /// A table's columns are as wide as their longest value, so its rows are held back, this many at a time.
 const TABLE_ROWS: usize = 10_000;
+const MIN_COLUMN_WIDTH: usize = 12;
 
 pub(crate) fn note(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{message}");
@@ -48,7 +49,7 @@ impl Printer {
 
     pub fn print(&mut self, batch: &RecordBatch) -> Result<()> {
         let first = self.columns.is_none();
-        let batch = renamed(batch, self.columns.get_or_insert_with(|| batch.schema()))?;
+        let batch = with_names(batch, self.columns.get_or_insert_with(|| batch.schema()))?;
         let text = match self.format {
             Format::Table => {
                 self.held.push(batch.clone());
@@ -77,8 +78,7 @@ impl Printer {
     }
 
     fn table(&mut self) -> Result<Vec<u8>, ArrowError> {
-        let table = pretty_format_batches_with_options(&std::mem::take(&mut self.held), &display().with_null("NULL"))?;
-        Ok(format!("{table}\n").into_bytes())
+        Ok(format!("{}\n", table(&std::mem::take(&mut self.held))?).into_bytes())
     }
 
     fn write(&mut self, text: &[u8]) -> Result<()> {
@@ -99,20 +99,32 @@ fn display() -> FormatOptions<'static> {
     FormatOptions::new().with_display_error(false).with_timestamp_format(time).with_timestamp_tz_format(time)
 }
 
-/// Gives the columns, and the fields inside them, the names that the user wrote.
-fn renamed(batch: &RecordBatch, names: &Schema) -> Result<RecordBatch> {
-    let column = |(column, field): (&ArrayRef, &FieldRef)| match field.data_type().is_nested() {
-        true => Conversion::Store.apply(column, field),
-        false => Ok(Arc::clone(column)),
+/// Numbers stand to the right. On a terminal, long cells wrap and no value can give it orders.
+fn table(batches: &[RecordBatch]) -> Result<String, ArrowError> {
+    let (mut table, terminal) = (Table::new(), console::Term::stdout().size_checked());
+    let shown = |text: String| {
+        let escape = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() };
+        if terminal.is_some() { text.chars().map(escape).collect() } else { text }
     };
-    let columns = batch.columns().iter().zip(names.fields()).map(column).collect::<Result<Vec<_>>>()?;
-    let fields: Fields = columns
-        .iter()
-        .zip(names.fields())
-        .map(|(column, field)| Field::new(field.name(), column.data_type().clone(), true))
-        .collect();
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options).map_err(unprintable)
+    let fields = batches.first().map(|batch| batch.schema().fields().clone()).unwrap_or_default();
+    table.load_preset("||--+-++|    ++++++").set_header(fields.iter().map(|field| shown(field.name().clone())));
+    for batch in batches {
+        let options = display().with_null("NULL");
+        let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        for row in 0..batch.num_rows() {
+            let cells = columns.iter().map(|column| column.value(row).try_to_string().map(shown));
+            table.add_row(cells.collect::<Result<Vec<_>, _>>()?);
+        }
+    }
+    for (column, _) in table.column_iter_mut().zip(&fields).filter(|(_, field)| field.data_type().is_numeric()) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    // Narrower columns would be no more readable than lines that are too long.
+    if let Some((_, width)) = terminal.filter(|(_, width)| usize::from(*width) >= fields.len() * MIN_COLUMN_WIDTH) {
+        table.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
+    }
+    Ok(table.to_string())
 }
 
 /// NULL is an empty field and the empty string is `""`, which Arrow's own writer cannot tell apart. Nested values are JSON.

@@ -1,9 +1,37 @@
-//! A progress bar on stderr, drawn only on a terminal.
+//! What is shown while a job runs: notices, and on a terminal a progress bar.
 
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
+use arrow::ipc::reader::StreamReader;
 use indicatif::{ProgressBar, ProgressStyle};
+use redeal_common::{Error, Result};
 use redeal_proto::Progress;
+use redeal_proto::job_event::Kind;
+
+use crate::output::notice;
+
+/// Shows a job's events, and gives its rows to `take`.
+pub(crate) fn watcher(mut take: impl FnMut(RecordBatch) -> Result<()>) -> impl FnMut(Kind) -> Result<()> {
+    let mut bar = Bar::default();
+    move |event| {
+        if let Kind::Progress(progress) = &event {
+            bar.show(progress);
+            return Ok(());
+        }
+        bar.clear();
+        match event {
+            Kind::Notice(text) => notice(text),
+            Kind::Rows(stream) => {
+                for batch in StreamReader::try_new(stream.as_ref(), None).map_err(Error::internal)? {
+                    take(batch.map_err(Error::internal)?)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Bar(Option<ProgressBar>);

@@ -6,28 +6,30 @@ use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::ipc::reader::StreamReader;
 use redeal_common::{Error, ErrorKind, JobId, Result};
-use redeal_proto::job_event::Kind;
 use redeal_proto::{Finished, Statement};
 use redeal_sql::{Piece, Script, Settings, substitute};
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{Format, SqlArgs, absolute, working_directory};
+use crate::args::{Format, SqlArgs, TlsArgs, working_directory};
 use crate::client::Client;
 use crate::follow::Follower;
 use crate::outcome::conclude;
 use crate::output::{Printer, note, notice, print_error};
-use crate::progress::Bar;
+use crate::place::point_at;
+use crate::progress::watcher;
+use crate::prompt::Prompt;
+use crate::signals::Signals;
 
-pub(crate) async fn run(args: SqlArgs, stop: &CancellationToken) -> Result<()> {
+pub(crate) async fn run(args: SqlArgs, tls: &TlsArgs, signals: &Signals) -> Result<()> {
+    let stop = signals.stop.clone();
     let script = match (args.execute, &args.file) {
         (Some(text), _) => Some(text),
         (_, Some(path)) => {
             Some(std::fs::read_to_string(path).map_err(|error| Error::invalid(error).at(path.display()))?)
         }
         _ if std::io::stdin().is_terminal() => None,
-        _ => Some(from_stdin(stop, || std::io::read_to_string(std::io::stdin())).await?),
+        _ => Some(from_stdin(&stop, || std::io::read_to_string(std::io::stdin())).await?),
     };
     let mut settings = Settings::default();
     for (key, value) in &args.set {
@@ -38,10 +40,7 @@ pub(crate) async fn run(args: SqlArgs, stop: &CancellationToken) -> Result<()> {
         File::options().create(true).append(true).open(path).map_err(|error| Error::invalid(error).at(path.display()))
     };
     let report = args.report.as_ref().map(open).transpose()?;
-    let client = match args.coordinator.as_slice() {
-        [] => Client::in_process(absolute(&args.warehouse)?, args.resources).await?,
-        urls => Client::remote(urls)?,
-    };
+    let client = Client::of(args.engine, tls).await?;
 
     let variables = args.hivevar.into_iter().collect();
     let mut session = Session {
@@ -58,15 +57,15 @@ pub(crate) async fn run(args: SqlArgs, stop: &CancellationToken) -> Result<()> {
     };
     let outcome = match script {
         Some(script) => session.script(&script).await,
-        None => session.prompt().await,
+        None => session.prompt(signals).await,
     };
     session.client.close().await;
     if session.abandoned { Ok(()) } else { outcome }
 }
 
-struct Session<'a> {
+struct Session {
     client: Client,
-    stop: &'a CancellationToken,
+    stop: CancellationToken,
     settings: Settings,
     variables: BTreeMap<String, String>,
     seed: Option<u64>,
@@ -79,7 +78,7 @@ struct Session<'a> {
     abandoned: bool,
 }
 
-impl Session<'_> {
+impl Session {
     async fn script(&mut self, script: &str) -> Result<()> {
         for piece in Script::split(script).pieces {
             self.abandoned = false;
@@ -91,7 +90,8 @@ impl Session<'_> {
                 Some(setting) => self.set(setting)?,
                 None => {
                     let database = piece.database();
-                    let follow_up = self.job(piece, self.job_key.clone()).await?;
+                    let follow_up =
+                        self.job(piece.clone(), self.job_key.clone()).await.map_err(|error| point_at(error, &piece))?;
                     self.follow_up(follow_up).await?;
                     self.ordinal += 1;
                     database.map(|database| self.settings.set("redeal.database", &database)).transpose()?;
@@ -101,18 +101,20 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn prompt(&mut self) -> Result<()> {
-        let mut typed = String::new();
+    async fn prompt(&mut self, signals: &Signals) -> Result<()> {
+        let mut prompt = Prompt::new()?;
         loop {
-            eprint!("{}", if typed.is_empty() { "redeal> " } else { "   ...> " });
-            let line = from_stdin(self.stop, || std::io::stdin().lines().next().transpose()).await?;
-            let Some(line) = line else { return self.script(&typed).await };
-            typed = typed + &line + "\n";
-            if !Script::split(&typed).open_ended {
-                match self.script(&std::mem::take(&mut typed)).await {
-                    Err(error) if error.kind != ErrorKind::Cancelled => print_error(&error),
-                    outcome => outcome?,
-                }
+            let typed;
+            (prompt, typed) = from_stdin(&signals.stop, move || {
+                let typed = prompt.read();
+                Ok((prompt, typed))
+            })
+            .await?;
+            let Some(typed) = typed? else { return Ok(()) };
+            self.stop = signals.narrow();
+            match self.script(&typed).await {
+                Err(error) if !signals.stop.is_cancelled() => print_error(&error),
+                outcome => outcome?,
             }
         }
     }
@@ -155,38 +157,11 @@ impl Session<'_> {
 
     /// Returns the statement that the job's table wants run next.
     async fn job(&mut self, piece: Piece, job_key: Option<String>) -> Result<Option<String>> {
-        let statement = Statement {
-            sql: piece.text,
-            line: piece.line,
-            column: piece.column,
-            ordinal: self.ordinal,
-            seed: self.seed,
-            job_key,
-            settings: self.settings.values().into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
-            working_directory: working_directory()?.to_string_lossy().into_owned(),
-        };
-
-        let (mut bar, mut printer) = (Bar::default(), Printer::new(self.format));
-        let watch = |event| {
-            if let Kind::Progress(progress) = &event {
-                bar.show(progress);
-                return Ok(());
-            }
-            bar.clear();
-            match event {
-                Kind::Notice(text) => notice(text),
-                Kind::Rows(stream) => {
-                    for batch in StreamReader::try_new(stream.as_ref(), None).map_err(Error::internal)? {
-                        printer.print(&batch.map_err(Error::internal)?)?;
-                    }
-                }
-                _ => {}
-            }
-            Ok(())
-        };
-        let mut follower = Follower::of_statement(statement);
-        let finished = follower.run(&mut self.client, self.stop, watch).await;
-        drop(bar);
+        let statement = piece.into_statement(&self.settings, &working_directory()?);
+        let mut follower =
+            Follower::of_statement(Statement { ordinal: self.ordinal, seed: self.seed, job_key, ..statement });
+        let mut printer = Printer::new(self.format);
+        let finished = follower.run(&mut self.client, &self.stop, watcher(|batch| printer.print(&batch))).await;
         let finished = finished.unwrap_or_else(|error| without_leader(follower.job(), error));
         self.append_report(&finished);
         let report: serde_json::Value = serde_json::from_str(&finished.report).unwrap_or_default();
@@ -218,7 +193,10 @@ fn interrupted() -> Error {
     Error::new(ErrorKind::Cancelled, "interrupted")
 }
 
-async fn from_stdin<T: Send + 'static>(stop: &CancellationToken, read: fn() -> std::io::Result<T>) -> Result<T> {
+async fn from_stdin<T: Send + 'static>(
+    stop: &CancellationToken,
+    read: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> Result<T> {
     let read = stop.run_until_cancelled(tokio::task::spawn_blocking(read)).await.ok_or_else(interrupted)?;
     read.map_err(Error::internal)?.map_err(|error| Error::invalid(error).at("stdin"))
 }

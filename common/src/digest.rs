@@ -14,6 +14,17 @@ impl Digest {
     }
 }
 
+impl std::str::FromStr for Digest {
+    type Err = crate::Error;
+
+    fn from_str(hex: &str) -> crate::Result<Self> {
+        let byte = |at: usize| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
+        let bytes: Option<Vec<u8>> = (0..hex.len()).step_by(2).map(byte).collect();
+        let digest = bytes.and_then(|bytes| bytes.try_into().ok()).map(Self);
+        digest.ok_or_else(|| crate::Error::data(format!("'{hex}' is not a SHA-256")))
+    }
+}
+
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))

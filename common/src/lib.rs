@@ -5,6 +5,8 @@
 mod digest;
 mod error;
 mod fault;
+#[cfg(feature = "faults")]
+pub mod fuzz;
 mod ids;
 mod ledger;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use redeal_common::{AttemptId, Digest, Error, JobId, Result, StageId, WorkerId};
+use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, StageId, WorkerId};
 use redeal_proto::record::Kind as Record;
 use redeal_proto::worker_command::Kind as Command;
 use redeal_proto::{
@@ -14,6 +14,7 @@ use redeal_proto::{
 use redeal_scheduler::{Accepted, Effect, Event, Scheduler, WorkerLoss};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use crate::metrics::Metrics;
 use crate::run::Run;
 use crate::state::Journal;
 
@@ -40,6 +41,7 @@ pub(crate) struct Cluster {
     scheduler: Scheduler,
     journal: Journal,
     peers: Arc<Peers>,
+    metrics: Metrics,
     epoch: Instant,
     last_worker: u64,
     workers: BTreeMap<WorkerId, Link>,
@@ -47,9 +49,9 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(scheduler: Scheduler, journal: Journal, peers: Arc<Peers>, last_worker: u64) -> Self {
+    pub fn new(scheduler: Scheduler, journal: Journal, peers: Arc<Peers>, metrics: Metrics, last_worker: u64) -> Self {
         let (workers, jobs) = (BTreeMap::new(), BTreeMap::new());
-        Self { scheduler, journal, peers, epoch: Instant::now(), last_worker, workers, jobs }
+        Self { scheduler, journal, peers, metrics, epoch: Instant::now(), last_worker, workers, jobs }
     }
 
     /// No command leaves before what led to it is stored. If the worker is gone, its messages end too, and that is
@@ -89,9 +91,15 @@ impl Cluster {
 
     pub fn lose(&mut self, worker: WorkerId, loss: WorkerLoss) {
         if self.hang_up(worker).is_some() {
-            tracing::info!("worker {worker} {}", if loss == WorkerLoss::Died { "was lost" } else { "left" });
+            self.note_loss(worker, if loss == WorkerLoss::Died { "was lost" } else { "left" });
             self.step(Event::WorkerLost { worker, loss });
         }
+    }
+
+    fn note_loss(&mut self, worker: WorkerId, how: &'static str) {
+        tracing::info!(%worker, "worker {worker} {how}");
+        self.metrics.workers_lost.inc();
+        self.jobs.values_mut().for_each(|(run, _)| run.timeline.lose(worker, how));
     }
 
     pub fn drain(&mut self, worker: WorkerId) -> Result<()> {
@@ -108,6 +116,13 @@ impl Cluster {
         let mut reported = Reported::new();
         let (attempt, outcome) = open(report, worker, &mut reported)?;
         self.workers.entry(worker).and_modify(|link| link.tasks_done += u64::from(outcome.is_ok()));
+        if let Some((run, _)) = self.jobs.get_mut(&attempt.task.job) {
+            match &outcome {
+                Ok(_) => run.timeline.end(attempt, "done"),
+                Err(error) if error.kind == ErrorKind::Cancelled => run.timeline.end(attempt, "stopped"),
+                Err(error) => run.timeline.end(attempt, &format!("failed: {error}")),
+            }
+        }
         self.step_with(Event::AttemptEnded { attempt, worker, outcome }, reported);
         self.signal(attempt.task.job, Signal::Progressed);
         Ok(())
@@ -122,7 +137,8 @@ impl Cluster {
 
     /// Stops what is left of the job, and frees its shuffle output.
     pub fn close(&mut self, job: JobId) -> Option<Run> {
-        let (run, _) = self.jobs.remove(&job)?;
+        let (mut run, _) = self.jobs.remove(&job)?;
+        run.timeline.close();
         self.workers.keys().for_each(|worker| self.send(*worker, Command::Close(JobRef { job: job.0 })));
         self.step(Event::JobClosed { job });
         Some(run)
@@ -150,7 +166,7 @@ impl Cluster {
             Effect::Launch { attempt, worker } => {
                 let job = attempt.task.job;
                 let inputs = |stage| locate(&self.scheduler, &self.workers, job, stage);
-                let spec = self.jobs.get_mut(&job)?.0.launch(attempt, inputs);
+                let spec = self.jobs.get_mut(&job)?.0.launch(attempt, worker, inputs);
                 self.send(worker, Command::Run(spec));
                 self.signal(job, Signal::Progressed);
             }
@@ -165,13 +181,16 @@ impl Cluster {
             }
             Effect::Retry { attempt, worker, cause } => {
                 let task = attempt.task;
-                tracing::info!("job {}: running {task} again: {cause} ({worker})", task.job);
+                let (job, stage, index, number) = (task.job, task.stage, task.index, attempt.number);
+                tracing::info!(%job, stage, task = index, attempt = number, %worker, "running a task again: {cause}");
+                self.metrics.count_retry(&cause.to_string());
+                self.jobs.get_mut(&job)?.0.timeline.retry(attempt, &cause.to_string());
                 let retry = StoredRetry { attempt: Some(attempt.into()), worker: worker.0, cause: cause.to_string() };
                 self.jobs.get_mut(&task.job)?.0.retries.push(retry.clone());
                 self.journal.record(task.job, || Record::Retried(retry));
             }
             Effect::Evict { worker } => {
-                tracing::warn!("worker {worker} stopped sending heartbeats");
+                self.note_loss(worker, "stopped sending heartbeats");
                 let address = self.hang_up(worker)?.hello.address;
                 self.peers.give_up_on(&address);
                 self.workers.keys().for_each(|other| self.send(*other, Command::PeerLost(address.clone())));
@@ -194,6 +213,10 @@ impl Cluster {
 
     pub fn outputs(&self, job: JobId, stage: StageId) -> Vec<MapOutput> {
         locate(&self.scheduler, &self.workers, job, stage)
+    }
+
+    pub fn run(&self, job: JobId) -> Option<&Run> {
+        self.jobs.get(&job).map(|(run, _)| run)
     }
 
     pub fn runs_anything_of(&self, job: JobId) -> bool {

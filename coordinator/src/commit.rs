@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use redeal_common::{Error, Hasher, JobId, Ledger, Result};
-use redeal_proto::{Admission, WrittenFile};
-use redeal_sql::{InputSnapshot, Overwrite, ROW_HASH_VERSION, Request, WritePlan, partition_filter};
-use redeal_table::{Commit, Doomed, NewFile, Outcome, Partition, PartitionFilter, Target};
-use serde_json::json;
+use redeal_common::{Error, JobId, Ledger, Result};
+use redeal_proto::{Admission, WrittenFile, digest_from};
+use redeal_sql::{
+    InputSnapshot, Overwrite, RECEIPT_VERSION, ROW_HASH_VERSION, Request, WritePlan, partition_filter, recorded,
+};
+use redeal_table::{Commit, Doomed, NewFile, Outcome, Partition, PartitionFilter, Target, output_digest};
+use serde_json::{Value, json};
 
-const RECEIPT_VERSION: u32 = 1;
-const OUTPUT_DIGEST_VERSION: u32 = 1;
 /// The most partitions that the guard's error lists.
 const MAX_LISTED: usize = 20;
 
@@ -29,7 +29,7 @@ impl Provenance {
     }
 }
 
-/// Returns the outcome and the output's digest. `resumed` says that an earlier leader began the commit. It blocks.
+/// Returns the outcome and the receipt. `resumed` says that an earlier leader began the commit. It blocks.
 pub(crate) fn commit(
     mut write: WritePlan,
     mut files: Vec<WrittenFile>,
@@ -37,7 +37,7 @@ pub(crate) fn commit(
     ledger: &Ledger,
     provenance: &Provenance,
     resumed: bool,
-) -> Result<(Outcome, String)> {
+) -> Result<(Outcome, Value)> {
     let Provenance { job, started_ms, request, inputs, build } = provenance;
     let doubt = |error| if resumed { Error::in_doubt(*job, error) } else { error };
     files.sort_by_cached_key(|file| (partition_of(file), file.digest.clone()));
@@ -57,11 +57,10 @@ pub(crate) fn commit(
         guard_row_counts(&write.target, replaced, &files).map_err(doubt)?;
     }
 
-    let digest = output_digest(&files);
     let receipt = json!({
         "receipt_version": RECEIPT_VERSION,
         "job_id": job.to_string(),
-        "statement": request.recorded_statement(),
+        "statement": recorded(&request.sql),
         "job_key": request.job_key,
         "ordinal": request.ordinal,
         "working_directory": request.working_directory.to_string_lossy(),
@@ -72,7 +71,7 @@ pub(crate) fn commit(
         "inputs": inputs,
         "ledger": ledger.totals(),
         "rows_removed": doomed.count(),
-        "output_digest": digest,
+        "output_digest": digest_of(&files).map_err(doubt)?,
     });
     let new_file = |file: WrittenFile| NewFile {
         partition: partition_of(&file),
@@ -98,25 +97,16 @@ pub(crate) fn commit(
         receipt,
         resumed,
     };
-    Ok((if is_export { commit.export() } else { commit.run() }?, digest))
+    Ok((if is_export { commit.export() } else { commit.run() }?, commit.receipt))
 }
 
 pub(crate) fn partition_of(file: &WrittenFile) -> Partition {
     file.partition.iter().map(|key| key.value.clone()).collect()
 }
 
-/// Covers the partition values and the bytes of files sorted by those, and not their names.
-fn output_digest(sorted: &[WrittenFile]) -> String {
-    let mut digest = Hasher::default();
-    for file in sorted {
-        digest.number(file.partition.len() as u64);
-        for key in &file.partition {
-            // The empty string is never a partition value, so it can stand for NULL.
-            digest.field(key.value.as_deref().unwrap_or_default());
-        }
-        digest.raw(&file.digest);
-    }
-    format!("v{OUTPUT_DIGEST_VERSION}:{}", digest.finish())
+pub(crate) fn digest_of(files: &[WrittenFile]) -> Result<String> {
+    let files = files.iter().map(|file| Ok((partition_of(file), digest_from(&file.digest)?)));
+    files.collect::<Result<_>>().map(output_digest)
 }
 
 /// The counts are those of the planned version. A commit since then that changed them is a conflict.

@@ -9,7 +9,7 @@ use redeal_table::Location;
 use tokio_util::sync::CancellationToken;
 
 use crate::Leader;
-use crate::state::{Etcd, Journal, Store, Tenure};
+use crate::state::{Etcd, EtcdAccess, Journal, Store, Tenure};
 
 const CAMPAIGN_PAUSE: Duration = Duration::from_millis(200);
 
@@ -35,7 +35,7 @@ impl Config {
 }
 
 pub struct Coordinator {
-    config: Arc<Config>,
+    pub(crate) config: Arc<Config>,
     peers: Arc<Peers>,
     /// With the URL at which others reach this coordinator.
     etcd: Option<(Arc<Etcd>, String)>,
@@ -52,8 +52,8 @@ impl Coordinator {
     }
 
     /// It stands by until [`Self::run`] has won an election.
-    pub async fn with_etcd(config: Config, peers: Arc<Peers>, etcd: &[String], url: String) -> Result<Self> {
-        let etcd = Some((Etcd::new(etcd, &config.warehouse).await?, url));
+    pub fn with_etcd(config: Config, peers: Arc<Peers>, etcd: &EtcdAccess, url: String) -> Result<Self> {
+        let etcd = Some((Etcd::new(etcd, &config.warehouse)?, url));
         Ok(Self { config: Arc::new(config), peers, etcd, leader: Mutex::new(Err(String::new())) })
     }
 
@@ -63,6 +63,14 @@ impl Coordinator {
 
     pub fn leader(&self) -> Option<Arc<Leader>> {
         self.slot().clone().ok()
+    }
+
+    /// The error is for a client that does not look for the leader by itself.
+    pub(crate) fn leading(&self) -> Result<Arc<Leader>> {
+        self.slot().clone().map_err(|leader| {
+            let other = if leader.is_empty() { "no other is known to".into() } else { format!("{leader} does") };
+            Error::transient(format!("this coordinator does not lead; {other}"))
+        })
     }
 
     pub(crate) fn role(&self) -> Role {

@@ -129,7 +129,7 @@ async fn send_blocks(leader: &Leader, job: &Job, signals: &mut Signals, pass: &m
         };
         match unreadable {
             Some(error) => {
-                tracing::warn!("job {}: {error}", job.id);
+                tracing::warn!(job = %job.id, stage, task, "{error}");
                 leader.cluster().step(Event::ResultUnreadable { attempt: attempt.into() });
             }
             None => (task, delivered) = (task + 1, 0),

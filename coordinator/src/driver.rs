@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use redeal_common::{Error, ErrorKind, Fault, Result};
 use redeal_proto::record::Kind as Record;
-use redeal_proto::{Admission, Empty, Ending, JobRef, Statement};
-use redeal_sql::{Action, JobPlan, Plan, Request, Settings, WritePlan};
+use redeal_proto::{Admission, Empty, Ending, JobRef};
+use redeal_sql::{Action, JobPlan, Plan, Request, WritePlan};
 use redeal_table::{Location, Staging};
 
 use crate::Leader;
@@ -18,6 +18,7 @@ use crate::commit::{Provenance, partition_of};
 use crate::coordinator::{blocking, wall_clock_ms};
 use crate::delivery::{Delivery, Rows};
 use crate::job::{Job, Phase};
+use crate::rehearse::settings_for;
 use crate::report::{Report, State};
 use crate::resume::Resumed;
 use crate::run::Run;
@@ -61,12 +62,14 @@ impl Driver {
 
     pub fn unrecorded(leader: &Arc<Leader>, job: Arc<Job>, admission: Admission) -> Self {
         let mut report = Report::new(job.id);
+        report.started_ms = admission.started_ms;
         report.seed = admission.statement.as_ref().and_then(|statement| statement.seed).unwrap_or_default();
         Self { leader: Arc::clone(leader), job, admission, report, table_root: None, start: Start::Statement }
     }
 
     pub async fn drive(mut self) {
         self.leader.journal.stored().await;
+        tracing::info!(job = %self.job.id, "job started");
         self.job.view.send_modify(|view| view.phase = view.phase.max(Phase::Planning));
         let outcome = match std::mem::take(&mut self.start) {
             Start::Statement => self.plan_and_run().await,
@@ -83,12 +86,9 @@ impl Driver {
             Ending { finished: Some(self.report.finish(outcome)), table_root: self.table_root.take(), discard };
         self.leader.journal.record(self.job.id, || Record::Ended(ending.clone()));
         self.leader.journal.stored().await;
-        tracing::info!(
-            "job {} ended: {:?} {}",
-            self.job.id,
-            self.report.state,
-            self.report.error.as_deref().unwrap_or_default()
-        );
+        self.leader.metrics.count_job(&self.report);
+        let Report { state, table, version, error, wall_ms, .. } = &self.report;
+        tracing::info!(job = %self.job.id, state = state.name(), table, version, error, wall_ms, "job ended");
         self.clean_up(ending).await;
     }
 
@@ -106,24 +106,7 @@ impl Driver {
     }
 
     pub fn request(&self) -> Result<Request> {
-        let Statement { sql, line, column, ordinal, seed, settings: given, working_directory, job_key } =
-            self.admission.statement.clone().unwrap_or_default();
-        let mut settings = Settings::default();
-        for (key, value) in &given {
-            settings.set(key, value)?;
-        }
-        // Padding makes the parser's positions those of the script.
-        let before = |position: u32, filler: &str| filler.repeat(position.clamp(1, 1 << 20) as usize - 1);
-        Ok(Request {
-            sql: before(line, "\n") + &before(column, " ") + &sql,
-            settings,
-            seed: seed.unwrap_or_default(),
-            ordinal,
-            job_key,
-            warehouse: self.leader.config.warehouse.clone(),
-            working_directory: working_directory.into(),
-            access: self.leader.access.clone(),
-        })
+        self.leader.request(self.admission.statement.clone().unwrap_or_default())
     }
 
     async fn plan_and_run(&mut self) -> Result<()> {
@@ -161,7 +144,8 @@ impl Driver {
             self.leader.journal.record(self.job.id, || Record::Planned(stored));
         }
         let JobPlan { stages, key, inputs, action } = plan;
-        let run = Run::new(stages, key, self.leader.as_run(&request.settings));
+        let purpose = if let Action::Rehearse(purpose) = &action { Some(purpose) } else { None };
+        let run = Run::new(stages, key, self.leader.as_run(&settings_for(purpose, &request.settings)?));
         let work = Work::Running(self.leader.cluster().submit(self.job.id, run, Vec::new()));
         self.job.enter(Phase::Queued);
         self.execute(action, work, Provenance::new(self.job.id, &self.admission, request, inputs)).await
@@ -191,12 +175,13 @@ impl Driver {
                 self.report.state = State::Committed;
                 Ok(())
             }
+            (Action::Rehearse(purpose), work) => self.rehearse(purpose, work, &provenance).await,
             (Action::Query(_), Work::Committing(_)) => Err(Error::internal("a query has nothing to commit")),
         }
     }
 
     /// On success the job is stored as committing, and can no longer be cancelled.
-    async fn finish_tasks(
+    pub async fn finish_tasks(
         &mut self,
         mut signals: Signals,
         write: Option<&WritePlan>,
@@ -225,6 +210,9 @@ impl Driver {
 
     /// Takes the job from the scheduler, if that still has it.
     fn close(&mut self) -> Option<Run> {
-        self.leader.cluster().close(self.job.id).inspect(|run| run.describe(&mut self.report))
+        let run = self.leader.cluster().close(self.job.id)?;
+        run.describe(&mut self.report);
+        *self.job.detail() = run.detail();
+        Some(run)
     }
 }

@@ -29,14 +29,16 @@ impl Driver {
                 .await?;
         let committing =
             tokio::task::spawn_blocking(move || commit(write, run.files, run.doomed, &ledger, &provenance, resumed));
-        let (outcome, digest) = committing.await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))??;
+        let (outcome, receipt) = committing.await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))??;
         if let Outcome::Committed(version) | Outcome::Skipped(version) = outcome {
             self.report.version = Some(version);
         }
         if let Outcome::Skipped(_) = outcome {
             self.report.state = State::Skipped;
         } else {
-            (self.report.state, self.report.output_digest) = (State::Committed, Some(digest));
+            (self.report.state, self.report.output_digest) =
+                (State::Committed, receipt["output_digest"].as_str().map(str::to_owned));
+            self.job.detail().keep_receipt(receipt);
             (self.report.rows_written, self.report.files_written, self.report.rows_removed) = (rows, files, removed);
         }
         if let (Outcome::Committed(version), Ok(mut upkeep)) = (outcome, upkeep) {

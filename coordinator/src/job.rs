@@ -1,12 +1,14 @@
 //! A job that is under way, as its driver and its clients share it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use redeal_common::JobId;
 use redeal_proto::job_event::Kind;
 use redeal_proto::{Empty, Finished, JobEvent, Progress};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
+
+use crate::detail::Detail;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
@@ -50,8 +52,11 @@ pub(crate) struct Reader {
 pub(crate) struct Job {
     pub id: JobId,
     pub number: u64,
-    /// Free of credentials.
+    /// Free of credentials, and of the literals of a `DELETE`.
     pub sql: String,
+    pub started_ms: i64,
+    /// Empty until the scheduler is done with the job.
+    pub detail: Mutex<Detail>,
     pub cancel: CancellationToken,
     /// The reader has the whole result.
     pub confirmed: CancellationToken,
@@ -60,6 +65,10 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    pub fn detail(&self) -> MutexGuard<'_, Detail> {
+        self.detail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn enter(&self, phase: Phase) {
         self.view.send_modify(|view| view.phase = phase);
     }

@@ -1,24 +1,27 @@
 //! The jobs that a leader knows: those under way, and the latest that have ended.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use redeal_common::{Error, JobId, Result};
 use redeal_proto::{Admission, ClusterRecord, EndedJob, Finished, Inspection, JobState, Statement, Subscription};
-use redeal_sql::Settings;
+use redeal_sql::{Settings, recorded};
 use redeal_table::redact;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
 use crate::coordinator::{random_bits, wall_clock_ms};
+use crate::detail::Detail;
 use crate::job::Job;
 use crate::report::state_in;
 use crate::state::Journal;
 
 const MAX_ENDED_JOBS: usize = 1000;
+/// Of those that ran tasks, so many keep their timeline and receipt as well.
+const MAX_DETAILED_JOBS: usize = 100;
 /// What is kept of an ended job's statement. A commit's receipt has all of it.
-const MAX_ENDED_SQL_BYTES: usize = 4096;
+pub(crate) const MAX_ENDED_SQL_BYTES: usize = 4096;
 
 pub(crate) enum Found {
     New(Arc<Job>, Admission),
@@ -30,6 +33,7 @@ pub(crate) struct Jobs {
     live: HashMap<JobId, Arc<Job>>,
     /// In the order in which they ended.
     ended: Vec<(JobId, EndedJob)>,
+    details: VecDeque<(JobId, Detail)>,
     /// The job that works on each table's transaction.
     claims: BTreeMap<(String, String), JobId>,
     cluster: u64,
@@ -45,6 +49,7 @@ impl Jobs {
         Self {
             live: HashMap::new(),
             ended,
+            details: VecDeque::new(),
             claims: BTreeMap::new(),
             cluster: record.id,
             last_number: record.term << 32,
@@ -99,7 +104,9 @@ impl Jobs {
         let job = Arc::new(Job {
             id,
             number: admission.number,
-            sql: admission.statement.as_ref().map(|statement| redact(&statement.sql)).unwrap_or_default(),
+            sql: admission.statement.as_ref().map(|statement| redact(&recorded(&statement.sql))).unwrap_or_default(),
+            started_ms: admission.started_ms,
+            detail: Default::default(),
             cancel: self.stopping.child_token(),
             confirmed: CancellationToken::new(),
             view: watch::Sender::default(),
@@ -124,6 +131,9 @@ impl Jobs {
         self.journal.archive(job.id, &ended);
         self.ended.push((job.id, ended));
         self.live.remove(&job.id);
+        let detail = std::mem::take(&mut *job.detail());
+        self.details.extend((!detail.is_empty()).then_some((job.id, detail)));
+        self.details.drain(..self.details.len().saturating_sub(MAX_DETAILED_JOBS));
         self.claims.retain(|_, holder| *holder != job.id);
         for (id, oldest) in self.ended.drain(..self.ended.len().saturating_sub(MAX_ENDED_JOBS)) {
             self.forgotten = self.forgotten.max(oldest.number);
@@ -131,6 +141,10 @@ impl Jobs {
         }
         job.reader.send_replace(None);
         job.view.send_modify(|view| view.finished = Some(finished));
+    }
+
+    pub fn detail_of_ended(&self, id: JobId) -> Option<&Detail> {
+        self.details.iter().find_map(|(ended, detail)| (*ended == id).then_some(detail))
     }
 
     /// In the order in which they arrived, without their progress.
@@ -183,8 +197,11 @@ mod tests {
         for job in 1..=MAX_ENDED_JOBS as u64 + 1 {
             let Ok(Found::New(new, _)) = send(&mut jobs, job, 7, job) else { panic!("job {job} is new") };
             assert!(matches!(send(&mut jobs, job, 7, job), Ok(Found::Live(_))));
+            new.detail().keep_receipt(serde_json::json!({"statement": "x".repeat(1 << 16)}));
             jobs.end(&new, Finished::default());
         }
+        assert_eq!((jobs.live.len(), jobs.ended.len(), jobs.details.len()), (0, MAX_ENDED_JOBS, MAX_DETAILED_JOBS));
+        assert!(serde_json::to_string(&jobs.details[0].1).unwrap().len() < 2 * MAX_ENDED_SQL_BYTES);
         assert!(matches!(send(&mut jobs, 2, 7, 2), Ok(Found::Ended(_))));
         assert!(unknown(send(&mut jobs, 1, 7, 1)), "it has been forgotten");
     }

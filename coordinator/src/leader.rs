@@ -7,10 +7,11 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use redeal_common::{Error, Fault, JobId, Result, WorkerId};
 use redeal_proto::{
-    ClusterRecord, ClusterState, Hello, Inspection, JobEvent, Peers, Role, Subscription, WorkerCommand, WorkerMessage,
-    worker_command, worker_message,
+    ClusterRecord, ClusterState, Hello, Inspection, JobEvent, Peers, Role, Statement, Subscription, WorkerCommand,
+    WorkerMessage, worker_command, worker_message,
 };
 use redeal_scheduler::{Event, Limits, Scheduler, WorkerLoss};
+use redeal_sql::{Request, Settings};
 use redeal_table::Access;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
@@ -23,6 +24,7 @@ use crate::coordinator::random_bits;
 use crate::driver::Driver;
 use crate::job::{Job, Phase};
 use crate::jobs::{Found, Jobs};
+use crate::metrics::Metrics;
 use crate::report::Report;
 use crate::state::{Inherited, Journal};
 
@@ -37,6 +39,7 @@ pub struct Leader {
     /// Fetches the results of queries.
     pub(crate) peers: Arc<Peers>,
     pub(crate) journal: Journal,
+    pub(crate) metrics: Metrics,
     pub(crate) deposed: CancellationToken,
     record: ClusterRecord,
     cluster: Mutex<Cluster>,
@@ -46,12 +49,28 @@ pub struct Leader {
 
 impl Leader {
     /// The settings by which a job is scheduled here. Its receipt keeps the user's own.
-    pub(crate) fn as_run(&self, settings: &redeal_sql::Settings) -> redeal_sql::Settings {
+    pub(crate) fn as_run(&self, settings: &Settings) -> Settings {
         let mut settings = settings.clone();
         if !self.config.wait_for_workers {
             settings.worker_wait = std::time::Duration::ZERO;
         }
         settings
+    }
+
+    pub(crate) fn request(&self, statement: Statement) -> Result<Request> {
+        let Statement { sql, line, column, ordinal, seed, settings, working_directory, job_key } = statement;
+        // Padding makes the parser's positions those of the script.
+        let before = |position: u32, filler: &str| filler.repeat(position.clamp(1, 1 << 20) as usize - 1);
+        Ok(Request {
+            sql: before(line, "\n") + &before(column, " ") + &sql,
+            settings: Settings::of(&settings)?,
+            seed: seed.unwrap_or_default(),
+            ordinal,
+            job_key,
+            warehouse: self.config.warehouse.clone(),
+            working_directory: working_directory.into(),
+            access: self.access.clone(),
+        })
     }
 
     /// Stores nothing. Call it on a runtime.
@@ -76,8 +95,11 @@ impl Leader {
             Some(paths) => Access::within(paths.iter().chain([&config.warehouse]).cloned()),
             None => Access::everywhere(),
         };
+        let metrics = Metrics::default();
+        let cluster = Cluster::new(scheduler, journal.clone(), Arc::clone(&peers), metrics.clone(), record.last_worker);
         let leader = Arc::new(Self {
-            cluster: Mutex::new(Cluster::new(scheduler, journal.clone(), Arc::clone(&peers), record.last_worker)),
+            cluster: Mutex::new(cluster),
+            metrics,
             jobs: Mutex::new(Jobs::new(&record, ended, journal.clone())),
             deposed: CancellationToken::new(),
             drivers: TaskTracker::new(),
@@ -247,7 +269,7 @@ impl Leader {
 
 #[cfg(test)]
 mod tests {
-    use redeal_proto::Token;
+    use redeal_proto::Security;
     use redeal_table::Location;
 
     use super::*;
@@ -255,7 +277,7 @@ mod tests {
     #[tokio::test]
     async fn a_worker_of_another_build_is_refused() {
         let config = Config::private(Location::Local("/".into()), "ours".into());
-        let leader = Leader::in_memory(config.into(), Arc::new(Peers::new(Token::default(), None)));
+        let leader = Leader::in_memory(config.into(), Arc::new(Peers::new(Security::default(), None)));
         let answer = async |build: &str| {
             let hello = WorkerMessage {
                 kind: Some(worker_message::Kind::Hello(Hello { build: build.into(), ..Hello::default() })),

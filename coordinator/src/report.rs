@@ -17,6 +17,15 @@ pub(crate) enum State {
     Unknown,
 }
 
+impl State {
+    pub const ALL: [Self; 6] =
+        [Self::Committed, Self::Succeeded, Self::Skipped, Self::Failed, Self::Cancelled, Self::Unknown];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Report {
     pub job_id: String,
@@ -33,6 +42,8 @@ pub(crate) struct Report {
     pub table: Option<String>,
     pub error: Option<String>,
     pub output_digest: Option<String>,
+    /// Since 1970.
+    pub started_ms: i64,
     pub queued_ms: u64,
     pub wall_ms: u64,
     pub files_read: usize,

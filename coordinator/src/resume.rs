@@ -12,6 +12,7 @@ use crate::commit::Provenance;
 use crate::coordinator::blocking;
 use crate::driver::{Driver, Start, Work};
 use crate::job::Phase;
+use crate::rehearse::settings_for;
 use crate::run::Run;
 use crate::state::History;
 
@@ -64,7 +65,12 @@ impl Driver {
 
         let request = self.request()?;
         let stages = stages.into_iter().map(Stage::restore).collect::<Result<_>>()?;
-        let mut run = Run::new(stages, digest_from(&key)?, self.leader.as_run(&request.settings));
+        let purpose = match &action {
+            Some(stored_plan::Action::Rehearsal(json)) => Some(serde_json::from_str(json).map_err(Error::internal)?),
+            _ => None,
+        };
+        let settings = self.leader.as_run(&settings_for(purpose.as_ref(), &request.settings)?);
+        let mut run = Run::new(stages, digest_from(&key)?, settings);
         let accepted = run.replay(accepted, retries)?;
         let inputs = serde_json::from_str(&inputs).map_err(Error::internal)?;
         let (action, provenance) = (required(action, "action")?, Provenance::new(id, &admission, request, inputs));

@@ -16,8 +16,10 @@ use redeal_sql::{Settings, Stage, Tasks};
 
 use redeal_table::Doomed;
 
+use crate::detail::{Detail, Node};
 use crate::report::{Report, Retry, StageReport};
 use crate::sizing;
+use crate::timeline::Timeline;
 use crate::writers::Findings;
 
 pub(crate) struct Run {
@@ -28,6 +30,7 @@ pub(crate) struct Run {
     pub retries: Vec<StoredRetry>,
     pub files: Vec<WrittenFile>,
     pub doomed: Doomed,
+    pub timeline: Timeline,
 }
 
 struct StageRun {
@@ -80,6 +83,7 @@ impl Run {
             retries: Vec::new(),
             files: Vec::new(),
             doomed: Doomed::default(),
+            timeline: Timeline::default(),
         }
     }
 
@@ -154,10 +158,16 @@ impl Run {
     }
 
     /// `locate` gives the live outputs of a stage. Apart from those, every attempt of a task gets the same spec.
-    pub fn launch(&mut self, attempt: AttemptId, locate: impl Fn(StageId) -> Vec<MapOutput>) -> TaskSpec {
+    pub fn launch(
+        &mut self,
+        attempt: AttemptId,
+        worker: WorkerId,
+        locate: impl Fn(StageId) -> Vec<MapOutput>,
+    ) -> TaskSpec {
         let TaskId { stage: id, index, .. } = attempt.task;
         let stage = &mut self.stages[id as usize];
-        stage.tasks[index as usize].launched = true;
+        let is_first = !std::mem::replace(&mut stage.tasks[index as usize].launched, true);
+        self.timeline.start(attempt, worker, is_first);
         stage.span.get_or_insert_with(|| (Instant::now(), Instant::now()));
 
         let stage = &self.stages[id as usize];
@@ -222,6 +232,24 @@ impl Run {
 
     pub fn ledger(&self) -> Ledger {
         Ledger::new(self.stages.iter().map(|stage| stage.tasks.iter().map(|task| task.counts).collect()).collect())
+    }
+
+    pub fn detail(&self) -> Detail {
+        let node = |StageRun { plan, tasks, .. }: &StageRun| {
+            let done = tasks.iter().filter(|task| task.wall_ms.is_some());
+            let mut rows: Vec<_> = done.map(|task| task.counts.rows_in()).collect();
+            rows.sort_unstable();
+            Node {
+                purpose: plan.purpose(),
+                inputs: plan.inputs(),
+                scans: plan.scans(),
+                tasks: tasks.len(),
+                done: rows.len(),
+                median_task_rows: rows.get(rows.len() / 2).copied().unwrap_or(0),
+                largest_task_rows: rows.last().copied().unwrap_or(0),
+            }
+        };
+        Detail { graph: self.stages.iter().map(node).collect(), timeline: self.timeline.clone(), receipt: None }
     }
 
     pub fn describe(&self, report: &mut Report) {

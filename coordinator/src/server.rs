@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use redeal_common::{Error, JobId, WorkerId};
 use redeal_proto::control_server::{Control, ControlServer};
 use redeal_proto::{
-    ClusterState, Empty, Inspection, JobEvent, JobRef, MAX_MESSAGE_BYTES, Role, Subscription, Token, WorkerCommand,
+    ClusterState, Empty, Inspection, JobEvent, JobRef, MAX_MESSAGE_BYTES, Role, Security, Subscription, WorkerCommand,
     WorkerMessage, WorkerRef,
 };
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tonic::service::interceptor::InterceptedService;
+use tonic::service::InterceptorLayer;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::flight::FlightSql;
 use crate::{Coordinator, Leader};
 
 /// Lets the last events of cancelled jobs reach their clients.
@@ -25,20 +27,24 @@ const LINGER: Duration = Duration::from_millis(200);
 type Reply<T> = Result<Response<T>, Status>;
 type Items<T> = BoxStream<'static, Result<T, Status>>;
 
-/// Serves workers and clients on `control`, and `GET /health` on `http`. It returns after `stop`.
+/// Serves workers, clients and Flight SQL on `control`, and pages and metrics on `http`. It returns after `stop`.
 pub async fn serve(
     coordinator: Arc<Coordinator>,
     control: TcpListener,
     http: Option<TcpListener>,
-    token: &Token,
+    security: &Security,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    let service = ControlServer::new(Service(Arc::clone(&coordinator))).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let incoming = TcpIncoming::from(control).with_nodelay(Some(true));
-    let control = redeal_proto::server().serve_with_incoming(InterceptedService::new(service, token.guard()), incoming);
+    let own = ControlServer::new(Service(Arc::clone(&coordinator))).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let flight_sql = FlightServiceServer::new(FlightSql::new(Arc::clone(&coordinator)));
+    let control = redeal_proto::server(security)?
+        .layer(InterceptorLayer::new(security.guard()))
+        .add_service(own)
+        .add_service(flight_sql.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .serve_with_incoming(TcpIncoming::from(control).with_nodelay(Some(true)));
     let http = async {
         let Some(listener) = http else { return std::future::pending().await };
-        axum::serve(listener, axum::Router::new().route("/health", axum::routing::get(async || "ok\n"))).await
+        crate::web::serve(listener, Arc::clone(&coordinator), security).await
     };
     let stopped = async {
         let ended = coordinator.run(stop).await;

@@ -40,7 +40,7 @@ CASES = {
     "An added column and field": ("", "ALTER TABLE t ADD COLUMNS (n int, nested.m int); " + CHANGES),
     "`mor` with deletion vectors": (MOR, CHANGES),
     "The same, partitioned": (f"PARTITIONED BY (p) {MOR}", CHANGES),
-    "A TIMESTAMP_NTZ column": ("", "ALTER TABLE t ADD COLUMNS (local timestamp_ntz)"),
+    "An added TIMESTAMP_NTZ column": ("", "ALTER TABLE t ADD COLUMNS (local timestamp_ntz)"),
     "A widened type": ("TBLPROPERTIES ('delta.enableTypeWidening'='true')", "ALTER TABLE t CHANGE id id bigint"),
 }
 SPARK_SUMMARY = "SELECT id, cast(amount AS string), unix_timestamp(at), nested.tags[0], nested.counts['k'], p FROM t"
@@ -145,7 +145,9 @@ def main():
         server = start_trino(prefix, work)
         try:
             session = import_module("pyspark.sql").SparkSession.builder.master("local[1]")
-            spark = session.config("spark.ui.enabled", "false").getOrCreate()
+            spark = session.config(
+                map={"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+            ).getOrCreate()
             readers = {
                 f"delta-rs {version('deltalake')}": by_delta_rs,
                 f"Polars {version('polars')}": by_polars,

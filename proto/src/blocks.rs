@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::pace::{Pace, Transfer};
-use crate::{Authorized, BlockHeader, BlockRequest, MAX_MESSAGE_BYTES, Token, channel, describe};
+use crate::{Authorized, BlockHeader, BlockRequest, MAX_MESSAGE_BYTES, Security, channel, describe};
 
 const MAX_LZ4_RATIO: usize = 256;
 
@@ -77,7 +77,7 @@ pub trait BlockServer: Send + Sync {
 
 /// Reaches the workers of a cluster, over one pooled connection each. The one in this process is called directly.
 pub struct Peers {
-    token: Token,
+    security: Security,
     local: Option<(String, Arc<dyn BlockServer>)>,
     pool: Mutex<HashMap<String, Peer>>,
 }
@@ -91,8 +91,8 @@ struct Peer {
 }
 
 impl Peers {
-    pub fn new(token: Token, local: Option<(String, Arc<dyn BlockServer>)>) -> Self {
-        Self { token, local, pool: Mutex::default() }
+    pub fn new(security: Security, local: Option<(String, Arc<dyn BlockServer>)>) -> Self {
+        Self { security, local, pool: Mutex::default() }
     }
 
     /// Fails the fetches from a worker that is frozen or cut off, which would otherwise wait for their pings.
@@ -152,7 +152,7 @@ impl Peers {
             return Ok(peer.clone());
         }
         let client =
-            FlightServiceClient::new(channel(address, &self.token)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+            FlightServiceClient::new(channel(address, &self.security)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(pool
             .entry(address.to_owned())
             .or_insert(Peer { client, lost: CancellationToken::new(), pace: Pace::of(address) })
@@ -181,12 +181,29 @@ mod tests {
         let maps: Vec<_> = (0..3).map(|task| Attempt { job: 1, stage: 0, task, number: 1 }).collect();
         for bad in [swapped_bytes, other_bucket] {
             let local = Arc::new(Fixed(vec![good.clone(), bad]));
-            let peers = Arc::new(Peers::new(Token::default(), Some(("here".into(), local))));
+            let peers = Arc::new(Peers::new(Security::default(), Some(("here".into(), local))));
             let request =
                 BlockRequest { maps: maps.clone(), first_bucket: 0, end_bucket: 9, ..BlockRequest::default() };
             let fetched: Vec<_> = peers.fetch("here", request).collect().await;
             assert!(fetched[0].is_ok());
             assert_eq!(fetched[1].as_ref().unwrap_err().kind, ErrorKind::InputLost(vec![maps[1].into()]));
+        }
+    }
+
+    #[test]
+    fn fuzzed_messages_never_pass_for_other_blocks() {
+        let sound = Block::new(3, 70, 900, b"some rows, ".repeat(20).into());
+        let on_wire = |block: Block| [block.header.encode_length_delimited_to_vec(), block.body.into()].concat();
+        for message in
+            redeal_common::fuzz::mutant_bytes(vec![on_wire(sound.clone()), on_wire(sound.clone().compressed())], 5000)
+        {
+            let mut rest = Bytes::from(message);
+            let block = BlockHeader::decode_length_delimited(&mut rest)
+                .ok()
+                .and_then(|header| Block::as_stored(header, rest).ok());
+            if let Some(block) = block.filter(Block::is_intact) {
+                assert_eq!((block.header, &block.body), (sound.header, &sound.body));
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use redeal_common::{Error, ErrorKind, Result};
 use tonic::Status;
 
-use crate::{ControlLink, Empty, Role, Token, describe};
+use crate::{ControlLink, Empty, Role, Security, describe};
 
 /// How long workers keep their output, and clients wait, while a cluster that stores its jobs has no leader.
 pub const LEADERLESS_WAIT: Duration = Duration::from_secs(3600);
@@ -37,7 +37,7 @@ pub enum Search {
 
 /// The coordinators of one cluster.
 pub struct Coordinators {
-    token: Token,
+    security: Security,
     known: Mutex<Known>,
 }
 
@@ -48,9 +48,10 @@ struct Known {
 }
 
 impl Coordinators {
-    pub fn new(urls: &[String], token: Token) -> Result<Self> {
-        let links = urls.iter().map(|url| Ok((url.clone(), ControlLink::to(url, &token)?))).collect::<Result<_>>()?;
-        Ok(Self { token, known: Mutex::new(Known { links, newest: (0, 0) }) })
+    pub fn new(urls: &[String], security: Security) -> Result<Self> {
+        let links =
+            urls.iter().map(|url| Ok((url.clone(), ControlLink::to(url, &security)?))).collect::<Result<_>>()?;
+        Ok(Self { security, known: Mutex::new(Known { links, newest: (0, 0) }) })
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -116,7 +117,7 @@ impl Coordinators {
         if links.contains_key(&url) || links.len() >= MAX_KNOWN {
             return None;
         }
-        let link = ControlLink::to(&url, &self.token).ok()?;
+        let link = ControlLink::to(&url, &self.security).ok()?;
         links.insert(url.clone(), link.clone());
         Some((url, link))
     }

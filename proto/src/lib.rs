@@ -5,6 +5,7 @@ mod convert;
 mod leaders;
 mod link;
 mod pace;
+mod security;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {
@@ -15,7 +16,8 @@ pub use blocks::{Block, BlockServer, BlockStream, Peers};
 pub use convert::{digest_from, required};
 pub use generated::*;
 pub use leaders::{Coordinators, LEADERLESS_WAIT, Leader, Search, call_failed};
-pub use link::{Authorized, ControlLink, Token, channel, describe, listen, server};
+pub use link::{Authorized, ControlLink, channel, describe, listen, server};
+pub use security::{Security, Tls, as_bearer};
 
 /// Up to this many distribution keys get a file each in a partition. More share files.
 pub const MAX_KEYS_WITH_OWN_FILE: usize = 128;

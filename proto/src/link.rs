@@ -1,18 +1,16 @@
-//! Connections: their settings, and the token that guards them.
+//! Connections and their settings.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use redeal_common::{Error, Hasher, Result};
+use redeal_common::{Error, Result};
 use tokio::net::TcpListener;
-use tonic::metadata::AsciiMetadataValue;
-use tonic::service::Interceptor;
+use tonic::Status;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint, Server};
-use tonic::{Request, Status};
+use tonic::transport::{Channel, Endpoint, Server, ServerTlsConfig};
 
-use crate::MAX_MESSAGE_BYTES;
 use crate::control_client::ControlClient;
+use crate::{MAX_MESSAGE_BYTES, Security};
 
 const STREAM_WINDOW: u32 = 16 << 20;
 const CONNECTION_WINDOW: u32 = 256 << 20;
@@ -22,54 +20,28 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The secret that the processes of a cluster share, if they have one.
-#[derive(Clone, Default)]
-pub struct Token(Option<AsciiMetadataValue>);
-
-impl Token {
-    pub fn new(secret: Option<&str>) -> Result<Self> {
-        let header = secret.filter(|secret| !secret.is_empty()).map(|secret| format!("Bearer {secret}").parse());
-        header.transpose().map(Self).map_err(|_| Error::invalid("REDEAL_TOKEN must be printable ASCII"))
-    }
-
-    /// The interceptor of a server that asks for this token.
-    pub fn guard(&self) -> impl Interceptor + Clone + use<> {
-        // Comparing digests takes a time that says nothing about the secret.
-        let digest = |value: &AsciiMetadataValue| Hasher::default().raw(value.as_bytes()).finish();
-        let expected = self.0.as_ref().map(digest);
-        move |request: Request<()>| {
-            if expected.is_some() && request.metadata().get("authorization").map(digest) != expected {
-                return Err(Status::unauthenticated("REDEAL_TOKEN is missing or wrong"));
-            }
-            Ok(request)
-        }
-    }
-}
-
-impl Interceptor for Token {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
-        }
-        Ok(request)
-    }
-}
-
-pub type Authorized = InterceptedService<Channel, Token>;
+pub type Authorized = InterceptedService<Channel, Security>;
 pub type ControlLink = ControlClient<Authorized>;
 
 impl ControlLink {
-    pub fn to(url: &str, token: &Token) -> Result<Self> {
-        Ok(Self::new(channel(url, token)?).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    pub fn to(url: &str, security: &Security) -> Result<Self> {
+        Ok(Self::new(channel(url, security)?).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 }
 
 /// A channel that connects on first use, and again after a failure.
-pub fn channel(url: &str, token: &Token) -> Result<Authorized> {
+pub fn channel(url: &str, security: &Security) -> Result<Authorized> {
     let endpoint = Endpoint::from_shared(url.to_owned())
         .ok()
-        .filter(|endpoint| endpoint.uri().scheme_str() == Some("http"))
+        .filter(|endpoint| matches!(endpoint.uri().scheme_str(), Some("http" | "https")))
         .ok_or_else(|| Error::invalid(format!("'{url}' is not an address of the form http://HOST:PORT")))?;
+    let endpoint = match endpoint.uri().scheme_str() == Some("https") {
+        true => endpoint.tls_config(security.tls.client()).map_err(|error| tls_failed(&error).at(url))?,
+        false if security.tls.is_on() => {
+            return Err(Error::invalid(format!("TLS is on, but '{url}' is without it")).with_hint("write https://"));
+        }
+        false => endpoint,
+    };
     let channel = endpoint
         .tcp_nodelay(true)
         .initial_stream_window_size(STREAM_WINDOW)
@@ -79,23 +51,31 @@ pub fn channel(url: &str, token: &Token) -> Result<Authorized> {
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .connect_lazy();
-    Ok(InterceptedService::new(channel, token.clone()))
+    Ok(InterceptedService::new(channel, security.clone()))
 }
 
-pub fn server() -> Server {
-    Server::builder()
+pub fn server(security: &Security) -> Result<Server> {
+    let server = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(FRAME_SIZE)
+        .max_frame_size(FRAME_SIZE);
+    let Some(identity) = security.tls.identity() else { return Ok(server) };
+    let tls = ServerTlsConfig::new().identity(identity).timeout(PING_TIMEOUT);
+    server.tls_config(tls).map_err(|error| tls_failed(&error))
+}
+
+fn tls_failed(error: &(dyn std::error::Error + 'static)) -> Error {
+    let cause = std::iter::successors(Some(error), |cause| cause.source()).last().unwrap_or(error);
+    Error::invalid(format!("cannot set up TLS: {cause}"))
 }
 
 /// Binds an address. One that other machines can reach needs a token, or the user's word that none is wanted.
-pub async fn listen(address: &str, token: &Token, insecure: bool) -> Result<(TcpListener, SocketAddr)> {
+pub async fn listen(address: &str, security: &Security, insecure: bool) -> Result<(TcpListener, SocketAddr)> {
     let resolved: Vec<SocketAddr> = tokio::net::lookup_host(address)
         .await
         .map_err(|error| Error::invalid(format!("'{address}' is not an address of the form HOST:PORT: {error}")))?
         .collect();
-    if token.0.is_none() && !insecure && resolved.iter().any(|address| !address.ip().is_loopback()) {
+    if !security.has_token() && !insecure && resolved.iter().any(|address| !address.ip().is_loopback()) {
         return Err(Error::invalid(format!("{address} can be reached from other machines, and no token is set"))
             .with_hint("set REDEAL_TOKEN to one secret for every process, or pass --insecure"));
     }

@@ -38,8 +38,12 @@ pub(crate) struct Catalog<'a> {
     pub entries: RefCell<HashMap<(String, String), Option<Entry>>>,
     pub snapshots: RefCell<HashMap<Location, Arc<Snapshot>>>,
     pub folders: RefCell<HashMap<TableName, Arc<Source>>>,
+    pub past: Past,
     relation_planners: [Arc<dyn RelationPlanner>; 1],
 }
+
+/// For a replay, what the latest version of each table was, if it had one.
+pub(crate) type Past = HashMap<Location, Option<u64>>;
 
 impl<'a> Catalog<'a> {
     pub fn new(request: &'a Request, spellings: Spellings) -> Self {
@@ -55,6 +59,7 @@ impl<'a> Catalog<'a> {
             entries: RefCell::default(),
             snapshots: RefCell::default(),
             folders: RefCell::default(),
+            past: Past::default(),
         }
     }
 

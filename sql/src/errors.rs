@@ -11,10 +11,10 @@ pub fn to_datafusion(error: Error) -> DataFusionError {
 /// `kind` is for errors that DataFusion itself raised and that are the statement's or the data's fault.
 pub fn from_datafusion(error: &DataFusionError, kind: ErrorKind) -> Error {
     let mut causes = std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |cause| cause.source());
-    if let Some(own) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
-        return own.clone();
-    }
+    let own = causes.find_map(|cause| cause.downcast_ref::<Error>());
     let converted = match error.find_root() {
+        _ if let Some(own) = own.filter(|own| own.kind != ErrorKind::Invalid) => return own.clone(),
+        _ if let Some(own) = own => own.clone(),
         DataFusionError::ResourcesExhausted(cause) => {
             Error::data(format!("a task ran out of its memory budget: {cause}")).with_hint("raise redeal.task.memory")
         }
@@ -36,6 +36,18 @@ pub fn from_datafusion(error: &DataFusionError, kind: ErrorKind) -> Error {
 /// An error that arose while a statement was planned.
 pub(crate) fn invalid(error: DataFusionError) -> Error {
     from_datafusion(&error, ErrorKind::Invalid)
+}
+
+/// The known name that a word may be a misspelling of.
+pub(crate) fn nearest<T: AsRef<str>>(word: &str, known: impl IntoIterator<Item = T>) -> Option<T> {
+    let word = word.to_lowercase();
+    let ranked = known.into_iter().map(|name| (strsim::osa_distance(&word, &name.as_ref().to_lowercase()), name));
+    let near = ranked.filter(|(distance, _)| *distance <= (word.len() / 3).clamp(1, 3) && *distance < word.len());
+    near.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
+}
+
+pub(crate) fn with_near_name(error: Error, near: Option<impl std::fmt::Display>) -> Error {
+    near.into_iter().fold(error, |error, near| error.with_hint(format!("did you mean {near}?")))
 }
 
 pub(crate) fn unsupported(what: impl std::fmt::Display) -> Error {

@@ -5,34 +5,75 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use redeal_common::{Error, Result};
 use redeal_proto::{RowLayout, sink};
+use serde::{Deserialize, Serialize};
 
 use crate::functions::ContentRandom;
 use crate::{Action, JobPlan, Overwrite, Stage, Tasks, WritePlan};
 
 pub(crate) fn explain(job: &JobPlan) -> Result<RecordBatch> {
-    let mut lines = Vec::new();
-    for (id, stage) in job.stages.iter().enumerate() {
-        lines.push(format!("Stage {id}: {}", describe_sink(&stage.sink)));
-        for branch in &stage.branches {
-            lines.push(match &branch.tasks {
-                Tasks::Splits(tasks) => format!("  tasks: {}", tasks.len()),
-                Tasks::Survivors(stage, _) => format!("  tasks: by the files from which stage {stage} removes rows"),
-                Tasks::Buckets(inputs) => {
-                    let inputs: Vec<_> = inputs.iter().map(|input| format!("stage {input}")).collect();
-                    format!("  tasks: by the size of the buckets of {}", inputs.join(" and "))
-                }
-            });
-            lines.extend(branch.text.lines().map(|line| format!("    {line}")));
-        }
-        lines.extend(random_rules(stage));
-    }
-    match &job.action {
-        Action::Write(write) => lines.push(format!("Commit: {}", describe_commit(write))),
-        Action::Change(change) => lines.push(format!("Commit: {change}")),
-        Action::Query(_) => {}
-    }
+    let Explanation { stages, commit } = Explanation::of(job);
+    as_rows(stages.into_iter().flatten().chain(commit.map(|commit| format!("Commit: {commit}"))).collect())
+}
+
+fn as_rows(lines: Vec<String>) -> Result<RecordBatch> {
     let column: ArrayRef = Arc::new(StringArray::from(lines));
     RecordBatch::try_from_iter([("plan", column)]).map_err(Error::internal)
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    stages: Vec<Vec<String>>,
+    commit: Option<String>,
+}
+
+impl Explanation {
+    pub(crate) fn of(job: &JobPlan) -> Self {
+        let commit = match &job.action {
+            Action::Write(write) => Some(describe_commit(write)),
+            Action::Change(change) => Some(change.to_string()),
+            Action::Query(_) | Action::Rehearse(_) => None,
+        };
+        Self { stages: job.stages.iter().enumerate().map(|(id, stage)| describe_stage(id, stage)).collect(), commit }
+    }
+
+    /// With a line of figures under the heading of each stage.
+    pub fn with_figures(self, figures: impl Iterator<Item = String>) -> Result<RecordBatch> {
+        let stages = self.stages.into_iter().zip(figures).flat_map(|(mut lines, figures)| {
+            lines.insert(1, format!("  ran: {figures}"));
+            lines
+        });
+        as_rows(stages.chain(self.commit.map(|commit| format!("Not committed: {commit}"))).collect())
+    }
+}
+
+impl Stage {
+    /// What it does with its rows.
+    pub fn purpose(&self) -> String {
+        describe_sink(&self.sink)
+    }
+
+    /// The tables that it reads. A stage that was stored no longer knows.
+    pub fn scans(&self) -> Vec<String> {
+        let lines = self.branches.iter().flat_map(|branch| branch.text.lines());
+        lines.filter_map(|line| line.trim_start().strip_prefix("Scan: ").map(str::to_owned)).collect()
+    }
+}
+
+fn describe_stage(id: usize, stage: &Stage) -> Vec<String> {
+    let mut lines = vec![format!("Stage {id}: {}", stage.purpose())];
+    for branch in &stage.branches {
+        lines.push(match &branch.tasks {
+            Tasks::Splits(tasks) => format!("  tasks: {}", tasks.len()),
+            Tasks::Survivors(stage, _) => format!("  tasks: by the files from which stage {stage} removes rows"),
+            Tasks::Buckets(inputs) => {
+                let inputs: Vec<_> = inputs.iter().map(|input| format!("stage {input}")).collect();
+                format!("  tasks: by the size of the buckets of {}", inputs.join(" and "))
+            }
+        });
+        lines.extend(branch.text.lines().map(|line| format!("    {line}")));
+    }
+    lines.extend(random_rules(stage));
+    lines
 }
 
 fn describe_sink(sink: &sink::Kind) -> String {

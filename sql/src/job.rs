@@ -9,6 +9,7 @@ use redeal_table::{Change, Edit, Partition, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::read_set::meets;
+use crate::{Explanation, Replay};
 
 pub enum Plan {
     /// The statement was answered without running anything.
@@ -37,6 +38,26 @@ pub enum Action {
     Write(Box<WritePlan>),
     /// There are no stages.
     Change(Change),
+    /// The stages run, and what they write is thrown away.
+    Rehearse(Rehearsal),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Rehearsal {
+    Analysis(Explanation),
+    Replay(Replay),
+}
+
+impl JobPlan {
+    pub(crate) fn rehearsed(mut self: Box<Self>, purpose: Rehearsal) -> Plan {
+        for stage in &mut self.stages {
+            if let sink::Kind::Write(write) = &mut stage.sink {
+                write.is_rehearsal = true;
+            }
+        }
+        self.action = Action::Rehearse(purpose);
+        Plan::Job(self)
+    }
 }
 
 impl From<WritePlan> for Action {
@@ -131,7 +152,7 @@ impl Stage {
 }
 
 /// What one scan reads, as the receipt records it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InputSnapshot {
     pub location: String,
     /// The version, for a Delta table.

@@ -6,6 +6,7 @@ use redeal_common::{Error, Result};
 use redeal_table::{Entry, Format, Location, Options, PlainFiles, Snapshot, Source, Version, Warehouse};
 
 use crate::catalog::Catalog;
+use crate::errors::{nearest, with_near_name};
 use crate::statements::declared_columns;
 use crate::syntax::{TableName, parse_columns};
 
@@ -35,8 +36,9 @@ impl Catalog<'_> {
 
     pub fn check_database(&self, database: &str) -> Result<()> {
         if !self.warehouse().has_database(&check_name(database)?)? {
-            return Err(Error::invalid(format!("the database {database} does not exist"))
-                .with_hint(format!("to make it, run CREATE DATABASE {database}")));
+            let error = Error::invalid(format!("the database {database} does not exist"))
+                .with_hint(format!("to make it, run CREATE DATABASE {database}"));
+            return Err(with_near_name(error, nearest(database, self.warehouse().databases()?)));
         }
         Ok(())
     }
@@ -52,7 +54,9 @@ impl Catalog<'_> {
         if let Some(known) = self.entries.borrow().get(&name) {
             return Ok(known.clone());
         }
-        let entry = self.warehouse().entry(&name.0, &name.1)?;
+        let is_later =
+            |entry: &Entry| Location::from_text(&entry.location).is_ok_and(|root| self.is_yet_to_come(&root));
+        let entry = self.warehouse().entry(&name.0, &name.1)?.filter(|entry| !is_later(entry));
         Ok(self.entries.borrow_mut().entry(name).or_insert(entry).clone())
     }
 
@@ -65,12 +69,17 @@ impl Catalog<'_> {
         }
     }
 
+    /// Whether the job that is replayed created this table.
+    pub fn is_yet_to_come(&self, root: &Location) -> bool {
+        self.past.get(root) == Some(&None)
+    }
+
     pub fn snapshot_at(&self, root: &Location) -> Result<Option<Arc<Snapshot>>> {
         // Two names for one table must get one version, or a job could read a version that it does not replace.
         let root = root.resolved();
         let mut pinned = self.snapshots.borrow_mut();
-        if !pinned.contains_key(&root) {
-            let latest = Snapshot::open(&root, None, &self.request.access)?;
+        if !pinned.contains_key(&root) && !self.is_yet_to_come(&root) {
+            let latest = Snapshot::open(&root, self.past.get(&root).copied().flatten(), &self.request.access)?;
             pinned.extend(latest.map(|snapshot| (root.clone(), Arc::new(snapshot))));
         }
         Ok(pinned.get(&root).cloned())
@@ -106,7 +115,11 @@ impl Catalog<'_> {
     }
 
     fn missing(&self, table: &TableName) -> Result<Error> {
-        Ok(Error::invalid(format!("the table {table} does not exist: there is no Delta log in {}", self.root(table)?)))
+        let root = self.root(table)?;
+        let error = Error::invalid(format!("the table {table} does not exist: there is no Delta log in {root}"));
+        let Some((database, name)) = self.in_database(table)? else { return Ok(error) };
+        let near = nearest(&name, self.warehouse().tables(&database).unwrap_or_default());
+        Ok(with_near_name(error, near.filter(|near| *near != name)))
     }
 
     /// The Delta table that a statement changes.

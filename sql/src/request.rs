@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
+use arrow::datatypes::Fields;
 use redeal_common::{Digest, Error, Hasher, Result};
 use redeal_table::{Access, Location};
 
-use crate::catalog::Catalog;
 use crate::statements::Planner;
-use crate::syntax::{parse, without_literals};
+use crate::syntax::{Statement, without_literals};
 use crate::{Plan, Settings};
 
 /// Plans are walked by recursion. Stack that is not used costs only address space.
@@ -33,16 +33,6 @@ impl Request {
         Some(format!("redeal-job-key-{}", digest.finish()))
     }
 
-    /// The statement for a receipt. A `DELETE` may be there to erase the very values that it names.
-    pub fn recorded_statement(&self) -> String {
-        let sql = self.sql.trim_start();
-        if sql.get(..6).is_some_and(|verb| verb.eq_ignore_ascii_case("delete")) {
-            without_literals(sql)
-        } else {
-            sql.to_owned()
-        }
-    }
-
     /// Two statements of a script, or two runs on successive versions of a table, draw different numbers.
     pub(crate) fn key(&self, target_version: Option<u64>) -> Digest {
         let version = target_version.map_or(0, |version| version + 1);
@@ -50,17 +40,39 @@ impl Request {
     }
 }
 
+/// A statement as it may be kept and shown. A `DELETE` may be there to erase the very values that it names.
+pub fn recorded(sql: &str) -> String {
+    let sql = sql.trim_start();
+    if sql.get(..6).is_some_and(|verb| verb.eq_ignore_ascii_case("delete")) {
+        without_literals(sql)
+    } else {
+        sql.to_owned()
+    }
+}
+
 /// Pins the statement's tables and plans it. Returns the plan with any notices for the user. It blocks.
 pub fn plan(request: &Request) -> Result<(Plan, Vec<String>)> {
-    let run = || {
-        let (statement, spellings) = parse(&request.sql)?;
-        let mut planner = Planner {
-            catalog: Catalog::new(request, spellings),
-            transaction: request.transaction(),
-            is_explained: false,
-        };
+    on_planner_thread(|| {
+        let (mut planner, statement) = Planner::of(request)?;
         Ok((planner.statement(statement)?, planner.catalog.notices.into_inner()))
-    };
+    })
+}
+
+/// The columns of a query or a question, or `None` for any other statement. It blocks, and changes nothing.
+pub fn result_columns(request: &Request) -> Result<Option<Fields>> {
+    on_planner_thread(|| match Planner::of(request)? {
+        (planner, Statement::Query(query)) => {
+            Ok(Some(planner.result_columns(planner.catalog.logical_plan(query)?.schema().fields())))
+        }
+        (mut planner, question @ (Statement::Show(_) | Statement::Explain(_))) => match planner.statement(question)? {
+            Plan::Answer(rows) => Ok(rows.map(|rows| rows.schema().fields().clone())),
+            _ => Ok(None),
+        },
+        _ => Ok(None),
+    })
+}
+
+fn on_planner_thread<T: Send>(run: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread =
             std::thread::Builder::new().name("planner".into()).stack_size(STACK_BYTES).spawn_scoped(scope, run);

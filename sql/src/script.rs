@@ -1,9 +1,11 @@
 //! Splits a script into statements without parsing them, so that those before a broken one still run.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use redeal_common::{Error, Result};
 
+use crate::Settings;
 use crate::syntax::{Statement, parse};
 
 /// One statement, without its semicolon or the comments before it.
@@ -20,6 +22,22 @@ impl Piece {
     pub fn setting(&self) -> Option<&str> {
         let (keyword, rest) = self.text.split_once(char::is_whitespace).unwrap_or((&self.text, ""));
         keyword.eq_ignore_ascii_case("set").then(|| rest.trim())
+    }
+
+    /// With neither a position among jobs, nor a seed, nor a key.
+    pub fn into_statement(self, settings: &Settings, working_directory: &Path) -> redeal_proto::Statement {
+        redeal_proto::Statement {
+            sql: self.text,
+            line: self.line,
+            column: self.column,
+            settings: settings.values().into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+            working_directory: working_directory.to_string_lossy().into_owned(),
+            ..Default::default()
+        }
+    }
+
+    pub fn is_query(&self) -> bool {
+        matches!(parse(&self.text), Ok((Statement::Query(_), _)))
     }
 
     /// The database, if this is a `USE` statement. Once it has succeeded, that is the setting `redeal.database`.
@@ -65,6 +83,17 @@ impl Script {
     fn push(&mut self, script: &str, start: Option<(usize, u32, u32)>, end: usize) {
         self.pieces.extend(start.map(|(start, line, column)| Piece { text: script[start..end].into(), line, column }));
     }
+}
+
+/// Each quoted text or single character that is neither space nor comment, with its offset.
+pub(crate) fn code_tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut at = 0;
+    let tokens = std::iter::from_fn(move || {
+        let (start, (length, is_code)) = (at, next_token(&text[at..]));
+        at += length;
+        (length > 0).then(|| is_code.then(|| (start, &text[start..at])))
+    });
+    tokens.flatten()
 }
 
 /// The length of the quoted text, comment or single character that comes next, and whether it is code.

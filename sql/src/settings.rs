@@ -9,7 +9,7 @@ use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
 use redeal_common::{Error, Result};
 use redeal_proto::Compression;
 
-use crate::errors::unsupported;
+use crate::errors::{nearest, unsupported, with_near_name};
 use crate::names::check_name;
 use crate::properties::{ROW_COUNT_GUARD, flag, parse_flag, property};
 
@@ -86,6 +86,12 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The inverse of [`Self::values`].
+    pub fn of<'a>(values: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<Self> {
+        let mut settings = Self::default();
+        values.into_iter().try_for_each(|(key, value)| settings.set(key, value).map(drop)).map(|()| settings)
+    }
+
     /// Applies one setting. Returns a notice if it belongs to another engine and is ignored.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
         let bad = |expected: &str| Error::invalid(format!("{key} must be {expected}, not '{value}'"));
@@ -141,8 +147,12 @@ impl Settings {
             _ => {
                 let known =
                     Self::default().values().into_keys().chain(["redeal.job.maxSlots", "redeal.now", ROW_COUNT_GUARD]);
-                let hint = format!("the settings are {}", known.collect::<Vec<_>>().join(", "));
-                return Err(Error::invalid(format!("there is no setting {key}")).with_hint(hint));
+                let known: Vec<_> = known.collect();
+                let error = Error::invalid(format!("there is no setting {key}"));
+                return Err(with_near_name(
+                    error.with_hint(format!("the settings are {}", known.join(", "))),
+                    nearest(key, known),
+                ));
             }
         }
         Ok(None)

@@ -23,6 +23,9 @@ impl JobPlan {
                 Action::Change(change) => {
                     stored_plan::Action::Change(serde_json::to_string(change).map_err(Error::internal)?)
                 }
+                Action::Rehearse(purpose) => {
+                    stored_plan::Action::Rehearsal(serde_json::to_string(purpose).map_err(Error::internal)?)
+                }
             }),
         })
     }
@@ -71,6 +74,9 @@ impl Action {
         Ok(match stored {
             stored_plan::Action::Columns(columns) => Self::Query(decode_schema(&columns)?),
             stored_plan::Action::Write(write) => Self::Write(Box::new(WritePlan::restore(write, access)?)),
+            stored_plan::Action::Rehearsal(purpose) => {
+                Self::Rehearse(serde_json::from_str(&purpose).map_err(Error::internal)?)
+            }
             stored_plan::Action::Change(change) => {
                 Self::Change(serde_json::from_str(&change).map_err(Error::internal)?)
             }

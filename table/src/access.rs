@@ -18,6 +18,25 @@ impl Access {
         Self { roots: Some(roots.into_iter().map(|root| root.resolved()).collect()) }
     }
 
+    /// For another process, which gets the same access from [`Self::from_texts`]. Everywhere is no text at all.
+    pub fn texts(&self) -> Vec<String> {
+        self.roots.iter().flatten().map(Location::to_string).collect()
+    }
+
+    pub fn from_texts(roots: &[String]) -> Result<Self> {
+        let roots: Vec<_> = roots.iter().map(|root| Location::from_text(root)).collect::<Result<_>>()?;
+        Ok(if roots.is_empty() { Self::everywhere() } else { Self::within(roots) })
+    }
+
+    /// Checks a folder, and where each symbolic link in it leads.
+    pub(crate) fn check_all_in(&self, folder: &Location) -> Result<()> {
+        self.check(folder)?;
+        let (Some(_), Location::Local(path)) = (&self.roots, folder) else { return Ok(()) };
+        let entries = std::fs::read_dir(path).into_iter().flatten().flatten();
+        let mut links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        links.try_for_each(|link| self.check(&Location::Local(link.path())))
+    }
+
     /// Checks where a location really leads, after `..` and symbolic links.
     pub fn check(&self, location: &Location) -> Result<()> {
         let Some(roots) = &self.roots else { return Ok(()) };

@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, make_array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray, make_array,
+    new_null_array,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use arrow::datatypes::{
-    DataType, Decimal128Type, Field, Fields, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+    DataType, Decimal128Type, Field, FieldRef, Fields, Schema, TimeUnit, TimestampMicrosecondType,
+    TimestampNanosecondType,
 };
 use arrow::error::ArrowError;
 use redeal_common::{Error, Result};
@@ -223,4 +227,17 @@ fn refuse_nanoseconds(array: &ArrayRef, column: &str) -> Result<()> {
         ))
         .with_hint(format!("to drop them, write CAST(`{column}` AS TIMESTAMP)"))),
     }
+}
+
+/// Gives a result's columns, and the fields inside them, the names and the types that its client was told.
+pub fn with_names(batch: &RecordBatch, names: &Schema) -> Result<RecordBatch> {
+    let column = |(column, field): (&ArrayRef, &FieldRef)| match column.data_type() == field.data_type() {
+        true => Ok(Arc::clone(column)),
+        false => Conversion::Store.apply(column, field),
+    };
+    let columns = batch.columns().iter().zip(names.fields()).map(column).collect::<Result<Vec<_>>>()?;
+    let fields = names.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns, &options)
+        .map_err(Error::internal)
 }

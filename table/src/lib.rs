@@ -8,6 +8,7 @@
 mod access;
 mod bounds;
 mod commit;
+mod confined;
 mod conform;
 mod doomed;
 mod edit;
@@ -35,13 +36,14 @@ mod time;
 mod tree;
 mod types;
 mod vacuum;
+mod verify;
 mod warehouse;
 mod whole;
 
 pub use access::Access;
 pub use bounds::{Bound, Column, Condition};
 pub use commit::{Commit, NewFile, Outcome};
-pub use conform::{Conversion, keeps_values_apart};
+pub use conform::{Conversion, keeps_values_apart, with_names};
 pub use doomed::Doomed;
 pub use edit::Edit;
 pub use export::is_exported;
@@ -64,4 +66,5 @@ pub use types::{
     TypeStyle, check_distinct_names, common_type, map_of, position_of, sql_name, storable_type, timestamp_type,
 };
 pub use vacuum::Vacuum;
+pub use verify::{Finding, output_digest};
 pub use warehouse::{Change, DEFAULT_DATABASE, Entry, Warehouse};

@@ -15,8 +15,8 @@ const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 /// A manifest may be seen before its files, on a file system that is shared.
 const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
 
-/// The files that the manifests list. A relative path starts from its manifest's folder.
-pub(crate) fn listed_in(manifests: &[Listed], access: &Access) -> Result<Vec<Listed>> {
+/// Each line's place, file and partition folders. A relative path starts from its manifest's folder.
+fn lines_of(manifests: &[Listed], access: &Access) -> Result<Vec<(String, Location, Keys)>> {
     let (mut lines, mut seen) = (Vec::new(), HashSet::new());
     for (manifest, _) in manifests {
         let location = Location::from_text(&manifest.path)?;
@@ -45,6 +45,12 @@ pub(crate) fn listed_in(manifests: &[Listed], access: &Access) -> Result<Vec<Lis
             lines.push((place, file, keys));
         }
     }
+    Ok(lines)
+}
+
+/// The files that the manifests list.
+pub(crate) fn listed_in(manifests: &[Listed], access: &Access) -> Result<Vec<Listed>> {
+    let lines = lines_of(manifests, access)?;
     let pin = |(place, file, keys): &(String, Location, Keys)| {
         let mut pauses = PAUSES.into_iter();
         loop {
@@ -56,4 +62,26 @@ pub(crate) fn listed_in(manifests: &[Listed], access: &Access) -> Result<Vec<Lis
         }
     };
     Ok(for_each_file(&lines, pin)?.into_iter().filter(|(file, _)| file.size > 0).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzzed_manifests_never_lead_out_of_the_allowed_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap().join("t");
+        std::fs::create_dir(&root).unwrap();
+        let (path, access) = (root.join("list"), Access::within([Location::Local(root.clone())]));
+        let samples =
+            ["\u{feff}d=a%2Fb/x.parquet\r\n\nd=c/../../t/y\n", "ROOT/d=1/x\nfile://ROOT/d=2/%2E%2E/y\n", "s3://lake/a"];
+        for text in redeal_common::fuzz::mutant_bytes(samples.map(Vec::from).into(), 2000) {
+            std::fs::write(&path, String::from_utf8_lossy(&text).replace("ROOT", root.to_str().unwrap())).unwrap();
+            let manifest = (DataFile::plain(path.to_str().unwrap().into(), 1, None), Keys::new());
+            for (_, file, _) in lines_of(&[manifest], &access).unwrap_or_default() {
+                assert!(file.resolved().to_string().starts_with(root.to_str().unwrap()), "{file}");
+            }
+        }
+    }
 }

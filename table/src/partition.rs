@@ -156,4 +156,41 @@ mod tests {
             assert_eq!(by(data_type).respell(|_| Some(spelled)).unwrap(), [canonical.map(String::from)]);
         }
     }
+
+    #[test]
+    fn fuzzed_folder_names_give_an_error_or_a_value_that_reads_back() {
+        let names = [
+            "p=a%2Fb c%25",
+            "p=-12.50",
+            "p=2026-03-01",
+            "p=2026-03-01 01%3A02%3A03.5",
+            "p=true",
+            "p=1e300",
+            "p=__HIVE_DEFAULT_PARTITION__",
+        ];
+        let types = [DataType::Utf8, DataType::Int8, DataType::Float64, DataType::Boolean, DataType::Date32];
+        let all = types
+            .into_iter()
+            .chain([DataType::Decimal128(5, 2), timestamp_type(Some("UTC"))])
+            .map(by)
+            .collect::<Vec<_>>();
+        for name in redeal_common::fuzz::mutant_bytes(names.map(Vec::from).into(), 2000) {
+            let name = String::from_utf8_lossy(&name);
+            for partitioning in &all {
+                let read = |name: &str| {
+                    parse_folder(name).and_then(|(_, value)| partitioning.respell(|_| value.as_deref()).ok())
+                };
+                // No escape tells this text from NULL, in Hive either.
+                let Some(partition) = read(&name).filter(|partition| partition[0].as_deref() != Some(NULL_FOLDER))
+                else {
+                    continue;
+                };
+                let folder = partitioning.describe(&partition);
+                assert!(
+                    !folder.contains(['/', '\0']) && read(&folder) == Some(partition),
+                    "{name:?} became {folder:?}"
+                );
+            }
+        }
+    }
 }

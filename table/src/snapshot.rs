@@ -16,6 +16,7 @@ use object_store::local::LocalFileSystem;
 use redeal_common::{Error, Result};
 use serde::Deserialize;
 
+use crate::confined::Confined;
 use crate::log::{self, DeletionVector, FileEntry, LOG_FOLDER, uri_to_path};
 use crate::protocol::Protocol;
 use crate::read::physical_name;
@@ -67,14 +68,17 @@ impl Metadata {
 fn with_log<T>(
     root: &Location,
     version: Option<u64>,
+    access: &Access,
     read: impl FnOnce(SnapshotRef, Arc<dyn Engine>) -> Result<T, Failure>,
 ) -> Result<Option<T>> {
+    access.check_all_in(&root.join(LOG_FOLDER))?;
     if !log::exists(root)? {
         return Ok(None);
     }
     let store = store_of(root)?;
     let open = || {
-        let engine: Arc<dyn Engine> = Arc::new(DefaultEngineBuilder::new(store).build());
+        let engine = Arc::new(DefaultEngineBuilder::new(store).build());
+        let engine: Arc<dyn Engine> = Arc::new(Confined(engine, access.clone()));
         let mut builder = delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str());
         if let Some(version) = version {
             builder = builder.at_version(version);
@@ -126,14 +130,13 @@ fn explain(action: String, failure: Failure) -> Error {
 impl Snapshot {
     /// The table at `root`, at a version or else at its latest, or `None` if nothing has been committed there.
     pub fn open(root: &Location, version: Option<u64>, access: &Access) -> Result<Option<Self>> {
-        access.check(&root.join(LOG_FOLDER))?;
         let root = root.resolved();
-        with_log(&root, version, |snapshot, engine| Self::replay(&root, access, snapshot, engine))
+        with_log(&root, version, access, |snapshot, engine| Self::replay(&root, access, snapshot, engine))
     }
 
     /// The table's id and latest version, without listing its files.
     pub(crate) fn identity(root: &Location) -> Result<Option<(String, u64)>> {
-        with_log(root, None, |snapshot, _| Ok((Metadata::of(&snapshot)?.id, snapshot.version())))
+        with_log(root, None, &Access::everywhere(), |snapshot, _| Ok((Metadata::of(&snapshot)?.id, snapshot.version())))
     }
 
     fn replay(

@@ -10,9 +10,9 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use redeal_common::{Digest, Error, Hasher, JobId, Result, TaskId};
 use tempfile::TempPath;
 
-use crate::Location;
 use crate::store::Object;
 use crate::whole::{create_folder, new_file_in, sync_folder};
+use crate::{Access, Location};
 
 /// Where one job's files are written before they take their names.
 ///
@@ -22,6 +22,8 @@ use crate::whole::{create_folder, new_file_in, sync_folder};
 pub struct Staging {
     root: Location,
     job: JobId,
+    /// The files are written to scratch for their digests alone.
+    pub is_rehearsal: bool,
 }
 
 /// A finished file that has yet to take its name. It is removed when it is dropped.
@@ -35,7 +37,7 @@ pub struct StagedFile {
 
 impl Staging {
     pub fn new(root: &Location, job: JobId) -> Self {
-        Self { root: root.clone(), job }
+        Self { root: root.clone(), job, is_rehearsal: false }
     }
 
     fn name(&self) -> String {
@@ -44,7 +46,10 @@ impl Staging {
 
     /// `None` for a table in a bucket.
     pub fn folder(&self) -> Option<PathBuf> {
-        if let Location::Local(root) = &self.root { Some(root.join(self.name())) } else { None }
+        match &self.root {
+            Location::Local(root) if !self.is_rehearsal => Some(root.join(self.name())),
+            _ => None,
+        }
     }
 
     pub fn open(&self) -> Result<()> {
@@ -94,6 +99,9 @@ impl Staging {
         staged: StagedFile,
         wanted: impl Fn() -> Result<()>,
     ) -> Result<Option<StagedFile>> {
+        if self.is_rehearsal {
+            return Ok(None);
+        }
         let Location::Object { bucket, key } = self.root.join(&staged.name) else {
             return file.sync_all().map(|()| Some(staged)).map_err(|error| self.failed("sync a file", &error));
         };
@@ -111,12 +119,13 @@ impl Staging {
     }
 
     /// Gives synced files their final paths, and makes the names durable.
-    pub fn publish(&self, files: Vec<StagedFile>) -> Result<()> {
+    pub fn publish(&self, files: Vec<StagedFile>, access: &Access) -> Result<()> {
         let Location::Local(root) = &self.root else { return Ok(()) };
         let mut folders = BTreeSet::new();
         for StagedFile { temporary, name, .. } in files {
             let path = root.join(name);
             let folder = path.parent().unwrap_or(root);
+            access.check(&Location::Local(folder.to_owned()))?;
             // Another job that failed may remove an empty folder at this moment, so this is worth another attempt.
             let failed = |error: io::Error| match error.kind() {
                 io::ErrorKind::NotFound => Error::transient(format!("cannot write {}: {error}", path.display())),

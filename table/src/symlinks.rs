@@ -17,7 +17,7 @@ pub fn write_manifests(root: &Location, access: &Access) -> Result<usize> {
     for _ in 0..MAX_ROUNDS {
         let table =
             Snapshot::open(root, None, access)?.ok_or_else(|| Error::data(format!("{root} has been dropped")))?;
-        let count = write_for(&table)?;
+        let count = write_for(&table, access)?;
         // Otherwise this may have written over the manifests of a later commit.
         if Snapshot::identity(root)?.is_some_and(|(_, latest)| latest == table.version) {
             return Ok(count);
@@ -26,7 +26,7 @@ pub fn write_manifests(root: &Location, access: &Access) -> Result<usize> {
     Err(Error::transient(format!("{root} changed {MAX_ROUNDS} times while its manifests were written")))
 }
 
-fn write_for(table: &Snapshot) -> Result<usize> {
+fn write_for(table: &Snapshot, access: &Access) -> Result<usize> {
     let (source, top) = (&table.source, table.source.location.join(FOLDER));
     if table.is_mapped() || source.files.iter().any(|file| file.has_vector()) {
         return Err(Error::invalid(format!(
@@ -44,20 +44,22 @@ fn write_for(table: &Snapshot) -> Result<usize> {
             &format!("{}\n", file.path);
     }
     for_each_file(&wanted.iter().collect::<Vec<_>>(), |(manifest, text)| {
+        access.check(manifest)?;
         if manifest.read()?.is_some_and(|old| old == text.as_bytes()) {
             Ok(())
         } else {
             manifest.write(text.to_string().into())
         }
     })?;
-    remove_stale(&Tree::at(&top)?, &top, &wanted).map(|()| wanted.len())
+    remove_stale(&Tree::at(&top)?, &top, &wanted, access).map(|()| wanted.len())
 }
 
-fn remove_stale(tree: &Tree, folder: &Location, wanted: &BTreeMap<Location, String>) -> Result<()> {
+fn remove_stale(tree: &Tree, folder: &Location, wanted: &BTreeMap<Location, String>, access: &Access) -> Result<()> {
+    access.check(folder)?;
     for name in if tree.is_folder(folder) { tree.names_in(folder)? } else { Vec::new() } {
         match folder.join(&name) {
             stale if name == NAME && !wanted.contains_key(&stale) => stale.remove()?,
-            inner => remove_stale(tree, &inner, wanted)?,
+            inner => remove_stale(tree, &inner, wanted, access)?,
         }
     }
     if let Location::Local(path) = folder {

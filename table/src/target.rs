@@ -21,6 +21,16 @@ pub struct Definition {
 }
 
 impl Definition {
+    pub fn of(snapshot: &Snapshot) -> Self {
+        Self {
+            root: snapshot.source.location.clone(),
+            schema: Arc::clone(&snapshot.source.schema),
+            partitioning: snapshot.source.partitioning.clone(),
+            properties: snapshot.properties.clone(),
+            comment: snapshot.comment.clone(),
+        }
+    }
+
     pub fn property(&self, key: &str) -> Option<&str> {
         self.properties.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
     }
@@ -61,14 +71,7 @@ pub struct Target {
 impl Target {
     pub fn existing(snapshot: Arc<Snapshot>) -> Result<Self> {
         snapshot.check_writable()?;
-        let definition = Definition {
-            root: snapshot.source.location.clone(),
-            schema: Arc::clone(&snapshot.source.schema),
-            partitioning: snapshot.source.partitioning.clone(),
-            properties: snapshot.properties.clone(),
-            comment: snapshot.comment.clone(),
-        };
-        Ok(Self { definition, base: Some(snapshot) })
+        Ok(Self { definition: Definition::of(&snapshot), base: Some(snapshot) })
     }
 
     /// A table to be created, whose columns have storable types.

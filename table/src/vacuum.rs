@@ -65,6 +65,22 @@ impl Vacuum {
 
     /// What may go, by the log as it is now.
     pub fn due(&self, access: &Access) -> Result<Vec<Location>> {
+        let (kept, expired) = self.logged(access)?;
+        let is_due = |(file, written): &&(Location, i64)| {
+            !kept.contains(file) && (expired.contains(file) || *written < self.orphan_cutoff)
+        };
+        Ok(self.found.iter().filter(is_due).map(|(file, _)| file.clone()).collect())
+    }
+
+    /// What the log does not know of, whatever its age.
+    pub(crate) fn strays(self, access: &Access) -> Result<Vec<Location>> {
+        let (kept, expired) = self.logged(access)?;
+        let found = self.found.into_iter().map(|(file, _)| file);
+        Ok(found.filter(|file| !kept.contains(file) && !expired.contains(file)).collect())
+    }
+
+    /// The files of retained versions, and those that left the table before the cutoff.
+    fn logged(&self, access: &Access) -> Result<(HashSet<Location>, HashSet<Location>)> {
         let root = &self.root;
         let latest =
             Snapshot::open(root, None, access)?.ok_or_else(|| Error::data(format!("{root} has been dropped")))?;
@@ -88,10 +104,7 @@ impl Vacuum {
                     .extend(files_of(log::uri_to_path(root, &path)?, vector.as_ref())?);
             }
         }
-        let is_due = |(file, written): &&(Location, i64)| {
-            !kept.contains(file) && (expired.contains(file) || *written < self.orphan_cutoff)
-        };
-        Ok(self.found.iter().filter(is_due).map(|(file, _)| file.clone()).collect())
+        Ok((kept, expired))
     }
 
     pub fn delete(&self, due: &[Location]) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use redeal_common::{AttemptId, Error, Result};
+use redeal_common::{AttemptId, Error, Result, TaskId};
 use redeal_proto::{Attempt, TaskReport, TaskSpec, required, task_report};
 use tokio::task::JoinSet;
 
@@ -30,6 +30,8 @@ impl<'a> Attempts<'a> {
     pub fn start(&mut self, spec: TaskSpec) -> Result<()> {
         let attempt = AttemptId::from(required(spec.attempt, "attempt")?);
         let (services, leash) = (self.worker.services.clone(), Arc::<Leash>::default());
+        let TaskId { job, stage, index: task } = attempt.task;
+        tracing::debug!(%job, stage, task, attempt = attempt.number, "task started");
         self.running.insert(attempt, Arc::clone(&leash));
         let running = self.worker.slots.run(move || task::run(attempt, spec, services, &leash));
         self.tasks.spawn(async move { (attempt, running.await) });
@@ -52,6 +54,11 @@ impl<'a> Attempts<'a> {
     fn settle(&mut self, attempt: AttemptId, outcome: Result<Finished>) -> TaskReport {
         let wanted = self.running.remove(&attempt).is_some_and(|leash| !leash.cancel.is_cancelled());
         let report = |outcome| TaskReport { attempt: Some(attempt.into()), outcome: Some(outcome) };
+        let TaskId { job, stage, index: task } = attempt.task;
+        match &outcome {
+            Err(error) if wanted => tracing::info!(%job, stage, task, attempt = attempt.number, "task failed: {error}"),
+            _ => tracing::debug!(%job, stage, task, attempt = attempt.number, wanted, "task ended"),
+        }
         match outcome {
             _ if !wanted => report(task_report::Outcome::Failure(Error::cancelled().into())),
             Ok(Finished { output, blocks }) => {

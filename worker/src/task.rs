@@ -195,7 +195,7 @@ impl Task {
     pub fn for_test(memory: u64) -> Arc<Self> {
         let services = Services {
             scratch: Arc::new(Scratch::new(&std::env::temp_dir(), 0).unwrap()),
-            peers: Arc::new(Peers::new(redeal_proto::Token::default(), None)),
+            peers: Arc::new(Peers::new(redeal_proto::Security::default(), None)),
             io: tokio::runtime::Handle::current(),
         };
         let spec = TaskSpec { memory, timezone: "UTC".into(), ..TaskSpec::default() };

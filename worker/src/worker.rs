@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use redeal_common::{Error, Fault, Result};
 use redeal_proto::{
-    BlockServer, Coordinators, Hello, Leader, Peers, Search, Token, WorkerCommand, WorkerMessage, call_failed,
+    BlockServer, Coordinators, Hello, Leader, Peers, Search, Security, WorkerCommand, WorkerMessage, call_failed,
 };
 use tokio::net::TcpListener;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -33,7 +33,7 @@ pub struct Config {
     /// A quarter of it keeps shuffle blocks off the disk, and the rest is for tasks.
     pub memory: u64,
     pub scratch: PathBuf,
-    pub token: Token,
+    pub security: Security,
     /// How long the worker goes on with what it has, once it is told to stop.
     pub drain_timeout: Duration,
 }
@@ -44,24 +44,24 @@ pub struct Worker {
     pub(crate) outputs: Arc<Outputs>,
     pub(crate) services: Services,
     pub(crate) slots: Slots,
-    token: Token,
+    security: Security,
 }
 
 impl Worker {
     /// Call it on the runtime that is to carry heartbeats and blocks. Tasks get threads of their own.
     pub fn new(config: Config) -> Result<Self> {
-        let Config { build, address, slots, memory, scratch, token, drain_timeout } = config;
+        let Config { build, address, slots, memory, scratch, security, drain_timeout } = config;
         let outputs = Arc::new(Outputs::default());
         let local = (address.clone(), Arc::clone(&outputs) as Arc<dyn BlockServer>);
         let block_memory = if Fault::BlocksOnDisk.planted().is_some() { 0 } else { memory / 4 };
         let services = Services {
             scratch: Arc::new(Scratch::new(&scratch, block_memory)?),
-            peers: Arc::new(Peers::new(token.clone(), Some(local))),
+            peers: Arc::new(Peers::new(security.clone(), Some(local))),
             io: tokio::runtime::Handle::current(),
         };
         let (task_memory, pid) = (memory - memory / 4, std::process::id());
         let hello = Hello { build, address, slots, task_memory, pid, ..Hello::default() };
-        Ok(Self { hello, drain_timeout, token, outputs, services, slots: Slots::new(slots)? })
+        Ok(Self { hello, drain_timeout, security, outputs, services, slots: Slots::new(slots)? })
     }
 
     /// Reaches this worker's blocks without the network.
@@ -71,7 +71,7 @@ impl Worker {
 
     /// Serves blocks on `listener`, and works for whichever of the coordinators leads.
     pub async fn join_cluster(&self, listener: TcpListener, urls: &[String], stop: &CancellationToken) -> Result<()> {
-        let coordinators = Arc::new(Coordinators::new(urls, self.token.clone())?);
+        let coordinators = Arc::new(Coordinators::new(urls, self.security.clone())?);
         let find = || async {
             match coordinators.search().await? {
                 Search::Found(leader) => Ok(attach_to(*leader, Arc::clone(&coordinators))),
@@ -80,7 +80,7 @@ impl Worker {
             }
         };
         tokio::select! {
-            served = serve_flight(listener, Arc::clone(&self.outputs), &self.token) => served,
+            served = serve_flight(listener, Arc::clone(&self.outputs), &self.security) => served,
             worked = self.work(find, stop) => worked,
         }
     }

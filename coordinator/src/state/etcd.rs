@@ -1,7 +1,7 @@
 //! The election, and writes that only its winner can make.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use etcd_client::{
@@ -9,8 +9,10 @@ use etcd_client::{
     TxnOpResponse, TxnResponse,
 };
 use redeal_common::{Error, Hasher, Result};
+use redeal_proto::Tls;
 use redeal_table::{Location, redact};
 use tokio::time::Instant;
+use tonic::codegen::http::uri::Authority;
 
 /// A dead leader is replaced after this long, and a live one steps down if it cannot renew its lease for as long.
 const LEASE: Duration = Duration::from_secs(5);
@@ -26,9 +28,37 @@ const MAX_PAGE_BYTES: usize = 64 << 20;
 const LEADER: &str = "leader";
 pub(super) const CLUSTER: &str = "cluster";
 
+/// Where etcd is, and how a coordinator proves itself there.
+pub struct EtcdAccess {
+    pub urls: Vec<String>,
+    pub tls: Tls,
+    /// With the password.
+    pub user: Option<(String, String)>,
+}
+
+struct Member {
+    url: String,
+    options: ConnectOptions,
+    client: Mutex<Option<Client>>,
+}
+
+impl Member {
+    fn client(&self) -> MutexGuard<'_, Option<Client>> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn connect(&self) -> Result<Client, etcd_client::Error> {
+        if let Some(client) = self.client().clone() {
+            return Ok(client);
+        }
+        let client = Client::connect([&self.url], Some(self.options.clone())).await?;
+        Ok(self.client().insert(client).clone())
+    }
+}
+
 pub(crate) struct Etcd {
     /// One client for each member, so that a failure can move on to the next.
-    members: Vec<(String, Client)>,
+    members: Vec<Member>,
     turn: AtomicUsize,
     prefix: String,
 }
@@ -51,17 +81,27 @@ pub(super) enum Change {
 
 impl Etcd {
     /// Connects on first use.
-    pub async fn new(urls: &[String], warehouse: &Location) -> Result<Arc<Self>> {
-        let mut members = Vec::new();
-        for url in urls {
-            let options = ConnectOptions::new().with_connect_timeout(QUICK_CALL).with_keep_alive(LEASE, LEASE);
-            let client = match url.contains('@') || url.split_once("://").is_some_and(|(scheme, _)| scheme != "http") {
-                true => None,
-                false => Client::connect([url], Some(options)).await.ok(),
-            };
-            let invalid = || Error::invalid(format!("--etcd: '{}' is not of the form http://HOST:PORT", redact(url)));
-            members.push((url.clone(), client.ok_or_else(invalid)?));
-        }
+    pub fn new(access: &EtcdAccess, warehouse: &Location) -> Result<Arc<Self>> {
+        let member = |url: &String| {
+            let mut options = ConnectOptions::new().with_connect_timeout(QUICK_CALL).with_keep_alive(LEASE, LEASE);
+            let (scheme, host) = url.split_once("://").unwrap_or(("http", url));
+            let is_host = host.trim_end_matches('/').parse::<Authority>().is_ok() && !host.contains('@');
+            match scheme {
+                "https" if is_host => options = options.with_tls(access.tls.client()),
+                "http" if is_host => {}
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "--etcd: '{}' is not of the form http://HOST:PORT",
+                        redact(url)
+                    )));
+                }
+            }
+            if let Some((name, password)) = &access.user {
+                options = options.with_user(name, password);
+            }
+            Ok(Member { url: url.clone(), options, client: Mutex::default() })
+        };
+        let members = access.urls.iter().map(member).collect::<Result<_>>()?;
         let prefix =
             format!("redeal/{:016x}/", Hasher::default().field(warehouse.resolved().to_string()).finish().prefix());
         Ok(Arc::new(Self { members, turn: AtomicUsize::new(0), prefix }))
@@ -76,15 +116,17 @@ impl Etcd {
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
         let turn = self.turn.load(Ordering::Relaxed);
-        let (url, client) = &self.members[turn % self.members.len()];
-        let cause = match tokio::time::timeout(limit, request(client.clone())).await {
+        let member = &self.members[turn % self.members.len()];
+        let cause = match tokio::time::timeout(limit, async { request(member.connect().await?).await }).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(etcd_client::Error::GRpcStatus(status))) => redeal_proto::describe(&status),
             Ok(Err(error)) => error.to_string(),
             Err(_) => "it does not answer".into(),
         };
+        // etcd forgets a login when it restarts.
+        member.client().take();
         let _ = self.turn.compare_exchange(turn, turn + 1, Ordering::Relaxed, Ordering::Relaxed);
-        Err(Error::transient(format!("etcd at {url}: {cause}")))
+        Err(Error::transient(format!("etcd at {}: {cause}", member.url)))
     }
 
     /// Takes the lead if nobody has it. Otherwise it gives the leader's URL, if that is known.

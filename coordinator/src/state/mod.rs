@@ -12,6 +12,7 @@ mod history;
 mod journal;
 mod store;
 
+pub use etcd::EtcdAccess;
 pub(crate) use etcd::{Etcd, Tenure};
 pub(crate) use history::History;
 pub(crate) use journal::Journal;

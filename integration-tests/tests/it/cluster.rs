@@ -20,66 +20,11 @@ fn workers_are_listed_while_they_live() {
     leaving.wait().succeeded();
     assert_eq!(pids(&cluster), [cluster.workers[0].pid()]);
 
-    let address = cluster.coordinator.wait_for_line("health checks at http://").replace("/health", "");
+    let address = cluster.coordinator.wait_for_line("pages at http://");
     let (mut http, mut reply) = (std::net::TcpStream::connect(address).unwrap(), String::new());
     http.write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
     http.read_to_string(&mut reply).unwrap();
     assert!(reply.starts_with("HTTP/1.0 200"), "{reply}");
-}
-
-#[test]
-fn sql_reaches_only_the_warehouse_and_the_allowed_paths() {
-    let sandbox = Sandbox::new();
-    sandbox.python(
-        "write_files",
-        &[&json!({"open/a": [{"id": 1}], "private/a": [{"id": 2}], "open/linked/b": [{"id": 3}]}).to_string()],
-    );
-    let cluster = Cluster::allowing(&sandbox, 1, "open");
-    let run = |sql| cluster.start_sql(&[], sql).wait();
-    assert_eq!(run("CREATE TABLE t AS SELECT * FROM parquet.`open/a`; SELECT * FROM t").rows(), [json!({"id": 1})]);
-
-    std::os::unix::fs::symlink(sandbox.path("private"), sandbox.path("open/linked/out")).unwrap();
-    let add = json!({"add": {"path": "../../private/a", "partitionValues": {}, "size": 1, "modificationTime": 0, "dataChange": true}});
-    std::fs::write(sandbox.path("warehouse/t/_delta_log/00000000000000000001.json"), add.to_string()).unwrap();
-    for sql in [
-        "SELECT * FROM parquet.`private`",
-        "SELECT * FROM parquet.`open/../private/a`",
-        "SELECT * FROM parquet.`open/*/../../private/a`",
-        "SELECT * FROM parquet.`open/linked`",
-        "SELECT * FROM t",
-        "CREATE TABLE delta.`open/absent/../../new` (id int)",
-    ] {
-        run(sql).failed(2, &["is outside the warehouse and the allowed paths", "--allow-path"]);
-    }
-}
-
-#[test]
-fn a_token_keeps_out_those_who_lack_it() {
-    let mut trusted = Sandbox::new();
-    trusted.environment.push(("REDEAL_TOKEN".into(), "test secret".into()));
-    let cluster = Cluster::start(&trusted, 2);
-    assert_eq!(
-        cluster.start_sql(&[], "SELECT count(*) AS n FROM (SELECT * FROM range(9) DISTRIBUTE BY id) d").wait().rows(),
-        [json!({"n": 9})]
-    );
-
-    let mut stranger = Sandbox::new();
-    for _ in 0..2 {
-        stranger
-            .start_sql(&["--coordinator", &cluster.url], "SELECT 1")
-            .wait()
-            .failed(2, &["REDEAL_TOKEN is missing or wrong"]);
-        stranger
-            .start(&["worker", "--coordinator", &cluster.url])
-            .wait()
-            .failed(2, &["REDEAL_TOKEN is missing or wrong"]);
-        stranger.environment.push(("REDEAL_TOKEN".into(), "another secret".into()));
-    }
-    // The refusal comes before the address is bound.
-    Sandbox::new()
-        .start(&["coordinator", "--listen", "0.0.0.0:0"])
-        .wait()
-        .failed(2, &["no token is set", "--insecure"]);
 }
 
 #[test]

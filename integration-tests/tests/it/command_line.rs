@@ -19,7 +19,7 @@ fn each_format_keeps_null_apart_from_other_values() {
     assert_eq!(print("jsonl", query), objects.join("\n") + "\n");
     assert_eq!(print("json", query), format!("[\n{}\n]\n", objects.join(",\n")));
     assert_eq!(print("csv", query), "Id,s,x,m\n1,\"a,\"\"b\"\"\",0.5,\"{\"\"1\"\":\"\"x\"\"}\"\n2,\"\",NaN,\n3,,,\n");
-    assert!(print("table", query).contains("| 3  | NULL  | NULL | NULL   |"));
+    assert!(print("table", query).contains("|  3 | NULL  | NULL | NULL   |"));
 
     let none = "SELECT 1 AS a, 2 AS a WHERE false";
     assert_eq!([print("jsonl", none), print("json", none), print("csv", none)], ["", "[]\n", "a,a\n"]);
@@ -85,4 +85,55 @@ fn progress_is_drawn_on_a_terminal_only() {
     let screen = sandbox.python("on_terminal", &[BINARY, "sql", "-e", "CREATE TABLE t AS SELECT 1 AS id"]);
     let screen = screen.as_str().unwrap();
     assert!(screen.contains(" of 2 [") && screen.contains("0/1 tasks") && screen.contains("committed t"), "{screen}");
+}
+
+#[test]
+fn an_error_points_at_its_place_and_suggests_a_near_name() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE bookings (price int)");
+    let cases = [
+        ("SELECT 1;\n  SELECT 'é',\n    prize FROM bookings", "   3 |     prize FROM bookings\n     |     ^", "price"),
+        ("SELECT * FROM boookings", "   1 | SELECT * FROM boookings\n     |               ^", "did you mean bookings?"),
+        ("SELECT 1; SELCT 2", "   1 | SELCT 2\n     | ^", "did you mean SELECT?"),
+        ("SELECT uper('a')", "     |        ^", "upper"),
+        ("SET redeal.timezon=UTC", "no setting", "did you mean redeal.timezone?"),
+    ];
+    for (script, place, near) in cases {
+        sandbox.try_sql(script).failed(2, &[place, near]);
+    }
+}
+
+#[test]
+fn explain_analyze_runs_a_statement_and_commits_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t AS SELECT * FROM range(100)");
+    let before = sandbox.contents("warehouse");
+    for (statement, last) in
+        [("SELECT id FROM t WHERE id < 7", "7 rows out"), ("DELETE FROM t WHERE id > 6", "Not committed: DELETE")]
+    {
+        let lines = format!("{:?}", sandbox.sql(&format!("EXPLAIN ANALYZE {statement}")));
+        assert!(["100 rows in", "7 rows out", last].iter().all(|part| lines.contains(part)), "{lines}");
+    }
+    sandbox.sql("EXPLAIN ANALYZE DROP TABLE t; EXPLAIN ANALYZE CREATE TABLE u AS SELECT 1 AS id");
+    assert_eq!(sandbox.contents("warehouse"), before);
+}
+
+#[test]
+fn the_prompt_edits_remembers_and_outlives_a_cancelled_job() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("REDEAL_HISTORY", "history");
+    sandbox.hold_writers(0);
+    sandbox.python("terminal.use_prompt", &[BINARY]);
+    assert_eq!(sandbox.sql("SHOW TABLES"), [] as [serde_json::Value; 0]);
+}
+
+#[test]
+fn a_shell_completes_commands() {
+    let script = format!(
+        "source <('{BINARY}' completions bash); COMP_WORDS=(redeal veri); COMP_CWORD=1; _redeal redeal veri redeal; echo $COMPREPLY"
+    );
+    assert_eq!(
+        Process::start(Sandbox::new().command("bash").args(["-c", &script])).wait().succeeded().stdout,
+        "verify\n"
+    );
 }

@@ -131,7 +131,11 @@ impl Planner<'_> {
         };
         let mut definition = self.definition(root, columns, &create)?;
         set_properties(&mut definition, &create.properties, &mut self.catalog.notices.borrow_mut())?;
-        let (all, target) = (Naming::all(definition.schema.fields()), Target::new(definition)?);
+        let all = Naming::all(definition.schema.fields());
+        let target = match self.catalog.is_yet_to_come(&definition.root.resolved()) {
+            true => Target { definition, base: None },
+            false => Target::new(definition)?,
+        };
         let (stages, write) = match query {
             Some(query) => {
                 self.adding(&create.table, target, query, &all, false).map(|(stages, write, _)| (stages, write))?

@@ -7,6 +7,7 @@ mod drop;
 mod insert;
 mod merge;
 mod show;
+mod verify;
 
 use std::sync::Arc;
 
@@ -20,11 +21,13 @@ use crate::catalog::Catalog;
 use crate::errors::invalid;
 use crate::explain::explain;
 use crate::stages::split;
-use crate::syntax::{Statement, TableName, visible_name};
+use crate::syntax::{Statement, TableName, parse, visible_name};
 use crate::write::{Changes, plan_changes};
-use crate::{Action, JobPlan, Plan, Stage, Upkeep, WritePlan};
+use crate::{Action, Explanation, JobPlan, Plan, Rehearsal, Request, Stage, Upkeep, WritePlan};
 pub use chores::paths;
 pub(crate) use create::declared_columns;
+pub(crate) use show::{identifier, quoted, type_name};
+pub(crate) use verify::{skipped, verdict};
 
 pub(crate) struct Planner<'a> {
     pub catalog: Catalog<'a>,
@@ -32,7 +35,14 @@ pub(crate) struct Planner<'a> {
     pub is_explained: bool,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    /// Returns it with the request's statement.
+    pub fn of(request: &'a Request) -> Result<(Self, Statement)> {
+        let (statement, spellings) = parse(&request.sql)?;
+        let catalog = Catalog::new(request, spellings);
+        Ok((Self { catalog, transaction: request.transaction(), is_explained: false }, statement))
+    }
+
     pub fn statement(&mut self, statement: Statement) -> Result<Plan> {
         match statement {
             Statement::Query(query) => self.rows_of(&self.catalog.logical_plan(query)?),
@@ -49,6 +59,18 @@ impl Planner<'_> {
                     answer => Ok(answer),
                 }
             }
+            Statement::ExplainAnalyze(inner) => {
+                (self.transaction, self.is_explained) = (None, true);
+                match self.statement(*inner)? {
+                    Plan::Job(job) if job.stages.is_empty() => Ok(Plan::Answer(Some(explain(&job)?))),
+                    Plan::Job(job) => {
+                        let analysis = Rehearsal::Analysis(Explanation::of(&job));
+                        Ok(job.rehearsed(analysis))
+                    }
+                    answer => Ok(answer),
+                }
+            }
+            Statement::Verify(table, check) => self.verify(&table, check),
             // What is left may change names, which no table's log records.
             _ if self.transaction.as_ref().map_or(Ok(false), |id| self.catalog.warehouse().has_made(id))? => {
                 Ok(Plan::Skipped { table: None, version: None })
@@ -104,7 +126,7 @@ impl Planner<'_> {
         Ok(self.job(stages, Action::Query(Arc::new(Schema::new(self.result_columns(logical.schema().fields()))))))
     }
 
-    fn result_columns(&self, columns: &Fields) -> Fields {
+    pub fn result_columns(&self, columns: &Fields) -> Fields {
         let rename = |name: &str| self.catalog.spellings.borrow().restore(visible_name(name));
         let style = TypeStyle { stored: false, zone: &self.catalog.request.settings.timezone, rename: &rename };
         columns.iter().map(|field| style.field(field)).collect()

@@ -168,7 +168,7 @@ fn describe(columns: &Fields, keys: &[String]) -> Columns {
 }
 
 /// As Spark writes it, and as a statement may.
-fn type_name(data_type: &DataType) -> String {
+pub(crate) fn type_name(data_type: &DataType) -> String {
     match data_type {
         DataType::List(item) => format!("array<{}>", type_name(item.data_type())),
         DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
@@ -183,12 +183,12 @@ fn type_name(data_type: &DataType) -> String {
     }
 }
 
-fn identifier(name: &str) -> String {
+pub(crate) fn identifier(name: &str) -> String {
     let is_plain = name.starts_with(|c: char| !c.is_numeric()) && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     if is_plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
 }
 
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     let escape = |c: char| match c {
         '\\' | '\'' => format!("\\{c}"),
         _ if c.is_control() => format!("\\u{:04x}", c as u32),

@@ -40,6 +40,15 @@ pub(crate) enum Statement {
     Use(String),
     Show(Question),
     Explain(Box<Statement>),
+    ExplainAnalyze(Box<Statement>),
+    Verify(TableName, Check),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Check {
+    Files,
+    Keys,
+    Replay,
 }
 
 #[derive(Debug)]

@@ -6,15 +6,21 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::reader::{Reader, Result, refuse};
-use super::{Alteration, Insert, Question, Statement};
+use super::reader::{Failure, Reader, Result, refuse};
+use super::{Alteration, Check, Insert, Question, Statement};
+use crate::errors::{nearest, with_near_name};
+
+const VERBS: &str = "alter analyze convert copy create deduplicate delete describe drop explain generate insert merge \
+    optimize reorg restore select show truncate update vacuum values verify with";
 
 /// Statements of Hive, Spark and Delta that are refused by name, not as syntax errors.
 const OTHER_STATEMENTS: &[&str] = &["add", "cache", "export", "grant", "import", "load", "uncache"];
 
 impl Reader {
     pub(super) fn whole_statement(&mut self) -> Result<Statement> {
-        self.refuse_next(&["explain analyze"])?;
+        if self.eat("explain analyze") {
+            return Ok(Statement::ExplainAnalyze(Box::new(self.statement()?)));
+        }
         if self.eat("explain") { Ok(Statement::Explain(Box::new(self.statement()?))) } else { self.statement() }
     }
 
@@ -29,6 +35,7 @@ impl Reader {
                 self.parser.advance_token();
                 return self.chore(&word);
             }
+            "verify" => Self::verify,
             "copy" => Self::copy,
             "create" => Self::create,
             "alter" => Self::alter,
@@ -42,7 +49,11 @@ impl Reader {
             word if OTHER_STATEMENTS.contains(&word) => {
                 return refuse(format!("the statement {}", word.to_uppercase()));
             }
-            _ => return self.query_or_insert(),
+            word => {
+                let near = nearest(word, VERBS.split(' ')).filter(|verb| *verb != word);
+                let hinted = |Failure(error)| Failure(with_near_name(error, near.map(str::to_uppercase)));
+                return self.query_or_insert().map_err(hinted);
+            }
         };
         self.parser.advance_token();
         read(self)
@@ -94,6 +105,14 @@ impl Reader {
             query.with = Some(outer);
         }
         Ok(Statement::Insert(Box::new(Insert { table, overwrite, partition, columns, by_name, replace_where, query })))
+    }
+
+    fn verify(&mut self) -> Result<Statement> {
+        let checks = [("files", Check::Files), ("keys", Check::Keys), ("replay", Check::Replay)];
+        match checks.into_iter().find(|(word, _)| self.eat(word)) {
+            Some((_, check)) => Ok(Statement::Verify(self.table_name()?, check)),
+            None => Ok(self.parser.expected("FILES, KEYS or REPLAY", self.parser.peek_token())?),
+        }
     }
 
     fn copy(&mut self) -> Result<Statement> {

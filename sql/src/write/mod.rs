@@ -86,6 +86,7 @@ fn plan_rows(
             table_root: definition.root.text()?,
             target_file_size: target_file_size(&definition.properties)?,
             compression: settings.compression.into(),
+            allowed_paths: catalog.request.access.texts(),
             ..WriteSink::default()
         }),
     });

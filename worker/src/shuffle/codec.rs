@@ -70,10 +70,12 @@ fn pays_as_dictionary(text: &FewStrings) -> bool {
 }
 
 /// The columns refer to `body` without a copy, if it is aligned.
-pub(super) fn decode(body: Bytes, schema: &SchemaRef) -> Result<Packed> {
-    let malformed = || ArrowError::IpcError("a shuffle block does not match its stage's schema".into());
-    let stored = StreamDecoder::new().decode(&mut Buffer::from(body))?.ok_or_else(malformed)?;
-    if stored.num_columns() != schema.fields().len() {
+pub(super) fn decode(body: Bytes, rows: u64, schema: &SchemaRef) -> Result<Packed> {
+    let malformed = || ArrowError::IpcError("a shuffle block does not match its header or its stage's schema".into());
+    // Arrow panics on some malformed streams.
+    let read = std::panic::catch_unwind(|| StreamDecoder::new().decode(&mut Buffer::from(body)));
+    let stored = read.map_err(|_| malformed())??.ok_or_else(malformed)?;
+    if stored.num_columns() != schema.fields().len() || stored.num_rows() as u64 != rows {
         return Err(malformed());
     }
     let column = |((array, stored), field): ((&ArrayRef, &FieldRef), &FieldRef)| match stored.name().as_str() {
@@ -108,7 +110,10 @@ mod tests {
     fn round_trip(columns: Vec<ArrayRef>) -> usize {
         let batch = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("c", column))).unwrap();
         let block = encode(&Packed::of(&batch).columns, batch.num_rows()).unwrap();
-        assert_eq!(decode(block.clone(), batch.schema_ref()).unwrap().unpack().unwrap(), batch);
+        assert_eq!(
+            decode(block.clone(), batch.num_rows() as u64, batch.schema_ref()).unwrap().unpack().unwrap(),
+            batch
+        );
         block.len()
     }
 
@@ -128,5 +133,23 @@ mod tests {
         assert!(round_trip(vec![Arc::new(narrow), Arc::new(Int64Array::from_value(i64::MIN, 8000))]) < 10_000);
         let views = StringViewArray::from_iter_values((0..1000).map(|row| format!("{row:1000}")));
         assert!(round_trip(vec![Arc::new(views.slice(5, 1))]) < 2000);
+    }
+
+    #[test]
+    fn fuzzed_blocks_give_an_error_or_the_stated_rows() {
+        let text =
+            |distinct: u32| Arc::new(StringArray::from_iter_values((0..120).map(|row| format!("v{}", row % distinct))));
+        let numbers = |step: i64| {
+            Arc::new(Int64Array::from_iter((0..120).map(|row| (step == 0 || row != 5).then_some(row * step))))
+        };
+        let batch =
+            RecordBatch::try_from_iter([("a", text(2) as ArrayRef), ("b", numbers(0)), ("c", numbers(-9))]).unwrap();
+        let plain = Packed::as_it_is(&batch);
+        let samples = [Packed::of(&batch), plain].map(|packed| encode(&packed.columns, 120).unwrap().to_vec());
+        for body in redeal_common::fuzz::mutant_bytes(samples.into(), 5000) {
+            if let Ok(Ok(rows)) = decode(body.into(), 120, batch.schema_ref()).map(|packed| packed.unpack()) {
+                assert_eq!((rows.num_rows(), rows.schema()), (120, batch.schema()));
+            }
+        }
     }
 }

@@ -66,10 +66,7 @@ impl Fetch {
             let in_bucket = |block: &Result<Block>| block.as_ref().map_or(true, |block| block.header.bucket == bucket);
             let block = Pin::new(&mut *fetch.blocks.lock().await).next_if(in_bucket).await.transpose()?;
             let Some(Block { header, body }) = block else { return Ok(None) };
-            match decode(body, &fetch.schema).map_err(Error::internal)? {
-                batch if batch.rows as u64 == header.rows => Ok(Some((batch, fetch))),
-                _ => Err(Error::internal("a shuffle block does not have the rows that its header states")),
-            }
+            decode(body, header.rows, &fetch.schema).map(|batch| Some((batch, fetch))).map_err(Error::internal)
         };
         let addressed = self.input.buckets[(bucket - self.input.first_bucket) as usize].rows;
         counted(

@@ -11,7 +11,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use redeal_common::Error;
-use redeal_proto::{BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Token};
+use redeal_proto::{BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Security};
 use tokio::net::TcpListener;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
@@ -22,10 +22,15 @@ use super::Outputs;
 type Reply<T> = Result<Response<T>, Status>;
 type Items<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(crate) async fn serve_flight(listener: TcpListener, outputs: Arc<Outputs>, token: &Token) -> Result<(), Error> {
+pub(crate) async fn serve_flight(
+    listener: TcpListener,
+    outputs: Arc<Outputs>,
+    security: &Security,
+) -> Result<(), Error> {
     let service = FlightServiceServer::new(Blocks(outputs)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let served = redeal_proto::server().serve_with_incoming(InterceptedService::new(service, token.guard()), incoming);
+    let served = redeal_proto::server(security)?
+        .serve_with_incoming(InterceptedService::new(service, security.guard()), incoming);
     served.await.map_err(|error| Error::internal(error).at("the Flight server"))
 }
 
@@ -111,12 +116,12 @@ mod tests {
         outputs.insert(Attempt::default().into(), set);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(async { serve_flight(listener, outputs, &Token::default()).await });
+        tokio::spawn(async { serve_flight(listener, outputs, &Security::default()).await });
 
         for compress in [false, true] {
             let request =
                 BlockRequest { maps: vec![Attempt::default()], end_bucket: 1, compress, ..BlockRequest::default() };
-            let fetched = Arc::new(Peers::new(Token::default(), None)).fetch(&address, request);
+            let fetched = Arc::new(Peers::new(Security::default(), None)).fetch(&address, request);
             let bodies: Vec<_> = fetched.map_ok(|block| block.body).try_collect().await.unwrap();
             assert_eq!(bodies, blocks.clone().map(|block| block.body));
         }

@@ -135,7 +135,7 @@ impl BlockSet {
     pub fn rows(self: &Arc<Self>, bucket: u32, schema: &SchemaRef) -> Batches<Packed> {
         let schema = Arc::clone(schema);
         let rows = move |block: Result<Block>| match block? {
-            block if block.is_intact() => decode(block.body, &schema).map_err(Error::internal),
+            block if block.is_intact() => decode(block.body, block.header.rows, &schema).map_err(Error::internal),
             _ => Err(Error::worker_fault("a spilled block does not match its checksum")),
         };
         self.blocks(bucket..bucket + 1, 0, 1).map(rows).boxed()
@@ -178,5 +178,37 @@ impl BlockServer for Outputs {
             set.map(|set| set.blocks(request.first_bucket..request.end_bucket, request.part, request.parts))
         };
         stream::iter(request.maps.iter().map(|map| blocks((*map).into())).collect::<Vec<_>>()).try_flatten().boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use redeal_proto::Attempt;
+
+    use super::*;
+    use crate::task::Task;
+
+    #[tokio::test]
+    async fn fuzzed_tickets_get_only_whole_blocks_of_their_buckets() {
+        let (mut set, outputs) = (BlockSet::new(Arc::clone(&Task::for_test(0).services.scratch)), Outputs::default());
+        (0..9).for_each(|block| set.append(Block::new(0, block * 7 % 4, 1, vec![block as u8; 9].into())).unwrap());
+        set.seal();
+        outputs.insert(Attempt::default().into(), set);
+        let ask = |part, parts| BlockRequest {
+            maps: vec![Attempt::default()],
+            first_bucket: 1,
+            end_bucket: 3,
+            part,
+            parts,
+            compress: false,
+        };
+        let samples = [ask(1, 2), ask(u32::MAX, u32::MAX)].map(|request| request.encode_to_vec());
+        let tickets = redeal_common::fuzz::mutant_bytes(samples.into(), 3000);
+        for request in tickets.filter_map(|ticket| BlockRequest::decode(&ticket[..]).ok()) {
+            for block in outputs.blocks(&request).try_collect::<Vec<_>>().await.unwrap_or_default() {
+                assert!(block.is_intact() && (request.first_bucket..request.end_bucket).contains(&block.header.bucket));
+            }
+        }
     }
 }

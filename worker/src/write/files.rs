@@ -10,7 +10,7 @@ use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_proto::{PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
-use redeal_table::{FileStats, Location, Partition, Partitioning, StagedFile, Staging, footer_of};
+use redeal_table::{Access, FileStats, Location, Partition, Partitioning, StagedFile, Staging, footer_of};
 use tempfile::TempPath;
 use tokio::task::JoinHandle;
 
@@ -29,6 +29,7 @@ const STUB_SHARE: u64 = 3;
 pub(super) struct Files {
     task: Arc<Task>,
     staging: Staging,
+    access: Access,
     partitioning: Partitioning,
     partition_columns: Vec<usize>,
     /// The table's other columns, which are the ones in its files.
@@ -77,9 +78,12 @@ impl Write for Digesting {
 impl Files {
     pub fn new(task: &Arc<Task>, sink: &WriteSink, layout: &RowLayout, schema: &Schema) -> Result<Self> {
         let partition_columns: Vec<_> = layout.partition_columns.iter().map(|at| *at as usize).collect();
+        let mut staging = Staging::new(&Location::from_text(&sink.table_root)?, task.id.task.job);
+        staging.is_rehearsal = sink.is_rehearsal;
         Ok(Self {
             task: Arc::clone(task),
-            staging: Staging::new(&Location::from_text(&sink.table_root)?, task.id.task.job),
+            staging,
+            access: Access::from_texts(&sink.allowed_paths)?,
             partitioning: Partitioning {
                 columns: partition_columns.iter().map(|at| Arc::clone(&schema.fields()[*at])).collect(),
             },
@@ -202,7 +206,7 @@ impl Files {
     pub async fn publish(mut self) -> Result<TaskOutput> {
         self.wait_for_files(0).await?;
         self.task.check_wanted()?;
-        self.staging.publish(self.secured)?;
+        self.staging.publish(self.secured, &self.access)?;
 
         let mut digest = Hasher::default();
         for file in &self.written {

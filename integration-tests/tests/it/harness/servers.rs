@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
 use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -46,9 +47,32 @@ pub struct Etcd {
 impl Etcd {
     /// Starts the members of one etcd cluster, one on each host.
     pub fn cluster(sandbox: &Sandbox, hosts: &[String]) -> Vec<Self> {
+        Self::start(sandbox, hosts, "http", &[])
+    }
+
+    /// It has the sandbox's `cert.pem`, and wants one of its clients that `ca.pem` has signed.
+    pub fn with_tls(sandbox: &Sandbox, host: &str) -> Self {
+        let flags = ["--cert-file=cert.pem", "--key-file=key.pem", "--trusted-ca-file=ca.pem", "--client-cert-auth"];
+        Self::start(sandbox, &[host.into()], "https", &flags).remove(0)
+    }
+
+    pub fn require_login(&self, sandbox: &Sandbox, password: &str) -> Result<(), Box<dyn std::error::Error>> {
+        let pem = |name| std::fs::read(sandbox.path(name));
+        let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(pem("ca.pem")?));
+        let options =
+            ConnectOptions::new().with_tls(tls.identity(Identity::from_pem(pem("cert.pem")?, pem("key.pem")?)));
+        block_on(async {
+            let mut client = etcd_client::Client::connect([&self.url], Some(options)).await?;
+            client.user_add("root", password, None).await?;
+            client.user_grant_role("root", "root").await?;
+            Ok(client.auth_enable().await.map(drop)?)
+        })
+    }
+
+    fn start(sandbox: &Sandbox, hosts: &[String], scheme: &str, flags: &[&str]) -> Vec<Self> {
         let peers: Vec<_> = hosts.iter().map(|host| format!("{host}=http://{host}:23800")).collect();
         let member = |host: &String| {
-            let (url, peer) = (format!("http://{host}:23790"), format!("http://{host}:23800"));
+            let (url, peer) = (format!("{scheme}://{host}:23790"), format!("http://{host}:23800"));
             let mut command = sandbox.command(program("etcd"));
             command.args([
                 "--name",
@@ -59,7 +83,7 @@ impl Etcd {
                 &peers.join(","),
             ]);
             command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-            command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+            command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]).args(flags);
             Self { url, process: Some(Process::start(&mut command)), command }
         };
         hosts.iter().map(member).collect()
@@ -75,6 +99,15 @@ impl Etcd {
 
     pub fn freeze(&self) {
         self.process.as_ref().unwrap().signal("STOP");
+    }
+
+    /// Takes the keys whole, where [`Self::contents`] leaves out their warehouse's prefix.
+    pub fn put(&self, key: &str, value: &[u8]) {
+        eventually("etcd takes a value", || {
+            block_on(async {
+                etcd_client::Client::connect([&self.url], None).await.ok()?.put(key, value, None).await.ok()
+            })
+        });
     }
 
     pub fn contents(&self) -> BTreeMap<String, Vec<u8>> {

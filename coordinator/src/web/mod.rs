@@ -1,0 +1,85 @@
+//! The routes of `--http`. A page is a fixed file whose script reads the JSON routes, and sets what it reads only as text.
+
+mod tls;
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use redeal_proto::Security;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use crate::{Coordinator, Leader, metrics, worker_as_json};
+
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+    img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Own = State<Arc<Coordinator>>;
+type Answer = Result<Json<Value>, (StatusCode, Json<Value>)>;
+
+pub(crate) async fn serve(
+    listener: TcpListener,
+    coordinator: Arc<Coordinator>,
+    security: &Security,
+) -> std::io::Result<()> {
+    let file = |kind: &str, text: &'static str| {
+        let kind = format!("text/{kind}; charset=utf-8");
+        get(async move || ([(header::CONTENT_TYPE, kind)], text))
+    };
+    let page = file("html", include_str!("page.html"));
+    let routes = Router::new()
+        .route("/", page.clone())
+        .route("/jobs/{id}", page)
+        .route("/page.css", file("css", include_str!("page.css")))
+        .route("/page.js", file("javascript", include_str!("page.js")))
+        .route("/parts.js", file("javascript", include_str!("parts.js")))
+        .route("/job.js", file("javascript", include_str!("job.js")))
+        .route("/api/jobs", get(async |own: Own| answer(&own, |leader| Some(leader.jobs_as_json()))))
+        .route("/api/jobs/{id}", get(job))
+        .route("/api/workers", get(workers))
+        .route("/metrics", get(async |own: Own| ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics::as_text(&own))))
+        .route("/health", get(async || "ok\n"))
+        .route("/ready", get(async |own: Own| answer(&own, |_| Some(Value::Null)).map(|_| "ok\n")))
+        .layer(middleware::from_fn_with_state(security.clone(), guard))
+        .with_state(coordinator);
+    match security.tls.acceptor() {
+        Some(acceptor) => axum::serve(tls::Listener::new(listener, acceptor), routes).await,
+        None => axum::serve(listener, routes).await,
+    }
+}
+
+async fn guard(State(security): State<Security>, request: Request, next: Next) -> Response {
+    if !security.admits(request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes)) {
+        let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"redeal\"")];
+        return (StatusCode::UNAUTHORIZED, challenge, "give REDEAL_TOKEN as a bearer token or a password\n")
+            .into_response();
+    }
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    (headers, next.run(request).await).into_response()
+}
+
+fn answer(coordinator: &Coordinator, ask: impl FnOnce(&Leader) -> Option<Value>) -> Answer {
+    let refusal = |status, message: &str| (status, Json(json!({"error": message})));
+    let leader = coordinator.leading().map_err(|error| refusal(StatusCode::SERVICE_UNAVAILABLE, &error.message))?;
+    ask(&leader)
+        .map(Json)
+        .ok_or_else(|| refusal(StatusCode::NOT_FOUND, "there is no such job, or it has been forgotten"))
+}
+
+async fn job(own: Own, Path(id): Path<String>) -> Answer {
+    answer(&own, |leader| leader.job_as_json(id.parse().ok()?))
+}
+
+async fn workers(own: Own) -> Answer {
+    answer(&own, |leader| Some(leader.cluster().workers().into_iter().map(worker_as_json).collect()))
+}

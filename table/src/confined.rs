@@ -1,0 +1,63 @@
+//! Keeps delta_kernel within the allowed paths. A checkpoint may name sidecar files anywhere, even by an HTTP URL.
+
+use std::sync::Arc;
+
+use delta_kernel::schema::SchemaRef;
+use delta_kernel::{
+    Engine, EngineData, EvaluationHandler, FileDataReadResultIterator, FileMeta, FileSize, JsonHandler, KernelError,
+    KernelResult, KernelResultIteratorStatic, ParquetFooter, ParquetHandler, PredicateRef, StorageHandler,
+};
+
+use crate::{Access, Location};
+
+#[derive(Clone)]
+pub(crate) struct Confined(pub Arc<dyn Engine>, pub Access);
+
+impl Confined {
+    fn reaching<'a>(&self, files: impl IntoIterator<Item = &'a url::Url>) -> KernelResult<Arc<dyn ParquetHandler>> {
+        let mut files = files.into_iter().map(|file| Location::from_uri(file.as_str()));
+        files.try_for_each(|file| self.1.check(&file?)).map_err(KernelError::generic)?;
+        Ok(self.0.parquet_handler())
+    }
+}
+
+impl Engine for Confined {
+    fn evaluation_handler(&self) -> Arc<dyn EvaluationHandler> {
+        self.0.evaluation_handler()
+    }
+
+    fn storage_handler(&self) -> Arc<dyn StorageHandler> {
+        self.0.storage_handler()
+    }
+
+    fn json_handler(&self) -> Arc<dyn JsonHandler> {
+        self.0.json_handler()
+    }
+
+    fn parquet_handler(&self) -> Arc<dyn ParquetHandler> {
+        Arc::new(self.clone())
+    }
+}
+
+impl ParquetHandler for Confined {
+    fn read_parquet_files(
+        &self,
+        files: &[FileMeta],
+        schema: SchemaRef,
+        predicate: Option<PredicateRef>,
+    ) -> KernelResult<FileDataReadResultIterator> {
+        self.reaching(files.iter().map(|file| &file.location))?.read_parquet_files(files, schema, predicate)
+    }
+
+    fn write_parquet_file(
+        &self,
+        location: url::Url,
+        data: KernelResultIteratorStatic<Box<dyn EngineData>>,
+    ) -> KernelResult<FileSize> {
+        self.reaching([&location])?.write_parquet_file(location, data)
+    }
+
+    fn read_parquet_footer(&self, file: &FileMeta) -> KernelResult<ParquetFooter> {
+        self.reaching([&file.location])?.read_parquet_footer(file)
+    }
+}
