@@ -7,7 +7,7 @@ use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use redeal_common::{Error, JobId, Result, WorkerId};
 use redeal_proto::{Security, Tls};
-use redeal_table::Location;
+use redeal_table::{Location, Metastore};
 
 /// Rewrites data-lake tables without losing or doubling a row.
 #[derive(Parser)]
@@ -124,7 +124,25 @@ pub(crate) struct Engine {
     #[arg(long, env = "REDEAL_COORDINATOR", value_delimiter = ',', value_name = "URL")]
     pub coordinator: Vec<String>,
     #[command(flatten)]
+    pub hive: HiveArgs,
+    #[command(flatten)]
     pub resources: Resources,
+}
+
+#[derive(Args)]
+pub(crate) struct HiveArgs {
+    /// A Hive Metastore, whose tables are hive.<db>.<table>. A cluster uses its coordinator's
+    #[arg(long, env = "REDEAL_METASTORE", value_delimiter = ',', value_name = "thrift://HOST:PORT")]
+    metastore: Vec<String>,
+    /// How long one call to it may take
+    #[arg(long, env = "REDEAL_METASTORE_TIMEOUT", default_value = "60s", value_name = "TIME", value_parser = redeal_sql::parse_duration)]
+    metastore_timeout: Duration,
+}
+
+impl HiveArgs {
+    pub fn metastore(&self) -> Result<Option<Metastore>> {
+        (!self.metastore.is_empty()).then(|| Metastore::new(&self.metastore, self.metastore_timeout)).transpose()
+    }
 }
 
 #[derive(Args)]
@@ -164,6 +182,8 @@ pub(crate) struct CoordinatorArgs {
     /// A folder that SQL may reach besides the warehouse
     #[arg(long, env = "REDEAL_ALLOW_PATH", value_name = "DIR|URL")]
     pub allow_path: Vec<String>,
+    #[command(flatten)]
+    pub hive: HiveArgs,
     /// Keep jobs in this etcd, and lead by turns with the other coordinators of the same warehouse
     #[arg(long, env = "REDEAL_ETCD", value_delimiter = ',', value_name = "URL")]
     pub etcd: Vec<String>,

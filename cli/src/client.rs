@@ -11,12 +11,11 @@ use redeal_proto::{
     ClusterState, Coordinators, Inspection, JobEvent, JobRef, LEADERLESS_WAIT, Leader, Role, Search, Security,
     Subscription, WorkerRef, call_failed,
 };
-use redeal_table::Location;
 use redeal_worker::{Attach, Worker};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{Engine, Resources, TlsArgs, absolute};
+use crate::args::{Engine, TlsArgs, absolute};
 use crate::output::notice;
 
 const SEARCH_PAUSE: Duration = Duration::from_millis(100);
@@ -51,16 +50,16 @@ pub(crate) enum Link {
 impl Client {
     pub async fn of(engine: Engine, tls: &TlsArgs) -> Result<Self> {
         match engine.coordinator.as_slice() {
-            [] => Self::in_process(absolute(&engine.warehouse)?, engine.resources).await,
+            [] => Self::in_process(engine).await,
             urls => Self::remote(urls, tls.security()?),
         }
     }
 
     /// A cluster of one worker, linked by channels, with no port open.
-    async fn in_process(warehouse: Location, resources: Resources) -> Result<Self> {
+    async fn in_process(Engine { warehouse, hive, resources, .. }: Engine) -> Result<Self> {
+        let config = Config { metastore: hive.metastore()?, ..Config::private(absolute(&warehouse)?, crate::build()) };
         let worker = Worker::new(resources.worker("this process".into(), Security::default(), Duration::ZERO))?;
-        let leader =
-            redeal_coordinator::Leader::in_memory(Config::private(warehouse, crate::build()).into(), worker.peers());
+        let leader = redeal_coordinator::Leader::in_memory(config.into(), worker.peers());
         let (stop, attached) = (CancellationToken::new(), CancellationToken::new());
         let find = {
             let (leader, attached) = (Arc::clone(&leader), attached.clone());

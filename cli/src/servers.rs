@@ -17,6 +17,7 @@ pub(crate) async fn coordinator(args: CoordinatorArgs, tls: &TlsArgs, stop: &Can
     let config = Config {
         warehouse: absolute(&args.warehouse)?,
         allowed_paths: Some(args.allow_path.iter().map(|path| absolute(path)).collect::<Result<_>>()?),
+        metastore: args.hive.metastore()?,
         build: crate::build(),
         wait_for_workers: true,
         max_jobs: args.max_jobs as usize,

@@ -45,6 +45,8 @@ pub enum Phase {
     Write,
     /// The log entry is about to be put.
     Commit,
+    /// A commit to a metastore has made so many changes there.
+    Swap,
 }
 
 impl Phase {

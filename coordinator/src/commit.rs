@@ -8,11 +8,8 @@ use redeal_proto::{Admission, WrittenFile, digest_from};
 use redeal_sql::{
     InputSnapshot, Overwrite, RECEIPT_VERSION, ROW_HASH_VERSION, Request, WritePlan, partition_filter, recorded,
 };
-use redeal_table::{Commit, Doomed, NewFile, Outcome, Partition, PartitionFilter, Target, output_digest};
-use serde_json::{Value, json};
-
-/// The most partitions that the guard's error lists.
-const MAX_LISTED: usize = 20;
+use redeal_table::{Commit, Doomed, NewFile, Partition, PartitionFilter, Target, check_row_counts, output_digest};
+use serde_json::json;
 
 /// What it takes to run the job again.
 pub(crate) struct Provenance {
@@ -29,28 +26,28 @@ impl Provenance {
     }
 }
 
-/// Returns the outcome and the receipt. `resumed` says that an earlier leader began the commit. It blocks.
-pub(crate) fn commit(
+/// Returns the commit with the partitions that it replaces. `resumed` says that an earlier leader began it. It blocks.
+pub(crate) fn prepare(
     mut write: WritePlan,
     mut files: Vec<WrittenFile>,
     doomed: Doomed,
     ledger: &Ledger,
     provenance: &Provenance,
     resumed: bool,
-) -> Result<(Outcome, Value)> {
+) -> Result<(Commit, BTreeSet<Partition>)> {
     let Provenance { job, started_ms, request, inputs, build } = provenance;
     let doubt = |error| if resumed { Error::in_doubt(*job, error) } else { error };
     files.sort_by_cached_key(|file| (partition_of(file), file.digest.clone()));
-    let replaced = write.overwrite.take().map(|overwrite| -> PartitionFilter {
-        let replaced: BTreeSet<Partition> = match overwrite {
-            Overwrite::Static(partition) => [partition].into(),
-            Overwrite::Where(condition, partitions) => {
-                // Another writer may fill a partition that meets the condition and had no files.
-                write.read.push(condition);
-                partitions.into_iter().collect()
-            }
-            Overwrite::Dynamic => files.iter().map(partition_of).collect(),
-        };
+    let partitions: Option<BTreeSet<Partition>> = write.overwrite.take().map(|overwrite| match overwrite {
+        Overwrite::Static(partition) => [partition].into(),
+        Overwrite::Where(condition, partitions) => {
+            // Another writer may fill a partition that meets the condition and had no files.
+            write.read.push(condition);
+            partitions.into_iter().collect()
+        }
+        Overwrite::Dynamic => files.iter().map(partition_of).collect(),
+    });
+    let replaced = partitions.clone().map(|replaced| -> PartitionFilter {
         Arc::new(move |partitions| partitions.iter().map(|partition| replaced.contains(partition)).collect())
     });
     if let Some(replaced) = replaced.as_ref().filter(|_| write.row_count_guard) {
@@ -82,7 +79,7 @@ pub(crate) fn commit(
     let added = files.into_iter().map(new_file).collect();
     let read = write.read.iter().map(|read| partition_filter(read, &request.settings.timezone));
     let read = read.collect::<Result<_>>().map_err(doubt)?;
-    let WritePlan { target, transaction, operation, is_export, edit, .. } = write;
+    let WritePlan { target, transaction, operation, edit, .. } = write;
     let commit = Commit {
         job: *job,
         started_ms: *started_ms,
@@ -97,7 +94,7 @@ pub(crate) fn commit(
         receipt,
         resumed,
     };
-    Ok((if is_export { commit.export() } else { commit.run() }?, commit.receipt))
+    Ok((commit, partitions.unwrap_or_default()))
 }
 
 pub(crate) fn partition_of(file: &WrittenFile) -> Partition {
@@ -119,16 +116,5 @@ fn guard_row_counts(target: &Target, replaced: &PartitionFilter, files: &[Writte
     for new in files {
         counts.entry(partition_of(new)).or_default().1 += new.rows;
     }
-    counts.retain(|_, (before, after)| after < before);
-    if counts.is_empty() {
-        return Ok(());
-    }
-    let describe = |(partition, (before, after))| {
-        format!("{} from {before} to {after}", target.definition.partitioning.describe(partition))
-    };
-    let mut listed: Vec<_> =
-        counts.iter().map(|(partition, counts)| describe((partition, *counts))).take(MAX_LISTED).collect();
-    listed.extend((counts.len() > MAX_LISTED).then(|| format!("and {} more", counts.len() - MAX_LISTED)));
-    Err(Error::data(format!("redeal.rowCountGuard: the overwrite would leave fewer rows in {}", listed.join(", ")))
-        .with_hint("if that is intended, run it after SET redeal.rowCountGuard=false"))
+    check_row_counts(&target.definition.partitioning, counts)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_proto::{Peers, Role};
-use redeal_table::Location;
+use redeal_table::{Location, Metastore};
 use tokio_util::sync::CancellationToken;
 
 use crate::Leader;
@@ -17,6 +17,7 @@ pub struct Config {
     pub warehouse: Location,
     /// What SQL may reach besides the warehouse, or `None` for everything.
     pub allowed_paths: Option<Vec<Location>>,
+    pub metastore: Option<Metastore>,
     pub build: String,
     /// False where no other worker can ever join, so that a job which fits none fails at once.
     pub wait_for_workers: bool,
@@ -30,7 +31,15 @@ impl Config {
     /// For a coordinator that only this process submits jobs to.
     pub fn private(warehouse: Location, build: String) -> Self {
         let worker_timeout = Duration::from_millis(redeal_scheduler::Limits::default().heartbeat_timeout);
-        Self { warehouse, allowed_paths: None, build, wait_for_workers: false, max_jobs: usize::MAX, worker_timeout }
+        Self {
+            warehouse,
+            allowed_paths: None,
+            metastore: None,
+            build,
+            wait_for_workers: false,
+            max_jobs: usize::MAX,
+            worker_timeout,
+        }
     }
 }
 

@@ -34,6 +34,8 @@ pub(crate) struct Driver {
     pub report: Report,
     /// The table that the job may have put files in.
     pub table_root: Option<String>,
+    /// A metastore may yet come to point at them, even though the job has failed.
+    pub keeps_files: bool,
     pub start: Start,
 }
 
@@ -64,7 +66,15 @@ impl Driver {
         let mut report = Report::new(job.id);
         report.started_ms = admission.started_ms;
         report.seed = admission.statement.as_ref().and_then(|statement| statement.seed).unwrap_or_default();
-        Self { leader: Arc::clone(leader), job, admission, report, table_root: None, start: Start::Statement }
+        Self {
+            leader: Arc::clone(leader),
+            job,
+            admission,
+            report,
+            table_root: None,
+            keeps_files: false,
+            start: Start::Statement,
+        }
     }
 
     pub async fn drive(mut self) {
@@ -80,7 +90,7 @@ impl Driver {
         self.close();
         // Files go only when it is certain that no version refers to them.
         let unknown = outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::CommitUnknown);
-        let discard = !unknown && self.report.state != State::Committed;
+        let discard = !unknown && !self.keeps_files && self.report.state != State::Committed;
         self.report.wall_ms = (wall_clock_ms() - self.admission.started_ms).max(0) as u64;
         let ending =
             Ending { finished: Some(self.report.finish(outcome)), table_root: self.table_root.take(), discard };
@@ -106,7 +116,7 @@ impl Driver {
     }
 
     pub fn request(&self) -> Result<Request> {
-        self.leader.request(self.admission.statement.clone().unwrap_or_default())
+        Ok(Request { job: self.job.id, ..self.leader.request(self.admission.statement.clone().unwrap_or_default())? })
     }
 
     async fn plan_and_run(&mut self) -> Result<()> {
@@ -130,7 +140,7 @@ impl Driver {
             self.report.table = Some(write.table.clone());
             let root = write.target.definition.root.clone();
             if let Some(transaction) = write.transaction.clone()
-                && let Some(other) = self.leader.jobs().claim(self.job.id, root.to_string(), transaction)
+                && let Some(other) = self.leader.jobs().claim(self.job.id, &root, transaction)
             {
                 (self.report.state, self.report.attached_to) = (State::Skipped, Some(JobRef { job: other.0 }));
                 return Ok(());

@@ -2,9 +2,10 @@
 
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_sql::{Upkeep, WritePlan, paths};
-use redeal_table::{Change, Outcome, Vacuum, Warehouse};
+use redeal_table::{Change, Outcome, Swap, Swapped, Vacuum, Warehouse};
+use serde_json::Value;
 
-use crate::commit::{Provenance, commit};
+use crate::commit::{Provenance, prepare};
 use crate::coordinator::blocking;
 use crate::delivery::{Delivery, Rows};
 use crate::driver::Driver;
@@ -13,34 +14,52 @@ use crate::report::State;
 use crate::run::Run;
 use crate::upkeep::after_commit;
 
+struct Counts {
+    rows: u64,
+    files: usize,
+    removed: u64,
+}
+
+impl Counts {
+    fn of(run: &Run) -> Self {
+        Self { rows: run.files.iter().map(|file| file.rows).sum(), files: run.files.len(), removed: run.doomed.count() }
+    }
+}
+
+async fn committing<T: Send + 'static>(commit: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(commit).await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))?
+}
+
 impl Driver {
-    pub async fn commit(&mut self, write: WritePlan, run: Run, provenance: Provenance, resumed: bool) -> Result<()> {
+    pub async fn commit(
+        &mut self,
+        mut write: WritePlan,
+        run: Run,
+        provenance: Provenance,
+        resumed: bool,
+    ) -> Result<()> {
         self.job.enter(Phase::Committing);
-        let (rows, files, ledger) = (run.files.iter().map(|file| file.rows).sum(), run.files.len(), run.ledger());
-        let (naming, removed, root) = (write.naming.clone(), run.doomed.count(), write.target.definition.root.clone());
+        if let Some(swap) = write.swap.take() {
+            return self.swap(swap, write, run, provenance, resumed).await;
+        }
+        let (counts, ledger, is_export) = (Counts::of(&run), run.ledger(), write.is_export);
+        let (naming, root) = (write.naming.clone(), write.target.definition.root.clone());
         let (upkeep, job, now) = (
             Upkeep::of(write.edit.properties().as_ref().unwrap_or(&write.target.definition.properties)),
             self.job.id,
             provenance.started_ms,
         );
-        let (listed, retention, may_compact) = (root.clone(), write.edit.vacuum, !write.edit.keeps_rows && files > 0);
+        let (listed, retention, may_compact) =
+            (root.clone(), write.edit.vacuum, !write.edit.keeps_rows && counts.files > 0);
         let vacuum =
             blocking(move || retention.map(|kept| Vacuum::list(&listed, Some(job), now, kept, resumed)).transpose())
                 .await?;
-        let committing =
-            tokio::task::spawn_blocking(move || commit(write, run.files, run.doomed, &ledger, &provenance, resumed));
-        let (outcome, receipt) = committing.await.map_err(|panic| Error::new(ErrorKind::CommitUnknown, panic))??;
-        if let Outcome::Committed(version) | Outcome::Skipped(version) = outcome {
-            self.report.version = Some(version);
-        }
-        if let Outcome::Skipped(_) = outcome {
-            self.report.state = State::Skipped;
-        } else {
-            (self.report.state, self.report.output_digest) =
-                (State::Committed, receipt["output_digest"].as_str().map(str::to_owned));
-            self.job.detail().keep_receipt(receipt);
-            (self.report.rows_written, self.report.files_written, self.report.rows_removed) = (rows, files, removed);
-        }
+        let (outcome, receipt) = committing(move || {
+            let (commit, _) = prepare(write, run.files, run.doomed, &ledger, &provenance, resumed)?;
+            Ok((if is_export { commit.export() } else { commit.run() }?, commit.receipt))
+        })
+        .await?;
+        self.note_outcome(outcome, receipt, counts);
         if let (Outcome::Committed(version), Ok(mut upkeep)) = (outcome, upkeep) {
             upkeep.compact_to.take_if(|_| !may_compact);
             let (access, log_cutoff) = (self.leader.access.clone(), now - upkeep.log_retention);
@@ -61,6 +80,44 @@ impl Driver {
                 format!("the table was created at its LOCATION, but may lack its name: {error}"),
             )
         })
+    }
+
+    async fn swap(
+        &mut self,
+        swap: Swap,
+        write: WritePlan,
+        run: Run,
+        provenance: Provenance,
+        resumed: bool,
+    ) -> Result<()> {
+        let (counts, ledger, access, is_guarded) =
+            (Counts::of(&run), run.ledger(), self.leader.access.clone(), write.row_count_guard);
+        let (swapped, receipt, may_be_used) = committing(move || {
+            let (commit, replaced) = prepare(write, run.files, run.doomed, &ledger, &provenance, resumed)?;
+            let mut may_be_used = false;
+            Ok((swap.commit(&commit, (&replaced, is_guarded), &access, &mut may_be_used), commit.receipt, may_be_used))
+        })
+        .await?;
+        self.keeps_files = may_be_used;
+        let Swapped { outcome, warnings, deleted } = swapped?;
+        self.note_outcome(outcome, receipt, counts);
+        warnings.into_iter().for_each(|warning| self.job.notify(warning));
+        let Some(deleted) = deleted else { return Ok(()) };
+        Delivery::new(&self.leader, &self.job, Rows::Answer(paths(&deleted)?)).run().await
+    }
+
+    fn note_outcome(&mut self, outcome: Outcome, receipt: Value, Counts { rows, files, removed }: Counts) {
+        if let Outcome::Committed(version) | Outcome::Skipped(version) = outcome {
+            self.report.version = Some(version);
+        }
+        if let Outcome::Skipped(_) = outcome {
+            self.report.state = State::Skipped;
+            return;
+        }
+        (self.report.state, self.report.output_digest) =
+            (State::Committed, receipt["output_digest"].as_str().map(str::to_owned));
+        (self.report.rows_written, self.report.files_written, self.report.rows_removed) = (rows, files, removed);
+        self.job.detail().keep_receipt(receipt);
     }
 
     pub async fn make(&self, change: Change, transaction: Option<String>) -> Result<()> {

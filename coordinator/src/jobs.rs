@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redeal_common::{Error, JobId, Result};
 use redeal_proto::{Admission, ClusterRecord, EndedJob, Finished, Inspection, JobState, Statement, Subscription};
 use redeal_sql::{Settings, recorded};
-use redeal_table::redact;
+use redeal_table::{Location, redact, table_root};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -35,7 +35,7 @@ pub(crate) struct Jobs {
     ended: Vec<(JobId, EndedJob)>,
     details: VecDeque<(JobId, Detail)>,
     /// The job that works on each table's transaction.
-    claims: BTreeMap<(String, String), JobId>,
+    claims: BTreeMap<(Location, String), JobId>,
     cluster: u64,
     last_number: u64,
     forgotten: u64,
@@ -117,8 +117,8 @@ impl Jobs {
     }
 
     /// Returns the job that is at work on this transaction already, if there is one that is still wanted.
-    pub fn claim(&mut self, id: JobId, root: String, transaction: String) -> Option<JobId> {
-        let holder = self.claims.entry((root, transaction)).or_insert(id);
+    pub fn claim(&mut self, id: JobId, root: &Location, transaction: String) -> Option<JobId> {
+        let holder = self.claims.entry((table_root(root), transaction)).or_insert(id);
         if self.live.get(holder).is_none_or(|job| job.cancel.is_cancelled()) {
             *holder = id;
         }
@@ -177,7 +177,6 @@ fn pinned(mut statement: Statement) -> Statement {
 mod tests {
     use redeal_common::ErrorKind;
     use redeal_proto::Role;
-    use redeal_table::Location;
 
     use super::*;
 

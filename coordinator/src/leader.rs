@@ -70,6 +70,8 @@ impl Leader {
             warehouse: self.config.warehouse.clone(),
             working_directory: working_directory.into(),
             access: self.access.clone(),
+            metastore: self.config.metastore.clone(),
+            job: JobId(0),
         })
     }
 

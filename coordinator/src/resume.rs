@@ -46,10 +46,8 @@ impl Driver {
         self.report.leader_changes = leader_changes + 1;
         if let Some(stored_plan::Action::Write(write)) = plan.as_ref().and_then(|plan| plan.action.as_ref()) {
             (self.report.table, self.table_root) = (Some(write.table.clone()), Some(write.root.clone()));
-            write
-                .transaction
-                .clone()
-                .and_then(|transaction| self.leader.jobs().claim(id, write.root.clone(), transaction));
+            let root = redeal_table::Location::from_text(&write.root)?;
+            write.transaction.clone().and_then(|transaction| self.leader.jobs().claim(id, &root, transaction));
         }
         if admission.build != *build && !committing {
             if plan.is_some() && self.table_root.is_none() {

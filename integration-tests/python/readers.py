@@ -17,6 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import deltalake
+import hive
 import polars
 import pyarrow as pa
 
@@ -51,6 +52,7 @@ TRINO_FILES = {
     "jvm.config": "-Xmx2G\n-Djdk.attach.allowAttachSelf=true",
     "catalog/lake.properties": "connector.name=delta_lake\nhive.metastore=file\n"
     "hive.metastore.catalog.dir=file://{work}/metastore\ndelta.register-table-procedure.enabled=true",
+    "catalog/hive.properties": "connector.name=hive\nhive.metastore.uri=thrift://127.0.0.1:9083",
 }
 
 
@@ -91,13 +93,18 @@ def by_trino(table):
     return trino(TRINO_SUMMARY.replace("FROM t", f"FROM {name}"))
 
 
+def by_trino_in_metastore(table):
+    return trino(TRINO_SUMMARY.replace("FROM t", "FROM hive.default.t"))
+
+
 def start_trino(prefix, work):
     for name, text in TRINO_FILES.items():
         (work / "etc" / name).parent.mkdir(parents=True, exist_ok=True)
         (work / "etc" / name).write_text(text.format(work=work))
     home = prefix / "opt/trino-server"
     (work / "plugin").mkdir()
-    (work / "plugin/delta-lake").symlink_to(home / "plugin/delta-lake")
+    for plugin in ["plugin/delta-lake", "plugin/hive"]:
+        (work / plugin).symlink_to(home / plugin)
     java = [prefix / "bin/java", *TRINO_FILES["jvm.config"].split(), "-cp", f"{home}/lib/*"]
     properties = [f"-D{line}" for line in [*TRINO_FILES["node.properties"].split(), "config=etc/config.properties"]]
     with open(work / "trino.log", "w") as log:
@@ -116,6 +123,7 @@ def main():
     if "IN_NAMESPACE" not in os.environ:
         inside = ["sh", "-c", 'PATH=$PATH:/usr/sbin; ip link set lo up && exec "$@"', "-", sys.executable, *sys.argv]
         settings = {"IN_NAMESPACE": "", "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC", "no_proxy": "*"}
+        settings["REDEAL_METASTORE"] = "thrift://127.0.0.1:9083"
         os.execvpe("unshare", ["unshare", "--user", "--map-root-user", "--net", *inside], os.environ | settings)
 
     def sql(table, script):
@@ -142,7 +150,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         os.chdir(work)
-        server = start_trino(prefix, work)
+        server, metastore = start_trino(prefix, work), hive.start_metastore(work, {})
         try:
             session = import_module("pyspark.sql").SparkSession.builder.master("local[1]")
             spark = session.config(
@@ -160,8 +168,15 @@ def main():
                 sql(table, f"CREATE TABLE t {clauses} AS {ROWS}; {changes}")
                 expected = sorted(sql(table, SPARK_SUMMARY))
                 print(f"| {name} | {' | '.join(verdict(read, table, expected) for read in readers.values())} |")
+
+            restate = "INSERT OVERWRITE t SELECT * FROM t WHERE id > 2"
+            expected = sql(
+                work / "t", f"USE hive.default; CREATE TABLE t PARTITIONED BY (p) AS {ROWS}; {restate}; {SPARK_SUMMARY}"
+            )
+            print(f"\nTrino, a restated metastore table: {verdict(by_trino_in_metastore, work, sorted(expected))}")
         finally:
             server.kill()
+            metastore.kill()
 
 
 if __name__ == "__main__":

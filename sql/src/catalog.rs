@@ -15,12 +15,12 @@ use datafusion::logical_expr::{
 };
 use datafusion::scalar::ScalarValue;
 use redeal_common::{Digest, Error, Result};
-use redeal_table::{Entry, Location, Snapshot, Source, Target, TypeStyle};
+use redeal_table::{Entry, HiveTable, Location, Snapshot, Source, Target, TypeStyle};
 
 use crate::dialect::{self, Relations, SparkTypes};
 use crate::errors::{invalid, to_datafusion};
 use crate::functions::{FUNCTIONS, Random};
-use crate::names::Pinned;
+use crate::names::{Pinned, QualifiedName};
 use crate::range::Range;
 use crate::scan::{ScanLog, Table};
 use crate::syntax::{Spellings, TableName};
@@ -35,9 +35,10 @@ pub(crate) struct Catalog<'a> {
     pub notices: RefCell<Vec<String>>,
     scans: Arc<Mutex<ScanLog>>,
     call_sites: Cell<u32>,
-    pub entries: RefCell<HashMap<(String, String), Option<Entry>>>,
+    pub entries: RefCell<HashMap<QualifiedName, Option<Entry>>>,
     pub snapshots: RefCell<HashMap<Location, Arc<Snapshot>>>,
     pub folders: RefCell<HashMap<TableName, Arc<Source>>>,
+    pub hive_tables: RefCell<HashMap<QualifiedName, Option<Arc<HiveTable>>>>,
     pub past: Past,
     relation_planners: [Arc<dyn RelationPlanner>; 1],
 }
@@ -59,6 +60,7 @@ impl<'a> Catalog<'a> {
             entries: RefCell::default(),
             snapshots: RefCell::default(),
             folders: RefCell::default(),
+            hive_tables: RefCell::default(),
             past: Past::default(),
         }
     }
@@ -79,9 +81,9 @@ impl<'a> Catalog<'a> {
     }
 
     fn table(&self, name: &TableName) -> Result<Table> {
-        let Pinned { source, snapshot } = self.pinned(name)?;
+        let Pinned { source, snapshot, hive } = self.pinned(name)?;
         let (schema, timezone) = (self.visible_columns(&source.schema), self.request.settings.timezone.clone());
-        Ok(Table { name: name.to_string(), source, snapshot, schema, timezone, log: Arc::clone(&self.scans) })
+        Ok(Table { name: name.to_string(), source, snapshot, hive, schema, timezone, log: Arc::clone(&self.scans) })
     }
 
     /// The rows that a job may change: the columns of its target, and then their ids.
@@ -101,6 +103,7 @@ impl<'a> Catalog<'a> {
             name,
             source,
             snapshot: target.base.clone(),
+            hive: None,
             schema: Arc::new(Schema::new(columns)),
             timezone,
             log,

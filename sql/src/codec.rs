@@ -46,12 +46,12 @@ pub fn decode_schema(bytes: &[u8]) -> Result<SchemaRef, Error> {
     Ok(Arc::new(fb_to_schema(schema)))
 }
 
-fn encode_reading(Reading { format, options, columns, fields }: &Reading) -> FileReading {
+pub(crate) fn encode_reading(Reading { format, options, columns, fields }: &Reading) -> FileReading {
     let rules = serde_json::json!([format, columns]).to_string();
     FileReading { rules, options: options.given().clone(), fields: encode_schema(&Schema::new(fields.clone())) }
 }
 
-fn decode_reading(FileReading { rules, options, fields }: FileReading) -> Result<Reading, Error> {
+pub fn decode_reading(FileReading { rules, options, fields }: FileReading) -> Result<Reading, Error> {
     let (format, columns) = serde_json::from_str(&rules).map_err(Error::internal)?;
     Ok(Reading { format, options: Options::new(&options)?, columns, fields: decode_schema(&fields)?.fields().clone() })
 }

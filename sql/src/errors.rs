@@ -19,6 +19,9 @@ pub fn from_datafusion(error: &DataFusionError, kind: ErrorKind) -> Error {
             Error::data(format!("a task ran out of its memory budget: {cause}")).with_hint("raise redeal.task.memory")
         }
         DataFusionError::IoError(cause) => Error::worker_fault(format!("cannot spill to scratch: {cause}")),
+        DataFusionError::NotImplemented(what) if what.contains("expression Exists(") => {
+            unsupported("EXISTS or IN (SELECT …) in this place").with_hint("move it to a WHERE, or write a LEFT JOIN")
+        }
         DataFusionError::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
         DataFusionError::ArrowError(cause, _) => match cause.as_ref() {
             ArrowError::IoError(_, cause) => Error::worker_fault(format!("cannot spill to scratch: {cause}")),

@@ -120,6 +120,12 @@ fn describe_commit(write: &WritePlan) -> String {
     let table = &write.table;
     match &write.overwrite {
         _ if write.is_export => format!("write the manifest of {table}"),
+        Some(Overwrite::Dynamic) if write.swap.is_some() => {
+            format!("repoint the partitions of {table} that receive rows")
+        }
+        Some(Overwrite::Static(partition)) if write.swap.is_some() => {
+            format!("repoint {} of {table}", write.target.definition.partitioning.describe(partition))
+        }
         None if let Some(operation) = &write.operation => format!("{operation} of {table}"),
         Some(Overwrite::Where(_, partitions)) => {
             format!(

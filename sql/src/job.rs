@@ -5,7 +5,7 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use redeal_common::{Digest, Error, Result, StageId};
 use redeal_proto::{ReadSet, Split, sink};
-use redeal_table::{Change, Edit, Partition, Target};
+use redeal_table::{Change, Edit, Partition, Swap, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::read_set::meets;
@@ -83,6 +83,8 @@ pub struct WritePlan {
     /// Gives the table its name, once it exists.
     pub naming: Option<Change>,
     pub edit: Edit,
+    /// The table is in a metastore. The target is then the fresh folder that its partitions will point to.
+    pub swap: Option<Swap>,
 }
 
 impl WritePlan {

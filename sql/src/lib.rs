@@ -20,6 +20,7 @@ mod functions;
 mod fuzz;
 mod input;
 mod job;
+mod metastore;
 mod names;
 mod parameters;
 mod planning;
@@ -39,7 +40,7 @@ mod stored;
 mod syntax;
 mod write;
 
-pub use codec::{decode_plan, decode_schema, encode_schema, task_context};
+pub use codec::{decode_plan, decode_reading, decode_schema, encode_schema, task_context};
 pub use errors::{from_datafusion, to_datafusion};
 pub use explain::Explanation;
 pub use input::{InputExec, Inputs, ROW_ID};

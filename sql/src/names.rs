@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use redeal_common::{Error, Result};
-use redeal_table::{Entry, Format, Location, Options, PlainFiles, Snapshot, Source, Version, Warehouse};
+use redeal_table::{Entry, Format, HiveTable, Location, Options, PlainFiles, Snapshot, Source, Version, Warehouse};
 
 use crate::catalog::Catalog;
 use crate::errors::{nearest, with_near_name};
+use crate::metastore::{HIVE, only_overwrites};
 use crate::statements::declared_columns;
 use crate::syntax::{TableName, parse_columns};
 
@@ -15,7 +16,12 @@ use crate::syntax::{TableName, parse_columns};
 pub(crate) struct Pinned {
     pub source: Arc<Source>,
     pub snapshot: Option<Arc<Snapshot>>,
+    /// Has the files, which the source then lacks.
+    pub hive: Option<Arc<HiveTable>>,
 }
+
+/// A database and a table in it.
+pub(crate) type QualifiedName = (String, String);
 
 pub(crate) fn check_name(name: &str) -> Result<String> {
     let valid = name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') && !name.is_empty();
@@ -35,6 +41,10 @@ impl Catalog<'_> {
     }
 
     pub fn check_database(&self, database: &str) -> Result<()> {
+        if let Some(name) = database.strip_prefix(HIVE) {
+            let missing = || Error::invalid(format!("the database {database} does not exist"));
+            return self.metastore()?.folder_of(&check_name(name)?)?.map(drop).ok_or_else(missing);
+        }
         if !self.warehouse().has_database(&check_name(database)?)? {
             let error = Error::invalid(format!("the database {database} does not exist"))
                 .with_hint(format!("to make it, run CREATE DATABASE {database}"));
@@ -43,8 +53,11 @@ impl Catalog<'_> {
         Ok(())
     }
 
-    /// The database and the name in it, unless the table is named by a path.
-    pub fn in_database(&self, table: &TableName) -> Result<Option<(String, String)>> {
+    /// Its name in the warehouse, unless the table is named by a path or is in the metastore.
+    pub fn in_database(&self, table: &TableName) -> Result<Option<QualifiedName>> {
+        if self.in_metastore(table)?.is_some() {
+            return Ok(None);
+        }
         let database = table.qualifier.as_deref().unwrap_or(&self.request.settings.database);
         table.format().is_none().then(|| Ok((check_name(database)?, check_name(&table.name)?))).transpose()
     }
@@ -62,6 +75,9 @@ impl Catalog<'_> {
 
     /// Where the table is, or would be.
     pub fn root(&self, table: &TableName) -> Result<Location> {
+        if let Some(found) = self.existing_hive_entry(table)? {
+            return Ok(found.source.location.clone());
+        }
         match (self.entry(table)?, self.in_database(table)?) {
             (Some(entry), _) => Location::from_text(&entry.location),
             (_, Some((database, name))) => Ok(self.warehouse().folder(&database).join(&name)),
@@ -127,6 +143,7 @@ impl Catalog<'_> {
         match self.snapshot(table)? {
             Some(_) if !table.options.is_empty() => Err(Error::invalid("only a table's latest version can be changed")),
             Some(snapshot) => Ok(snapshot),
+            None if self.hive_table(table)?.is_some() => Err(only_overwrites(table)),
             None if self.plain_files(table)?.is_none() => Err(self.missing(table)?),
             None => Err(Error::invalid(format!(
                 "{table} is not a Delta table, and plain files cannot be changed atomically"
@@ -160,9 +177,12 @@ impl Catalog<'_> {
     }
 
     pub fn pinned(&self, table: &TableName) -> Result<Pinned> {
+        if let Some(hive) = self.hive_table(table)? {
+            return Ok(Pinned { source: Arc::clone(&hive.source), snapshot: None, hive: Some(hive) });
+        }
         if self.snapshot(table)?.is_some() {
             let snapshot = self.existing_as_of(table)?;
-            return Ok(Pinned { source: Arc::clone(&snapshot.source), snapshot: Some(snapshot) });
+            return Ok(Pinned { source: Arc::clone(&snapshot.source), snapshot: Some(snapshot), hive: None });
         }
         let Some(files) = self.plain_files(table)? else { return Err(self.missing(table)?) };
         if table.format().is_none() && !table.options.is_empty() {
@@ -172,6 +192,6 @@ impl Catalog<'_> {
         if !folders.contains_key(table) {
             folders.insert(table.clone(), Arc::new(files.open(&self.request.access, &mut self.notices.borrow_mut())?));
         }
-        Ok(Pinned { source: Arc::clone(&folders[table]), snapshot: None })
+        Ok(Pinned { source: Arc::clone(&folders[table]), snapshot: None, hive: None })
     }
 }

@@ -61,7 +61,16 @@ impl Catalog<'_> {
     }
 
     /// A condition on partition columns, and the partitions with files that meet it.
-    pub fn partitions_where(&self, source: &Source, mut condition: ast::Expr) -> Result<(ReadSet, Vec<Partition>)> {
+    pub fn partitions_where(&self, source: &Source, condition: ast::Expr) -> Result<(ReadSet, Vec<Partition>)> {
+        self.those_where(source, source.files.iter().map(|file| file.partition.clone()).collect(), condition)
+    }
+
+    pub fn those_where(
+        &self,
+        source: &Source,
+        all: BTreeSet<Partition>,
+        mut condition: ast::Expr,
+    ) -> Result<(ReadSet, Vec<Partition>)> {
         self.rewrite(&mut condition)?;
         let columns = self.visible_columns(&source.schema);
         let keys = partition_schema(source, &columns);
@@ -92,8 +101,7 @@ impl Catalog<'_> {
             ));
         }
         let condition = read_set(&self.state, &keys, &[predicate]).map_err(invalid)?;
-        let all: Vec<_> =
-            source.files.iter().map(|file| file.partition.clone()).collect::<BTreeSet<_>>().into_iter().collect();
+        let all = Vec::from_iter(all);
         let verdicts = meets(&condition, &self.request.settings.timezone, &all)?;
         Ok((
             condition,

@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use arrow::datatypes::Fields;
-use redeal_common::{Digest, Error, Hasher, Result};
-use redeal_table::{Access, Location};
+use redeal_common::{Digest, Error, Hasher, JobId, Result};
+use redeal_table::{Access, Location, Metastore};
 
 use crate::statements::Planner;
 use crate::syntax::{Statement, without_literals};
@@ -23,6 +23,9 @@ pub struct Request {
     pub warehouse: Location,
     pub working_directory: PathBuf,
     pub access: Access,
+    pub metastore: Option<Metastore>,
+    /// Names the folder of a write to a metastore table. No byte of output may depend on it.
+    pub job: JobId,
 }
 
 impl Request {

@@ -11,8 +11,9 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use redeal_common::Hasher;
 use redeal_proto::{Extent, PartitionValue, ReadSet, Split};
-use redeal_table::{Condition, DataFile, Location, Part, Snapshot, Source};
+use redeal_table::{Condition, DataFile, HiveTable, Location, Part, Snapshot, Source};
 
+use crate::codec::encode_reading;
 use crate::errors::to_datafusion;
 use crate::input::PlannedScan;
 use crate::prune::condition;
@@ -36,10 +37,13 @@ pub(crate) struct ScanLog {
     pub numbered: Vec<Split>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Table {
     pub name: String,
     pub source: Arc<Source>,
     pub snapshot: Option<Arc<Snapshot>>,
+    /// Has the files, which the source then lacks.
+    pub hive: Option<Arc<HiveTable>>,
     /// The source's schema as queries see it.
     pub schema: SchemaRef,
     pub timezone: String,
@@ -83,6 +87,10 @@ impl TableProvider for Table {
         let (on_keys, others): (Vec<_>, Vec<_>) = filters.iter().cloned().partition(|filter| self.is_on_keys(filter));
         let read = read_set(state, &partition_schema(&self.source, &self.schema), &on_keys)?;
         let filter = partition_filter(&read, &self.timezone).map_err(to_datafusion)?;
+        if let Some(hive) = &self.hive {
+            let source = Arc::new(hive.files_in(&filter).map_err(to_datafusion)?);
+            return Self { source, hive: None, ..self.clone() }.scan(state, projection, filters, None).await;
+        }
         let condition = Condition::All(others.iter().map(|filter| condition(filter, &self.stored_schema())).collect());
         let partitions: Vec<_> = self.source.files.iter().map(|file| file.partition.clone()).collect();
         let files = self.source.files.iter().zip(filter(&partitions)).filter_map(|(file, kept)| kept.then_some(file));
@@ -187,6 +195,7 @@ impl Table {
             size: file.size,
             version: file.version.clone(),
             rows_in_file: file.rows,
+            reading: file.reading.as_deref().filter(|own| own.format != self.source.reading.format).map(encode_reading),
             file_number: self.source.files.element_offset(file).unwrap_or_default() as u32,
             deleted_rows: self.snapshot.as_ref().map_or(Ok(Vec::new()), |snapshot| snapshot.deleted_rows(file))?,
             partition: values.map(|(column, value)| PartitionValue { column, value }).collect(),

@@ -10,6 +10,7 @@ use redeal_common::{Error, Result};
 use redeal_proto::Compression;
 
 use crate::errors::{nearest, unsupported, with_near_name};
+use crate::metastore::HIVE;
 use crate::names::check_name;
 use crate::properties::{ROW_COUNT_GUARD, flag, parse_flag, property};
 
@@ -129,7 +130,10 @@ impl Settings {
                 let known = WRITE_MODES.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
                 self.write_mode = known.ok_or_else(|| bad("upsert, insert, insert_combined or insert_if_absent"))?.1;
             }
-            "redeal.database" => self.database = check_name(&value.to_lowercase())?,
+            "redeal.database" => {
+                let name = value.to_lowercase();
+                self.database = check_name(name.strip_prefix(HIVE).unwrap_or(&name)).map(|_| name)?;
+            }
             "redeal.schema.merge" | "spark.databricks.delta.schema.automerge.enabled" => {
                 self.merge_schema = parse_flag(key, value)?
             }

@@ -119,6 +119,7 @@ impl WritePlan {
             transaction: self.transaction.clone(),
             operation: self.operation.clone(),
             is_export: self.is_export,
+            swap: self.swap.as_ref().map(serde_json::to_string).transpose().map_err(Error::internal)?,
             edit: serde_json::to_string(&self.edit).map_err(Error::internal)?,
             naming: self.naming.as_ref().map(serde_json::to_string).transpose().map_err(Error::internal)?,
         })
@@ -138,6 +139,7 @@ impl WritePlan {
             is_export,
             naming,
             edit,
+            swap,
         } = stored;
         let root = Location::from_text(&root)?;
         let open = |BaseVersion { table_id, version }| {
@@ -166,6 +168,19 @@ impl WritePlan {
         let edit = if edit.is_empty() { Ok(Default::default()) } else { serde_json::from_str(&edit) }
             .map_err(Error::internal)?;
         let naming = naming.as_deref().map(serde_json::from_str).transpose().map_err(Error::internal)?;
-        Ok(Self { table, target, overwrite, read, row_count_guard, transaction, operation, is_export, naming, edit })
+        let swap = swap.as_deref().map(serde_json::from_str).transpose().map_err(Error::internal)?;
+        Ok(Self {
+            table,
+            target,
+            overwrite,
+            read,
+            row_count_guard,
+            transaction,
+            operation,
+            is_export,
+            naming,
+            edit,
+            swap,
+        })
     }
 }

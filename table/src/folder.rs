@@ -95,6 +95,17 @@ impl PlainFiles {
     }
 }
 
+/// The data files in one partition's folder, at any depth. The name is no pattern.
+pub(crate) fn files_in(folder: &Location, access: &Access) -> Result<Vec<DataFile>> {
+    access.check(folder)?;
+    let mut listing = Listing { access, tree: Tree::at(folder)?, found: Vec::new(), repeats: None };
+    // A bucket has no empty folders. On a file system, one that is missing may be a disk that is not mounted.
+    if matches!(folder, Location::Local(_)) || listing.tree.node(folder).is_ok() {
+        listing.add(folder, &Keys::new(), 0)?;
+    }
+    Ok(listing.found.into_iter().map(|(file, _)| file).collect())
+}
+
 struct Listing<'a> {
     access: &'a Access,
     tree: Tree,

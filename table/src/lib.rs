@@ -2,6 +2,7 @@
 //!
 //! A [`Source`] is a fixed list of files with a schema, taken from a Delta [`Snapshot`] or from [`PlainFiles`], and its
 //! [`Reading`] turns them into rows. The [`Warehouse`] knows the names of tables.
+//! A [`HiveTable`] is one in a metastore, and a [`Swap`] commits to it.
 //! Workers put new files in place through [`Staging`], and [`Commit`] makes them part of a table in one step.
 //! A [`Location`] is a path or a place in a bucket. Everything here blocks, so async callers run it on a thread of its own.
 
@@ -14,7 +15,9 @@ mod doomed;
 mod edit;
 mod export;
 mod folder;
+mod guard;
 mod history;
+mod hive;
 mod input;
 mod location;
 mod log;
@@ -48,7 +51,9 @@ pub use doomed::Doomed;
 pub use edit::Edit;
 pub use export::is_exported;
 pub use folder::PlainFiles;
+pub use guard::check_row_counts;
 pub use history::{Version, versions};
+pub use hive::{HiveTable, Metastore, Swap, Swapped, job_folder, table_root};
 pub use location::Location;
 pub use normalize::{needs_normalizing, normalize, normalize_partition_column};
 pub use partition::{Partition, PartitionFilter, Partitioning, parse_partition_values};

@@ -12,7 +12,7 @@ use redeal_common::{Error, Result};
 use crate::normalize::normalize_partition_column;
 use crate::types::{sql_name, timestamp_type};
 
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// One value for each partition column, in the single spelling that [`Partitioning`] gives to it.
 pub type Partition = Vec<Option<String>>;

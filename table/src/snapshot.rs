@@ -272,7 +272,7 @@ impl Files<'_> {
                 }
             };
             let (size, rows, entry) = (scanned.size, scanned.rows, Some(scanned.entry));
-            self.live.push(DataFile { path: path.text()?, size, version: None, rows, partition, entry });
+            self.live.push(DataFile { path: path.text()?, size, version: None, rows, partition, reading: None, entry });
         }
         Ok(())
     }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use arrow::datatypes::SchemaRef;
 use redeal_common::{Error, Result};
 
@@ -28,13 +30,15 @@ pub struct DataFile {
     /// Deleted rows included. Not every writer of a Delta log states it.
     pub rows: Option<u64>,
     pub partition: Partition,
+    /// In a metastore, each partition has a format of its own.
+    pub reading: Option<Arc<Reading>>,
     /// How the log of its Delta table refers to the file.
     pub(crate) entry: Option<FileEntry>,
 }
 
 impl DataFile {
     pub(crate) fn plain(path: String, size: u64, version: Option<String>) -> Self {
-        Self { path, size, version, rows: None, partition: Vec::new(), entry: None }
+        Self { path, size, version, rows: None, partition: Vec::new(), reading: None, entry: None }
     }
 
     pub(crate) fn input(&self) -> Result<Input> {

@@ -150,6 +150,8 @@ impl Staging {
         if let Err(error) = fs::remove_dir_all(doomed) {
             tracing::warn!("cannot remove {}: {error}", folder.display());
         }
+        // This succeeds only for a job's own folder in which it has put nothing.
+        folder.parent().filter(|_| crate::table_root(&self.root) != self.root).map(fs::remove_dir);
     }
 
     /// Removes every file of a job that is known not to have committed, and the folders that this leaves empty.

@@ -17,7 +17,7 @@ use crate::store::Object;
 use crate::{Access, Location, Snapshot};
 
 /// A file's time may be rounded down, and comes from another clock.
-const CLOCK_MARGIN_MS: i64 = 300_000;
+pub(crate) const CLOCK_MARGIN_MS: i64 = 300_000;
 const STAGING_PREFIX: &str = ".redeal-";
 
 pub struct Vacuum {
@@ -32,18 +32,7 @@ pub struct Vacuum {
 impl Vacuum {
     /// `is_late` says that the cutoff may be in the log already, and so jobs may have begun that will not conflict.
     pub fn list(root: &Location, job: Option<JobId>, now: i64, retention: i64, is_late: bool) -> Result<Self> {
-        let mut found = Vec::new();
-        match root {
-            Location::Local(folder) => {
-                walk(folder, &mut found).map_err(|error| Error::io(format!("read {root}"), &error))?
-            }
-            Location::Object { bucket, key } => {
-                let objects = Object::new(bucket, key)?.list(usize::MAX)?.into_iter();
-                let place =
-                    |key: object_store::path::Path| Location::Object { bucket: bucket.clone(), key: key.into() };
-                found.extend(objects.map(|object| (place(object.location), object.last_modified.timestamp_millis())));
-            }
-        }
+        let mut found = files_below(root)?;
         let names = |file: &Location| file.below(root).unwrap_or_default();
         let inner_table = |(file, _): &(Location, i64)| {
             let names = names(file);
@@ -58,7 +47,6 @@ impl Vacuum {
                 !names.iter().any(is_hidden) && inner_tables.iter().all(|table| file.below(table).is_none())
             }
         });
-        found.sort();
         let margin = if is_late { CLOCK_MARGIN_MS } else { retention.min(CLOCK_MARGIN_MS) };
         Ok(Self { root: root.clone(), found, cutoff: now - retention, orphan_cutoff: now - retention - margin })
     }
@@ -108,18 +96,7 @@ impl Vacuum {
     }
 
     pub fn delete(&self, due: &[Location]) -> Result<()> {
-        let remove = |file: &Location| {
-            if matches!(file, Location::Local(path) if path.is_dir()) { file.remove_all() } else { file.remove() }
-        };
-        for_each_file(due, remove)?;
-        for file in due {
-            let folders = file.ancestors().skip(1).take_while(|folder| *folder != self.root);
-            // It fails unless the folder is empty.
-            let _ = folders
-                .into_iter()
-                .try_for_each(|folder| if let Location::Local(path) = folder { fs::remove_dir(path) } else { Ok(()) });
-        }
-        Ok(())
+        delete(&self.root, due)
     }
 
     /// Deletes the log from before its latest checkpoint that is older than this time and than the cutoff.
@@ -142,6 +119,39 @@ impl Vacuum {
         // From the oldest on, so that the log never has a gap.
         due.iter().try_for_each(Location::remove).map(|()| due)
     }
+}
+
+/// Files and staging folders in order, with the times at which they were last written.
+pub(crate) fn files_below(root: &Location) -> Result<Vec<(Location, i64)>> {
+    let mut found = Vec::new();
+    match root {
+        Location::Local(folder) if !folder.exists() => {}
+        Location::Local(folder) => {
+            walk(folder, &mut found).map_err(|error| Error::io(format!("read {root}"), &error))?
+        }
+        Location::Object { bucket, key } => {
+            let objects = Object::new(bucket, key)?.list(usize::MAX)?.into_iter();
+            let place = |key: object_store::path::Path| Location::Object { bucket: bucket.clone(), key: key.into() };
+            found.extend(objects.map(|object| (place(object.location), object.last_modified.timestamp_millis())));
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// Also deletes the folders below `root` that this leaves empty.
+pub(crate) fn delete(root: &Location, due: &[Location]) -> Result<()> {
+    let remove = |file: &Location| {
+        if matches!(file, Location::Local(path) if path.is_dir()) { file.remove_all() } else { file.remove() }
+    };
+    for_each_file(due, remove)?;
+    for file in due {
+        let mut folders = file.ancestors().skip(1).take_while(|folder| folder != root);
+        // It fails unless the folder is empty.
+        let _ = folders
+            .try_for_each(|folder| if let Location::Local(path) = folder { fs::remove_dir(path) } else { Ok(()) });
+    }
+    Ok(())
 }
 
 /// It follows no symbolic link.

@@ -7,13 +7,13 @@ use redeal_common::{Digest, Error, ErrorKind, Hasher, Result};
 use crate::read::for_each_file;
 use crate::staging::digest_in_name;
 use crate::tree::Node;
-use crate::{Access, BatchSize, DataFile, Location, Partition, Snapshot, Vacuum, Version, footer_of};
+use crate::{Access, DataFile, Location, Partition, Snapshot, Vacuum, Version, footer_of};
 
 const OUTPUT_DIGEST_VERSION: u32 = 1;
 
 /// What is wrong with one file.
 pub struct Finding {
-    /// `missing`, `damaged` or `stray`.
+    /// `missing`, `damaged`, `stray` or `added`.
     pub problem: &'static str,
     pub path: String,
     pub detail: String,
@@ -88,15 +88,7 @@ impl Snapshot {
         let check = |file: &DataFile| {
             file.verify(|| {
                 self.deleted_rows(file)?;
-                if file.has_digest() {
-                    return Ok(());
-                }
-                let (size, columns) = (BatchSize { rows: 8192, bytes: 8 << 20 }, &source.reading.fields);
-                let stored = columns.iter().filter(|column| !source.partitioning.columns.contains(column));
-                let mut rows =
-                    source.reading.rows((&file.path, file.size, None), None, &stored.cloned().collect(), size)?;
-                while rows.next_batch()?.is_some() {}
-                Ok(())
+                if file.has_digest() { Ok(()) } else { source.reading.decode_all(file).map(drop) }
             })
         };
         let damaged = for_each_file(&source.files, check)?.into_iter().flatten();

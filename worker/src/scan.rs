@@ -8,7 +8,7 @@ use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, Result};
 use redeal_proto::{Numbers, Split, required};
-use redeal_sql::ROW_ID;
+use redeal_sql::{ROW_ID, decode_reading};
 use redeal_table::{Doomed, FileRows, Reading, parse_partition_values};
 
 use crate::Batches;
@@ -24,7 +24,9 @@ pub(crate) fn read_splits(task: &Arc<Task>, schema: &SchemaRef, reading: Option<
         let (promised, rows) = match split.numbers {
             Some(numbers) => (Some(numbers.count), count_out(numbers, Arc::clone(&schema))),
             None => {
-                let mut reader = SplitReader::open(split, required(reading.as_deref(), "reading")?, &schema, &task)?;
+                let own = split.reading.clone().map(decode_reading).transpose()?;
+                let reading = required(own.as_ref().or(reading.as_deref()), "reading")?;
+                let mut reader = SplitReader::open(split, reading, &schema, &task)?;
                 (reader.promised, stream::iter(std::iter::from_fn(move || reader.next().transpose())).boxed())
             }
         };

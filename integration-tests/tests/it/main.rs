@@ -15,6 +15,7 @@ mod formats;
 mod harness;
 mod jobs;
 mod manual;
+mod metastore;
 mod model;
 mod names;
 mod object_stores;

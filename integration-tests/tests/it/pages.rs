@@ -98,6 +98,7 @@ fn a_standby_is_healthy_but_not_ready_and_a_log_can_be_json() {
         .wait()
         .succeeded();
     assert_eq!(sandbox.python("web.get", &[&format!("{url}/api/jobs")])[1][0]["sql"], "DELETE FROM t WHERE s = ?");
-    let last: Value = standby.stderr().lines().map(|line| serde_json::from_str(line).unwrap()).last().unwrap();
+    let last: Value =
+        standby.stderr().lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<_>>().pop().unwrap();
     assert_eq!((&last["job"], &last["state"]), (&sandbox.last_report()["job_id"], &json!("committed")));
 }

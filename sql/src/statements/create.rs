@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
+use datafusion::logical_expr::LogicalPlan;
 use redeal_common::{Error, Result};
 use redeal_table::{
     Change, Definition, Entry, Format, Location, Options, Partitioning, Target, TypeStyle, check_distinct_names,
@@ -118,17 +119,7 @@ impl Planner<'_> {
         if !create.options.is_empty() {
             return Err(Error::invalid("a Delta table takes no options"));
         }
-        let query = create.query.take().map(|query| self.catalog.logical_plan(query)).transpose()?;
-        let columns = match (&query, self.declared(&create)?) {
-            (None, declared) => declared,
-            (Some(query), declared) if declared.is_empty() => self.stored_columns(query.schema().fields())?,
-            _ => {
-                return Err(Error::invalid(
-                    "CREATE TABLE … AS SELECT takes its columns from the query, and cannot declare any",
-                )
-                .with_hint("in PARTITIONED BY, name columns of the query without their types"));
-            }
-        };
+        let (query, columns) = self.query_and_columns(&mut create)?;
         let mut definition = self.definition(root, columns, &create)?;
         set_properties(&mut definition, &create.properties, &mut self.catalog.notices.borrow_mut())?;
         let all = Naming::all(definition.schema.fields());
@@ -145,7 +136,22 @@ impl Planner<'_> {
         Ok(self.job(stages, WritePlan { naming, ..write }))
     }
 
-    fn definition(&self, root: Location, columns: Fields, create: &CreateTable) -> Result<Definition> {
+    pub(super) fn query_and_columns(&self, create: &mut CreateTable) -> Result<(Option<LogicalPlan>, Fields)> {
+        let query = create.query.take().map(|query| self.catalog.logical_plan(query)).transpose()?;
+        let columns = match (&query, self.declared(create)?) {
+            (None, declared) => declared,
+            (Some(query), declared) if declared.is_empty() => self.stored_columns(query.schema().fields())?,
+            _ => {
+                return Err(Error::invalid(
+                    "CREATE TABLE … AS SELECT takes its columns from the query, and cannot declare any",
+                )
+                .with_hint("in PARTITIONED BY, name columns of the query without their types"));
+            }
+        };
+        Ok((query, columns))
+    }
+
+    pub(super) fn definition(&self, root: Location, columns: Fields, create: &CreateTable) -> Result<Definition> {
         let partitioning = partitioning(&columns, &create.partition_columns)?;
         let (schema, comment) = (Arc::new(Schema::new(columns)), create.comment.clone());
         let definition = Definition { root, schema, partitioning, properties: BTreeMap::new(), comment };

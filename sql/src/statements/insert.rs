@@ -23,16 +23,12 @@ impl Planner<'_> {
             Ok(target) => (&self.catalog, target),
             Err(skipped) => return Ok(skipped),
         };
-        let source = catalog.pinned(&insert.table)?.source;
+        let (source, naming) = (catalog.pinned(&insert.table)?.source, self.naming(&insert)?);
         let replaced =
             insert.replace_where.map(|condition| catalog.partitions_where(&source, condition)).transpose()?;
         let replaces = insert.overwrite || replaced.is_some();
         if replaces {
             check_may_remove(&target)?;
-        }
-        let mut naming = Naming { partition: Vec::new(), columns: insert.columns, by_name: insert.by_name };
-        for (column, value) in insert.partition {
-            naming.partition.push((column, value.map(|value| catalog.constant(value)).transpose()?));
         }
         let query = catalog.logical_plan(insert.query)?;
         if catalog.request.settings.merge_schema {
@@ -45,6 +41,14 @@ impl Planner<'_> {
             write.overwrite = Some(Overwrite::Where(condition, partitions));
         }
         Ok(self.job(stages, write))
+    }
+
+    pub(super) fn naming(&self, insert: &Insert) -> Result<Naming> {
+        let mut naming = Naming { partition: Vec::new(), columns: insert.columns.clone(), by_name: insert.by_name };
+        for (column, value) in insert.partition.clone() {
+            naming.partition.push((column, value.map(|value| self.catalog.constant(value)).transpose()?));
+        }
+        Ok(naming)
     }
 
     /// The stages and the write that add a query's rows by the table's rules, and what an overwrite of this shape replaces.

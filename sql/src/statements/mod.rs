@@ -4,6 +4,7 @@ mod alter;
 mod chores;
 mod create;
 mod drop;
+mod hive;
 mod insert;
 mod merge;
 mod show;
@@ -15,11 +16,12 @@ use arrow::datatypes::{Fields, Schema};
 use datafusion::logical_expr::LogicalPlan;
 use redeal_common::Result;
 use redeal_proto::{GatherSink, sink};
-use redeal_table::{Change, Snapshot, Target, TypeStyle, write_manifests};
+use redeal_table::{Change, Snapshot, Target, TypeStyle, table_root, write_manifests};
 
 use crate::catalog::Catalog;
-use crate::errors::invalid;
+use crate::errors::{invalid, unsupported};
 use crate::explain::explain;
+use crate::metastore::only_overwrites;
 use crate::stages::split;
 use crate::syntax::{Statement, TableName, parse, visible_name};
 use crate::write::{Changes, plan_changes};
@@ -46,6 +48,15 @@ impl<'a> Planner<'a> {
     pub fn statement(&mut self, statement: Statement) -> Result<Plan> {
         match statement {
             Statement::Query(query) => self.rows_of(&self.catalog.logical_plan(query)?),
+            Statement::Insert(insert) if self.is_in_hive(&insert.table)? => self.overwrite_in_hive(*insert),
+            Statement::Chore(table, chore) if self.is_in_hive(&table)? => self.chore_in_hive(&table, *chore),
+            Statement::CreateTable(create) if self.catalog.in_metastore(&create.table)?.is_some() => {
+                self.create_in_hive(*create)
+            }
+            Statement::AlterTable(table, _) if self.is_in_hive(&table)? => Err(only_overwrites(&table)),
+            Statement::DropTable { table, .. } if self.catalog.in_metastore(&table)?.is_some() => {
+                Err(unsupported("dropping a table from a metastore").with_hint("drop it with Hive or Spark"))
+            }
             Statement::Insert(insert) => self.insert(*insert),
             Statement::Copy { query, folder, partition_columns } => self.copy(query, &folder, &partition_columns),
             Statement::ChangeRows(change) => self.change_rows(*change),
@@ -135,7 +146,7 @@ impl<'a> Planner<'a> {
     /// A write that adds what its stages give, and does nothing else yet. Call it once they are planned.
     fn write(&self, table: impl ToString, target: Target) -> WritePlan {
         let scans = std::mem::take(&mut self.catalog.scans().partitions);
-        let read = scans.into_iter().filter(|(location, _)| *location == target.definition.root);
+        let read = scans.into_iter().filter(|(location, _)| *location == table_root(&target.definition.root));
         WritePlan {
             table: table.to_string(),
             read: read.map(|(_, filter)| filter).collect(),
@@ -147,6 +158,7 @@ impl<'a> Planner<'a> {
             is_export: false,
             naming: None,
             edit: Default::default(),
+            swap: None,
         }
     }
 

@@ -7,9 +7,11 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray,
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::sql::sqlparser::ast::Expr;
 use redeal_common::{Error, Result};
-use redeal_table::{Location, Partition, Source, Version, sql_name, versions};
+use redeal_table::{Metastore, Partition, PartitionFilter, Version, sql_name, versions};
 
 use super::Planner;
+use crate::metastore::HIVE;
+use crate::names::Pinned;
 use crate::syntax::{Question, TableName};
 
 /// Files, rows if they are known, and bytes.
@@ -21,23 +23,29 @@ impl Planner<'_> {
         let catalog = &self.catalog;
         let columns: Columns = match question {
             Question::Databases { like } => {
-                vec![("namespace", texts(matching(catalog.warehouse().databases()?, like)?))]
+                let in_hive = catalog.request.metastore.as_ref().map_or(Ok(Vec::new()), Metastore::databases)?;
+                let all = in_hive.iter().map(|name| format!("{HIVE}{name}")).chain(catalog.warehouse().databases()?);
+                vec![("namespace", texts(matching(all.collect(), like)?))]
             }
             Question::Tables { database, like } => {
                 let database = database.unwrap_or_else(|| catalog.request.settings.database.clone());
                 catalog.check_database(&database)?;
-                let tables = matching(catalog.warehouse().tables(&database)?, like)?;
+                let tables = match database.strip_prefix(HIVE) {
+                    Some(name) => matching(catalog.metastore()?.tables(name)?.into_iter().collect(), like)?,
+                    None => matching(catalog.warehouse().tables(&database)?, like)?,
+                };
                 vec![("namespace", texts(vec![database; tables.len()])), ("tableName", texts(tables))]
             }
             Question::Partitions(table, condition) => {
-                let source = catalog.pinned(&table)?.source;
+                let pinned = catalog.pinned(&table)?;
+                let source = &pinned.source;
                 if source.partitioning.columns.is_empty() {
                     return Err(Error::invalid(format!("{table} is not partitioned")));
                 }
-                let partitions = self.partitions(&source, condition)?;
+                let partitions = self.partitions(&pinned, condition)?;
                 vec![("partition", texts(partitions.iter().map(|partition| source.partitioning.describe(partition))))]
             }
-            Question::History(table, limit) => self.history(&catalog.existing(&table)?.source.location, limit)?,
+            Question::History(table, limit) => self.history(&table, limit)?,
             Question::CreateTable(table) => vec![("createtab_stmt", texts([self.create_statement(&table)?]))],
             Question::Properties(table) => {
                 let (keys, values): (Vec<_>, Vec<_>) = self.properties(&table)?.into_iter().unzip();
@@ -50,15 +58,22 @@ impl Planner<'_> {
             Question::QueryColumns(query) => {
                 describe(&self.result_columns(catalog.logical_plan(query)?.schema().fields()), &[])
             }
-            Question::Statistics(table, condition) => self.statistics(&catalog.pinned(&table)?.source, condition)?,
+            Question::Statistics(table, condition) => self.statistics(&catalog.pinned(&table)?, condition)?,
         };
         RecordBatch::try_from_iter(columns).map_err(Error::internal)
     }
 
-    fn history(&self, root: &Location, limit: Option<u64>) -> Result<Columns> {
-        let numbers = versions(root)?.into_iter().rev().take(limit.map_or(usize::MAX, |limit| limit as usize));
-        let read = |number| Version::read(root, number).map(|version| (number as i64, version.time(), version.info));
-        let all = numbers.map(read).collect::<Result<Vec<_>>>()?;
+    fn history(&self, table: &TableName, limit: Option<u64>) -> Result<Columns> {
+        let limit = limit.map_or(usize::MAX, |limit| limit as usize);
+        let all: Vec<_> = if let Some(hive) = self.catalog.hive_table(table)? {
+            let versions = hive.history()?.into_iter().take(limit);
+            versions.map(|(number, info)| (number as i64, info["timestamp"].as_i64(), info)).collect()
+        } else {
+            let root = &self.catalog.existing(table)?.source.location.clone();
+            let read =
+                |number| Version::read(root, number).map(|version| (number as i64, version.time(), version.info));
+            versions(root)?.into_iter().rev().take(limit).map(read).collect::<Result<_>>()?
+        };
         let text = |pointer: &str| -> ArrayRef {
             let text = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             Arc::new(all.iter().map(|(.., info)| info.pointer(pointer).map(text)).collect::<StringArray>())
@@ -76,16 +91,24 @@ impl Planner<'_> {
         ])
     }
 
-    fn partitions(&self, source: &Source, condition: Option<Box<Expr>>) -> Result<BTreeSet<Partition>> {
+    fn partitions(&self, table: &Pinned, condition: Option<Box<Expr>>) -> Result<BTreeSet<Partition>> {
+        let all = match &table.hive {
+            Some(hive) => hive.partitions()?.into_iter().collect(),
+            None => table.source.files.iter().map(|file| file.partition.clone()).collect(),
+        };
         Ok(match condition {
-            Some(condition) => self.catalog.partitions_where(source, *condition)?.1.into_iter().collect(),
-            None => source.files.iter().map(|file| file.partition.clone()).collect(),
+            Some(condition) => self.catalog.those_where(&table.source, all, *condition)?.1.into_iter().collect(),
+            None => all,
         })
     }
 
-    fn statistics(&self, source: &Source, condition: Option<Box<Expr>>) -> Result<Columns> {
-        let by_partition = condition.is_some();
-        let groups = if by_partition { self.partitions(source, condition)? } else { [Vec::new()].into() };
+    fn statistics(&self, table: &Pinned, condition: Option<Box<Expr>>) -> Result<Columns> {
+        let (by_partition, chosen) = (condition.is_some(), self.partitions(table, condition)?);
+        let groups = if by_partition { chosen.clone() } else { [Vec::new()].into() };
+        let filter: PartitionFilter =
+            Arc::new(move |all| all.iter().map(|partition| chosen.contains(partition)).collect());
+        let fetched = table.hive.as_ref().map(|hive| hive.files_in(&filter)).transpose()?;
+        let source = fetched.as_ref().unwrap_or(&table.source);
         let mut totals: BTreeMap<_, _> = groups.into_iter().map(|partition| (partition, (0, Some(0), 0))).collect();
         for file in &source.files {
             if let Some((files, rows, bytes)) = totals.get_mut(if by_partition { &file.partition[..] } else { &[] }) {
@@ -117,11 +140,17 @@ impl Planner<'_> {
     fn properties(&self, table: &TableName) -> Result<BTreeMap<String, String>> {
         match (self.catalog.snapshot(table)?, self.catalog.entry(table)?) {
             (None, Some(entry)) if !entry.is_delta => Ok(entry.properties),
+            _ if let Some(hive) = self.catalog.hive_table(table)? => Ok(hive.properties()),
             _ => Ok(self.catalog.existing(table)?.properties.clone()),
         }
     }
 
     fn create_statement(&self, table: &TableName) -> Result<String> {
+        if self.is_in_hive(table)? {
+            return Err(
+                crate::errors::unsupported("SHOW CREATE TABLE in a metastore").with_hint("DESCRIBE gives the columns")
+            );
+        }
         let (snapshot, entry, properties) =
             (self.catalog.snapshot(table)?, self.catalog.entry(table)?, self.properties(table)?);
         let (files, (columns, keys)) = (entry.as_ref().filter(|_| snapshot.is_none()), self.columns(table)?);

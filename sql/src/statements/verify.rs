@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use redeal_common::{Error, Result};
-use redeal_table::{Definition, Finding, Snapshot, Source, Version};
+use redeal_table::{Definition, Finding, HiveTable, Snapshot, Source, Version};
 
 use super::{Planner, identifier};
 use crate::properties::Keys;
@@ -30,6 +30,9 @@ pub(crate) fn skipped(check: &str, reason: String) -> Result<Plan> {
 
 impl Planner<'_> {
     pub(super) fn verify(&self, table: &TableName, check: Check) -> Result<Plan> {
+        if let Some(hive) = self.catalog.hive_table(table)? {
+            return self.verify_in_hive(&hive, check);
+        }
         let (snapshot, request) = (self.catalog.existing_as_of(table)?, self.catalog.request);
         match check {
             Check::Files => files_verdict(&snapshot.source, snapshot.verify(&request.access)?),
@@ -38,6 +41,21 @@ impl Planner<'_> {
                 let root = &snapshot.source.location;
                 let info = Version::read(root, snapshot.version)?.info;
                 plan_replay(request, &info["redeal"], [(root.clone(), info["readVersion"].as_u64())].into())
+            }
+        }
+    }
+
+    fn verify_in_hive(&self, table: &HiveTable, check: Check) -> Result<Plan> {
+        let version = table.version()?;
+        let Some((_, info)) = table.history()?.into_iter().find(|(number, _)| *number <= version) else {
+            return Err(Error::data("there is nothing to verify: redeal has not written to the table"));
+        };
+        match check {
+            Check::Files => table.verify().and_then(|(source, findings)| files_verdict(&source, findings)),
+            Check::Keys => skipped("keys", "the table has no primaryKey".into()),
+            Check::Replay => {
+                let base = info["readVersion"].as_u64().filter(|_| info["operation"] == "WRITE");
+                plan_replay(self.catalog.request, &info["redeal"], [(table.source.location.clone(), base)].into())
             }
         }
     }
@@ -64,7 +82,7 @@ impl Planner<'_> {
     }
 }
 
-pub(super) fn files_verdict(source: &Source, findings: Vec<Finding>) -> Result<Plan> {
+fn files_verdict(source: &Source, findings: Vec<Finding>) -> Result<Plan> {
     let is_whole = findings.iter().all(|finding| finding.problem == "stray");
     let mut lines: Vec<_> = findings.into_iter().map(|found| (found.problem, Some(found.path), found.detail)).collect();
     if is_whole {

@@ -37,7 +37,8 @@ impl Spellings {
         let (qualifier, name) = match parts {
             [name] => (None, name),
             [qualifier, name] => (Some(qualifier.value.clone()), name),
-            _ => return Err(unsupported("a table name of three parts")),
+            [hive, database, name] if hive.value == "hive" => (Some(format!("hive.{}", database.value)), name),
+            _ => return Err(unsupported("a table name of three parts").with_hint("only hive.<db>.<table> is")),
         };
         let options = self.options.get(&name.span.start).cloned().unwrap_or_default();
         let is_path = qualifier.as_deref().is_some_and(TableName::is_format);

@@ -231,6 +231,10 @@ impl Reader {
         self.spellings.table_name(&parts).map_err(Failure)
     }
 
+    pub fn database_name(&mut self) -> Result<String> {
+        Ok(self.dotted_name()?.into_iter().map(|part| part.value).collect::<Vec<_>>().join("."))
+    }
+
     fn dotted_name(&mut self) -> Result<Vec<Ident>> {
         let mut parts = vec![self.parser.parse_identifier()?];
         while self.parser.consume_token(&Token::Period) {

@@ -179,7 +179,9 @@ impl<'a> Rewriter<'a> {
         }
         let parts: Vec<_> = name.0.iter().filter_map(ObjectNamePart::as_ident).cloned().collect();
         let table = self.spellings.table_name(&parts)?;
-        if let Some(last) = parts.last().filter(|_| table.format().is_some() || !table.options.is_empty()) {
+        if let Some(last) =
+            parts.last().filter(|_| table.format().is_some() || !table.options.is_empty() || parts.len() > 2)
+        {
             let catalog = (!table.options.is_empty()).then(|| last.span.start.to_string());
             let parts = catalog.into_iter().chain([table.qualifier.unwrap_or_default(), table.name]);
             *name = ObjectName::from(parts.map(|part| Ident::with_quote('`', part)).collect::<Vec<_>>());

@@ -42,7 +42,7 @@ impl Reader {
             "drop" => Self::drop,
             "truncate" => Self::truncate,
             "msck" | "refresh" => Self::refresh,
-            "use" => |reader| Ok(Statement::Use(reader.name()?)),
+            "use" => |reader| Ok(Statement::Use(reader.database_name()?)),
             "show" => |reader| reader.show().map(Statement::Show),
             "describe" | "desc" => |reader| reader.describe().map(Statement::Show),
             "analyze" => |reader| reader.analyze().map(Statement::Show),
@@ -150,7 +150,7 @@ impl Reader {
             Question::Databases { like: like(self)? }
         } else if self.eat("tables") {
             Question::Tables {
-                database: self.eat_any(&["in", "from"]).then(|| self.name()).transpose()?,
+                database: self.eat_any(&["in", "from"]).then(|| self.database_name()).transpose()?,
                 like: like(self)?,
             }
         } else if self.eat("partitions") {

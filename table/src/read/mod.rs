@@ -145,7 +145,7 @@ impl Reading {
     /// Cuts each file into parts of about `target` bytes, and leaves out those in which no row can meet the condition.
     pub fn parts(&self, files: &[&DataFile], target: u64, condition: &Condition) -> Result<Vec<Vec<Part>>> {
         for_each_file(files, |file| {
-            let columnar = match self.open(&file.input()?, false)? {
+            let columnar = match file.reading.as_deref().unwrap_or(self).open(&file.input()?, false)? {
                 Opened::Columnar(columnar) => columnar,
                 Opened::Text(text) => {
                     return Ok(text
@@ -199,9 +199,20 @@ impl Reading {
         check().map(|()| (parquet.fields().clone(), parquet.rows())).map_err(|error| error.at(&file.path))
     }
 
+    /// Reads every value of a file, and returns the number of its rows.
+    pub(crate) fn decode_all(&self, file: &DataFile) -> Result<u64> {
+        let size = BatchSize { rows: 8192, bytes: 8 << 20 };
+        let (mut batches, mut rows) =
+            (self.rows((&file.path, file.size, file.version.as_deref()), None, &self.fields, size)?, 0);
+        while let Some(batch) = batches.next_batch()? {
+            rows += batch.num_rows() as u64;
+        }
+        Ok(rows)
+    }
+
     /// From a footer. A text file has none.
     pub(crate) fn rows_in(&self, file: &DataFile) -> Result<Option<u64>> {
-        Ok(if let Opened::Columnar(columnar) = self.open(&file.input()?, false)? {
+        Ok(if let Opened::Columnar(columnar) = file.reading.as_deref().unwrap_or(self).open(&file.input()?, false)? {
             Some(columnar.rows())
         } else {
             None

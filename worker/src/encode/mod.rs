@@ -7,6 +7,7 @@
 mod chunk;
 mod dictionary;
 mod gather;
+mod hive;
 mod runs;
 mod values;
 mod words;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Type};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
@@ -51,6 +52,8 @@ pub(crate) struct FileEncoder<W: Write + Send> {
     library: ArrowRowGroupWriterFactory,
     own: Option<ChunkEncoder>,
     schema: SchemaRef,
+    /// The columns as the library gets them.
+    encoded: SchemaRef,
     limits: Limits,
     held: Vec<Packed>,
     held_rows: usize,
@@ -61,6 +64,16 @@ pub(crate) struct FileEncoder<W: Write + Send> {
 
 impl<W: Write + Send> FileEncoder<W> {
     pub fn new(output: W, schema: SchemaRef, compression: Compression, limits: Limits) -> Result<Self> {
+        Self::with_forms(output, schema, compression, limits, false)
+    }
+
+    pub fn with_forms(
+        output: W,
+        schema: SchemaRef,
+        compression: Compression,
+        limits: Limits,
+        is_for_hive: bool,
+    ) -> Result<Self> {
         let properties = WriterProperties::builder()
             .set_compression(compression)
             .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -68,11 +81,29 @@ impl<W: Write + Send> FileEncoder<W> {
             .set_offset_index_disabled(true)
             .set_write_batch_size(BLOCK_ROWS)
             .build();
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let (file, library) =
-            ArrowWriter::try_new_with_options(output, Arc::clone(&schema), options)?.into_serialized_writer()?;
+        let encoded = if is_for_hive { hive::with_bytes(&schema) } else { Arc::clone(&schema) };
+        let (file, library) = if is_for_hive {
+            let (properties, bytes) = (Arc::new(properties), hive::layout(&schema, Type::FIXED_LEN_BYTE_ARRAY)?);
+            let pattern = SerializedFileWriter::new(std::io::sink(), bytes, Arc::clone(&properties))?;
+            let library = ArrowRowGroupWriterFactory::new(&pattern, Arc::clone(&encoded));
+            (SerializedFileWriter::new(output, hive::layout(&schema, Type::INT96)?, properties)?, library)
+        } else {
+            let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+            ArrowWriter::try_new_with_options(output, Arc::clone(&schema), options)?.into_serialized_writer()?
+        };
         let own = ChunkEncoder::new(compression)?;
-        Ok(Self { file, library, own, schema, limits, held: Vec::new(), held_rows: 0, held_bytes: 0, encoded_bytes: 0 })
+        Ok(Self {
+            file,
+            library,
+            own,
+            schema,
+            encoded,
+            limits,
+            held: Vec::new(),
+            held_rows: 0,
+            held_bytes: 0,
+            encoded_bytes: 0,
+        })
     }
 
     pub fn write(&mut self, batch: Packed) -> Result<()> {
@@ -132,10 +163,18 @@ impl<W: Write + Send> FileEncoder<W> {
                 continue;
             }
             for part in parts {
-                let values = compute_leaves(field, &part.unpack(field.data_type())?)?;
+                let encoded = self.encoded.field(column);
+                let values =
+                    compute_leaves(encoded, &hive::as_bytes(part.unpack(field.data_type())?, encoded.data_type())?)?;
                 writers.iter_mut().zip(&values).try_for_each(|((_, writer), values)| writer.write(values))?;
             }
-            writers.into_iter().try_for_each(|(_, writer)| writer.close()?.append_to_row_group(&mut group))?;
+            for (leaf, writer) in writers {
+                let mut chunk = writer.close()?;
+                if layout.column(leaf).physical_type() == Type::INT96 {
+                    hive::relabel(chunk.close_mut(), layout.column(leaf))?;
+                }
+                chunk.append_to_row_group(&mut group)?;
+            }
         }
         group.close().map(drop)
     }

@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::datatypes::Schema;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_proto::{PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
-use redeal_table::{Access, FileStats, Location, Partition, Partitioning, StagedFile, Staging, footer_of};
+use redeal_table::{Access, FileStats, Location, Partition, Partitioning, StagedFile, Staging, footer_of, position_of};
 use tempfile::TempPath;
 use tokio::task::JoinHandle;
 
@@ -37,6 +38,9 @@ pub(super) struct Files {
     /// For files that are started from now on.
     pub target_size: u64,
     compression: Compression,
+    is_for_hive: bool,
+    /// The most characters of some columns.
+    max_lengths: Vec<(usize, u32)>,
     rows_given: u64,
     /// What `rows_settled` will be at the end of the unit.
     horizon: u64,
@@ -91,6 +95,12 @@ impl Files {
             partition_columns,
             target_size: sink.target_file_size,
             compression: codec_of(sink.compression()),
+            is_for_hive: sink.is_for_hive,
+            max_lengths: sink
+                .max_lengths
+                .iter()
+                .filter_map(|(name, most)| Some((position_of(schema.fields(), name)?, *most)))
+                .collect(),
             rows_given: 0,
             horizon: 0,
             open: None,
@@ -115,6 +125,7 @@ impl Files {
         if batch.rows == 0 {
             return Ok(());
         }
+        self.max_lengths.iter().try_for_each(|(at, most)| check_length(batch, *at, *most))?;
         let stored = batch.project(&self.stored_columns).map_err(Error::internal)?;
         self.rows_given += batch.rows as u64;
         let rows_to_come = self.horizon.saturating_sub(self.rows_settled());
@@ -146,7 +157,8 @@ impl Files {
         let (file, staged) = self.staging.create_file(self.task.services.scratch.folder())?;
         let limits = Limits { file_bytes: self.target_size, held_bytes: self.task.spec.memory / 8 };
         let output = Digesting { file, digest: Hasher::default(), size: 0 };
-        let writer = FileEncoder::new(output, Arc::clone(&stored.schema), self.compression, limits);
+        let writer =
+            FileEncoder::with_forms(output, Arc::clone(&stored.schema), self.compression, limits, self.is_for_hive);
         let writer = writer.map_err(|error| failed(&self.staging, error))?;
         Ok(OpenFile {
             staged,
@@ -183,7 +195,8 @@ impl Files {
         );
         let columns = self.partitioning.columns.iter().map(|column| column.name().clone());
         let partition = columns.zip(partition).map(|(column, value)| PartitionValue { column, value }).collect();
-        let stats = stats.to_json(&schema, &reread);
+        let stats =
+            if self.is_for_hive { format!(r#"{{"numRecords":{rows}}}"#) } else { stats.to_json(&schema, &reread) };
         let staged = StagedFile { temporary: staged, name: path.clone(), size, digest };
         self.written.push(WrittenFile { path, partition, size, rows, digest: digest.0.to_vec().into(), stats });
 
@@ -214,6 +227,16 @@ impl Files {
         }
         Ok(TaskOutput { digest: digest.finish().0.to_vec().into(), files: self.written, ..TaskOutput::default() })
     }
+}
+
+/// Hive would cut a longer value short as it reads it.
+fn check_length(batch: &Packed, at: usize, most: u32) -> Result<()> {
+    let column = batch.unpack_column(at).map_err(Error::internal)?;
+    let mut values = column.as_string_opt::<i32>().into_iter().flatten().flatten();
+    values.find(|text| text.trim_end_matches(' ').chars().count() > most as usize).map_or(Ok(()), |text| {
+        let (name, start) = (batch.schema.field(at).name(), &text[..text.floor_char_boundary(100)]);
+        Err(Error::data(format!("column `{name}` takes {most} characters, but got '{start}'")))
+    })
 }
 
 fn failed(staging: &Staging, error: ParquetError) -> Error {

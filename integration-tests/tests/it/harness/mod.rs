@@ -3,6 +3,7 @@
 mod cluster;
 mod failover;
 mod files;
+mod hive;
 mod namespaces;
 mod process;
 mod proxy;
@@ -22,6 +23,7 @@ use tempfile::TempDir;
 pub use cluster::Cluster;
 pub use failover::Failover;
 pub use files::{Files, added_by, read_files};
+pub use hive::spark;
 pub use namespaces::{Disks, Network};
 pub use process::{Outcome, Process};
 pub use proxy::{Mishap, Proxy, is_commit};
@@ -178,13 +180,19 @@ impl Sandbox {
     }
 
     pub fn start_python(&self, function: &str, arguments: &[&str]) -> Process {
+        Process::start(&mut self.python_command(function, arguments))
+    }
+
+    fn python_command(&self, function: &str, arguments: &[&str]) -> Command {
         static INSTALLED: Once = Once::new();
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));
         let python = root.join("../scripts/python");
         INSTALLED.call_once(|| {
             assert!(Command::new(&python).args(["-c", ""]).status().unwrap().success(), "Python is missing")
         });
-        Process::start(self.command(python).arg(root.join("python/others.py")).arg(function).args(arguments))
+        let mut command = self.command(python);
+        command.arg(root.join("python/others.py")).arg(function).args(arguments);
+        command
     }
 
     pub fn log_entry(&self, table: &str, version: u64) -> Vec<Value> {

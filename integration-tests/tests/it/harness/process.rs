@@ -63,6 +63,15 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.stderr.path()).unwrap_or_default();
+            let lines = Vec::from_iter(log.lines());
+            println!(
+                "The last lines of process {}:\n{}",
+                self.pid(),
+                lines[lines.len().saturating_sub(40)..].join("\n")
+            );
+        }
     }
 }
 

@@ -1,8 +1,6 @@
 //! etcd and MinIO, as real processes.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
@@ -135,12 +133,20 @@ impl Minio {
         command.envs([("MINIO_ROOT_USER", ACCESS_KEY), ("MINIO_ROOT_PASSWORD", SECRET_KEY)]);
         command.envs(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"].map(|name| (name, "off")));
         let minio = Self { _process: Process::start(&mut command), address };
+        // From inside the sandbox, which may have a network of its own.
+        let probe = format!(
+            r"exec 3<>/dev/tcp/{}; printf 'GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; cat <&3",
+            minio.address.replace(':', "/")
+        );
         eventually("MinIO is ready", || {
-            let (mut http, mut reply) = (TcpStream::connect(&minio.address).ok()?, String::new());
-            http.write_all(b"GET /minio/health/cluster HTTP/1.0\r\nHost: localhost\r\n\r\n")
-                .and_then(|()| http.read_to_string(&mut reply))
-                .ok()?;
-            reply.starts_with("HTTP/1.0 200").then_some(())
+            sandbox
+                .command("bash")
+                .args(["-ec", &probe])
+                .output()
+                .unwrap()
+                .stdout
+                .starts_with(b"HTTP/1.0 200")
+                .then_some(())
         });
         minio
     }

@@ -1,0 +1,172 @@
+"""A real Hive Metastore from pyspark's jars, Spark as its other user, and a proxy that loses calls to it."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import socketserver
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import pyarrow.fs
+import pyspark
+from pyspark.sql import SparkSession
+
+ADDRESS = ("127.0.0.1", 9083)
+SETTINGS = {
+    "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:metastore;create=true",
+    "datanucleus.schema.autoCreateAll": "true",
+    "hive.metastore.schema.verification": "false",
+    "hive.async.log.enabled": "false",
+    "hive.metastore.disallow.incompatible.col.type.changes": "false",
+    "hive.metastore.server.min.threads": "4",
+}
+# There is no S3 client among the jars, so for them the bucket `lake` is a local folder, which MIRROR fills.
+BUCKET = {
+    "fs.s3a.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
+    "fs.viewfs.overload.scheme.target.file.impl": "org.apache.hadoop.fs.LocalFileSystem",
+}
+VERBS = ["MARK", "MULTIPLY", "RETYPE", "STORE"]
+FORMATS = {
+    "orc": ("orc.OrcInputFormat", "orc.OrcSerde"),
+    "parquet": ("parquet.MapredParquetInputFormat", "parquet.serde.ParquetHiveSerDe"),
+}
+QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
+
+def start_metastore(folder, bucket):
+    log = "rootLogger.level=error\nrootLogger.appenderRef.out.ref=out\nappender.out.type=Console\nappender.out.name=out"
+    (folder / "hive-log4j2.properties").write_text(log)
+    settings = SETTINGS | bucket | {"hive.metastore.warehouse.dir": f"file:{folder}/warehouse"}
+    properties = "".join(f"<property><name>{k}</name><value>{v}</value></property>" for k, v in settings.items())
+    (folder / "hive-site.xml").write_text(f"<configuration>{properties}</configuration>")
+    path = f"{folder}:{Path(pyspark.__file__).parent}/jars/*"
+    java = ["java", "-Xmx2g", *QUICK_START.split(), "-cp", path, "org.apache.hadoop.hive.metastore.HiveMetaStore"]
+    return subprocess.Popen(java, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+
+
+def alter_entry(spark, verb, table, *arguments):
+    """What Spark's SQL cannot do, through Hive's own client.
+
+    STORE gives a partition a format. RETYPE gives a table columns, and leaves those of its partitions as they are.
+    MARK sets a parameter. MULTIPLY adds partitions that are like the first, up to a number.
+    """
+    hive, name = spark._jvm.org.apache.hadoop.hive, [spark.catalog.currentDatabase(), *table.split(".")][-2:]
+    settings = hive.conf.HiveConf()
+    settings.set("hive.metastore.uris", "thrift://{}:{}".format(*ADDRESS))
+    client = hive.metastore.HiveMetaStoreClient(settings)
+    if verb == "STORE":
+        partition, (reader, serde) = client.getPartition(*name, arguments[0]), FORMATS[arguments[1]]
+        partition.getSd().setInputFormat(f"org.apache.hadoop.hive.ql.io.{reader}")
+        partition.getSd().getSerdeInfo().setSerializationLib(f"org.apache.hadoop.hive.ql.io.{serde}")
+        client.alter_partition(*name, partition)
+    elif verb == "MARK":
+        entry = client.getTable(*name)
+        entry.putToParameters(*arguments)
+        client.alter_table(*name, entry)
+    elif verb == "RETYPE":
+        entry = client.getTable(*name)
+        entry.getSd().setCols([hive.metastore.api.FieldSchema(*column.split(":", 1), None) for column in arguments])
+        client.alter_table(*name, entry)
+    else:
+        known = client.listPartitions(*name, -1)
+        first, partitions = known[0], spark._jvm.java.util.ArrayList()
+        for value in range(len(known), int(arguments[0])):
+            first.setValues([str(value)])
+            partitions.add(first.deepCopy())
+            if value % 100 == 99:
+                client.add_partitions(partitions)
+                partitions = spark._jvm.java.util.ArrayList()
+    client.close()
+    return []
+
+
+def mirror(address, access_key, secret_key):
+    keys = {"access_key": access_key, "secret_key": secret_key}
+    store = pyarrow.fs.S3FileSystem(endpoint_override=f"http://{address}", region="us-east-1", **keys)
+    shutil.rmtree("lake")
+    for file in store.get_file_info(pyarrow.fs.FileSelector("lake", recursive=True)):
+        if file.is_file:
+            Path(file.path).parent.mkdir(parents=True, exist_ok=True)
+            Path(file.path).write_bytes(store.open_input_file(file.path).read())
+    return []
+
+
+def run(spark, statement):
+    words = statement.split()
+    if words[0] == "MIRROR":
+        return mirror(*words[1:])
+    return alter_entry(spark, *words) if words[0] in VERBS else spark.sql(statement).collect()
+
+
+def serve():
+    """Answers each line of stdin, a list of statements, with the rows of the last. It ends when stdin does."""
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TZ="UTC", LC_ALL="C.UTF-8", AWS_EC2_METADATA_DISABLED="true")
+    time.tzset()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.mkdir("lake")
+        bucket = BUCKET | {"fs.viewfs.mounttable.lake.linkFallback": f"file:{folder}/lake"}
+        metastore = start_metastore(Path(folder), bucket)
+        try:
+            settings = {
+                "spark.hadoop.hive.metastore.uris": "thrift://{}:{}".format(*ADDRESS),
+                "spark.hadoop.hive.exec.dynamic.partition.mode": "nonstrict",
+                "spark.driver.extraJavaOptions": QUICK_START,
+                "spark.sql.shuffle.partitions": "1",
+                "spark.ui.enabled": "false",
+                "spark.ui.showConsoleProgress": "false",
+            } | {f"spark.hadoop.{key}": value for key, value in bucket.items()}
+            spark = SparkSession.builder.master("local[1]").config(map=settings).enableHiveSupport().getOrCreate()
+            while socket.socket().connect_ex(ADDRESS):
+                assert metastore.poll() is None, "the metastore has ended"
+                time.sleep(0.1)
+            for number, line in enumerate(sys.stdin):
+                try:
+                    # A new session has nothing cached, and the usual settings.
+                    session = spark.newSession()
+                    session._jsparkSession.sessionState().catalog().invalidateAllCachedTables()
+                    rows = [run(session, statement) for statement in json.loads(line)][-1]
+                    answer = {"rows": [list(row) for row in rows]}
+                except Exception as error:
+                    answer = {"error": str(error)[:3000]}
+                print(f"\nanswer {number}: {json.dumps(answer, default=str)}", file=sys.stderr, flush=True)
+        finally:
+            metastore.kill()
+
+
+class Call(socketserver.BaseRequestHandler):
+    """The file `mishap` may name a method, and what it meets: a lost `request` or `reply`, or a `refusal`."""
+
+    def handle(self):
+        request = self.request.recv(1 << 16)
+        method = request[8 : 8 + int.from_bytes(request[4:8])].decode()
+        name, lost = Path("mishap").read_text().split() if Path("mishap").exists() else ("", "")
+        lost = lost if method.startswith(name) else ""
+        print(f"called {method}", file=sys.stderr, flush=True)
+        if lost == "refusal":
+            return
+        with socket.create_connection(ADDRESS) as metastore:
+
+            def pass_replies():
+                with contextlib.suppress(OSError):
+                    while reply := metastore.recv(1 << 16):
+                        print(f"replied {method} {len(reply)}", file=sys.stderr, flush=True)
+                        self.request.shutdown(socket.SHUT_RDWR) if lost else self.request.sendall(reply)
+
+            threading.Thread(target=pass_replies, daemon=True).start()
+            while request:
+                metastore.sendall(b"" if lost == "request" else request)
+                request = self.request.recv(1 << 16)
+            metastore.shutdown(socket.SHUT_RDWR)
+
+
+def proxy():
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Call)
+    print("listening on thrift://{}:{}".format(*server.server_address), file=sys.stderr, flush=True)
+    server.serve_forever()

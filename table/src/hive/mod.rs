@@ -1,0 +1,21 @@
+//! Tables in a Hive Metastore. Their partitions are folders, which readers list.
+//!
+//! A job writes to a fresh folder, `_redeal/<job>` below the table's own, and then points partitions there. It first puts
+//! what it is about to do in `_redeal/log`, which also orders redeal's writers and is the table's history.
+
+mod client;
+mod commit;
+mod entry;
+mod exchanges;
+mod log;
+mod past;
+mod swap;
+mod table;
+mod types;
+mod vacuum;
+mod wire;
+
+pub use client::Metastore;
+pub use commit::{Swap, Swapped};
+pub use log::{job_folder, table_root};
+pub use table::HiveTable;
