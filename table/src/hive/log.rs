@@ -156,3 +156,25 @@ impl Log {
             .ok_or_else(|| Error::transient(format!("{} was refused, but is not there", self.path(number, "end"))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The fixture never changes: a new format adds another.
+    #[test]
+    fn a_log_of_format_1_opens_whole() {
+        let log = Log::new(&Location::Local(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/1").into()));
+        let versions = log.versions().unwrap();
+        assert!(versions.iter().all(|version| version.is_whole() && version.intent.transaction.is_some()));
+        let [create, write, vacuum] = &versions[..] else { panic!("{} versions", versions.len()) };
+        assert_eq!(create.intent.create.as_ref().unwrap().declared(), [("id".into(), "int".into())]);
+
+        let (first, second) = (create.exchanges().next().unwrap(), write.exchanges().next().unwrap());
+        let (old, new) = (second.old.as_ref().unwrap(), second.new.as_ref().unwrap());
+        assert_eq!(first.new.as_ref().unwrap().fingerprint(), old.fingerprint());
+        assert_eq!(new.entry.location_text(), format!("file:/mnt/warehouse/t/_redeal/{}/p=a", write.job()));
+        assert_eq!((new.entry.values(), second.files[0].1, second.files[0].2), (vec!["a".into()], 186, 1));
+        assert_eq!(vacuum.intent.cutoff, Some(vacuum.intent.timestamp));
+    }
+}
