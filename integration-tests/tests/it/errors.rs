@@ -48,6 +48,7 @@ fn bad_sql() {
         ("CREATE TABLE u (a int) TBLPROPERTIES ('delta.enableChangeDataFeed'='true')", &["not supported"]),
         ("SELECT shuffle(array(1, 2))", &["shuffle"]),
         ("SELECT * FROM t TABLESAMPLE (1 PERCENT)", &["TABLESAMPLE", "not supported"]),
+        ("SELECT 1 IN (SELECT 1 FROM t) FROM t", &["EXISTS or IN (SELECT …) in this place is not supported"]),
         ("SELECT * FROM t DISTRIBUTE BY id UNION SELECT * FROM t", &["after the last query"]),
         ("SELECT * FROM parquet.`gopher://host/a`", &["gopher:// locations are not supported"]),
         ("CREATE TABLE typo.u (a int)", &["the database typo does not exist"]),
