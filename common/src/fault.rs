@@ -15,6 +15,8 @@ pub enum Fault {
     OtherBuild,
     /// The value is the most bytes that a value in etcd may have.
     SmallValues,
+    /// A leader keeps its lease through any stall of etcd or of the machine.
+    LongLease,
 }
 
 impl Fault {

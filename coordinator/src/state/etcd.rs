@@ -1,21 +1,22 @@
 //! The election, and writes that only its winner can make.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use etcd_client::{
     Client, Compare, CompareOp, ConnectOptions, DeleteOptions, GetOptions, KeyValue, PutOptions, Txn, TxnOp,
     TxnOpResponse, TxnResponse,
 };
-use redeal_common::{Error, Hasher, Result};
+use redeal_common::{Error, Fault, Hasher, Result};
 use redeal_proto::Tls;
 use redeal_table::{Location, redact};
 use tokio::time::Instant;
 use tonic::codegen::http::uri::Authority;
 
 /// A dead leader is replaced after this long, and a live one steps down if it cannot renew its lease for as long.
-const LEASE: Duration = Duration::from_secs(5);
+static LEASE: LazyLock<Duration> =
+    LazyLock::new(|| Duration::from_secs(if Fault::LongLease.planted().is_some() { 600 } else { 5 }));
 const RENEWAL: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Short enough to try a second member before the lease is over.
@@ -83,7 +84,7 @@ impl Etcd {
     /// Connects on first use.
     pub fn new(access: &EtcdAccess, warehouse: &Location) -> Result<Arc<Self>> {
         let member = |url: &String| {
-            let mut options = ConnectOptions::new().with_connect_timeout(QUICK_CALL).with_keep_alive(LEASE, LEASE);
+            let mut options = ConnectOptions::new().with_connect_timeout(QUICK_CALL).with_keep_alive(*LEASE, *LEASE);
             let (scheme, host) = url.split_once("://").unwrap_or(("http", url));
             let is_host = host.trim_end_matches('/').parse::<Authority>().is_ok() && !host.contains('@');
             match scheme {
@@ -172,7 +173,7 @@ impl Etcd {
 impl Tenure {
     /// Renews the lease, and returns when it may have run out.
     pub async fn hold(&self) -> Error {
-        let (mut until, mut cause) = (self.granted + LEASE, Error::transient("this process was held up"));
+        let (mut until, mut cause) = (self.granted + *LEASE, Error::transient("this process was held up"));
         let mut pause = RENEWAL;
         loop {
             let renew = async {
@@ -183,7 +184,7 @@ impl Tenure {
                 self.etcd.call(QUICK_CALL, renew).await
             };
             match tokio::time::timeout_at(until, renew).await {
-                Ok(Ok(asked)) => (until, pause) = (asked + LEASE, RENEWAL),
+                Ok(Ok(asked)) => (until, pause) = (asked + *LEASE, RENEWAL),
                 Ok(Err(error)) => (cause, pause) = (error, RETRY_PAUSE),
                 Err(_) => return cause.at("the lease has run out"),
             }

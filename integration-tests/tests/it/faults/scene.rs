@@ -51,6 +51,9 @@ fn configure(case: &Case, sandbox: &mut Sandbox) {
     sandbox.set("REDEAL_DRAIN_TIMEOUT", "10m");
     sandbox.set("REDEAL_TOKEN", "test secret");
     sandbox.plant(Fault::BlocksOnDisk, "1");
+    if !matches!(case.trouble, KillLeader | FreezeLeader | CutOffLeader | RestartEtcd) {
+        sandbox.plant(Fault::LongLease, "1");
+    }
     match case.trouble {
         // Without the client's own retries, tasks and the commit have to cope.
         S3Errors | LostAcknowledgement => sandbox.set("REDEAL_STORE_RETRIES", ["0", "10"][case.pick(1, 2)]),

@@ -52,7 +52,9 @@ impl Network {
     pub fn new(hosts: usize) -> Self {
         let hub = Namespace::new("--net");
         let address = Self::address(0);
-        hub.run(&format!("ip link set lo up; ip link add switch up type bridge; ip addr add {address}/24 dev switch"));
+        // Without a hardware address of its own it takes a port's, and cutting that port would cut off this host too.
+        hub.run("ip link set lo up; ip link add switch address 02:00:00:00:00:01 up type bridge");
+        hub.run(&format!("ip addr add {address}/24 dev switch"));
         let host = |number| {
             let host = Namespace::held(hub.command().args(["unshare", "--net"]), "--net");
             let (pid, address) = (host.holder.pid(), Self::address(number));
