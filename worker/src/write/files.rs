@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -24,6 +24,8 @@ const MAX_SYNCS: usize = 8;
 const MAX_UPLOADS: usize = 2;
 /// A long file is synced in steps of this size, so that little is left to wait for at its end.
 const SYNC_STEP: u64 = 8 << 20;
+/// The parquet crate writes 8 KB at a time, which costs the kernel more than the copy does.
+const WRITE_BYTES: usize = 512 << 10;
 /// A stub is a file of less than a full one divided by this.
 const STUB_SHARE: u64 = 3;
 
@@ -61,7 +63,7 @@ struct OpenFile {
 }
 
 struct Digesting {
-    file: File,
+    file: BufWriter<File>,
     digest: Hasher,
     size: u64,
 }
@@ -142,7 +144,7 @@ impl Files {
         }
         if open.writer.bytes_written() >= open.synced + SYNC_STEP && self.staging.folder().is_some() {
             open.synced = open.writer.bytes_written();
-            let (file, staging) = (open.writer.output().file.try_clone(), self.staging.clone());
+            let (file, staging) = (open.writer.output().file.get_ref().try_clone(), self.staging.clone());
             let sync =
                 move || file.and_then(|file| file.sync_data()).map_err(|error| staging.failed("sync a file", &error));
             self.securing.push_back(tokio::task::spawn_blocking(|| sync().map(|()| None)));
@@ -156,7 +158,8 @@ impl Files {
         let partition = self.partitioning.of_row(values.map_err(Error::internal)?.columns(), 0)?;
         let (file, staged) = self.staging.create_file(self.task.services.scratch.folder())?;
         let limits = Limits { file_bytes: self.target_size, held_bytes: self.task.spec.memory / 8 };
-        let output = Digesting { file, digest: Hasher::default(), size: 0 };
+        let output =
+            Digesting { file: BufWriter::with_capacity(WRITE_BYTES, file), digest: Hasher::default(), size: 0 };
         let writer =
             FileEncoder::with_forms(output, Arc::clone(&stored.schema), self.compression, limits, self.is_for_hive);
         let writer = writer.map_err(|error| failed(&self.staging, error))?;
@@ -177,6 +180,7 @@ impl Files {
             return Ok(());
         };
         let Digesting { file, digest, size } = writer.finish().map_err(|error| failed(&self.staging, error))?;
+        let file = file.into_inner().map_err(|error| self.staging.failed("write a file", error.error()))?;
         let digest = digest.finish();
         // The footer is read back from the file, so that the ledger checks what a reader will find.
         let reread = footer_of(&staged.to_string_lossy(), size);
