@@ -116,13 +116,13 @@ impl Scene<'_> {
         if is_scratch { Expected::Retries(&["No space left"]) } else { Expected::Failure(1, "No space left") }
     }
 
-    /// The end of a map's file belongs to one of the last writers, which has yet to start.
+    /// One every few kilobytes of the largest map's file, wherever that is. Any single block may have been fetched already.
     fn flip_bit(&mut self) -> Expected {
-        let scratch = self.sandbox.path(&format!("scratch/{}", self.victim));
+        let scratch = self.sandbox.path("scratch");
         let blocks = read_files(&scratch).into_iter().filter(|(_, bytes)| !bytes.starts_with(b"PAR1"));
         let (name, mut bytes) = blocks.max_by_key(|(_, bytes)| bytes.len()).unwrap();
-        let at = bytes.len() - 1 - self.case.pick(4, 500);
-        bytes[at] ^= 1 << self.case.pick(5, 8);
+        let (first, bit) = (self.case.pick(4, 500), self.case.pick(5, 8));
+        bytes.iter_mut().skip(first).step_by(4096).for_each(|byte| *byte ^= 1 << bit);
         std::fs::write(scratch.join(name), bytes).unwrap();
         self.release();
         Expected::Retries(&["input lost", "output lost"])
