@@ -106,8 +106,7 @@ def run(spark, statement):
 
 def serve():
     """Answers each line of stdin, a list of statements, with the rows of the last. It ends when stdin does."""
-    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TZ="UTC", LC_ALL="C.UTF-8", AWS_EC2_METADATA_DISABLED="true")
-    time.tzset()
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", LC_ALL="C.UTF-8", AWS_EC2_METADATA_DISABLED="true")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.mkdir("lake")

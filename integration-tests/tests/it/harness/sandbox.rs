@@ -15,6 +15,10 @@ use super::{Outcome, Process, added_by, read_files};
 /// The redeal binary, built with the feature `faults`.
 pub const BINARY: &str = env!("CARGO_BIN_EXE_redeal-under-test");
 
+/// The time zone of every process that a test starts. In UTC, a wall-clock time that is taken for
+/// an instant would go unnoticed.
+const TIME_ZONE: &str = "America/Los_Angeles";
+
 /// The working directory of every process of a test, with the default warehouse in it.
 pub struct Sandbox {
     folder: TempDir,
@@ -76,6 +80,7 @@ impl Sandbox {
         }
         command.current_dir(self.folder.path());
         command.stdin(Stdio::null());
+        command.env("TZ", TIME_ZONE);
         command.env("REDEAL_SCRATCH", self.path("scratch"));
         command.envs(self.environment.iter().cloned());
         command
