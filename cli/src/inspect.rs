@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::json::ReaderBuilder;
-use redeal_client::Follower;
+use redeal_client::{EarlierCommits, Follower};
 use redeal_common::{Error, ErrorKind, JobId, Result};
 use redeal_proto::{Inspection, JobRef, JobState, Security};
 use serde_json::{Value, json};
@@ -78,7 +78,7 @@ pub(crate) async fn jobs(args: JobsArgs, security: Security) -> Result<()> {
         .await?;
     job.finished = Some(finished.clone());
     show(format, &job)?;
-    match conclude(finished) {
+    match conclude(finished, &EarlierCommits::default()) {
         Ok(_) if !cancel.is_cancelled() => Ok(()),
         Err(error) if !cancel.is_cancelled() => Err(error),
         Err(error) if error.kind == ErrorKind::Cancelled => Ok(()),

@@ -1,6 +1,6 @@
 //! What the user is told when a job has ended.
 
-use redeal_client::{EndState, Report};
+use redeal_client::{EarlierCommits, EndState, Report};
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_proto::Finished;
 
@@ -8,14 +8,16 @@ use crate::output::note;
 
 /// Prints the summary of a write and returns its report, or returns the job's error with what
 /// became of its table.
-pub(crate) fn conclude(finished: Finished) -> Result<Report> {
+pub(crate) fn conclude(finished: Finished, earlier: &EarlierCommits) -> Result<Report> {
     let report = Report::of(&finished)?;
     match finished.failure.map(Error::from) {
         Some(error) if error.kind == ErrorKind::CommitUnknown => Err(error),
         Some(error) => {
-            let unchanged = match &report.table {
-                Some(table) => format!("{table} was not changed"),
-                None => "no table was changed".into(),
+            let unchanged = match (&report.table, earlier.is_empty()) {
+                (Some(table), true) => format!("{table} was not changed"),
+                (Some(table), false) => format!("{table} was not changed by this statement"),
+                (None, true) => "no table was changed".into(),
+                (None, false) => "this statement changed nothing".into(),
             };
             Err(Error {
                 message: format!("{}\nnote: {unchanged}", error.message.trim_end()),

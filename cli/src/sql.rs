@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{IsTerminal, Write};
 
 use redeal_client::{
-    Client, FollowUpOrdinal, Follower, Report, Session, SessionOptions, Step,
+    Client, EarlierCommits, FollowUpOrdinal, Follower, Report, Session, SessionOptions, Step,
     finished_without_leader,
 };
 use redeal_common::{Error, ErrorKind, Result};
@@ -59,6 +59,7 @@ pub(crate) async fn run(args: SqlArgs, tls: &TlsArgs, signals: &Signals) -> Resu
         format: args.format,
         report_file,
         abandoned: false,
+        commits: EarlierCommits::default(),
     };
     let outcome = match script {
         Some(script) => shell.run_script(&script).await,
@@ -77,10 +78,18 @@ struct Shell {
     report_file: Option<File>,
     /// Nobody reads the last statement's result any more, which is no failure.
     abandoned: bool,
+    /// What the script, or the latest entry at the prompt, has committed so far.
+    commits: EarlierCommits,
 }
 
 impl Shell {
     async fn run_script(&mut self, script: &str) -> Result<()> {
+        self.commits = EarlierCommits::default();
+        let outcome = self.run_pieces(script).await;
+        outcome.map_err(|error| self.commits.explain(error))
+    }
+
+    async fn run_pieces(&mut self, script: &str) -> Result<()> {
         for piece in Script::split(script).pieces {
             self.abandoned = false;
             if self.stop.is_cancelled() {
@@ -127,6 +136,7 @@ impl Shell {
             .run_job(statement)
             .await
             .map_err(|error| point_at(error, piece))?;
+        self.commits.add(piece, &report);
         // The piece has committed, so only an interruption of its follow-up stops the script.
         match self.run_follow_up(&report).await {
             Err(error) if error.kind != ErrorKind::Cancelled => {
@@ -156,7 +166,7 @@ impl Shell {
             .await
             .unwrap_or_else(|error| finished_without_leader(follower.job(), error));
         self.append_report(&finished);
-        let outcome = conclude(finished).and_then(|report| {
+        let outcome = conclude(finished, &self.commits).and_then(|report| {
             printer.finish()?;
             Ok(report)
         });

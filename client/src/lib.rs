@@ -12,6 +12,7 @@
 #![warn(missing_docs)]
 
 mod client;
+mod commits;
 mod follow;
 mod link;
 mod random;
@@ -19,6 +20,7 @@ mod report;
 mod session;
 
 pub use client::Client;
+pub use commits::EarlierCommits;
 pub use follow::{Follower, JobUpdate};
 pub use link::InProcessLeader;
 pub use random::random_bits;

@@ -54,6 +54,10 @@ pub enum Phase {
     Commit,
     /// A commit to a metastore has made so many changes there.
     Swap,
+    /// A table has been dropped, and its data files are about to be deleted.
+    Drop,
+    /// The keyed statement with this ordinal has done its work, and is about to be recorded.
+    Record,
 }
 
 impl Phase {

@@ -58,6 +58,11 @@ impl Request {
         Some(format!("redeal-job-key-{}", digest.finish()))
     }
 
+    /// Returns the line of its script in which the statement starts, which its padding tells.
+    pub(crate) fn line(&self) -> usize {
+        1 + self.sql.chars().take_while(|c| *c == '\n').count()
+    }
+
     /// Returns the key of the statement's random generators. Two statements of a script, or two
     /// runs on successive versions of a table, draw different numbers.
     pub(crate) fn key(&self, target_version: Option<u64>) -> Digest {

@@ -77,6 +77,8 @@ pub struct Settings {
     /// Whether filters are moved and joins reordered.
     pub(crate) optimizer: bool,
     pub(crate) write_mode: WriteMode,
+    /// Whether a rerun refuses to go on once another writer has changed what its script wrote.
+    pub(crate) rerun_guard: bool,
     row_count_guard: Option<bool>,
     /// The setting `redeal.now` as it was written, since its meaning depends on the time zone.
     now: Option<String>,
@@ -96,6 +98,7 @@ impl Default for Settings {
             merge_schema: false,
             optimizer: true,
             write_mode: WriteMode::Upsert,
+            rerun_guard: true,
             row_count_guard: None,
             now: None,
         }
@@ -177,6 +180,7 @@ impl Settings {
                 self.merge_schema = parse_flag(key, value)?
             }
             "redeal.optimizer" => self.optimizer = parse_flag(key, value)?,
+            "redeal.rerunguard" => self.rerun_guard = parse_flag(key, value)?,
             "redeal.rowcountguard" => self.row_count_guard = Some(parse_flag(key, value)?),
             lower if let Some((_, fixed)) = FIXED.iter().find(|(fixed, _)| *fixed == lower) => {
                 if !value.eq_ignore_ascii_case(fixed) {
@@ -196,6 +200,7 @@ impl Settings {
                     "redeal.job.maxSlots",
                     "redeal.now",
                     "redeal.optimizer",
+                    "redeal.rerunGuard",
                     ROW_COUNT_GUARD,
                 ]);
                 let known: Vec<_> = known.collect();
@@ -241,6 +246,10 @@ impl Settings {
             (
                 "redeal.optimizer",
                 (!self.optimizer).then(|| "false".into()),
+            ),
+            (
+                "redeal.rerunGuard",
+                (!self.rerun_guard).then(|| "false".into()),
             ),
             ("redeal.now", self.now.clone()),
             (

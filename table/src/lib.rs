@@ -31,8 +31,8 @@ mod registry;
 
 pub use catalog::{
     Catalog, CatalogChange, Catalogs, CatalogsConfig, Converted, Creation, DEFAULT_DATABASE,
-    ExternalTable, NewTable, PastVersions, Pins, Syntax, TableId, TableName, Warehouse,
-    check_database_name, without_catalog,
+    ExternalTable, Identity, NewTable, PastVersions, Pins, ScriptRun, Step, StepEffect, StepRecord,
+    Syntax, TableId, TableName, Warehouse, check_database_name, without_catalog,
 };
 pub use files::{ExportState, begin_export, export_state};
 pub use hive::Metastore;

@@ -24,6 +24,11 @@ impl Driver {
         resumed: bool,
     ) -> Result<()> {
         self.job.enter(Phase::Committing);
+        if !resumed && self.is_finished_by_another_run().await {
+            self.may_delete_files = true;
+            self.report.state = EndState::Skipped;
+            return Ok(());
+        }
         let (outcome, output) = match job_output(&write, execution, provenance, resumed) {
             Ok(output) => {
                 let access = self.context.access.clone();
@@ -93,7 +98,7 @@ impl Driver {
 
     /// The table exists by now, whatever becomes of its name.
     async fn name_new_table(&self, naming: CatalogChange) -> Result<()> {
-        self.change_catalog(naming, None).await.map_err(|error| {
+        self.change_catalog(naming).await.map_err(|error| {
             Error::new(
                 ErrorKind::CommitUnknown,
                 format!("the table was created at its LOCATION, but may lack its name: {error}"),
@@ -101,14 +106,10 @@ impl Driver {
         })
     }
 
-    pub async fn change_catalog(
-        &self,
-        change: CatalogChange,
-        transaction: Option<String>,
-    ) -> Result<()> {
+    pub async fn change_catalog(&self, change: CatalogChange) -> Result<()> {
         let warehouse = Warehouse::new(self.context.config.warehouse.clone());
         let what = change.to_string();
-        let made = blocking(move || warehouse.make(&change, transaction.as_deref())).await;
+        let made = blocking(move || warehouse.make(&change)).await;
         made.map_err(|error| match error.kind {
             ErrorKind::Conflict => error,
             _ => Error::new(

@@ -12,7 +12,7 @@ use redeal_proto::record::Kind as Record;
 use redeal_proto::{Admission, Empty, Ending, Finished, JobRef};
 use redeal_sql::{Action, JobPlan, Plan, Planned, Repairs, Request, WritePlan};
 use redeal_storage::{Location, Staging};
-use redeal_table::{Repair, discard_files};
+use redeal_table::{Repair, Step, discard_files};
 
 use super::cluster::Signals;
 use super::context::JobContext;
@@ -45,6 +45,8 @@ pub(crate) struct Driver {
     pub may_delete_files: bool,
     /// The running job with the same key, whose outcome the client should wait for.
     pub attached_to: Option<JobRef>,
+    /// What the warehouse records once the job's statement has finished under its key.
+    pub step: Option<Step>,
     pub start: Start,
 }
 
@@ -98,6 +100,7 @@ impl Driver {
             table_root: None,
             may_delete_files: true,
             attached_to: None,
+            step: None,
             start: Start::Statement,
         }
     }
@@ -113,6 +116,10 @@ impl Driver {
             Start::Resumed(resumed) => self.finish_resumed(*resumed).await,
             Start::Failed(error) => Err(error),
             Start::Ended(ending) => return self.clean_up(ending).await,
+        };
+        let outcome = match outcome {
+            Ok(()) => self.record_step().await,
+            failed => failed,
         };
         self.close();
         self.report.wall_ms = (wall_clock_ms() - self.admission.started_ms).max(0) as u64;
@@ -225,9 +232,18 @@ impl Driver {
 
     async fn plan_and_run(&mut self) -> Result<()> {
         let request = self.request()?;
-        let Planned { plan, notices } = self.plan(&request).await?;
+        let Planned {
+            plan,
+            notices,
+            cleanup,
+            step,
+        } = self.plan(&request).await?;
+        self.step = step;
         for notice in notices {
             self.job.notify(notice);
+        }
+        if let Some(cleanup) = cleanup {
+            self.repair(cleanup).await?;
         }
         match plan {
             Plan::Job(plan) => self.run(*plan, request).await,
@@ -272,7 +288,7 @@ impl Driver {
             self.table_root = Some(folder.to_string());
         }
         if self.context.journal.is_durable() {
-            let stored = plan.store()?;
+            let stored = plan.store(self.step.as_ref())?;
             self.context.journal.record(id, || Record::Planned(stored));
         }
         let purpose = match &plan.action {
@@ -328,7 +344,7 @@ impl Driver {
                     self.finish_tasks(signals, None, &provenance).await?;
                 }
                 self.job.enter(Phase::Committing);
-                self.change_catalog(change, provenance.request.transaction())
+                self.commit_catalog_change(change, provenance.request.transaction())
                     .await?;
                 self.report.state = EndState::Committed;
                 Ok(())

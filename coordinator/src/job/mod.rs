@@ -19,6 +19,7 @@ mod journal;
 mod output;
 mod registry;
 mod resume;
+mod step;
 
 pub(crate) use cluster::Cluster;
 pub(crate) use context::JobContext;

@@ -99,11 +99,14 @@ impl Driver {
             key,
             inputs,
             action,
+            step,
         }) = plan
         else {
             return Ok(Start::Statement);
         };
 
+        let step = step.map(|json| serde_json::from_str(&json));
+        self.step = step.transpose().map_err(Error::internal)?;
         let request = self.request()?;
         let stages = stages
             .into_iter()

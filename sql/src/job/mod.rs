@@ -14,6 +14,7 @@ use redeal_proto::{ReadSet, sink};
 use redeal_table::{CatalogChange, CommitHandle, InputSnapshot, Partition, Repair};
 use serde::{Deserialize, Serialize};
 
+use crate::input::ScanRecord;
 use crate::scan::meets;
 use crate::stage::Stage;
 pub use answers::vacuumed_files;
@@ -50,6 +51,8 @@ pub struct JobPlan {
     pub key: Digest,
     /// What each scan of a table reads.
     pub inputs: Vec<InputSnapshot>,
+    /// The scans themselves, which only the planner needs.
+    pub(crate) scans: Vec<Arc<ScanRecord>>,
     /// What is done when the stages are complete.
     pub action: Action,
 }

@@ -8,7 +8,7 @@ use redeal_proto::{
     StoredPlan, StoredStage, StoredWrite, required, stored_plan, stored_write,
 };
 use redeal_storage::Access;
-use redeal_table::{Partition, Partitioning, restore_commit};
+use redeal_table::{Partition, Partitioning, Step, restore_commit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,7 +17,7 @@ use crate::stage::{Branch, Stage, Tasks};
 
 impl JobPlan {
     /// Returns the plan as the journal stores it.
-    pub fn store(&self) -> Result<StoredPlan> {
+    pub fn store(&self, step: Option<&Step>) -> Result<StoredPlan> {
         let action = match &self.action {
             Action::Query(columns) => stored_plan::Action::Columns(encode_schema(columns)),
             Action::Write(write) => stored_plan::Action::Write(store_write(write)?),
@@ -35,6 +35,7 @@ impl JobPlan {
             key: self.key.0.to_vec().into(),
             inputs: to_json(&self.inputs)?,
             action: Some(action),
+            step: step.map(to_json).transpose()?,
         })
     }
 }

@@ -7,6 +7,7 @@ mod merge;
 mod partitions;
 mod planner;
 mod query;
+mod rerun;
 mod show;
 mod stage_list;
 mod verify;
@@ -15,12 +16,13 @@ mod write;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use redeal_common::{Error, Result};
-use redeal_table::{PastVersions, Receipt};
+use redeal_table::{PastVersions, Receipt, Repair, Step};
 
 use crate::job::{Action, DryRun, Explanation, Plan, Replay, explain};
-use crate::parse::{Check, Statement, TableName, parse};
+use crate::parse::{Check, Maintenance, Statement, TableName, parse};
 use crate::request::Request;
 use planner::Planner;
+use rerun::{KeyedPlan, plan_keyed};
 use verify::Replayable;
 
 /// Plans are walked by recursion. Stack that is not used costs only address space.
@@ -41,6 +43,11 @@ pub struct Planned {
     pub plan: Plan,
     /// Warnings and notes, in the order in which they arose.
     pub notices: Vec<String>,
+    /// Work that is due before the plan, whatever the plan is.
+    pub cleanup: Option<Repair>,
+    /// What to record once the plan has been carried out, if the statement has a job key and may
+    /// change something.
+    pub step: Option<Step>,
 }
 
 /// Pins the statement's tables and plans it. This call blocks.
@@ -48,10 +55,36 @@ pub fn plan(request: &Request, repairs: Repairs) -> Result<Planned> {
     on_planner_thread(|| {
         let statement = parse(&request.sql)?;
         let mut planner = Planner::new(request, repairs, PastVersions::new())?;
-        let plan = plan_statement(&mut planner, statement)?;
+        let warehouse = planner.context.catalogs.warehouse();
+        let cleanup = deletes_files(&statement).then(|| warehouse.finish_drops(&request.access));
+        let KeyedPlan { plan, step } = match (&request.job_key, request.transaction()) {
+            (Some(key), Some(transaction)) => {
+                plan_keyed(&mut planner, statement, key, &transaction)?
+            }
+            _ => KeyedPlan {
+                plan: plan_statement(&mut planner, statement)?,
+                step: None,
+            },
+        };
         let notices = planner.context.notices.lock().clone();
-        Ok(Planned { plan, notices })
+        Ok(Planned {
+            plan,
+            notices,
+            cleanup,
+            step,
+        })
     })
+}
+
+/// Says whether the statement is one of those that finish the drops that were killed.
+fn deletes_files(statement: &Statement) -> bool {
+    match statement {
+        Statement::DropTable { .. } | Statement::DropDatabase { .. } => true,
+        Statement::Maintenance(_, work) => {
+            matches!(**work, Maintenance::Vacuum { dry_run: false, .. })
+        }
+        _ => false,
+    }
 }
 
 /// Returns the columns of a query or of a `SHOW` or `EXPLAIN`, and `None` for any other statement.

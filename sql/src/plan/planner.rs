@@ -97,8 +97,8 @@ impl<'a> Planner<'a> {
             .map(Plan::RepairFirst)
     }
 
-    /// Returns the statement's plan if a job with the same key has made its change to the catalog
-    /// of a table, or else to the warehouse. No table's log records such a change.
+    /// Returns the statement's plan if the first release has made its change under the same key,
+    /// to the catalog of a table or else to the warehouse. Later releases keep a `StepRecord`.
     pub fn skip_if_made(&self, table: Option<&TableName>) -> Result<Option<Plan>> {
         let is_made = match &self.transaction {
             Some(id) => self.context.catalogs.has_made(id, table)?,
@@ -167,6 +167,7 @@ impl<'a> Planner<'a> {
     pub fn job(&self, stages: StageList, action: Action) -> Plan {
         Plan::Job(Box::new(JobPlan {
             inputs: stages.inputs(),
+            scans: stages.scans,
             stages: stages.stages,
             key: self.context.builder.key.get(),
             action,

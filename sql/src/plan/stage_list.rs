@@ -22,7 +22,7 @@ use crate::stages::split;
 #[derive(Default)]
 pub(super) struct StageList {
     pub stages: Vec<Stage>,
-    scans: Vec<Arc<ScanRecord>>,
+    pub scans: Vec<Arc<ScanRecord>>,
 }
 
 impl StageList {

@@ -189,6 +189,21 @@ impl Object {
         })
     }
 
+    /// Deletes objects that [`Self::list`] has found in this bucket, many in each request.
+    pub fn delete_listed(&self, objects: &[ObjectMeta]) -> Result<()> {
+        persist(|| {
+            let paths: Vec<_> = objects
+                .iter()
+                .map(|object| Ok(object.location.clone()))
+                .collect();
+            let deletions = self
+                .store
+                .delete_stream(futures::stream::iter(paths).boxed());
+            let request = deletions.map(found).try_for_each(|_| async { Ok(()) });
+            self.call("clean", request)?.wait()
+        })
+    }
+
     /// Uploads `size` bytes. `inspect` sees every byte, in order, before the object can appear, and
     /// may stop the upload with an error.
     pub fn upload(

@@ -12,7 +12,7 @@ use redeal_formats::columns::position_of;
 use redeal_storage::{Access, Location};
 
 use super::change::CatalogChange;
-use super::interface::{Catalog, Creation, NewTable, Syntax};
+use super::interface::{Catalog, Creation, Identity, NewTable, Syntax};
 use super::metastore::MetastoreCatalog;
 use super::name::{
     DEFAULT_DATABASE, METASTORE_PREFIX, TableId, TableName, check_database_name, check_name,
@@ -58,6 +58,7 @@ pub struct Catalogs<'a> {
     pins: Pins,
     /// The latest version of each table that has been named, by its name in full.
     by_name: RefCell<HashMap<TableName, Arc<dyn Table>>>,
+    named: RefCell<Vec<TableName>>,
 }
 
 /// What a `CONVERT TO DELTA` comes to.
@@ -92,6 +93,7 @@ impl<'a> Catalogs<'a> {
                 by_location: RefCell::default(),
             },
             by_name: RefCell::default(),
+            named: RefCell::default(),
         }
     }
 
@@ -142,6 +144,17 @@ impl<'a> Catalogs<'a> {
 
     /// Pins the latest version of a table, whatever version its name asks for.
     pub fn latest(&self, name: &TableName) -> Result<Arc<dyn Table>> {
+        match self.find(name)? {
+            Some(table) => Ok(table),
+            None => {
+                let (catalog, id) = self.route(name)?;
+                Err(catalog.missing(&id, &self.pins)?)
+            }
+        }
+    }
+
+    /// Does the same as [`Self::latest`], but returns `None` if there is no such table.
+    pub fn find(&self, name: &TableName) -> Result<Option<Arc<dyn Table>>> {
         let in_full = TableName {
             qualifier: Some(self.full_qualifier(name)),
             name: name.name.clone(),
@@ -152,16 +165,31 @@ impl<'a> Catalogs<'a> {
             },
         };
         if let Some(pinned) = self.by_name.borrow().get(&in_full) {
-            return Ok(Arc::clone(pinned));
+            return Ok(Some(Arc::clone(pinned)));
         }
+        self.named.borrow_mut().push(name.clone());
         let (catalog, id) = self.route(name)?;
-        let Some(table) = catalog.load(&id, &self.pins)? else {
-            return Err(catalog.missing(&id, &self.pins)?);
-        };
-        self.by_name
-            .borrow_mut()
-            .insert(in_full, Arc::clone(&table));
-        Ok(table)
+        let found = catalog.load(&id, &self.pins)?;
+        if let Some(table) = &found {
+            self.by_name.borrow_mut().insert(in_full, Arc::clone(table));
+        }
+        Ok(found)
+    }
+
+    /// Returns the names that have been looked up so far, those of missing tables too.
+    pub fn named(&self) -> Vec<TableName> {
+        self.named.borrow().clone()
+    }
+
+    /// See [`Catalog::identify`].
+    pub fn identify(&self, name: &TableName) -> Result<Identity> {
+        let (catalog, id) = self.route(name)?;
+        catalog.identify(&id, &self.pins)
+    }
+
+    /// Returns the warehouse.
+    pub fn warehouse(&self) -> &Warehouse {
+        &self.warehouse
     }
 
     /// Pins the version of a table that its name asks for, or else the latest.
@@ -234,8 +262,8 @@ impl<'a> Catalogs<'a> {
         catalog.declared_location(&id, &self.pins)
     }
 
-    /// Says whether a change with this transaction id has been made to the catalog of a table.
-    /// Without a table it asks the warehouse, where databases are created and dropped.
+    /// Asks [`Catalog::has_made`] of a table's catalog. Without a table it asks the warehouse,
+    /// where databases are created and dropped.
     pub fn has_made(&self, transaction: &str, table: Option<&TableName>) -> Result<bool> {
         match table {
             Some(name) => self.route(name)?.0.has_made(transaction),

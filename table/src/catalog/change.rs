@@ -37,6 +37,16 @@ pub enum CatalogChange {
     },
 }
 
+impl CatalogChange {
+    /// Returns the location that the change gives a table outside the warehouse.
+    pub fn new_location(&self) -> Option<&str> {
+        match self {
+            Self::Entry { new: Some(new), .. } => Some(&new.location),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for CatalogChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -29,6 +29,9 @@ pub trait Catalog {
     /// Pins the latest version of a table. Returns `None` if there is no such table.
     fn load(&self, id: &TableId, pins: &Pins) -> Result<Option<Arc<dyn Table>>>;
 
+    /// Says what a name stands for, whether or not there is such a table.
+    fn identify(&self, id: &TableId, pins: &Pins) -> Result<Identity>;
+
     /// Words the error for a table that [`Self::load`] did not find.
     fn missing(&self, id: &TableId, pins: &Pins) -> Result<Error>;
 
@@ -59,9 +62,41 @@ pub trait Catalog {
         Ok(None)
     }
 
-    /// Says whether a change with this transaction id has been made to the catalog.
+    /// Says whether the first release has marked a change with this transaction id as made.
     fn has_made(&self, _transaction: &str) -> Result<bool> {
         Ok(false)
+    }
+}
+
+/// What a name stands for, in terms that no session's database or working directory can change.
+pub struct Identity {
+    /// The name in full.
+    pub full_name: String,
+    /// Where the table is or would be. Two names for one table have the same place, as far as the
+    /// catalog can tell without opening it.
+    pub place: String,
+    /// Whether the name is one of the warehouse's own.
+    pub is_in_warehouse: bool,
+}
+
+impl Identity {
+    /// Identifies whatever is at a location.
+    pub fn of_path(location: &Location) -> Self {
+        let place = location.resolved().to_string();
+        Self {
+            full_name: place.clone(),
+            place,
+            is_in_warehouse: false,
+        }
+    }
+
+    /// Identifies a database of the warehouse.
+    pub fn of_database(name: &str) -> Self {
+        Self {
+            full_name: format!("the database {name}"),
+            place: String::new(),
+            is_in_warehouse: true,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use arrow::datatypes::Fields;
 use redeal_common::{Error, Result, nearest, unsupported, with_near_name};
 
 use super::change::CatalogChange;
-use super::interface::{Catalog, Creation, NewTable};
+use super::interface::{Catalog, Creation, Identity, NewTable};
 use super::name::{METASTORE_PREFIX, TableId};
 use super::paths::no_table_at;
 use super::pins::Pins;
@@ -74,6 +74,20 @@ impl Catalog for MetastoreCatalog {
             Some(entry) => table_of(entry, pins),
             None => Ok(None),
         }
+    }
+
+    fn identify(&self, id: &TableId, _: &Pins) -> Result<Identity> {
+        let full_name = format!(
+            "{METASTORE_PREFIX}{}.{} at {}",
+            id.database,
+            id.table(),
+            self.client()?.addresses().join(",")
+        );
+        Ok(Identity {
+            place: full_name.clone(),
+            full_name,
+            is_in_warehouse: false,
+        })
     }
 
     fn missing(&self, id: &TableId, pins: &Pins) -> Result<Error> {

@@ -2,18 +2,21 @@
 
 mod catalogs;
 mod change;
+mod dropping;
 mod external;
 mod interface;
 mod metastore;
 mod name;
 mod paths;
 mod pins;
+mod script_run;
 mod warehouse;
 
 pub use catalogs::{Catalogs, CatalogsConfig, Converted};
 pub use change::CatalogChange;
 pub use external::ExternalTable;
-pub use interface::{Catalog, Creation, NewTable, Syntax};
+pub use interface::{Catalog, Creation, Identity, NewTable, Syntax};
 pub use name::{DEFAULT_DATABASE, TableId, TableName, check_database_name, without_catalog};
 pub use pins::{PastVersions, Pins};
+pub use script_run::{ScriptRun, Step, StepEffect, StepRecord};
 pub use warehouse::Warehouse;

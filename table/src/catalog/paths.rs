@@ -9,7 +9,7 @@ use redeal_formats::{Format, Options};
 use redeal_storage::{Location, Node, Tree, digest_in_name};
 
 use super::change::CatalogChange;
-use super::interface::{Catalog, Creation, NewTable, Syntax};
+use super::interface::{Catalog, Creation, Identity, NewTable, Syntax};
 use super::name::{TableId, TableName, names_files};
 use super::pins::Pins;
 use crate::files::{FilesTable, PlainFiles};
@@ -67,6 +67,10 @@ impl Catalog for Paths<'_> {
             &pins.access,
             &pins.notices,
         ))))
+    }
+
+    fn identify(&self, id: &TableId, pins: &Pins) -> Result<Identity> {
+        Ok(Identity::of_path(&pins.location(id.table())?))
     }
 
     fn missing(&self, id: &TableId, pins: &Pins) -> Result<Error> {

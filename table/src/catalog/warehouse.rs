@@ -6,22 +6,26 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::sync::Arc;
 
-use redeal_common::{Error, ErrorKind, Result, nearest, with_near_name};
+use redeal_common::{Error, Result, nearest, with_near_name};
 use redeal_formats::columns::position_of;
-use redeal_storage::{Location, for_each_file};
+use redeal_storage::{Access, Location, for_each_file};
 use serde_json::Value;
 
 use super::change::CatalogChange;
+use super::dropping::{self, conflict};
 use super::external::{ENTRY_VERSION, ExternalTable};
-use super::interface::{Catalog, Creation, NewTable};
+use super::interface::{Catalog, Creation, Identity, NewTable};
 use super::name::{DEFAULT_DATABASE, TableId};
 use super::paths::{create_at, needs_name_and_location, no_table_at};
 use super::pins::Pins;
-use crate::interface::{Redefinition, Table};
-use crate::registry::{PATH_FORMATS, format_at, path_format};
+use super::script_run::ScriptRun;
+use crate::interface::{Redefinition, Repair, Table};
+use crate::registry::{format_at, path_format};
 
 /// The folder of a database's entries. No table's name holds a dot.
 const ENTRIES: &str = "_redeal.catalog";
+/// The folder, among the default database's entries, that has a folder for each job key.
+const JOB_KEYS: &str = "job-keys";
 /// The file that makes a database exist in a bucket, which has no empty folders.
 const DATABASE_MARKER: &str = "_database";
 
@@ -35,8 +39,8 @@ impl Warehouse {
         Self(root)
     }
 
-    /// Makes a change, and records it as made if it has a transaction id.
-    pub fn make(&self, change: &CatalogChange, transaction: Option<&str>) -> Result<()> {
+    /// Makes a change.
+    pub fn make(&self, change: &CatalogChange) -> Result<()> {
         match change {
             CatalogChange::Nothing => {}
             CatalogChange::CreateDatabase(database) => {
@@ -58,18 +62,62 @@ impl Warehouse {
                 database,
                 table,
                 id,
-            } => {
-                let root = self.folder(database).join(table);
-                if id_of(&root).is_some_and(|found| Some(found) != *id) {
-                    return Err(conflict(table));
-                }
-                drop_files(&root)?;
-            }
-        }
-        if let Some(transaction) = transaction {
-            self.0.join(ENTRIES).join(transaction).write("".into())?;
+            } => dropping::drop_table(&self.folder(database), table, id.as_deref())?,
         }
         Ok(())
+    }
+
+    /// Marks a change as made in the first release's way, for a job that that release planned.
+    pub fn mark_made(&self, transaction: &str) -> Result<()> {
+        self.0.join(ENTRIES).join(transaction).write("".into())
+    }
+
+    /// Says whether the warehouse is as a change would leave it.
+    pub fn reflects(&self, change: &CatalogChange) -> Result<bool> {
+        Ok(match change {
+            CatalogChange::Nothing => true,
+            CatalogChange::CreateDatabase(database) => self.has_database(database)?,
+            CatalogChange::DropDatabase(database) => !self.has_database(database)?,
+            CatalogChange::Entry {
+                database,
+                table,
+                new,
+                ..
+            } => self.read_entry(database, table)?.as_ref() == new.as_deref(),
+            CatalogChange::DropTable {
+                database,
+                table,
+                id,
+            } => !dropping::still_holds(&self.folder(database).join(table), id.as_deref())?,
+        })
+    }
+
+    /// Lists what has finished under a job key.
+    pub fn script_run(&self, job_key: &str) -> Result<ScriptRun> {
+        ScriptRun::open(&self.0.join(ENTRIES).join(JOB_KEYS), job_key)
+    }
+
+    /// Returns the work that deletes what killed drops have left in any database. A failure is only
+    /// a warning, lest one file that cannot be deleted stop every later drop.
+    pub fn finish_drops(&self, access: &Access) -> Repair {
+        let warehouse = self.clone();
+        let access = access.clone();
+        let finish = move || -> Result<usize> {
+            let mut finished = 0;
+            for database in warehouse.databases()? {
+                finished += dropping::finish_drops(&warehouse.folder(&database), &access)?;
+            }
+            Ok(finished)
+        };
+        Repair::new(move || {
+            Ok(match finish() {
+                Ok(0) => None,
+                Ok(_) => Some("deleted the files that an unfinished DROP TABLE had left".into()),
+                Err(error) => Some(format!(
+                    "warning: the files of dropped tables may remain: {error}"
+                )),
+            })
+        })
     }
 
     pub(super) fn has_database(&self, database: &str) -> Result<bool> {
@@ -209,6 +257,15 @@ impl Catalog for Warehouse {
         }
     }
 
+    fn identify(&self, id: &TableId, pins: &Pins) -> Result<Identity> {
+        let root = self.root(id, self.entry(id, pins)?.as_ref())?;
+        Ok(Identity {
+            full_name: format!("{}.{}", id.database, id.table()),
+            is_in_warehouse: true,
+            ..Identity::of_path(&root)
+        })
+    }
+
     fn missing(&self, id: &TableId, pins: &Pins) -> Result<Error> {
         let root = self.root(id, self.entry(id, pins)?.as_ref())?;
         // The hint is not worth an error of its own.
@@ -244,10 +301,15 @@ impl Catalog for Warehouse {
         }
         let root = self.root(id, None)?;
         pins.access.check(&root)?;
-        Ok(format_at(&root)?.map(|_| CatalogChange::DropTable {
+        if format_at(&root)?.is_none() {
+            // Every drop first finishes those that were killed, which is all that is left to do.
+            let was_killed = dropping::has_trace(&self.folder(&id.database), id.table())?;
+            return Ok(was_killed.then_some(CatalogChange::Nothing));
+        }
+        Ok(Some(CatalogChange::DropTable {
             database: id.database.clone(),
             table: id.table().to_owned(),
-            id: id_of(&root),
+            id: dropping::id_of(&root)?,
         }))
     }
 
@@ -330,34 +392,5 @@ fn entry_change(
         table: id.table().to_owned(),
         old: old.map(Box::new),
         new: new.map(Box::new),
-    }
-}
-
-/// Returns the id of the table in a folder, unless there is none or its log cannot be read.
-fn id_of(root: &Location) -> Option<String> {
-    format_at(root).ok()??.table_id(root).ok()?
-}
-
-fn conflict(table: &str) -> Error {
-    Error::new(
-        ErrorKind::Conflict,
-        format!("another statement changed the table {table} first"),
-    )
-}
-
-/// The table goes at once or, in a bucket, its log first. No reader finds a version with files
-/// missing.
-fn drop_files(root: &Location) -> Result<()> {
-    let Location::Local(folder) = root else {
-        for format in PATH_FORMATS {
-            format.metadata_folder(root).remove_all()?;
-        }
-        return root.remove_all();
-    };
-    let hidden = folder.with_file_name(format!(".redeal-dropped-{}", uuid::Uuid::new_v4()));
-    match fs::rename(folder, &hidden) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(Error::io(format!("remove {root}"), &error)),
-        Ok(()) => Location::Local(hidden).remove_all(),
     }
 }

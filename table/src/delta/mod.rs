@@ -13,6 +13,7 @@ mod history;
 mod kernel;
 mod live_files;
 mod log;
+mod partition_changes;
 mod post_commit;
 mod properties;
 mod protocol;

@@ -15,12 +15,12 @@ use super::properties::PostCommitSettings;
 use super::snapshot::Snapshot;
 use super::symlink_manifests::write_manifests;
 use super::vacuum::Vacuum;
-use super::{data_skipping, verify, write};
+use super::{data_skipping, partition_changes, verify, write};
 use crate::interface::properties::Properties;
 use crate::interface::{
     AsOf, Capability, CommitHandle, Declaration, Definition, FileMetadata, Notices,
-    PartitionFilter, PathFormat, Repair, Revision, ScanFiles, Table, TableFormat, Target,
-    Verification,
+    PartitionChange, PartitionFilter, PathFormat, Repair, Revision, ScanFiles, Table, TableFormat,
+    Target, Verification,
 };
 
 /// The Delta format.
@@ -65,6 +65,10 @@ impl PathFormat for Delta {
 
     fn metadata_folder(&self, root: &Location) -> Location {
         root.join(LOG_FOLDER)
+    }
+
+    fn is_version_file(&self, name: &str) -> bool {
+        name.starts_with(|first: char| first.is_ascii_digit())
     }
 
     fn open(
@@ -196,6 +200,10 @@ impl Table for DeltaTable {
 
     fn version_of_transaction(&self, id: &str) -> Result<Option<u64>> {
         self.snapshot.version_of_transaction(id)
+    }
+
+    fn changes_from(&self, version: u64) -> Result<Vec<PartitionChange>> {
+        partition_changes::from_version(&self.snapshot, version)
     }
 
     /// The run that committed may have died before it wrote the manifests.

@@ -70,6 +70,10 @@ fn parse_address(url: &str) -> Result<String> {
 }
 
 impl Metastore {
+    pub(crate) fn addresses(&self) -> &[String] {
+        &self.addresses
+    }
+
     /// Describes a metastore, without connecting to it. The URLs all lead to that one metastore,
     /// and are tried in turn.
     pub fn new(urls: &[String], timeout: Duration) -> Result<Self> {

@@ -10,8 +10,8 @@ use super::table::HiveTable;
 use super::write::begin_write;
 use crate::interface::properties::Properties;
 use crate::interface::{
-    AsOf, Capability, Declaration, Definition, Partition, PartitionFilter, Repair, Revision,
-    ScanFiles, Table, Target, Verification,
+    AsOf, Capability, Declaration, Definition, Partition, PartitionChange, PartitionFilter, Repair,
+    Revision, ScanFiles, Table, Target, Verification,
 };
 
 impl Table for HiveTable {
@@ -124,6 +124,10 @@ impl Table for HiveTable {
             }
         }
         Ok(None)
+    }
+
+    fn changes_from(&self, version: u64) -> Result<Vec<PartitionChange>> {
+        self.partition_changes(version)
     }
 
     fn pending_repair(&self, _: bool, name: &str) -> Result<Option<Repair>> {

@@ -12,6 +12,7 @@ mod handle;
 mod history;
 mod interface;
 mod log;
+mod partition_changes;
 mod swap;
 mod table;
 mod types;

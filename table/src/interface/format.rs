@@ -42,6 +42,10 @@ pub(crate) trait PathFormat: TableFormat {
     /// Returns the folder without which no reader takes the location for a table.
     fn metadata_folder(&self, root: &Location) -> Location;
 
+    /// Says whether a file of this name in the [`Self::metadata_folder`] is enough to make its
+    /// location a table. Of those files, the latest version's sorts last.
+    fn is_version_file(&self, name: &str) -> bool;
+
     /// Pins the table at a location, at a version or else at its latest. Returns `None` if the
     /// location holds no table of this format.
     fn open(

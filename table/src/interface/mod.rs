@@ -32,7 +32,7 @@ pub use receipt::{InputSnapshot, RECEIPT_VERSION, Receipt, output_digest};
 pub use row_ids::RowIdSet;
 pub(crate) use scan::FileMetadata;
 pub use scan::{ScanFile, ScanFiles};
-pub use table::{AsOf, Capability, Repair, Revision, Table};
+pub use table::{AsOf, Capability, PartitionChange, Repair, Revision, Table};
 pub(crate) use verify::verify_file;
 pub use verify::{Finding, Problem, Verification};
 pub(crate) use write::PendingWrite;

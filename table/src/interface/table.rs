@@ -83,6 +83,12 @@ pub trait Table: Any + Send + Sync {
         Ok(None)
     }
 
+    /// Returns the changes to rows that this version and the later ones have made. A format that
+    /// implements [`Table::version_of_transaction`] implements this too.
+    fn changes_from(&self, _version: u64) -> Result<Vec<PartitionChange>> {
+        Err(lacks(Capability::History))
+    }
+
     /// Returns what a job that died has left undone, which must be done before the next write is
     /// planned. `is_rerun` says that the statement's own transaction has been committed.
     fn pending_repair(&self, _is_rerun: bool, _name: &str) -> Result<Option<Repair>> {
@@ -163,6 +169,17 @@ pub struct Revision {
     pub base: Option<u64>,
     /// The job's [`Receipt`](super::Receipt), unparsed, since a later redeal may have written it.
     pub receipt: Option<Value>,
+}
+
+/// A change to the rows of one partition. A compaction is none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartitionChange {
+    /// The version that made the change, or `None` if a writer that keeps no versions made it last.
+    pub version: Option<u64>,
+    /// The partition, or `None` if it could be any.
+    pub partition: Option<Partition>,
+    /// Whether the change may have removed rows, and not only added some.
+    pub removes_rows: bool,
 }
 
 /// Work on a table that is no commit, and that may be done any number of times.

@@ -39,8 +39,7 @@ fn plan_missing(planner: &Planner, what: &str, if_exists: bool) -> Result<Plan> 
     if !if_exists {
         return Err(Error::invalid(missing));
     }
-    // With a key the statement is recorded as done, lest a rerun drop what its script has made
-    // since.
+    // With a key, the report says that the statement has committed, as its record does.
     if planner.transaction.is_some() {
         return Ok(planner.catalog_job(CatalogChange::Nothing));
     }

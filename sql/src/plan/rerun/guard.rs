@@ -1,0 +1,277 @@
+//! `redeal.rerunGuard`, which keeps a rerun from taking another run's rows for its own.
+//!
+//! Monday's script fills a scratch table and fails, and Tuesday's fills it anew. Monday's rerun
+//! skips the statement that filled it, so the statements that are left would load Tuesday's rows.
+//!
+//! Only what the script has itself written is guarded, and only against a change that would not
+//! have given the same result had it come before the script.
+
+use std::collections::BTreeSet;
+
+use redeal_common::{Error, ErrorKind, Result};
+use redeal_storage::Location;
+use redeal_table::{
+    ExportState, Identity, Partition, PartitionChange, Repair, StepEffect, StepRecord, Table,
+    TableName, export_state,
+};
+
+use super::work::{Subject, as_committed};
+use crate::context::Context;
+use crate::input::ScanRecord;
+use crate::job::Plan;
+use crate::scan::partition_filter;
+
+pub(super) struct Guard<'a> {
+    context: &'a Context<'a>,
+    /// The script's finished statements, in order.
+    records: Vec<StepRecord>,
+}
+
+/// One of the script's commits to a table.
+struct OwnCommit<'a> {
+    record: &'a StepRecord,
+    version: u64,
+}
+
+/// What has become of a finished export.
+pub(super) enum Export {
+    Whole,
+    /// The export is there, beside what another job with its key has left.
+    Untidy(Repair),
+    /// The folder is empty, or holds something else.
+    Gone,
+}
+
+pub(super) fn find_export(record: &StepRecord) -> Result<Export> {
+    let folder = Location::from_text(&record.place)?;
+    match export_state(&folder, Some(&record.transaction)) {
+        Ok(ExportState::Finished) => Ok(Export::Whole),
+        Ok(ExportState::Unfinished(repair)) => Ok(Export::Untidy(repair)),
+        Ok(ExportState::Vacant) => Ok(Export::Gone),
+        Err(error) if error.kind == ErrorKind::Invalid => Ok(Export::Gone),
+        Err(error) => Err(error),
+    }
+}
+
+impl<'a> Guard<'a> {
+    pub fn new(context: &'a Context<'a>, records: Vec<StepRecord>) -> Self {
+        Self { context, records }
+    }
+
+    /// Refuses a statement that names or reads what is no longer the script's own. Its plan is
+    /// `None` if planning failed, which may be for that very reason.
+    pub fn check(&self, subject: &Subject, plan: Option<&Plan>) -> Result<()> {
+        let scans: Vec<&ScanRecord> = match plan {
+            Some(Plan::Job(job)) => job.scans.iter().map(AsRef::as_ref).collect(),
+            _ => Vec::new(),
+        };
+        let mut names = self.context.catalogs.named();
+        if let Subject::Table(name) = subject
+            && !names.contains(name)
+        {
+            names.push(name.clone());
+        }
+        for name in &names {
+            let identity = self.context.catalogs.identify(name)?;
+            self.check_same_table(name, &identity)?;
+            self.check_rows(name, &identity, &scans)?;
+        }
+        self.check_exports(&scans)
+    }
+
+    /// Says whether the table that the script left under this name has been dropped. If there is a
+    /// table of that name, it is then another run's.
+    pub fn is_own_table_gone(&self, name: &TableName) -> Result<bool> {
+        let identity = self.context.catalogs.identify(name)?;
+        Ok(self.first_undone(name, &identity)?.is_some())
+    }
+
+    fn check_same_table(&self, name: &TableName, identity: &Identity) -> Result<()> {
+        let Some(record) = self.first_undone(name, identity)? else {
+            return Ok(());
+        };
+        let what = match record.effect {
+            StepEffect::Drops => format!("{name} has been created again"),
+            _ => format!("{name} has been dropped or replaced"),
+        };
+        Err(refusal(&what, record))
+    }
+
+    /// Returns a statement after which the name stood for another table than now, or for none.
+    fn first_undone(&self, name: &TableName, identity: &Identity) -> Result<Option<&StepRecord>> {
+        let last_on_name = self.records.iter().rfind(|record| {
+            record.subject == identity.full_name && record.effect != StepEffect::Exports
+        });
+        let last_commit = self.commits_to(identity).pop();
+        if last_on_name.is_none() && last_commit.is_none() {
+            return Ok(None);
+        }
+        let table = self.context.catalogs.find(&as_committed(name))?;
+        if let Some(record) = last_on_name {
+            let is_as_left = match record.effect {
+                StepEffect::Drops => table.is_none(),
+                _ => table.is_some() && record.place == identity.place,
+            };
+            if !is_as_left {
+                return Ok(Some(record));
+            }
+        }
+        let Some(OwnCommit { record, .. }) = last_commit else {
+            return Ok(None);
+        };
+        let holds_commit = match table {
+            Some(table) => table.version_of_transaction(&record.transaction)?.is_some(),
+            None => false,
+        };
+        Ok((!holds_commit).then_some(record))
+    }
+
+    /// Returns the script's commits to a table since it last dropped a table there, in order.
+    fn commits_to(&self, identity: &Identity) -> Vec<OwnCommit<'_>> {
+        let mut commits = Vec::new();
+        for record in &self.records {
+            if record.place != identity.place {
+                continue;
+            }
+            if record.effect == StepEffect::Drops {
+                commits.clear();
+            } else if let Some(version) = record.table_version {
+                commits.push(OwnCommit { record, version });
+            }
+        }
+        commits
+    }
+
+    fn check_rows(
+        &self,
+        name: &TableName,
+        identity: &Identity,
+        scans: &[&ScanRecord],
+    ) -> Result<()> {
+        let commits = self.commits_to(identity);
+        let with_rows = |commit: &&OwnCommit| commit.record.effect != StepEffect::Defines;
+        let Some(first) = commits.iter().find(with_rows) else {
+            return Ok(());
+        };
+        let table = self.context.catalogs.latest(name)?;
+        let scans = scans_of_latest(table.as_ref(), scans)?;
+        if scans.is_empty() {
+            return Ok(());
+        }
+        let changes = table.changes_from(first.version)?;
+        let is_own = |change: &&PartitionChange| {
+            commits
+                .iter()
+                .any(|own| Some(own.version) == change.version)
+        };
+        for change in changes.iter().filter(|change| !is_own(change)) {
+            if let Some(own) = disturbed_by(change, &commits, &changes)
+                && self.is_read(change.partition.as_ref(), &scans)?
+            {
+                let writer = match change.version {
+                    Some(version) => format!("version {version}"),
+                    None => "another engine".into(),
+                };
+                let what = format!("{writer} has changed rows of {name} that this statement reads");
+                return Err(refusal(&what, own.record));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_read(&self, partition: Option<&Partition>, scans: &[&ScanRecord]) -> Result<bool> {
+        let Some(partition) = partition else {
+            return Ok(true);
+        };
+        let timezone = &self.context.request.settings.timezone;
+        for scan in scans {
+            let filter = partition_filter(&scan.partitions, timezone)?;
+            if filter(std::slice::from_ref(partition)).contains(&true) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn check_exports(&self, scans: &[&ScanRecord]) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        // Of two exports to one folder, the later is the one that should be there.
+        for record in self.records.iter().rev() {
+            if record.effect != StepEffect::Exports || !seen.insert(&record.place) {
+                continue;
+            }
+            let folder = Location::from_text(&record.place)?;
+            let mut is_read = false;
+            for scan in scans {
+                let read = Location::from_text(&scan.input.location)?.resolved();
+                is_read |= read.below(&folder).is_some();
+            }
+            if is_read && matches!(find_export(record)?, Export::Gone) {
+                return Err(refusal(&format!("{folder} has been replaced"), record));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Leaves out the scans of other tables, and those of an earlier version, which nobody can change.
+fn scans_of_latest<'s>(table: &dyn Table, scans: &[&'s ScanRecord]) -> Result<Vec<&'s ScanRecord>> {
+    let root = table.definition()?.root.to_string();
+    let latest = table.version()?;
+    let is_of_latest = |scan: &&ScanRecord| {
+        scan.input.location == root
+            && (scan.input.version.is_none() || scan.input.version == latest)
+    };
+    Ok(scans.iter().copied().filter(is_of_latest).collect())
+}
+
+/// Returns a commit of the script whose result another writer's change has spoiled.
+fn disturbed_by<'c>(
+    other: &PartitionChange,
+    commits: &'c [OwnCommit<'c>],
+    changes: &[PartitionChange],
+) -> Option<&'c OwnCommit<'c>> {
+    let partitions_of = |own: &OwnCommit| -> Vec<_> {
+        let of_commit = changes
+            .iter()
+            .filter(|change| change.version == Some(own.version));
+        of_commit.map(|change| change.partition.as_ref()).collect()
+    };
+    let partition = other.partition.as_ref();
+    let is_before = |own: &OwnCommit| other.version.is_none_or(|version| own.version < version);
+
+    let is_overwritten_since = commits.iter().any(|own| {
+        !is_before(own)
+            && own.record.effect == StepEffect::ReplacesPartitions
+            && partition.is_some()
+            && partitions_of(own).contains(&partition)
+    });
+    if is_overwritten_since {
+        return None;
+    }
+    commits.iter().filter(|own| is_before(own)).rfind(|own| {
+        let touched = partitions_of(own);
+        let may_overlap =
+            partition.is_none() || touched.contains(&None) || touched.contains(&partition);
+        match own.record.effect {
+            StepEffect::DecidesRows => true,
+            // An overwrite that logged no file has left some partition empty, but which is unknown.
+            StepEffect::ReplacesPartitions => may_overlap || touched.is_empty(),
+            StepEffect::AddsRows => may_overlap && other.removes_rows,
+            StepEffect::Defines | StepEffect::Exports | StepEffect::Drops => false,
+        }
+    })
+}
+
+fn refusal(what: &str, record: &StepRecord) -> Error {
+    let place = format!("job {}, in line {}", record.ordinal + 1, record.line);
+    Error::new(
+        ErrorKind::Conflict,
+        format!("the script cannot go on under this job key: after its {place}, {what}"),
+    )
+    .with_hint(
+        "run the rest of the script from that statement on with a new key, leaving out what must \
+         not be done twice; to go on with the tables as they are, pass \
+         --set redeal.rerunGuard=false",
+    )
+}

@@ -1,0 +1,230 @@
+//! Plans a statement that has a job key.
+//!
+//! A script that runs again with its key must end as if it had run once, or refuse. Two rules see
+//! to that:
+//!
+//! 1. A statement that has finished is skipped, whatever has become of its table since.
+//! 2. A statement that is left runs only if the tables that the script has written are still as it
+//!    left them, as far as the statement can see. `guard.rs` checks this.
+
+mod guard;
+mod inputs;
+mod work;
+
+use redeal_common::{Error, ErrorKind, Result};
+use redeal_table::{CatalogChange, ScriptRun, Step, StepEffect, StepRecord, TableName};
+
+use super::plan_statement;
+use super::planner::Planner;
+use crate::job::{Action, Plan};
+use crate::parse::Statement;
+use guard::Guard;
+use work::{Subject, Work};
+
+const SKIPPED: Plan = Plan::Skipped {
+    table: None,
+    version: None,
+};
+
+/// A keyed statement's plan, and what the driver records once it has carried the plan out.
+pub(super) struct KeyedPlan {
+    pub plan: Plan,
+    /// The statement as a step of its script, unless it changes nothing.
+    pub step: Option<Step>,
+}
+
+pub(super) fn plan_keyed(
+    planner: &mut Planner,
+    statement: Statement,
+    job_key: &str,
+    transaction: &str,
+) -> Result<KeyedPlan> {
+    let Some(work) = Work::of(&statement) else {
+        let plan = plan_statement(planner, statement)
+            .or_else(|error| skip_outdated_query(planner, job_key, error))?;
+        return Ok(KeyedPlan { plan, step: None });
+    };
+    let context = &planner.context;
+    let run = context.catalogs.warehouse().script_run(job_key)?;
+    let subject = work.subject.identify(context)?;
+    let request = context.request;
+    let mut step = run.step(
+        transaction,
+        request.ordinal,
+        request.line(),
+        subject,
+        work.effect,
+    )?;
+    let plan = match run.record_of(&step)? {
+        Some(record) => plan_finished(planner, &run, &work, &record)?,
+        None => plan_unrecorded(planner, &run, &work, &mut step, statement)?,
+    };
+    Ok(KeyedPlan {
+        plan,
+        step: Some(step),
+    })
+}
+
+/// Queries always run, but one may name what its script went on to drop. It did succeed before
+/// that, and it must not keep the rest of the script from running.
+fn skip_outdated_query(planner: &Planner, job_key: &str, error: Error) -> Result<Plan> {
+    let context = &planner.context;
+    if error.kind != ErrorKind::Invalid {
+        return Err(error);
+    }
+    let run = context.catalogs.warehouse().script_run(job_key)?;
+    let is_later_drop = |record: &StepRecord| {
+        record.effect == StepEffect::Drops && record.ordinal > context.request.ordinal
+    };
+    if !run.records()?.iter().any(is_later_drop) {
+        return Err(error);
+    }
+    context.notices.push(format!(
+        "warning: the statement is skipped, since its script has got as far as a DROP \
+         and it can no longer run: {error}"
+    ));
+    Ok(SKIPPED)
+}
+
+/// Plans a statement that has a record.
+fn plan_finished(
+    planner: &Planner,
+    run: &ScriptRun,
+    work: &Work,
+    record: &StepRecord,
+) -> Result<Plan> {
+    let records = run.records()?;
+    let plan = match (&work.subject, record.table_version) {
+        (Subject::Table(name), Some(version)) => plan_committed(planner, name, record, &records)?
+            .unwrap_or(Plan::Skipped {
+                table: Some(name.to_string()),
+                version: Some(version),
+            }),
+        (Subject::Export(folder), _) => plan_exported(planner, folder, record)?,
+        _ => SKIPPED,
+    };
+    inputs::warn_of_changes(planner, &record.inputs, &records);
+    Ok(plan)
+}
+
+/// Returns the plan that a statement's table gives it, if the table still holds its commit.
+fn plan_committed(
+    planner: &Planner,
+    name: &TableName,
+    record: &StepRecord,
+    records: &[StepRecord],
+) -> Result<Option<Plan>> {
+    let is_dropped_by_script = records.iter().any(|later| {
+        later.effect == StepEffect::Drops
+            && later.subject == record.subject
+            && later.ordinal > record.ordinal
+    });
+    if is_dropped_by_script {
+        return Ok(None);
+    }
+    let notices = &planner.context.notices;
+    let table = match planner.context.catalogs.find(&work::as_committed(name)) {
+        Ok(table) => table,
+        // A drop that was killed may have left the log damaged, and the rerun has to reach it.
+        Err(error) if error.kind != ErrorKind::Transient => {
+            notices.push(format!("warning: {error}"));
+            return Ok(None);
+        }
+        Err(error) => return Err(error),
+    };
+    if let Some(table) = table
+        && let Some(plan) = planner.settle_earlier_runs(name, table.as_ref())?
+    {
+        return Ok(Some(plan));
+    }
+    notices.push(format!(
+        "warning: {name} has been dropped or replaced since this statement wrote to it; \
+         to write again, use a new job key"
+    ));
+    Ok(None)
+}
+
+fn plan_exported(planner: &Planner, folder: &str, record: &StepRecord) -> Result<Plan> {
+    match guard::find_export(record)? {
+        guard::Export::Whole => {}
+        guard::Export::Untidy(repair) => {
+            if let Some(plan) = planner.repair_first(Some(repair)) {
+                return Ok(plan);
+            }
+        }
+        guard::Export::Gone => planner.context.notices.push(format!(
+            "warning: {folder} no longer holds this statement's export; \
+             to export again, use a new job key"
+        )),
+    }
+    Ok(Plan::Skipped {
+        table: Some(folder.to_owned()),
+        version: None,
+    })
+}
+
+/// Plans a statement that has no record. It may have done its work all the same, if its process
+/// died before the record or if the first release ran it.
+fn plan_unrecorded(
+    planner: &mut Planner,
+    run: &ScriptRun,
+    work: &Work,
+    step: &mut Step,
+    statement: Statement,
+) -> Result<Plan> {
+    let begun = run.begun_change(step)?;
+    if let Some(change) = &begun
+        && planner.context.catalogs.warehouse().reflects(change)?
+    {
+        note_place(step, change);
+        return Ok(SKIPPED);
+    }
+    // A drop that has begun was checked then, and may have left its table unreadable.
+    let is_mid_drop = matches!(begun, Some(CatalogChange::DropTable { .. }));
+    let is_guarded = run.is_rerun() && planner.context.request.settings.rerun_guard && !is_mid_drop;
+
+    let planned = plan_statement(planner, statement);
+    match &planned {
+        Ok(Plan::RepairFirst(_)) => {}
+        Ok(Plan::Skipped { version, .. }) => {
+            step.record.table_version = *version;
+            if let (Subject::Table(name), Some(version)) = (&work.subject, version) {
+                step.record.inputs = inputs::in_receipt(planner, name, *version);
+                inputs::warn_of_changes(planner, &step.record.inputs, &run.records()?);
+            }
+        }
+        _ if is_guarded => {
+            let guard = Guard::new(&planner.context, run.records()?);
+            if let (Subject::Table(name), StepEffect::Drops) = (&work.subject, work.effect)
+                && guard.is_own_table_gone(name)?
+            {
+                planner.context.notices.push(format!(
+                    "the table {name} that this script wrote has been dropped already"
+                ));
+                return Ok(planner.catalog_job(CatalogChange::Nothing));
+            }
+            guard.check(&work.subject, planned.as_ref().ok())?;
+        }
+        _ => {}
+    }
+
+    let plan = planned?;
+    if let Plan::Job(job) = &plan {
+        step.record.inputs.clone_from(&job.inputs);
+        let change = match &job.action {
+            Action::Change(change) => Some(change),
+            Action::Write(write) => write.naming.as_ref(),
+            Action::Query(_) | Action::DryRun(_) => None,
+        };
+        if let Some(change) = change {
+            note_place(step, change);
+        }
+    }
+    Ok(plan)
+}
+
+fn note_place(step: &mut Step, change: &CatalogChange) {
+    if let Some(location) = change.new_location() {
+        location.clone_into(&mut step.record.place);
+    }
+}

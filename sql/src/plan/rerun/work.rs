@@ -1,0 +1,114 @@
+//! What a statement changes, as its syntax alone tells.
+
+use redeal_common::Result;
+use redeal_storage::Location;
+use redeal_table::{Identity, StepEffect, TableName};
+
+use crate::context::Context;
+use crate::parse::{Alteration, Maintenance, Statement};
+
+/// The work of a statement that may change something.
+pub(super) struct Work {
+    pub subject: Subject,
+    pub effect: StepEffect,
+}
+
+/// What a statement changes.
+pub(super) enum Subject {
+    Table(TableName),
+    /// The folder of an export, as the statement wrote it.
+    Export(String),
+    Database(String),
+}
+
+impl Work {
+    /// Returns `None` for a statement that may run any number of times.
+    pub fn of(statement: &Statement) -> Option<Self> {
+        let table = |name: &TableName| {
+            Subject::Table(TableName {
+                options: Vec::new(),
+                ..name.clone()
+            })
+        };
+        let (subject, effect) = match statement {
+            Statement::Insert(insert) => {
+                let effect = match (&insert.replace_where, insert.overwrite) {
+                    (Some(_), _) => StepEffect::DecidesRows,
+                    (None, true) => StepEffect::ReplacesPartitions,
+                    (None, false) => StepEffect::AddsRows,
+                };
+                (table(&insert.table), effect)
+            }
+            Statement::Copy { folder, .. } => {
+                (Subject::Export(folder.clone()), StepEffect::Exports)
+            }
+            // A script that would accept an existing table cannot rely on a new one being empty.
+            Statement::CreateTable(create) if create.if_not_exists && create.query.is_none() => {
+                (table(&create.table), StepEffect::Defines)
+            }
+            Statement::CreateTable(create) => (table(&create.table), StepEffect::DecidesRows),
+            Statement::AlterTable(name, alteration) => (table(name), of_alteration(alteration)?),
+            Statement::DropTable { table: name, .. } => (table(name), StepEffect::Drops),
+            Statement::CreateDatabase { name, .. } => {
+                (Subject::Database(name.clone()), StepEffect::Defines)
+            }
+            Statement::DropDatabase { name, .. } => {
+                (Subject::Database(name.clone()), StepEffect::Drops)
+            }
+            Statement::ChangeRows(change) => (table(&change.table), StepEffect::DecidesRows),
+            Statement::Maintenance(name, work) => (table(name), of_maintenance(work)?),
+            Statement::Query(_)
+            | Statement::Use(_)
+            | Statement::Show(_)
+            | Statement::Explain(_)
+            | Statement::ExplainAnalyze(_)
+            | Statement::Verify(..) => return None,
+        };
+        Some(Self { subject, effect })
+    }
+}
+
+fn of_alteration(alteration: &Alteration) -> Option<StepEffect> {
+    match alteration {
+        Alteration::Refresh => None,
+        Alteration::DropPartitions { .. } => Some(StepEffect::DecidesRows),
+        Alteration::AddColumns(_)
+        | Alteration::ChangeColumn(_)
+        | Alteration::SetProperties(_)
+        | Alteration::UnsetProperties(_) => Some(StepEffect::Defines),
+    }
+}
+
+fn of_maintenance(work: &Maintenance) -> Option<StepEffect> {
+    match work {
+        Maintenance::Deduplicate { dry_run: true, .. }
+        | Maintenance::Vacuum { dry_run: true, .. }
+        | Maintenance::Convert { dry_run: true, .. }
+        | Maintenance::WriteManifests => None,
+        Maintenance::Deduplicate { .. } | Maintenance::Restore => Some(StepEffect::DecidesRows),
+        Maintenance::Compact { .. } | Maintenance::Vacuum { .. } | Maintenance::Convert { .. } => {
+            Some(StepEffect::Defines)
+        }
+    }
+}
+
+impl Subject {
+    pub fn identify(&self, context: &Context) -> Result<Identity> {
+        match self {
+            Self::Table(name) => context.catalogs.identify(name),
+            Self::Export(folder) => {
+                let folder = Location::parse(folder, &context.request.working_directory)?;
+                Ok(Identity::of_path(&folder))
+            }
+            Self::Database(name) => Ok(Identity::of_database(name)),
+        }
+    }
+}
+
+/// Returns the name under which a commit is found. Plain files are a table once they are converted.
+pub(super) fn as_committed(name: &TableName) -> TableName {
+    match name.format() {
+        Some(_) => TableName::at_path(&name.name),
+        None => name.clone(),
+    }
+}
