@@ -148,6 +148,16 @@ fn a_rerun_passes_the_queries_of_a_database_that_its_script_has_dropped() {
 }
 
 #[test]
+fn a_reruns_query_warns_if_it_reads_another_runs_rows() {
+    let sandbox = with_fin();
+    let script = "INSERT OVERWRITE fin SELECT '${ds}'; SELECT * FROM fin";
+    run_day(&sandbox, "mon", script).succeeded();
+    run_day(&sandbox, "tue", script).succeeded();
+    let warning = ["warning", "version 2 has changed rows of fin"];
+    run_day(&sandbox, "mon", script).failed(0, &warning);
+}
+
+#[test]
 fn one_text_under_one_key_runs_in_each_database() {
     let sandbox = Sandbox::new();
     sandbox.sql("CREATE DATABASE a; CREATE DATABASE b");

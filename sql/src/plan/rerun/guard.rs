@@ -7,6 +7,7 @@
 //! have given the same result had it come before the script.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_storage::Location;
@@ -15,7 +16,7 @@ use redeal_table::{
     TableName, export_state,
 };
 
-use super::work::{Subject, as_committed};
+use super::work::as_committed;
 use crate::context::Context;
 use crate::input::ScanRecord;
 use crate::job::Plan;
@@ -31,6 +32,37 @@ pub(super) struct Guard<'a> {
 struct OwnCommit<'a> {
     record: &'a StepRecord,
     version: u64,
+}
+
+/// Says what another writer has done to the script's own work.
+pub(super) struct Disturbance(String);
+
+impl Disturbance {
+    fn after(record: &StepRecord, what: &str) -> Self {
+        let number = record.ordinal + 1;
+        Self(format!(
+            "after its job {number}, in line {}, {what}",
+            record.line
+        ))
+    }
+
+    pub fn into_refusal(self) -> Error {
+        Error::new(
+            ErrorKind::Conflict,
+            format!("the script cannot go on under this job key: {self}"),
+        )
+        .with_hint(
+            "run the rest of the script from that statement on with a new key, leaving out what \
+             must not be done twice; to go on with the tables as they are, pass \
+             --set redeal.rerunGuard=false",
+        )
+    }
+}
+
+impl fmt::Display for Disturbance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 /// What has become of a finished export.
@@ -58,25 +90,27 @@ impl<'a> Guard<'a> {
         Self { context, records }
     }
 
-    /// Refuses a statement that names or reads what is no longer the script's own. Its plan is
-    /// `None` if planning failed, which may be for that very reason.
-    pub fn check(&self, subject: &Subject, plan: Option<&Plan>) -> Result<()> {
+    /// Looks for something that a statement names or reads, and that is no longer the script's own.
+    /// The statement's plan is `None` if planning failed, which may be for that very reason.
+    pub fn find_disturbance(&self, plan: Option<&Plan>) -> Result<Option<Disturbance>> {
         let scans: Vec<&ScanRecord> = match plan {
             Some(Plan::Job(job)) => job.scans.iter().map(AsRef::as_ref).collect(),
             _ => Vec::new(),
         };
-        let mut names = self.context.catalogs.named();
-        if let Subject::Table(name) = subject
-            && !names.contains(name)
-        {
-            names.push(name.clone());
-        }
-        for name in &names {
+        for name in &self.context.catalogs.named() {
             let identity = self.context.catalogs.identify(name)?;
-            self.check_same_table(name, &identity)?;
-            self.check_rows(name, &identity, &scans)?;
+            if let Some(record) = self.first_undone(name, &identity)? {
+                let what = match record.effect {
+                    StepEffect::Drops => format!("{name} has been created again"),
+                    _ => format!("{name} has been dropped or replaced"),
+                };
+                return Ok(Some(Disturbance::after(record, &what)));
+            }
+            if let Some(disturbance) = self.find_changed_rows(name, &identity, &scans)? {
+                return Ok(Some(disturbance));
+            }
         }
-        self.check_exports(&scans)
+        self.find_replaced_export(&scans)
     }
 
     /// Says whether the table that the script left under this name has been dropped. If there is a
@@ -84,17 +118,6 @@ impl<'a> Guard<'a> {
     pub fn is_own_table_gone(&self, name: &TableName) -> Result<bool> {
         let identity = self.context.catalogs.identify(name)?;
         Ok(self.first_undone(name, &identity)?.is_some())
-    }
-
-    fn check_same_table(&self, name: &TableName, identity: &Identity) -> Result<()> {
-        let Some(record) = self.first_undone(name, identity)? else {
-            return Ok(());
-        };
-        let what = match record.effect {
-            StepEffect::Drops => format!("{name} has been created again"),
-            _ => format!("{name} has been dropped or replaced"),
-        };
-        Err(refusal(&what, record))
     }
 
     /// Returns a statement after which the name stood for another table than now, or for none.
@@ -142,21 +165,21 @@ impl<'a> Guard<'a> {
         commits
     }
 
-    fn check_rows(
+    fn find_changed_rows(
         &self,
         name: &TableName,
         identity: &Identity,
         scans: &[&ScanRecord],
-    ) -> Result<()> {
+    ) -> Result<Option<Disturbance>> {
         let commits = self.commits_to(identity);
         let with_rows = |commit: &&OwnCommit| commit.record.effect != StepEffect::Defines;
         let Some(first) = commits.iter().find(with_rows) else {
-            return Ok(());
+            return Ok(None);
         };
         let table = self.context.catalogs.latest(name)?;
         let scans = scans_of_latest(table.as_ref(), scans)?;
         if scans.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let changes = table.changes_from(first.version)?;
         let is_own = |change: &&PartitionChange| {
@@ -173,10 +196,10 @@ impl<'a> Guard<'a> {
                     None => "another engine".into(),
                 };
                 let what = format!("{writer} has changed rows of {name} that this statement reads");
-                return Err(refusal(&what, own.record));
+                return Ok(Some(Disturbance::after(own.record, &what)));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn is_read(&self, partition: Option<&Partition>, scans: &[&ScanRecord]) -> Result<bool> {
@@ -193,7 +216,7 @@ impl<'a> Guard<'a> {
         Ok(false)
     }
 
-    fn check_exports(&self, scans: &[&ScanRecord]) -> Result<()> {
+    fn find_replaced_export(&self, scans: &[&ScanRecord]) -> Result<Option<Disturbance>> {
         let mut seen = BTreeSet::new();
         // Of two exports to one folder, the later is the one that should be there.
         for record in self.records.iter().rev() {
@@ -207,10 +230,11 @@ impl<'a> Guard<'a> {
                 is_read |= read.below(&folder).is_some();
             }
             if is_read && matches!(find_export(record)?, Export::Gone) {
-                return Err(refusal(&format!("{folder} has been replaced"), record));
+                let what = format!("{folder} has been replaced");
+                return Ok(Some(Disturbance::after(record, &what)));
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -261,17 +285,4 @@ fn disturbed_by<'c>(
             StepEffect::Defines | StepEffect::Exports | StepEffect::Drops => false,
         }
     })
-}
-
-fn refusal(what: &str, record: &StepRecord) -> Error {
-    let place = format!("job {}, in line {}", record.ordinal + 1, record.line);
-    Error::new(
-        ErrorKind::Conflict,
-        format!("the script cannot go on under this job key: after its {place}, {what}"),
-    )
-    .with_hint(
-        "run the rest of the script from that statement on with a new key, leaving out what must \
-         not be done twice; to go on with the tables as they are, pass \
-         --set redeal.rerunGuard=false",
-    )
 }

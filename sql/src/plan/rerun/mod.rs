@@ -11,14 +11,14 @@ mod guard;
 mod inputs;
 mod work;
 
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{ErrorKind, Result};
 use redeal_table::{CatalogChange, ScriptRun, Step, StepEffect, StepRecord, TableName};
 
 use super::plan_statement;
 use super::planner::Planner;
 use crate::job::{Action, Plan};
 use crate::parse::Statement;
-use guard::Guard;
+use guard::{Disturbance, Guard};
 use work::{Subject, Work};
 
 const SKIPPED: Plan = Plan::Skipped {
@@ -39,13 +39,12 @@ pub(super) fn plan_keyed(
     job_key: &str,
     transaction: &str,
 ) -> Result<KeyedPlan> {
+    let run = planner.context.catalogs.warehouse().script_run(job_key)?;
     let Some(work) = Work::of(&statement) else {
-        let plan = plan_statement(planner, statement)
-            .or_else(|error| skip_outdated_query(planner, job_key, error))?;
+        let plan = plan_reading(planner, &run, statement)?;
         return Ok(KeyedPlan { plan, step: None });
     };
     let context = &planner.context;
-    let run = context.catalogs.warehouse().script_run(job_key)?;
     let subject = work.subject.identify(context)?;
     let request = context.request;
     let mut step = run.step(
@@ -65,25 +64,44 @@ pub(super) fn plan_keyed(
     })
 }
 
-/// Queries always run, but one may name what its script went on to drop. It did succeed before
-/// that, and it must not keep the rest of the script from running.
-fn skip_outdated_query(planner: &Planner, job_key: &str, error: Error) -> Result<Plan> {
+/// Plans a statement that changes nothing, and that therefore runs again in every rerun.
+fn plan_reading(planner: &mut Planner, run: &ScriptRun, statement: Statement) -> Result<Plan> {
+    let planned = plan_statement(planner, statement);
+    if planned.is_ok() && !run.is_rerun() {
+        return planned;
+    }
     let context = &planner.context;
-    if error.kind != ErrorKind::Invalid {
-        return Err(error);
-    }
-    let run = context.catalogs.warehouse().script_run(job_key)?;
-    let is_later_drop = |record: &StepRecord| {
-        record.effect == StepEffect::Drops && record.ordinal > context.request.ordinal
+    let records = run.records()?;
+    let is_later = |record: &&StepRecord| record.ordinal > context.request.ordinal;
+    let later: Vec<_> = records
+        .iter()
+        .filter(is_later)
+        .map(|record| record.effect)
+        .collect();
+    let disturbance = Guard::new(context, records).find_disturbance(planned.as_ref().ok())?;
+    let error = match planned {
+        Ok(plan) => {
+            if let Some(disturbance) = disturbance {
+                context.notices.push(format!(
+                    "warning: the result may not be this script's own: {disturbance}"
+                ));
+            }
+            return Ok(plan);
+        }
+        Err(error) if error.kind == ErrorKind::Invalid => error,
+        Err(error) => return Err(error),
     };
-    if !run.records()?.iter().any(is_later_drop) {
-        return Err(error);
+
+    // The statement did succeed before a later one finished, and must not hold up the rest.
+    let is_outdated =
+        later.contains(&StepEffect::Drops) || (disturbance.is_some() && !later.is_empty());
+    if is_outdated {
+        context.notices.push(format!(
+            "warning: the statement is skipped, since it has run before and can no longer run: {error}"
+        ));
+        return Ok(SKIPPED);
     }
-    context.notices.push(format!(
-        "warning: the statement is skipped, since its script has got as far as a DROP \
-         and it can no longer run: {error}"
-    ));
-    Ok(SKIPPED)
+    Err(disturbance.map_or(error, Disturbance::into_refusal))
 }
 
 /// Plans a statement that has a record.
@@ -203,7 +221,15 @@ fn plan_unrecorded(
                 ));
                 return Ok(planner.catalog_job(CatalogChange::Nothing));
             }
-            guard.check(&work.subject, planned.as_ref().ok())?;
+            if let Subject::Table(name) = &work.subject
+                && work.effect != StepEffect::Drops
+            {
+                // Not every statement looks its own table up, and the guard checks those that were.
+                planner.context.catalogs.find(&work::as_committed(name))?;
+            }
+            if let Some(disturbance) = guard.find_disturbance(planned.as_ref().ok())? {
+                return Err(disturbance.into_refusal());
+            }
         }
         _ => {}
     }
