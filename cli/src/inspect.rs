@@ -1,6 +1,5 @@
 //! `redeal workers` and `redeal jobs`.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -15,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::args::{Format, JobsAction, JobsArgs, WorkersAction, WorkersArgs};
 use crate::connect;
 use crate::outcome::conclude;
-use crate::output::{Printer, note};
+use crate::output::{Printer, note, print_bytes};
 use crate::progress::watcher;
 
 pub(crate) async fn workers(args: WorkersArgs, security: Security) -> Result<()> {
@@ -110,8 +109,7 @@ fn show(format: Format, job: &JobState) -> Result<()> {
     };
     shown["sql"] = job.sql.as_str().into();
     if matches!(format, Format::Json | Format::Jsonl) {
-        let _ = writeln!(std::io::stdout(), "{shown}");
-        return Ok(());
+        return print_bytes(format!("{shown}\n").as_bytes());
     }
     let lines = |value: &Value| match value {
         Value::Array(items) => items

@@ -35,6 +35,14 @@ pub(crate) fn print_error(error: &Error) {
     }
 }
 
+/// Writes to stdout. It is no error that the reader has gone, as `head` does.
+pub(crate) fn print_bytes(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::io("write", &error)),
+        _ => Ok(()),
+    }
+}
+
 /// Prints one result as its batches come.
 pub(crate) struct Printer {
     format: Format,

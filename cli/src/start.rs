@@ -1,6 +1,6 @@
 //! Starts the process, runs its command, and turns the outcome into an exit status.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -25,6 +25,10 @@ pub fn main() -> ExitCode {
         Command::Worker(args) => Some(args.server.log_format),
         _ => None,
     });
+    // The usual soft limit of 1,024 exists only for programs that call `select`.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
     let run = || {
         // A commit evaluates the statement's partition filters, by recursion.
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -71,12 +75,7 @@ async fn dispatch(Cli { command, tls }: Cli) -> Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "redeal", &mut script);
-            match std::io::stdout().write_all(&script) {
-                Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                    Err(Error::io("write", &error))
-                }
-                _ => Ok(()),
-            }
+            output::print_bytes(&script)
         }
     }
 }
@@ -84,10 +83,25 @@ async fn dispatch(Cli { command, tls }: Cli) -> Result<()> {
 /// Sends the log to stderr. Only a server has a `format`, and a server logs more by default.
 fn start_logging(format: Option<LogFormat>) {
     let level = if format.is_some() { "info" } else { "warn" };
-    let default = ["", "_coordinator", "_table", "_worker"]
-        .map(|part| format!("redeal{part}={level}"))
-        .join(",");
-    let filter = EnvFilter::try_from_env("REDEAL_LOG").unwrap_or_else(|_| EnvFilter::new(default));
+    let default = [
+        "",
+        "_coordinator",
+        "_embedded",
+        "_proto",
+        "_table",
+        "_worker",
+    ]
+    .map(|part| format!("redeal{part}={level}"))
+    .join(",");
+    let wanted = std::env::var("REDEAL_LOG").map(EnvFilter::try_new);
+    let mistake = match &wanted {
+        Ok(Err(error)) => Some(error.to_string()),
+        _ => None,
+    };
+    let filter = match wanted {
+        Ok(Ok(filter)) => filter,
+        _ => EnvFilter::new(default),
+    };
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -97,10 +111,13 @@ fn start_logging(format: Option<LogFormat>) {
         Some(LogFormat::Json) => log.json().flatten_event(true).init(),
         _ => log.with_ansi(colour).init(),
     }
+    if let Some(mistake) = mistake {
+        tracing::warn!("REDEAL_LOG is ignored: {mistake}");
+    }
     // Libraries may panic on damaged input. Tasks and the planner catch that and report it as an
     // error.
     std::panic::set_hook(Box::new(|panic| match std::thread::current().name() {
-        Some("task" | "planner") => tracing::debug!("{panic}"),
+        Some("task" | "planner" | "delta") => tracing::debug!("{panic}"),
         _ => tracing::error!("{panic}"),
     }));
 }

@@ -1,5 +1,6 @@
 //! Reaches a leader, which is either in this process or one of a cluster's coordinators.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -114,20 +115,25 @@ impl RemoteCluster {
         let started = Instant::now();
         let mut last_answer = started;
         let mut has_notified = false;
+        // The obstacles to an election that the user has been told of.
+        let mut reported = BTreeSet::new();
         loop {
+            let mut unreported = None;
             match self.coordinators.search().await? {
                 Search::Found(leader) => {
                     self.durable = leader.role.durable;
                     return Ok(Link::Remote(leader, Arc::clone(&self.coordinators)));
                 }
-                Search::Leaderless if started.elapsed() > patience => {
+                Search::Leaderless(obstacle) if started.elapsed() > patience => {
+                    let cause = obstacle.map_or(String::new(), |obstacle| format!(": {obstacle}"));
                     return Err(Error::transient(format!(
-                        "the cluster has had no leader for {} s",
+                        "the cluster has had no leader for {} s{cause}",
                         patience.as_secs()
                     ))
                     .with_hint("see in the coordinators' logs whether they reach etcd"));
                 }
-                Search::Leaderless => {
+                Search::Leaderless(obstacle) => {
+                    unreported = obstacle.filter(|obstacle| !reported.contains(obstacle));
                     // Only a coordinator with etcd ever stands by.
                     self.durable = true;
                     last_answer = Instant::now();
@@ -146,6 +152,10 @@ impl RemoteCluster {
             if self.durable && !has_notified && started.elapsed() > QUIET_WAIT {
                 has_notified = true;
                 (self.on_notice)("waiting for the cluster to have a leader");
+            }
+            if has_notified && let Some(obstacle) = unreported {
+                (self.on_notice)(&format!("no coordinator can lead: {obstacle}"));
+                reported.insert(obstacle);
             }
             tokio::time::sleep(SEARCH_PAUSE).await;
         }

@@ -112,7 +112,11 @@ impl Error {
         } else {
             ErrorKind::Transient
         };
-        Self::new(kind, format!("cannot {action}: {error}"))
+        let failure = Self::new(kind, format!("cannot {action}: {error}"));
+        if is_out_of_descriptors(error) {
+            return failure.with_hint("raise the hard limit on open files, `ulimit -Hn`");
+        }
+        failure
     }
 
     /// Turns the payload of a caught panic, from a library that met input it did not expect, into
@@ -141,4 +145,12 @@ impl Error {
         self.message = format!("{place}: {}", self.message);
         self
     }
+}
+
+/// Returns whether an operation failed because the process or the system has too many open files.
+pub fn is_out_of_descriptors(error: &std::io::Error) -> bool {
+    // Every Unix gives these errors the same numbers.
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    matches!(error.raw_os_error(), Some(ENFILE | EMFILE))
 }

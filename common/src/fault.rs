@@ -22,6 +22,10 @@ pub enum Fault {
     SmallValues,
     /// A leader keeps its lease through any stall of etcd or of the machine.
     LongLease,
+    /// A leader panics under the scheduler's lock when a task is reported.
+    SchedulerPanic,
+    /// The driver of a job whose statement contains the value panics once the job's tasks are done.
+    DriverPanic,
 }
 
 impl Fault {

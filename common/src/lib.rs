@@ -6,6 +6,7 @@
 
 #![warn(missing_docs)]
 
+mod cancellation;
 mod digest;
 mod error;
 mod fault;
@@ -16,8 +17,9 @@ mod ids;
 mod ledger;
 mod units;
 
+pub use cancellation::{Cancellation, check_cancelled};
 pub use digest::{Digest, Hasher};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, is_out_of_descriptors};
 pub use fault::{Fault, Phase};
 pub use hints::{nearest, unsupported, with_near_name};
 pub use ids::{AttemptId, JobId, StageId, TaskId, WorkerId};

@@ -5,6 +5,8 @@ use std::time::Duration;
 use redeal_storage::Location;
 use redeal_table::Metastore;
 
+use crate::file_budget::FileBudget;
+
 /// The configuration that a coordinator keeps for all of its terms.
 pub struct Config {
     /// The folder that holds the tables.
@@ -38,5 +40,20 @@ impl Config {
             max_jobs: usize::MAX,
             worker_timeout,
         }
+    }
+
+    /// Lowers the number of jobs to what the process's limit on open files allows.
+    pub(crate) fn within_file_limit(mut self) -> Self {
+        let most = FileBudget::of_this_process().jobs;
+        // A private coordinator has no bound, and only one client.
+        if (most + 1..usize::MAX).contains(&self.max_jobs) {
+            tracing::warn!(
+                "the limit on open files allows only {most} jobs at once; for --max-jobs {}, raise \
+                 the hard limit, `ulimit -Hn`",
+                self.max_jobs
+            );
+            self.max_jobs = most;
+        }
+        self
     }
 }

@@ -12,7 +12,7 @@
 //! | `leadership/` | Wins the election, stores the journal in etcd, and leads for one term |
 //! | `job/` | Takes each job from its statement to its report |
 //! | `sizing/`, `observe/` | Cut stages into tasks; keep metrics, timelines and job details |
-//! | `config.rs`, `clock.rs`, `blocking.rs` | Serve every layer |
+//! | `config.rs`, `clock.rs`, `blocking.rs`, `file_budget.rs` | Serve every layer |
 //!
 //! A job never sees its leader. What it needs of one is the `JobContext`, which the leader holds.
 
@@ -22,6 +22,7 @@ mod api;
 mod blocking;
 mod clock;
 mod config;
+mod file_budget;
 mod job;
 mod leadership;
 mod observe;

@@ -37,8 +37,9 @@ pub struct Leader {
 pub enum Search {
     /// A coordinator leads, and no later term is known.
     Found(Box<Leader>),
-    /// A coordinator answers, but none leads.
-    Leaderless,
+    /// A coordinator answers, but none leads. The text says what keeps one from leading, if that is
+    /// known.
+    Leaderless(Option<String>),
     /// No coordinator answers.
     Unreachable(Error),
 }
@@ -117,6 +118,7 @@ impl Coordinators {
             .filter(|(url, _)| Some(url) != except);
         let mut answers: FuturesUnordered<_> = links.map(ask).collect();
         let mut failures = Vec::new();
+        let mut obstacle = None;
         let mut wait = Duration::MAX;
         while let Ok(Some((url, link, answer))) = tokio::time::timeout(wait, answers.next()).await {
             match answer
@@ -128,6 +130,7 @@ impl Coordinators {
                 }
                 Ok(role) => {
                     wait = LAGGARD_WAIT;
+                    obstacle = obstacle.or(role.obstacle);
                     answers.extend(self.learn(role.leader).map(ask));
                 }
                 Err(error) if error.kind == ErrorKind::Invalid => return Err(error),
@@ -139,7 +142,7 @@ impl Coordinators {
             failures.join("; ")
         ));
         Ok(if wait == LAGGARD_WAIT {
-            Search::Leaderless
+            Search::Leaderless(obstacle)
         } else {
             Search::Unreachable(unreachable)
         })

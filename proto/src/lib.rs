@@ -3,6 +3,7 @@
 
 #![warn(missing_docs)]
 
+mod accept;
 mod blocks;
 mod constants;
 mod convert;
@@ -18,6 +19,7 @@ mod generated {
 
 pub use generated::*;
 
+pub use accept::{Acceptor, Connection, open_file_limit};
 pub use blocks::{Block, BlockServer, BlockStream, Peers};
 pub use constants::{CHANGE_BUCKETS, MAX_KEYS_WITH_OWN_FILE, MAX_MESSAGE_BYTES, SMALLEST_HASHES};
 pub use convert::{digest_from, required};

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use redeal_common::{Error, Result};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tonic::Status;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint, Server, ServerTlsConfig};
@@ -15,6 +15,8 @@ use crate::{MAX_MESSAGE_BYTES, Security};
 const STREAM_WINDOW: u32 = 16 << 20;
 const CONNECTION_WINDOW: u32 = 256 << 20;
 const FRAME_SIZE: u32 = 1 << 20;
+/// This many connections may wait to be accepted, as when a scheduler starts many jobs at once.
+const BACKLOG: u32 = 4096;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Pings find a peer that is frozen or cut off, which never closes its connection.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -111,9 +113,27 @@ pub async fn listen(
         .with_hint("set REDEAL_TOKEN to one secret for every process, or pass --insecure"));
     }
     let failed = |error| Error::io(format!("listen on {address}"), &error);
-    let listener = TcpListener::bind(&resolved[..]).await.map_err(failed)?;
+    let listener = bind_first(&resolved).map_err(failed)?;
     let bound = listener.local_addr().map_err(failed)?;
     Ok((listener, bound))
+}
+
+/// Listens on the first of the addresses that can be bound.
+fn bind_first(addresses: &[SocketAddr]) -> std::io::Result<TcpListener> {
+    let bind = |address: SocketAddr| {
+        let socket = match address {
+            SocketAddr::V4(_) => TcpSocket::new_v4()?,
+            SocketAddr::V6(_) => TcpSocket::new_v6()?,
+        };
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    let mut bound = Err(std::io::ErrorKind::AddrNotAvailable.into());
+    for address in addresses {
+        bound = bound.or_else(|_| bind(*address));
+    }
+    bound
 }
 
 /// Returns the root cause of a failed call, without tonic's wrapping.

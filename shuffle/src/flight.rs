@@ -11,10 +11,11 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use redeal_common::Error;
-use redeal_proto::{BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Security};
+use redeal_proto::{
+    Acceptor, BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Security, open_file_limit,
+};
 use tokio::net::TcpListener;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::BlockStore;
@@ -30,7 +31,8 @@ pub async fn serve_flight(
 ) -> Result<(), Error> {
     let service =
         FlightServiceServer::new(BlockService(store)).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    // The other half is for the worker's own fetches, and for its tasks' files.
+    let incoming = Acceptor::new(listener, open_file_limit() / 2).into_stream();
     let served = redeal_proto::server(security)?
         .serve_with_incoming(InterceptedService::new(service, security.guard()), incoming);
     served

@@ -9,6 +9,7 @@
 mod access;
 mod location;
 mod parallel;
+mod runtime;
 mod small_files;
 mod staging;
 pub mod store;
@@ -18,6 +19,7 @@ mod tree;
 pub use access::Access;
 pub use location::{Location, path_to_uri, unescape};
 pub use parallel::for_each_file;
+pub use runtime::SharedRuntime;
 pub use small_files::{create_folder, draft_in, sync_folder};
 pub use staging::{
     JOBS_FOLDER, STAGING_PREFIX, StagedFile, Staging, digest_in_name, job_folder, table_root,

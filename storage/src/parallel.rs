@@ -1,6 +1,6 @@
 //! Work on many files at once.
 
-use redeal_common::{Error, Result};
+use redeal_common::{Cancellation, Error, Result, check_cancelled};
 
 /// Files are opened this many at a time, since each may cost a round trip to a store.
 const FILES_AT_ONCE: usize = 16;
@@ -11,7 +11,11 @@ pub fn for_each_file<F: Sync, T: Send>(
     files: &[F],
     read: impl Fn(&F) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let read = |files: &[F]| -> Result<Vec<T>> { files.iter().map(&read).collect() };
+    let cancellation = Cancellation::current();
+    let read_one = |file: &F| check_cancelled().and_then(|()| read(file));
+    let read = |files: &[F]| -> Result<Vec<T>> {
+        cancellation.run(|| files.iter().map(read_one).collect())
+    };
     std::thread::scope(|scope| {
         let start = |share| {
             std::thread::Builder::new()

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use bytes::Bytes;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, is_out_of_descriptors};
 use tempfile::NamedTempFile;
 
 use crate::Location;
@@ -131,7 +131,16 @@ pub fn create_folder(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes the names of a folder's entries durable.
+/// Makes the names of a folder's entries durable. It waits a while for a file descriptor, because a
+/// failure here leaves the outcome of a commit unknown.
 pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    const TRIES: u32 = 100;
+    const PAUSE: std::time::Duration = std::time::Duration::from_millis(100);
+    for _ in 1..TRIES {
+        match File::open(folder) {
+            Err(error) if is_out_of_descriptors(&error) => std::thread::sleep(PAUSE),
+            opened => return opened?.sync_all(),
+        }
+    }
     File::open(folder)?.sync_all()
 }

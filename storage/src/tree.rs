@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 
 use crate::Location;
 use crate::store::Object;
@@ -68,6 +68,7 @@ impl Tree {
             objects.extend(prefix.head()?);
         }
         for object in objects {
+            check_cancelled()?;
             let file = Location::Object {
                 bucket: bucket.clone(),
                 key: object.location.into(),
@@ -89,6 +90,7 @@ impl Tree {
 
     /// Returns the file or folder at a location. Fails if there is neither.
     pub fn node(&self, location: &Location) -> Result<Node> {
+        check_cancelled()?;
         let unreadable = |error| Error::io(format!("read {location}"), &error);
         let Location::Local(path) = location else {
             let folder = self.folders.get(location).map(|_| Node::Folder);
@@ -113,6 +115,7 @@ impl Tree {
 
     /// Returns the names of a folder's entries.
     pub fn names_in(&self, folder: &Location) -> Result<Vec<String>> {
+        check_cancelled()?;
         let Location::Local(path) = folder else {
             let names = self.folders.get(folder).into_iter().flatten();
             return Ok(names.cloned().collect());
@@ -139,9 +142,11 @@ impl Tree {
         let mut matches: Vec<Location> = match base {
             Location::Local(_) => {
                 let paths = glob::glob(&pattern).map_err(Error::invalid)?;
-                paths
-                    .map(|path| path.map(Location::Local).map_err(Error::data))
-                    .collect::<Result<_>>()?
+                let found = |path: glob::GlobResult| {
+                    check_cancelled()?;
+                    path.map(Location::Local).map_err(Error::data)
+                };
+                paths.map(found).collect::<Result<_>>()?
             }
             Location::Object { .. } => {
                 let pattern = glob::Pattern::new(&pattern).map_err(Error::invalid)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use redeal_common::{AttemptId, Error, Phase, Result};
+use redeal_common::{AttemptId, Cancellation, Error, Phase, Result};
 use redeal_proto::sink::Kind;
 use redeal_proto::{TaskSpec, required};
 use redeal_shuffle::packed::Packed;
@@ -24,8 +24,10 @@ pub(crate) fn run(
         .build()
         .map_err(|error| Error::io("start a task", &error))?;
     let task = Arc::new(Task::new(id, spec, services, Arc::clone(handle)));
-    runtime
-        .block_on(handle.cancel.run_until_cancelled(run_task(task)))
+    // The token ends the attempt when it waits, and the cancellation when it computes or blocks.
+    let token = handle.cancel.clone();
+    Cancellation::when(move || token.is_cancelled())
+        .run(|| runtime.block_on(handle.cancel.run_until_cancelled(run_task(task))))
         .unwrap_or_else(|| Err(Error::cancelled()))
 }
 

@@ -107,7 +107,7 @@ impl Worker {
         let find = || async {
             match coordinators.search().await? {
                 Search::Found(leader) => Ok(attach_to(*leader, Arc::clone(&coordinators))),
-                Search::Leaderless => Err(Error::transient("the cluster has no leader")),
+                Search::Leaderless(_) => Err(Error::transient("the cluster has no leader")),
                 Search::Unreachable(error) => Err(error),
             }
         };

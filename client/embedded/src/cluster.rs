@@ -33,7 +33,11 @@ pub async fn start(
     attached.cancelled().await;
     let shutdown = async move {
         stop.cancel();
-        let _ = working.await;
+        match working.await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!("the worker failed: {error}"),
+            Err(panic) => tracing::warn!("the worker failed: {panic}"),
+        }
     };
     Ok(Client::in_process(
         Arc::new(EmbeddedLeader(leader)),

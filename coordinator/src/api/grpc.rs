@@ -8,7 +8,7 @@ use redeal_common::{JobId, WorkerId};
 use redeal_proto::control_server::Control;
 use redeal_proto::{
     ClusterState, Empty, Inspection, JobEvent, JobRef, Role, Subscription, WorkerCommand,
-    WorkerMessage, WorkerRef,
+    WorkerMessage, WorkerRef, describe,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -40,7 +40,14 @@ impl Control for ControlService {
         &self,
         request: Request<Streaming<WorkerMessage>>,
     ) -> Reply<Self::AttachStream> {
-        let messages = tokio_stream::StreamExt::map_while(request.into_inner(), Result::ok);
+        let until_broken = |message: Result<WorkerMessage, Status>| match message {
+            Ok(message) => Some(message),
+            Err(status) => {
+                tracing::info!("a worker's link broke: {}", describe(&status));
+                None
+            }
+        };
+        let messages = tokio_stream::StreamExt::map_while(request.into_inner(), until_broken);
         Ok(Response::new(
             self.leader()?.attach(messages).await.map(Ok).boxed(),
         ))

@@ -6,14 +6,14 @@ use std::time::Duration;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use redeal_common::Error;
 use redeal_proto::control_server::ControlServer;
-use redeal_proto::{MAX_MESSAGE_BYTES, Security};
+use redeal_proto::{Acceptor, MAX_MESSAGE_BYTES, Security};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::InterceptorLayer;
-use tonic::transport::server::TcpIncoming;
 
 use super::flight_sql::FlightSql;
 use super::grpc::ControlService;
+use crate::file_budget::FileBudget;
 use crate::leadership::Coordinator;
 
 /// This pause before the server stops lets the last events of cancelled jobs reach their clients.
@@ -28,6 +28,7 @@ pub async fn serve(
     security: &Security,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
+    let budget = FileBudget::of_this_process();
     let own = ControlServer::new(ControlService(Arc::clone(&coordinator)))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let flight_sql = FlightServiceServer::new(FlightSql::new(Arc::clone(&coordinator)));
@@ -35,12 +36,13 @@ pub async fn serve(
         .layer(InterceptorLayer::new(security.guard()))
         .add_service(own)
         .add_service(flight_sql.max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .serve_with_incoming(TcpIncoming::from(control).with_nodelay(Some(true)));
+        .serve_with_incoming(Acceptor::new(control, budget.connections).into_stream());
     let http = async {
         let Some(listener) = http else {
             return std::future::pending().await;
         };
-        super::http::serve(listener, Arc::clone(&coordinator), security).await
+        let acceptor = Acceptor::new(listener, budget.page_connections);
+        super::http::serve(acceptor, Arc::clone(&coordinator), security).await
     };
     let stopped = async {
         let ended = coordinator.run(stop).await;

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, StageId, WorkerId};
+use redeal_common::{AttemptId, Digest, Error, ErrorKind, Fault, JobId, Result, StageId, WorkerId};
 use redeal_proto::record::Kind as Record;
 use redeal_proto::worker_command::Kind as Command;
 use redeal_proto::{
@@ -51,7 +51,10 @@ pub(crate) struct Cluster {
     journal: Journal,
     peers: Arc<Peers>,
     metrics: Metrics,
-    epoch: Instant,
+    /// The scheduler's clock. It stands still while the journal is stalled, since a task whose
+    /// launch is held up is neither slow nor stuck.
+    clock: Duration,
+    clock_read: Instant,
     last_worker: u64,
     workers: BTreeMap<WorkerId, WorkerLink>,
     jobs: BTreeMap<JobId, ScheduledJob>,
@@ -70,7 +73,8 @@ impl Cluster {
             journal,
             peers,
             metrics,
-            epoch: Instant::now(),
+            clock: Duration::ZERO,
+            clock_read: Instant::now(),
             last_worker,
             workers: BTreeMap::new(),
             jobs: BTreeMap::new(),
@@ -211,6 +215,7 @@ impl Cluster {
                 Err(error) => execution.timeline.end(attempt, &format!("failed: {error}")),
             }
         }
+        assert!(Fault::SchedulerPanic.planted().is_none(), "a planted fault");
         self.step_with(
             Event::AttemptEnded {
                 attempt,
@@ -259,11 +264,19 @@ impl Cluster {
     fn step_with(&mut self, event: Event, mut reported: ReportedOutputs) {
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
-            let now = self.epoch.elapsed().as_millis() as u64;
+            let now = self.now_ms();
             for effect in self.scheduler.step(now, event) {
                 events.extend(self.carry_out(effect, &mut reported));
             }
         }
+    }
+
+    fn now_ms(&mut self) -> u64 {
+        let before = std::mem::replace(&mut self.clock_read, Instant::now());
+        if self.journal.stall().is_none() {
+            self.clock += self.clock_read - before;
+        }
+        self.clock.as_millis() as u64
     }
 
     /// Returns the scheduler's answer, for an effect that asks for one.
@@ -287,7 +300,11 @@ impl Cluster {
             Effect::Abort { attempt, worker } => self.send(worker, Command::Abort(attempt.into())),
             Effect::Accept { attempt } => {
                 let job = attempt.task.job;
-                let (worker, output) = reported.remove(&attempt)?;
+                let Some((worker, output)) = reported.remove(&attempt) else {
+                    let lost = format!("{} was accepted without its output", attempt.task);
+                    self.signal(job, Signal::Failed(Error::internal(lost)));
+                    return None;
+                };
                 if let Err(error) = self.execution_mut(job)?.accept(attempt.task, &output) {
                     self.signal(job, Signal::Failed(error));
                 }

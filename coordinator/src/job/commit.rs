@@ -33,6 +33,7 @@ impl Driver {
             Ok(output) => {
                 let access = self.context.access.clone();
                 let handle = write.commit;
+                let _turn = self.context.turns.commit(handle.folder()).await;
                 let commit = move || (handle.commit(&output, &access), Some(output));
                 match tokio::task::spawn_blocking(commit).await {
                     Ok(ended) => ended,

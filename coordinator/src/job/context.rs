@@ -1,18 +1,21 @@
 //! What the jobs of one term share.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use redeal_common::{Error, JobId, Result};
 use redeal_proto::{Peers, Statement};
 use redeal_sql::{Request, Settings};
 use redeal_storage::Access;
+use tokio_util::sync::CancellationToken;
 
 use super::cluster::{Cluster, Signal, Signals};
 use super::handle::{JobHandle, Phase};
 use super::journal::Journal;
 use super::registry::JobRegistry;
+use super::turns::Turns;
 use crate::config::Config;
+use crate::file_budget::FileBudget;
 use crate::observe::Metrics;
 
 /// The context holds all that a job's driver needs of its leader.
@@ -24,6 +27,9 @@ pub(crate) struct JobContext {
     pub peers: Arc<Peers>,
     pub journal: Journal,
     pub metrics: Metrics,
+    pub turns: Turns,
+    /// Cancelling this token ends the term.
+    pub deposed: CancellationToken,
     cluster: Mutex<Cluster>,
     jobs: Mutex<JobRegistry>,
 }
@@ -47,17 +53,36 @@ impl JobContext {
             peers,
             journal,
             metrics,
+            turns: Turns::new(&FileBudget::of_this_process()),
+            deposed: CancellationToken::new(),
             cluster: Mutex::new(cluster),
             jobs: Mutex::new(jobs),
         }
     }
 
     pub fn cluster(&self) -> MutexGuard<'_, Cluster> {
-        self.cluster.lock().unwrap_or_else(PoisonError::into_inner)
+        self.lock(&self.cluster, "the scheduler")
     }
 
     pub fn jobs(&self) -> MutexGuard<'_, JobRegistry> {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
+        self.lock(&self.jobs, "the registry of jobs")
+    }
+
+    /// A panic under a lock may have left its state half changed, so it ends the term. The caller
+    /// still gets that state, but nothing that it does with it passes the sealed journal.
+    fn lock<'a, T>(&self, state: &'a Mutex<T>, name: &str) -> MutexGuard<'a, T> {
+        state.lock().unwrap_or_else(|poisoned| {
+            self.abdicate(Error::internal(format!(
+                "internal error: {name} has panicked"
+            )));
+            poisoned.into_inner()
+        })
+    }
+
+    /// Ends the term because of a fault in the leader itself.
+    pub fn abdicate(&self, cause: Error) {
+        self.journal.seal(cause.at("the leader has stopped"));
+        self.deposed.cancel();
     }
 
     /// Returns the settings by which a job is scheduled here. Its receipt keeps the user's own.

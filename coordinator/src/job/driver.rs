@@ -3,9 +3,11 @@
 //! Each step is stored before it is acted on. Files are deleted only after the job's end is stored,
 //! which a deposed leader cannot do.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use redeal_client::{EndState, Report};
 use redeal_common::{Error, Fault, Result};
 use redeal_proto::record::Kind as Record;
@@ -22,7 +24,7 @@ use super::execution::Execution;
 use super::handle::{JobHandle, Phase};
 use super::output::{Provenance, partition_of};
 use super::resume::Resumed;
-use crate::blocking::blocking;
+use crate::blocking::{blocking, cancellable};
 use crate::clock::wall_clock_ms;
 use crate::observe::finish_report;
 
@@ -111,12 +113,14 @@ impl Driver {
         self.job
             .status
             .send_modify(|status| status.phase = status.phase.max(Phase::Planning));
-        let outcome = match std::mem::take(&mut self.start) {
-            Start::Statement => self.plan_and_run().await,
-            Start::Resumed(resumed) => self.finish_resumed(*resumed).await,
-            Start::Failed(error) => Err(error),
+        let work = match std::mem::take(&mut self.start) {
+            Start::Statement => self.plan_and_run().boxed(),
+            Start::Resumed(resumed) => self.finish_resumed(*resumed).boxed(),
+            Start::Failed(error) => std::future::ready(Err(error)).boxed(),
             Start::Ended(ending) => return self.clean_up(ending).await,
         };
+        let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|panic| Err(self.error_of_panic(panic.as_ref())));
         let outcome = match outcome {
             Ok(()) => self.record_step().await,
             failed => failed,
@@ -156,6 +160,16 @@ impl Driver {
         self.clean_up(ending).await;
     }
 
+    /// A driver's panic fails only its own job, unless it has poisoned one of the leader's locks.
+    fn error_of_panic(&self, panic: &(dyn std::any::Any + Send)) -> Error {
+        let error = Error::from_panic(panic);
+        if self.may_delete_files {
+            error
+        } else {
+            Error::in_doubt(self.job.id, error)
+        }
+    }
+
     /// Removes the job's staging folder, and its files if its stored end says so.
     async fn clean_up(&self, ending: Ending) {
         let job = self.job.id;
@@ -172,7 +186,10 @@ impl Driver {
                 }
             };
             // A file that is left is only waste, which VACUUM deletes.
-            let _ = tokio::task::spawn_blocking(remove).await;
+            let _turn = self.context.turns.clean_up().await;
+            if let Err(panic) = tokio::task::spawn_blocking(remove).await {
+                tracing::warn!(%job, "the job's files may be left behind: {panic}");
+            }
         }
         self.context
             .jobs()
@@ -200,17 +217,18 @@ impl Driver {
         })
     }
 
-    /// Runs work that blocks, and stops waiting for it if the job is cancelled.
-    async fn until_cancelled<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let done = self.job.cancel.run_until_cancelled(blocking(work)).await;
+    /// Does a step of planning when it is the job's turn, and drops it if the job is cancelled.
+    async fn until_cancelled<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let in_turn = async {
+            let _turn = self.context.turns.plan().await;
+            step.await
+        };
+        let done = self.job.cancel.run_until_cancelled(in_turn).await;
         done.ok_or_else(Error::cancelled)?
     }
 
     async fn repair(&self, repair: Repair) -> Result<()> {
-        if let Some(notice) = self.until_cancelled(move || repair.run()).await? {
+        if let Some(notice) = self.until_cancelled(blocking(move || repair.run())).await? {
             self.job.notify(notice);
         }
         Ok(())
@@ -220,7 +238,7 @@ impl Driver {
     async fn plan(&self, request: &Request) -> Result<Planned> {
         let plan = |repairs| {
             let request = request.clone();
-            self.until_cancelled(move || redeal_sql::plan(&request, repairs))
+            self.until_cancelled(cancellable(move || redeal_sql::plan(&request, repairs)))
         };
         let planned = plan(Repairs::Allowed).await?;
         let Plan::RepairFirst(repair) = planned.plan else {
@@ -280,6 +298,7 @@ impl Driver {
             let staging = Staging::new(folder, id);
             let commit = Arc::clone(&write.commit);
             let transaction = write.transaction.clone();
+            let _turn = self.context.turns.plan().await;
             blocking(move || {
                 commit.open(id, transaction.as_deref())?;
                 staging.open()
@@ -372,6 +391,9 @@ impl Driver {
         let execution = self
             .close()
             .ok_or_else(|| Error::internal("the job was closed twice"))?;
+        if let Some(text) = Fault::DriverPanic.planted() {
+            assert!(!self.job.sql.contains(&text), "a planted fault");
+        }
         if Fault::NoLedgerCheck.planted().is_none() {
             let ledger = execution.ledger();
             ledger.check_inputs()?;

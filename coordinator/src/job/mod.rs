@@ -20,10 +20,11 @@ mod output;
 mod registry;
 mod resume;
 mod step;
+mod turns;
 
 pub(crate) use cluster::Cluster;
 pub(crate) use context::JobContext;
 pub(crate) use driver::Driver;
 pub(crate) use history::History;
-pub(crate) use journal::{Journal, JournalItem};
+pub(crate) use journal::{Journal, JournalItem, JournalReader, Stall};
 pub(crate) use registry::{JobRegistry, Lookup};

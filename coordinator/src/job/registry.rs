@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::handle::JobHandle;
-use super::journal::Journal;
+use super::journal::{Journal, Stall};
 use crate::clock::wall_clock_ms;
 use crate::config::Config;
 use crate::observe::{JobDetail, MAX_ENDED_SQL_BYTES, state_in};
@@ -73,6 +73,13 @@ impl JobRegistry {
         self.live.get(&id)
     }
 
+    /// Gives a notice to the clients of every job that is under way. Each gets it once.
+    pub fn notify_all(&self, notice: &str) {
+        for job in self.live.values() {
+            job.notify(notice.to_owned());
+        }
+    }
+
     /// Finds the subscription's job, or admits its statement as a new one. A statement that is sent
     /// again must not run again. So one with an unknown id runs only if it is certain that no job
     /// which arrived after it was first sent has been forgotten.
@@ -90,6 +97,13 @@ impl JobRegistry {
         let Some(statement) = subscription.statement.filter(|_| is_new) else {
             return Err(Error::in_doubt(id, "the coordinator has no record of it"));
         };
+        if let Some(Stall {
+            cause,
+            is_full: true,
+        }) = self.journal.stall()
+        {
+            return Err(cause.at("the cluster takes no jobs until their state can be stored"));
+        }
         if self.live.len() >= config.max_jobs {
             return Err(Error::transient(format!(
                 "the queue is full: the cluster takes {} jobs at once",
@@ -114,7 +128,7 @@ impl JobRegistry {
             sql: admission
                 .statement
                 .as_ref()
-                .map(|statement| redact(&recorded(&statement.sql)))
+                .map(|statement| shown_sql(&statement.sql))
                 .unwrap_or_default(),
             started_ms: admission.started_ms,
             detail: Default::default(),
@@ -226,6 +240,13 @@ impl JobRegistry {
         listed.sort_by_key(|(number, _)| *number);
         listed.into_iter().map(|(_, job)| job).collect()
     }
+}
+
+/// Returns a statement as others may see it. This runs under the registry's lock, where a panic
+/// over one client's text would end the leader.
+fn shown_sql(sql: &str) -> String {
+    std::panic::catch_unwind(|| redact(&recorded(sql)))
+        .unwrap_or_else(|_| "(a statement that cannot be shown)".into())
 }
 
 /// Gives the statement its seed and its time, so that every leader runs the same job.

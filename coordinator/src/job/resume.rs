@@ -1,5 +1,6 @@
 //! Takes over a job from an earlier leader.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use redeal_common::{Error, ErrorKind, JobId, Result};
@@ -36,16 +37,19 @@ impl Driver {
         let mut driver = Self::unrecorded(context, job, admission);
         let committing = history.as_ref().map_or(true, |history| history.committing);
         driver.may_delete_files = !committing;
-        driver.start = history
-            .and_then(|history| driver.restore(history))
-            .unwrap_or_else(|error| {
-                let error = error.at("cannot resume the job");
-                Start::Failed(if committing {
-                    Error::in_doubt(id, error)
-                } else {
-                    error
-                })
-            });
+        // A panic over one job's records would otherwise end each coordinator that comes to lead.
+        let restore = |history| {
+            catch_unwind(AssertUnwindSafe(|| driver.restore(history)))
+                .unwrap_or_else(|panic| Err(Error::from_panic(panic.as_ref())))
+        };
+        driver.start = history.and_then(restore).unwrap_or_else(|error| {
+            let error = error.at("cannot resume the job");
+            Start::Failed(if committing {
+                Error::in_doubt(id, error)
+            } else {
+                error
+            })
+        });
         driver
     }
 
@@ -157,7 +161,10 @@ impl Driver {
             read_everything(write);
         }
         let access = self.context.access.clone();
-        let action = match blocking(move || Action::restore(action, &access)).await {
+        let turn = self.context.turns.plan().await;
+        let restored = blocking(move || Action::restore(action, &access)).await;
+        drop(turn);
+        let action = match restored {
             Ok(action) => action,
             Err(error) if matches!(work, Work::Committing(_)) => {
                 return Err(Error::in_doubt(id, error));

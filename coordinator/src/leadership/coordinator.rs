@@ -32,22 +32,22 @@ struct Election {
 #[derive(Clone)]
 enum Standing {
     Leading(Arc<Leader>),
-    /// The URL is empty if no leader is known.
-    StandingBy {
-        leader_url: String,
-    },
+    StandingBy(Standby),
 }
 
-impl Standing {
-    const LEADERLESS: Self = Self::StandingBy {
-        leader_url: String::new(),
-    };
+/// What a coordinator knows while it does not lead.
+#[derive(Clone, Default)]
+struct Standby {
+    /// The URL is empty if no leader is known.
+    leader_url: String,
+    /// The error of the last try to lead, unless another coordinator simply won.
+    obstacle: Option<String>,
 }
 
 impl Coordinator {
     /// Makes a coordinator that leads at once, and whose jobs end with it. Call it on a runtime.
     pub fn in_memory(config: Config, peers: Arc<Peers>) -> Self {
-        let config = Arc::new(config);
+        let config = Arc::new(config.within_file_limit());
         let leader = Leader::in_memory(Arc::clone(&config), Arc::clone(&peers));
         Self {
             config,
@@ -67,10 +67,10 @@ impl Coordinator {
     ) -> Result<Self> {
         let etcd = Etcd::new(etcd, &config.warehouse)?;
         Ok(Self {
-            config: Arc::new(config),
+            config: Arc::new(config.within_file_limit()),
             peers,
             election: Some(Election { etcd, own_url }),
-            standing: Mutex::new(Standing::LEADERLESS),
+            standing: Mutex::new(Standing::StandingBy(Standby::default())),
         })
     }
 
@@ -82,7 +82,7 @@ impl Coordinator {
     pub fn leader(&self) -> Option<Arc<Leader>> {
         match &*self.standing() {
             Standing::Leading(leader) => Some(Arc::clone(leader)),
-            Standing::StandingBy { .. } => None,
+            Standing::StandingBy(_) => None,
         }
     }
 
@@ -90,10 +90,14 @@ impl Coordinator {
     pub(crate) fn leading(&self) -> Result<Arc<Leader>> {
         let other = match self.standing().clone() {
             Standing::Leading(leader) => return Ok(leader),
-            Standing::StandingBy { leader_url } if leader_url.is_empty() => {
+            Standing::StandingBy(Standby {
+                obstacle: Some(obstacle),
+                ..
+            }) => obstacle,
+            Standing::StandingBy(Standby { leader_url, .. }) if leader_url.is_empty() => {
                 "no other is known to".into()
             }
-            Standing::StandingBy { leader_url } => format!("{leader_url} does"),
+            Standing::StandingBy(Standby { leader_url, .. }) => format!("{leader_url} does"),
         };
         Err(Error::transient(format!(
             "this coordinator does not lead; {other}"
@@ -103,22 +107,24 @@ impl Coordinator {
     pub(crate) fn role(&self) -> Role {
         match self.standing().clone() {
             Standing::Leading(leader) => leader.role(),
-            Standing::StandingBy { leader_url } => Role {
+            Standing::StandingBy(standby) => Role {
                 durable: true,
-                leader: leader_url,
+                leader: standby.leader_url,
+                obstacle: standby.obstacle,
                 ..Role::default()
             },
         }
     }
 
     /// Leads whenever it can, until `stop`. Then it hands its jobs on, or cancels them if nobody
-    /// could take them.
+    /// could take them. A fault in the leader itself ends the run with an error, as a crash would.
     pub(crate) async fn run(&self, stop: &CancellationToken) -> Result<()> {
         let Some(Election { etcd, own_url }) = &self.election else {
-            stop.cancelled().await;
-            if let Some(leader) = self.leader() {
-                leader.cancel_all().await;
+            let leader = self.leading()?;
+            if let Some(failure) = stop.run_until_cancelled(leader.failure()).await {
+                return Err(failure);
             }
+            leader.cancel_all().await;
             return Ok(());
         };
         let mut last_news = String::new();
@@ -132,7 +138,12 @@ impl Coordinator {
                             Error::transient("this coordinator is being stopped")
                         }
                     };
-                    *self.standing() = Standing::LEADERLESS;
+                    if self.leader().is_some() {
+                        *self.standing() = Standing::StandingBy(Standby::default());
+                    } else {
+                        // The term could not even be started.
+                        self.note_obstacle(&ended);
+                    }
                     lease.resign().await;
                     if ended.kind != ErrorKind::Transient {
                         return Err(ended);
@@ -145,10 +156,16 @@ impl Coordinator {
                     } else {
                         format!("standing by for {leader_url}")
                     };
-                    *self.standing() = Standing::StandingBy { leader_url };
+                    *self.standing() = Standing::StandingBy(Standby {
+                        leader_url,
+                        obstacle: None,
+                    });
                     news
                 }
-                Err(error) => format!("waiting for {error}"),
+                Err(error) => {
+                    self.note_obstacle(&error);
+                    format!("waiting for {error}")
+                }
             };
             if news != last_news {
                 tracing::info!("{news}");
@@ -160,6 +177,12 @@ impl Coordinator {
         Ok(())
     }
 
+    fn note_obstacle(&self, error: &Error) {
+        if let Standing::StandingBy(standby) = &mut *self.standing() {
+            standby.obstacle = Some(error.message.clone());
+        }
+    }
+
     /// Leads for one term, and returns the reason why it ended. Dropping the future ends the term
     /// as well.
     async fn lead(&self, lease: Lease) -> Error {
@@ -169,16 +192,19 @@ impl Coordinator {
         };
         let term = inherited.cluster.term;
         let jobs = inherited.jobs.len();
-        let (journal, items) = Journal::durable();
+        let (journal, reader) = Journal::durable();
         let leader = Leader::start(
             Arc::clone(&self.config),
             Arc::clone(&self.peers),
             journal,
             inherited,
         );
-        let _depose = leader.deposed.clone().drop_guard();
-        *self.standing() = Standing::Leading(leader);
+        let _depose = leader.context.deposed.clone().drop_guard();
+        *self.standing() = Standing::Leading(Arc::clone(&leader));
         tracing::info!("leading in term {term}; jobs to resume: {jobs}");
-        store.run(items).await
+        tokio::select! {
+            ended = store.run(reader) => ended,
+            failure = leader.failure() => failure,
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! One term of a coordinator. All that it starts, and every link to it, ends when it is deposed.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use redeal_client::{Report, random_bits};
 use redeal_common::{Error, Fault, JobId, Result, WorkerId};
 use redeal_proto::{
@@ -14,7 +15,6 @@ use redeal_proto::{
 use redeal_scheduler::{Event, Limits, Scheduler, WorkerLoss};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::state::Inherited;
@@ -30,8 +30,6 @@ const EVENT_BUFFER: usize = 8;
 /// A leader takes on workers and jobs for one term.
 pub struct Leader {
     pub(crate) context: Arc<JobContext>,
-    /// Cancelling this token ends the term.
-    pub(super) deposed: CancellationToken,
     record: ClusterRecord,
     drivers: TaskTracker,
 }
@@ -86,7 +84,6 @@ impl Leader {
             context: Arc::new(JobContext::new(
                 config, peers, journal, metrics, cluster, registry,
             )),
-            deposed: CancellationToken::new(),
             record,
             drivers: TaskTracker::new(),
         });
@@ -102,8 +99,32 @@ impl Leader {
         leader
     }
 
+    /// Runs work until the term ends. A panic ends the term, since a job, a worker or a client
+    /// would otherwise wait for that work for ever.
     fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.deposed.clone().run_until_cancelled_owned(work));
+        let context = Arc::downgrade(&self.context);
+        let watched = async move {
+            if let Err(panic) = AssertUnwindSafe(work).catch_unwind().await
+                && let Some(context) = context.upgrade()
+            {
+                context.abdicate(Error::from_panic(panic.as_ref()));
+            }
+        };
+        tokio::spawn(
+            self.context
+                .deposed
+                .clone()
+                .run_until_cancelled_owned(watched),
+        );
+    }
+
+    /// Waits until a fault of the leader's own has ended the term, and returns it.
+    pub(super) async fn failure(&self) -> Error {
+        self.context.deposed.cancelled().await;
+        match self.context.journal.sealed_for() {
+            Some(cause) => cause.clone(),
+            None => std::future::pending().await,
+        }
     }
 
     fn drive(&self, driver: Driver) {
@@ -119,6 +140,7 @@ impl Leader {
             term: self.record.term,
             next_job: self.context.jobs().next_number(),
             leader: String::new(),
+            obstacle: None,
         }
     }
 
@@ -168,7 +190,7 @@ impl Leader {
             leader.context.cluster().lose(worker, loss);
         });
         UnboundedReceiverStream::new(receiver)
-            .take_until(self.deposed.clone().cancelled_owned())
+            .take_until(self.context.deposed.clone().cancelled_owned())
             .boxed()
     }
 
@@ -200,6 +222,14 @@ impl Leader {
             .context
             .jobs()
             .find_or_admit(subscription, &self.context.config);
+        let found = match self.context.journal.sealed_for() {
+            // The end of the stream sends the client on to the next leader.
+            Some(_) if self.context.journal.is_durable() => {
+                return futures::stream::empty().boxed();
+            }
+            Some(cause) => Err(Error::in_doubt(id, cause)),
+            None => found,
+        };
         let job = match found {
             Ok(Lookup::Live(job)) => job,
             Ok(Lookup::New(job, admission)) => {
@@ -214,7 +244,7 @@ impl Leader {
         };
         self.spawn(job.send_events(events, rows_seen));
         ReceiverStream::new(receiver)
-            .take_until(self.deposed.clone().cancelled_owned())
+            .take_until(self.context.deposed.clone().cancelled_owned())
             .boxed()
     }
 
@@ -272,13 +302,18 @@ fn scheduler_limits(config: &Config) -> Limits {
     }
 }
 
-/// Ticks the scheduler for as long as anything else holds the context.
+/// Ticks the scheduler, and tells clients of a stalled journal, for as long as anything else holds
+/// the context.
 async fn tick(context: Weak<JobContext>) {
     loop {
-        match context.upgrade() {
-            Some(context) => context.cluster().step(Event::Tick),
-            None => return,
+        let Some(context) = context.upgrade() else {
+            return;
+        };
+        context.cluster().step(Event::Tick);
+        if let Some(stall) = context.journal.stall() {
+            context.jobs().notify_all(&stall.as_error().message);
         }
+        drop(context);
         tokio::time::sleep(TICK).await;
     }
 }

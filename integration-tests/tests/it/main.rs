@@ -31,6 +31,7 @@ mod reruns;
 mod restate;
 mod retries;
 mod security;
+mod servers;
 mod size;
 mod sources;
 mod text;

@@ -17,7 +17,7 @@ use arrow::array::{
 };
 use arrow::datatypes as arrow_types;
 use arrow::datatypes::DataType;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use redeal_formats::Type;
 
 use crate::{Call, Scalar, Value};
@@ -216,6 +216,7 @@ pub fn map<P: Parameters, O: Output>(
     Ok(Scalar::new(P::sql_types(), O::sql_type(), move |inputs| {
         let mut results = Vec::with_capacity(inputs.rows);
         for row in P::rows(&inputs.values, inputs.rows) {
+            check_cancelled_at(results.len())?;
             results.push(row.map_or(Ok(None), &compute)?);
         }
         O::collect(results, inputs.result)
@@ -232,7 +233,8 @@ pub fn text<P: Parameters>(
     Ok(Scalar::new(P::sql_types(), Type::String, move |inputs| {
         let mut results = StringBuilder::with_capacity(inputs.rows, 0);
         let mut text = String::new();
-        for row in P::rows(&inputs.values, inputs.rows) {
+        for (index, row) in P::rows(&inputs.values, inputs.rows).enumerate() {
+            check_cancelled_at(index)?;
             text.clear();
             let written = row.map_or(Ok(None), |row| compute(row, &mut text))?;
             check_batch_bytes(results.values_slice().len() + text.len())?;
@@ -240,6 +242,16 @@ pub fn text<P: Parameters>(
         }
         Ok(Arc::new(results.finish()))
     }))
+}
+
+/// Looks for a cancellation every few rows, since one batch of large values can take minutes.
+#[inline]
+fn check_cancelled_at(row: usize) -> Result<()> {
+    const ROWS_BETWEEN_CHECKS: usize = 64;
+    if row.is_multiple_of(ROWS_BETWEEN_CHECKS) {
+        return check_cancelled();
+    }
+    Ok(())
 }
 
 /// Refuses a batch of strings or bytes that Arrow's 32-bit offsets cannot hold.

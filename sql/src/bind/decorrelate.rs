@@ -6,7 +6,7 @@
 //! parameter. From there up, the parameters are ordinary columns. Two shortcuts save the domain
 //! where conditions alone tie the subquery to the outer rows.
 
-use redeal_common::{Error, Result, unsupported};
+use redeal_common::{Error, Result, check_cancelled, unsupported};
 use redeal_formats::Type;
 use redeal_functions::Constant;
 
@@ -420,6 +420,7 @@ impl<'a> Outer<'a> {
     /// The plan for all values of the parameters at once, with the parameters among its columns.
     #[recursive::recursive]
     fn unnest(&mut self, plan: Plan) -> Result<Plan> {
+        check_cancelled()?;
         if !self.is_correlated(&plan) {
             return Ok(self.domain()?.join(JoinKind::Inner, plan, []));
         }

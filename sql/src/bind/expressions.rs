@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::compute::concat;
 use itertools::Itertools;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use redeal_formats::Type;
 use redeal_formats::cast::OnFailure;
 use redeal_formats::coercion::widest_type;
@@ -77,6 +77,7 @@ pub(super) fn as_condition(builder: &Builder, value: Expr, place: &str) -> Resul
 
 #[recursive::recursive]
 pub(super) fn bind_named(scope: Scope, expr: &parse::Expr) -> Result<Named> {
+    check_cancelled()?;
     let parse::Expr { kind, span } = expr;
     let Named { value, name } = bind_kind(scope, kind).map_err(|error| span.locate(error))?;
     Ok(Named {

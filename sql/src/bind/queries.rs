@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use itertools::Itertools;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use redeal_formats::Type;
 
 use super::expressions::bind_expr;
@@ -16,6 +16,7 @@ use crate::parse::{self, Alias, Arrangement, Cte, QueryBody};
 
 #[recursive::recursive]
 pub(crate) fn bind_query(scope: Scope, query: &parse::Query) -> Result<Query> {
+    check_cancelled()?;
     let parse::Query {
         ctes,
         body,

@@ -7,7 +7,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::Field;
 use itertools::Itertools;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use redeal_formats::Type;
 use redeal_functions::Constant;
 
@@ -64,6 +64,7 @@ impl BoundRelation {
 
 #[recursive::recursive]
 pub(crate) fn bind_relation(scope: Scope, relation: &Relation) -> Result<BoundRelation> {
+    check_cancelled()?;
     match relation {
         Relation::OneRow => Ok(BoundRelation::default()),
         Relation::Table(name, span) => bind_table(scope, name).map_err(|error| span.locate(error)),

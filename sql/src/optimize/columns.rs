@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use itertools::Itertools;
-use redeal_common::Result;
+use redeal_common::{Result, check_cancelled};
 
 use super::Optimized;
 use super::conditions::inlined;
@@ -65,6 +65,7 @@ impl Pruner<'_> {
     /// A plan that gives the needed columns, and perhaps a few more.
     #[recursive::recursive]
     fn prune(&mut self, mut plan: Plan, needed: &Columns) -> Result<Plan> {
+        check_cancelled()?;
         let mut passing = needed.clone();
         match &mut plan {
             Plan::Scan {

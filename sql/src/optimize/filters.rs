@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use redeal_common::Result;
+use redeal_common::{Result, check_cancelled};
 
 use super::Optimized;
 use super::conditions::{factored, inlined, is_movable, movable_form};
@@ -111,6 +111,7 @@ impl Pusher<'_> {
     /// The plan with these conditions tested on its rows, in their order.
     #[recursive::recursive]
     pub fn push(&mut self, plan: Plan, conditions: Vec<Expr>) -> Result<Plan> {
+        check_cancelled()?;
         let builder = self.builder;
         let by_definitions =
             |definitions: &Definitions| -> Substitution { definitions.iter().cloned().collect() };

@@ -4,7 +4,7 @@
 //! equality ties it to those before it.
 
 use itertools::Itertools;
-use redeal_common::Result;
+use redeal_common::{Result, check_cancelled};
 
 use super::conditions::{
     equated_columns, factored, implied_for, is_movable, movable_form, rejects_nulls,
@@ -192,6 +192,7 @@ fn push_into_inner_joins(pusher: &mut Pusher, join: Join, above: Vec<Expr>) -> R
 
     let (mut joined, mut known) = waiting.remove(0);
     while !waiting.is_empty() {
+        check_cancelled()?;
         let is_tied = |(_, own): &(Plan, Columns)| {
             movable.iter().any(|condition| ties(condition, &known, own))
         };

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 
 use super::Optimized;
 use crate::logical::{Builder, Plan, Query};
@@ -81,6 +81,7 @@ struct Inliner {
 impl Inliner {
     #[recursive::recursive]
     fn inline(&mut self, plan: Plan) -> Result<Plan> {
+        check_cancelled()?;
         let Plan::Shared { query, columns } = &plan else {
             return plan.map_inputs(|input| self.inline(input));
         };

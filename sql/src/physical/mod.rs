@@ -24,7 +24,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use redeal_formats::Type;
 
 use crate::errors::internal;
@@ -135,6 +135,7 @@ impl Operator {
 
 impl Lowering<'_> {
     fn compile(&self, expr: &Expr, input: &Operator) -> Result<Arc<dyn PhysicalExpr>> {
+        check_cancelled()?;
         Evaluated::compile(expr, &self.builder.zone, |column| input.reference(column))
     }
 
@@ -234,6 +235,7 @@ impl Lowering<'_> {
     /// first rows are wanted.
     #[recursive::recursive]
     fn operator(&self, plan: &Plan, fetch: Option<usize>) -> Result<Operator> {
+        check_cancelled()?;
         Ok(match plan {
             Plan::OneRow => {
                 let row = Operator::new(

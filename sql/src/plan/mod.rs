@@ -15,7 +15,7 @@ mod write;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
-use redeal_common::{Error, Result};
+use redeal_common::{Cancellation, Error, Result};
 use redeal_table::{PastVersions, Receipt, Repair, Step};
 
 use crate::job::{Action, DryRun, Explanation, Plan, Replay, explain};
@@ -200,11 +200,12 @@ fn plan_replay(asker: &Planner, table: &TableName) -> Result<Plan> {
 }
 
 fn on_planner_thread<T: Send>(run: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let cancellation = Cancellation::current();
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new()
             .name("planner".into())
             .stack_size(STACK_BYTES)
-            .spawn_scoped(scope, run)
+            .spawn_scoped(scope, || cancellation.run(run))
             .map_err(|error| Error::io("start the planner", &error))?;
         thread
             .join()

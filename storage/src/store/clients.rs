@@ -2,7 +2,7 @@
 //! their requests.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -10,11 +10,12 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::client::SpawnedReqwestConnector;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use tokio::runtime::Runtime;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::errors::failed;
+use crate::SharedRuntime;
 
 const RETRIES: &str = "REDEAL_STORE_RETRIES";
 const DEFAULT_RETRIES: usize = 10;
@@ -23,17 +24,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// Returns the runtime that carries requests. It starts on first use, so a process that touches no
 /// bucket has no such threads.
 fn runtime() -> Result<&'static Runtime> {
-    static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-    let start = || {
-        tokio::runtime::Builder::new_multi_thread()
-            .thread_name("store")
-            .enable_all()
-            .build()
-    };
-    RUNTIME
-        .get_or_init(start)
-        .as_ref()
-        .map_err(|error| Error::io("start the threads for object stores", error))
+    static RUNTIME: SharedRuntime = SharedRuntime::new("store");
+    RUNTIME.get()
 }
 
 /// Requests that are under way. Dropping this value stops them.
@@ -55,11 +47,22 @@ impl<T: Send + 'static> Pending<T> {
         })
     }
 
-    /// Blocks without an executor, since the caller may be inside one.
+    /// Blocks without an executor, since the caller may be inside one. The requests are given up
+    /// if the thread's work is cancelled.
     pub fn wait(self) -> Result<T> {
-        self.answer
-            .recv()
-            .map_err(|_| Error::internal("a request to an object store ended without an answer"))?
+        const CANCELLATION_POLL: Duration = Duration::from_millis(50);
+        loop {
+            check_cancelled()?;
+            match self.answer.recv_timeout(CANCELLATION_POLL) {
+                Ok(answer) => return answer,
+                Err(std::sync::mpsc::RecvTimeoutError::Timeout) => {}
+                Err(std::sync::mpsc::RecvTimeoutError::Disconnected) => {
+                    return Err(Error::internal(
+                        "a request to an object store ended without an answer",
+                    ));
+                }
+            }
+        }
     }
 }
 

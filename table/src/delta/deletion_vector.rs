@@ -1,14 +1,13 @@
 //! Deletion vectors, which mark rows of a data file as deleted.
 
 use delta_kernel::Engine;
-use delta_kernel_default_engine::DefaultEngineBuilder;
 use redeal_common::{Error, JobId, Result};
 use redeal_proto::Deletes;
 use redeal_storage::Location;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::kernel::{Failure, explain, store_of};
+use super::kernel::{Failure, engine_for, explain, store_of};
 use super::log::DeletionVector;
 
 /// The first byte of a file of deletion vectors.
@@ -42,7 +41,7 @@ pub(super) fn refer_to(vector: &DeletionVector, path: &str, root: &Location) -> 
 pub(super) fn read_referred(reference: &str) -> Result<Vec<u64>> {
     let reference: Reference = serde_json::from_str(reference).map_err(Error::internal)?;
     let root = Location::from_text(&reference.root)?;
-    let engine = DefaultEngineBuilder::new(store_of(&root)?).build();
+    let engine = engine_for(store_of(&root)?)?;
     read_vector(&reference.vector, &reference.data_file, &root, &engine)
 }
 

@@ -1,15 +1,20 @@
 //! What redeal hands to delta_kernel, and the kernel's errors in redeal's terms.
 
+use std::io;
+use std::num::NonZero;
 use std::sync::Arc;
 
 use delta_kernel::KernelError;
-use delta_kernel_default_engine::DefaultEngineBuilder;
-use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+use delta_kernel_default_engine::{DefaultEngine, DefaultEngineBuilder};
 use object_store::local::LocalFileSystem;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, is_out_of_descriptors};
 use redeal_storage::{Location, store};
 
+use super::executor::SharedExecutor;
 use super::log::LOG_FOLDER;
+
+/// The kernel would open up to 1,000 files of a log at once, each with a file descriptor.
+const FILES_AT_ONCE: NonZero<usize> = NonZero::new(16).unwrap();
 
 /// An error of the kernel's, of a library's or of redeal's own, until [`explain`] classes it.
 pub(super) type Failure = Box<dyn std::error::Error>;
@@ -21,15 +26,20 @@ pub(super) fn store_of(root: &Location) -> Result<Arc<dyn object_store::ObjectSt
     }
 }
 
+/// Returns the engine through which the kernel reaches a store.
+pub(super) fn engine_for(
+    store: Arc<dyn object_store::ObjectStore>,
+) -> Result<DefaultEngine<SharedExecutor>> {
+    Ok(DefaultEngineBuilder::new(store)
+        .with_task_executor(Arc::new(SharedExecutor::new()?))
+        .with_buffer_size(FILES_AT_ONCE)
+        .build())
+}
+
 /// Lets readers start from this version instead of replaying the log before it.
 pub(super) fn write_checkpoint(root: &Location, version: u64) -> Result<()> {
-    let store = store_of(root)?;
+    let engine = engine_for(store_of(root)?)?;
     let write = || -> Result<(), Failure> {
-        // The kernel reads while it writes, which takes more than the usual engine's one thread.
-        let threads = Arc::new(TokioMultiThreadExecutor::new_owned_runtime(Some(2), None)?);
-        let engine = DefaultEngineBuilder::new(store)
-            .with_task_executor(threads)
-            .build();
         let builder =
             delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str()).at_version(version);
         builder.build(&engine)?.checkpoint(&engine, None)?;
@@ -40,8 +50,10 @@ pub(super) fn write_checkpoint(root: &Location, version: u64) -> Result<()> {
                 ".".into(),
             ];
             for name in written {
-                if let Ok(file) = std::fs::File::open(folder.join(name)) {
-                    file.sync_all()?;
+                match std::fs::File::open(folder.join(name)) {
+                    // The kernel may have found that the checkpoint exists under another name.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    opened => opened?.sync_all()?,
                 }
             }
         }
@@ -55,9 +67,21 @@ pub(super) fn explain(action: String, failure: Failure) -> Error {
     if let Some(error) = failure.downcast_ref::<Error>() {
         return error.clone();
     }
-    if let Some(KernelError::ObjectStore(cause)) =
-        failure.downcast_ref().map(KernelError::without_backtrace)
-    {
+    let of_kernel = failure.downcast_ref().map(KernelError::without_backtrace);
+    if let Some(KernelError::Cancelled) = of_kernel {
+        return Error::cancelled();
+    }
+    // A lack of file descriptors says nothing about the table, whichever library wraps the error.
+    let outermost = of_kernel.map_or(failure.as_ref(), |error| error as &dyn std::error::Error);
+    let mut causes = std::iter::successors(Some(outermost), |cause| cause.source());
+    let lack = causes.find_map(|cause| {
+        let cause = cause.downcast_ref::<io::Error>()?;
+        is_out_of_descriptors(cause).then_some(cause)
+    });
+    if let Some(cause) = lack {
+        return Error::io(action, cause);
+    }
+    if let Some(KernelError::ObjectStore(cause)) = of_kernel {
         return store::failed(action, cause);
     }
     // The kernel's errors may end in a backtrace.

@@ -8,6 +8,7 @@ mod confined;
 mod data_skipping;
 mod deletion_vector;
 mod edit;
+mod executor;
 mod handle;
 mod history;
 mod kernel;

@@ -7,7 +7,6 @@ use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{Engine, SnapshotRef};
-use delta_kernel_default_engine::DefaultEngineBuilder;
 use redeal_common::{Error, Result};
 use redeal_formats::columns::position_of;
 use redeal_formats::{Columns, Format, Options, Reading};
@@ -16,7 +15,8 @@ use serde::Deserialize;
 
 use super::confined::Confined;
 use super::deletion_vector::read_vector;
-use super::kernel::{Failure, explain, store_of};
+use super::executor::cancellation_token;
+use super::kernel::{Failure, engine_for, explain, store_of};
 use super::live_files::LiveFiles;
 use super::log::{self, LOG_FOLDER, vector_of};
 use super::protocol::Protocol;
@@ -76,12 +76,13 @@ fn with_log<T>(
     }
     let store = store_of(root)?;
     let open = || {
-        let engine = Arc::new(DefaultEngineBuilder::new(store).build());
+        let engine = Arc::new(engine_for(store)?);
         let engine: Arc<dyn Engine> = Arc::new(Confined {
             engine,
             access: access.clone(),
         });
-        let mut builder = delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str());
+        let mut builder = delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str())
+            .with_cancellation_token(cancellation_token());
         if let Some(version) = version {
             builder = builder.at_version(version);
         }
@@ -142,7 +143,10 @@ impl Snapshot {
         };
 
         let mut files = LiveFiles::new(root, access, &partitioning, columns);
-        let scan = Arc::clone(&snapshot).scan_builder().build()?;
+        let scan = Arc::clone(&snapshot)
+            .scan_builder()
+            .with_cancellation_token(cancellation_token())
+            .build()?;
         for listed in scan.scan_metadata(engine.as_ref())? {
             let rows = ArrowEngineData::try_from_engine_data(
                 listed?.scan_files.apply_selection_vector()?,

@@ -4,6 +4,7 @@
 //! `buckets` choose the bucket of each, and gives them to the partitioner.
 
 pub(crate) mod buckets;
+mod cancellation;
 pub(crate) mod changes;
 pub(crate) mod inputs;
 pub(crate) mod map_output_stats;
@@ -34,6 +35,7 @@ use redeal_shuffle::{
 use redeal_sql::{decode_plan, from_datafusion, is_from_expression, task_context};
 use tokio_util::sync::CancellationToken;
 
+use cancellation::{CheckedPool, with_checks};
 use inputs::TaskInputs;
 use windows::with_bounded_windows;
 
@@ -125,7 +127,7 @@ impl Task {
     /// spills at the same row.
     fn context(&self, memory: u64) -> Result<Arc<TaskContext>> {
         let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(memory as usize)));
+            .with_memory_pool(Arc::new(CheckedPool(FairSpillPool::new(memory as usize))));
         let runtime = runtime
             .with_temp_file_path(self.services.scratch.folder())
             .with_max_temp_directory_size(u64::MAX);
@@ -181,6 +183,7 @@ impl Task {
             });
             task.with_file(from_datafusion(&error, ErrorKind::Data))
         };
+        let plan = with_checks(plan).map_err(&failed)?;
         let rows = plan
             .execute(0, self.context(memory)?)
             .map_err(&failed)?

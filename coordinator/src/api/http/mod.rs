@@ -2,7 +2,7 @@
 //! it reads only as text.
 
 mod json;
-mod tls;
+mod listeners;
 
 use std::sync::Arc;
 
@@ -12,25 +12,27 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use redeal_proto::{Inspection, Security};
+use redeal_common::Error;
+use redeal_proto::{Acceptor, Inspection, Security};
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 
 use crate::job::JobContext;
 use crate::leadership::Coordinator;
 use crate::observe::Metrics;
 pub use json::worker_as_json;
 use json::{job_as_json, jobs_as_json};
+use listeners::{PlainListener, TlsListener};
 
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type CoordinatorState = State<Arc<Coordinator>>;
-type Answer<T = Json<Value>> = Result<T, (StatusCode, Json<Value>)>;
+type Refusal = (StatusCode, Json<Value>);
+type Answer<T = Json<Value>> = Result<T, Refusal>;
 
 pub(crate) async fn serve(
-    listener: TcpListener,
+    acceptor: Acceptor,
     coordinator: Arc<Coordinator>,
     security: &Security,
 ) -> std::io::Result<()> {
@@ -55,8 +57,8 @@ pub(crate) async fn serve(
         .layer(middleware::from_fn_with_state(security.clone(), guard))
         .with_state(coordinator);
     match security.tls.acceptor() {
-        Some(acceptor) => axum::serve(tls::Listener::new(listener, acceptor), routes).await,
-        None => axum::serve(listener, routes).await,
+        Some(tls) => axum::serve(TlsListener::new(acceptor, tls), routes).await,
+        None => axum::serve(PlainListener(acceptor), routes).await,
     }
 }
 
@@ -79,11 +81,16 @@ async fn guard(State(security): State<Security>, request: Request, next: Next) -
     (headers, next.run(request).await).into_response()
 }
 
+fn refusal(status: StatusCode, message: &str) -> Refusal {
+    (status, Json(json!({"error": message})))
+}
+
+fn unavailable(error: Error) -> Refusal {
+    refusal(StatusCode::SERVICE_UNAVAILABLE, &error.message)
+}
+
 fn answer(coordinator: &Coordinator, ask: impl FnOnce(&JobContext) -> Option<Value>) -> Answer {
-    let refusal = |status, message: &str| (status, Json(json!({"error": message})));
-    let leader = coordinator
-        .leading()
-        .map_err(|error| refusal(StatusCode::SERVICE_UNAVAILABLE, &error.message))?;
+    let leader = coordinator.leading().map_err(unavailable)?;
     ask(&leader.context).map(Json).ok_or_else(|| {
         refusal(
             StatusCode::NOT_FOUND,
@@ -110,7 +117,11 @@ async fn workers(coordinator: CoordinatorState) -> Answer {
 }
 
 async fn ready(coordinator: CoordinatorState) -> Answer<&'static str> {
-    answer(&coordinator, |_| Some(Value::Null)).map(|_| "ok\n")
+    let leader = coordinator.leading().map_err(unavailable)?;
+    match leader.context.journal.stall() {
+        Some(stall) => Err(unavailable(stall.as_error())),
+        None => Ok("ok\n"),
+    }
 }
 
 async fn metrics(coordinator: CoordinatorState) -> Response {

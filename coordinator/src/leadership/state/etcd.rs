@@ -14,6 +14,8 @@ use redeal_storage::{Location, redact};
 use tokio::time::Instant;
 use tonic::codegen::http::uri::Authority;
 
+use crate::job::Stall;
+
 /// A dead leader is replaced after this long, and a live one steps down if it cannot renew its
 /// lease for as long.
 static LEASE_TTL: LazyLock<Duration> = LazyLock::new(|| {
@@ -31,6 +33,9 @@ const SLOW_CALL: Duration = Duration::from_secs(10);
 /// With the largest values, a page is 8 MB.
 const PAGE_KEYS: i64 = 64;
 const MAX_PAGE_BYTES: usize = 64 << 20;
+
+/// etcd gives the same status code for too many requests, so only this text tells the two apart.
+const NO_SPACE: &str = "database space exceeded";
 
 const LEADER: &str = "leader";
 pub(super) const CLUSTER: &str = "cluster";
@@ -146,7 +151,11 @@ impl Etcd {
         format!("{}{name}", self.prefix)
     }
 
-    async fn call<T, F>(&self, limit: Duration, request: impl FnOnce(Client) -> F) -> Result<T>
+    async fn call<T, F>(
+        &self,
+        limit: Duration,
+        request: impl FnOnce(Client) -> F,
+    ) -> Result<T, Stall>
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
@@ -157,6 +166,12 @@ impl Etcd {
                 .await
             {
                 Ok(Ok(answer)) => return Ok(answer),
+                // The member is sound, and the others would say the same.
+                Ok(Err(etcd_client::Error::GRpcStatus(status)))
+                    if status.message().contains(NO_SPACE) =>
+                {
+                    return Err(out_of_space());
+                }
                 Ok(Err(etcd_client::Error::GRpcStatus(status))) => redeal_proto::describe(&status),
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "it does not answer".into(),
@@ -166,7 +181,7 @@ impl Etcd {
         let _ = self
             .turn
             .compare_exchange(turn, turn + 1, Ordering::Relaxed, Ordering::Relaxed);
-        Err(Error::transient(format!("etcd at {}: {cause}", member.url)))
+        Err(Error::transient(format!("etcd at {}: {cause}", member.url)).into())
     }
 
     /// Takes the lead if nobody has it.
@@ -252,6 +267,17 @@ impl Etcd {
     }
 }
 
+fn out_of_space() -> Stall {
+    let cause = Error::transient("etcd: it is out of space").with_hint(
+        "run `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`, and start etcd with \
+         --auto-compaction-retention",
+    );
+    Stall {
+        cause,
+        is_full: true,
+    }
+}
+
 impl Lease {
     /// Renews the lease, and returns when it may have run out.
     pub async fn hold(&self) -> Error {
@@ -274,8 +300,8 @@ impl Lease {
                     until = asked + *LEASE_TTL;
                     pause = RENEWAL;
                 }
-                Ok(Err(error)) => {
-                    cause = error;
+                Ok(Err(stall)) => {
+                    cause = stall.cause;
                     pause = RETRY_PAUSE;
                 }
                 Err(_) => return cause.at("the lease has run out"),
@@ -286,12 +312,23 @@ impl Lease {
     /// Lets another coordinator lead without waiting for the lease to run out.
     pub async fn resign(&self) {
         let lease = self.id;
-        let _ = self
-            .etcd
-            .call(QUICK_CALL, |mut client| async move {
-                client.lease_revoke(lease).await
-            })
-            .await;
+        let revoke = |mut client: Client| async move { client.lease_revoke(lease).await };
+        if let Err(Stall { cause, .. }) = self.etcd.call(QUICK_CALL, revoke).await {
+            tracing::debug!("the lease is left to run out: {cause}");
+        }
+    }
+
+    /// Asks whether etcd would take a write, and writes nothing. etcd checks its space and its
+    /// permissions for a put even in the branch of a transaction that is not taken.
+    pub(super) async fn probe(&self) -> Result<(), Stall> {
+        let key = self.etcd.key(CLUSTER);
+        let never = Compare::version(key.as_str(), CompareOp::Less, 0);
+        let txn = Txn::new()
+            .when([never])
+            .and_then([TxnOp::put(key, "", None)]);
+        let send = |mut client: Client| async move { client.txn(txn).await };
+        self.etcd.call(QUICK_CALL, send).await?;
+        Ok(())
     }
 
     /// Applies the mutations and puts the cluster's record, if this lease lasts and that record is
@@ -302,7 +339,7 @@ impl Lease {
         version: i64,
         cluster: &[u8],
         mutations: &[Mutation],
-    ) -> Result<bool> {
+    ) -> Result<bool, Stall> {
         let etcd = &self.etcd;
         let operation = |mutation: &Mutation| match mutation {
             Mutation::Put(name, value) => TxnOp::put(etcd.key(name), value.clone(), None),

@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::TryFutureExt;
 use prost::Message;
 use redeal_client::random_bits;
 use redeal_common::{Error, ErrorKind, Fault, Hasher, JobId, Result};
 use redeal_proto::stored_value::Kind;
 use redeal_proto::{ClusterRecord, EndedJob, Records, StoredValue, required};
 use redeal_storage::Location;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::watch;
 
 use super::etcd::{CLUSTER, Lease, Mutation};
 use crate::blocking::blocking;
-use crate::job::{History, JournalItem};
+use crate::job::{History, JournalItem, JournalReader, Stall};
 
 const FORMAT: u32 = 1;
 /// etcd takes 1.5 MiB and 128 operations a request, and 2 GB in all. What is over these goes to the
@@ -26,6 +27,10 @@ const MAX_WRITE_MUTATIONS: usize = 100;
 const MAX_BATCH_ITEMS: usize = 4096;
 const BULK_FOLDER: &str = ".redeal-state";
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// Fewer failures in a row are no news, as when one member of etcd is restarted.
+const FAILURES_OF_A_STALL: u32 = 3;
+/// A leader with nothing to store asks this often whether etcd would take a write.
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The state that earlier leaders have left.
 #[derive(Default)]
@@ -45,6 +50,7 @@ pub(crate) struct Store {
     usage: BTreeMap<JobId, Usage>,
     /// The groups of keys that have files in the warehouse.
     with_bulk: BTreeSet<String>,
+    stall: watch::Sender<Option<Stall>>,
 }
 
 /// The room that a job's records take in etcd.
@@ -84,6 +90,7 @@ impl Store {
             version: 0,
             usage: BTreeMap::new(),
             with_bulk: BTreeSet::new(),
+            stall: watch::Sender::default(),
         };
         let mut inherited = Inherited::default();
         for (key, entry) in store.lease.etcd.read_all().await? {
@@ -100,7 +107,11 @@ impl Store {
             store.load(&key, entry.value(), &mut inherited).await?;
         }
         store.cluster.term += 1;
-        store.write(&[]).await?;
+        // This write is tried once. After a failure the coordinator says why it cannot lead, and
+        // campaigns again.
+        let cluster = store.cluster.encode_to_vec();
+        let is_stored = store.lease.write(store.version, &cluster, &[]).await?;
+        store.advance(is_stored)?;
         inherited.cluster = store.cluster;
         Ok((store, inherited))
     }
@@ -162,16 +173,29 @@ impl Store {
         self.bulk.join(&group.replace('/', "-"))
     }
 
-    /// Stores items until this leader is fenced off. While etcd or the warehouse is away, it
-    /// waits for them.
-    pub async fn run(mut self, mut items: UnboundedReceiver<JournalItem>) -> Error {
+    /// Stores items until this leader is fenced off. While etcd or the warehouse is away or full,
+    /// it says so to the journal, and waits.
+    pub async fn run(mut self, reader: JournalReader) -> Error {
+        let JournalReader { mut items, stall } = reader;
+        self.stall = stall;
         let mut batch = Vec::new();
-        while items.recv_many(&mut batch, MAX_BATCH_ITEMS).await > 0 {
+        loop {
+            tokio::select! {
+                count = items.recv_many(&mut batch, MAX_BATCH_ITEMS) => if count == 0 {
+                    return Error::internal("the journal was closed");
+                },
+                () = self.probe() => continue,
+            }
             if let Err(error) = self.store(batch.drain(..)).await {
                 return error;
             }
         }
-        Error::internal("the journal was closed")
+    }
+
+    /// Finds out, before a job has to, that etcd takes no writes.
+    async fn probe(&self) {
+        tokio::time::sleep(PROBE_INTERVAL).await;
+        self.retry_until_done(|| self.lease.probe()).await;
     }
 
     async fn store(&mut self, items: impl Iterator<Item = JournalItem>) -> Result<()> {
@@ -269,10 +293,10 @@ impl Store {
         let name = Hasher::default().raw(&bytes).finish().to_string();
         let file = self.folder(&group).join(&name);
         self.with_bulk.insert(group);
-        retry_until_done(|| {
+        self.retry_until_done(|| {
             let file = file.clone();
             let bytes = bytes.clone();
-            blocking(move || file.write(bytes))
+            blocking(move || file.write(bytes)).map_err(Stall::from)
         })
         .await;
         StoredValue {
@@ -301,26 +325,51 @@ impl Store {
 
     async fn write(&mut self, mutations: &[Mutation]) -> Result<()> {
         let cluster = self.cluster.encode_to_vec();
-        if !retry_until_done(|| self.lease.write(self.version, &cluster, mutations)).await {
+        let write = || self.lease.write(self.version, &cluster, mutations);
+        let is_stored = self.retry_until_done(write).await;
+        self.advance(is_stored)
+    }
+
+    fn advance(&mut self, is_stored: bool) -> Result<()> {
+        if !is_stored {
             return Err(Error::transient("a write to etcd was fenced off"));
         }
         self.version += 1;
         Ok(())
     }
-}
 
-/// Repeats a request until it succeeds, and warns of each new error once.
-async fn retry_until_done<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> T {
-    let mut last_warning = String::new();
-    loop {
-        match request().await {
-            Ok(answer) => return answer,
-            Err(error) if error.message == last_warning => {}
-            Err(error) => {
-                tracing::warn!("jobs are paused until their state can be stored: {error}");
-                last_warning = error.message;
+    /// Repeats a request until it succeeds. The journal is stalled for as long as that fails.
+    async fn retry_until_done<T, F>(&self, request: impl Fn() -> F) -> T
+    where
+        F: Future<Output = Result<T, Stall>>,
+    {
+        let mut failures = 0_u32;
+        loop {
+            match request().await {
+                Ok(answer) => {
+                    if self.stall.send_replace(None).is_some() {
+                        tracing::info!("the state of jobs can be stored again");
+                    }
+                    return answer;
+                }
+                Err(stall) => {
+                    failures = failures.saturating_add(1);
+                    if stall.is_full || failures >= FAILURES_OF_A_STALL {
+                        self.report_stall(stall);
+                    }
+                }
             }
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
-        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+
+    /// Keeps the first cause of a stall, since each member of etcd may fail in its own words.
+    fn report_stall(&self, stall: Stall) {
+        let known = self.stall.borrow().as_ref().map(|known| known.is_full);
+        if known != Some(stall.is_full) {
+            let Error { message, hint, .. } = stall.as_error();
+            tracing::warn!(hint, "{message}");
+            self.stall.send_replace(Some(stall));
+        }
     }
 }

@@ -77,6 +77,12 @@ impl Etcd {
         Self::start(sandbox, &[host.into()], "https", &flags).remove(0)
     }
 
+    /// Starts an etcd whose database may have so many bytes.
+    pub fn with_quota(sandbox: &Sandbox, host: &str, bytes: usize) -> Self {
+        let flag = format!("--quota-backend-bytes={bytes}");
+        Self::start(sandbox, &[host.into()], "http", &[&flag]).remove(0)
+    }
+
     /// Makes an etcd with TLS ask for the user `root` with this password.
     pub fn require_login(
         &self,

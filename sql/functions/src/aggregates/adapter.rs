@@ -15,7 +15,7 @@ use datafusion_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
 };
 use itertools::Itertools;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use redeal_formats::Type;
 
 use super::Aggregate;
@@ -214,6 +214,8 @@ impl<F: Fold> Accumulator for OneGroup<F> {
     }
 
     fn evaluate(&mut self) -> EngineResult<ScalarValue> {
+        // A window asks for a result at each row, and each may cost as much as its whole frame.
+        check_cancelled().map_err(to_engine)?;
         self.fold.result(&mut self.state).map_err(to_engine)
     }
 
@@ -343,6 +345,7 @@ impl Accumulator for Frame {
     }
 
     fn evaluate(&mut self) -> EngineResult<ScalarValue> {
+        check_cancelled().map_err(to_engine)?;
         self.0.result().map_err(to_engine)
     }
 

@@ -1,6 +1,6 @@
 //! How near two strings are, how a name sounds, and whether a check digit is right.
 
-use redeal_common::Result;
+use redeal_common::{Result, check_cancelled};
 
 use super::arguments::{Omitted, map_with_defaults};
 use super::characters::digit_value;
@@ -40,15 +40,16 @@ fn levenshtein(call: &Call) -> Result<Scalar> {
     let scalar = map_with_defaults::<(Text, Text, Int), Int>(
         call,
         &[Omitted::Int(i32::MAX)],
-        |(left, right, most)| Ok(Some(edit_distance(left, right, most).unwrap_or(-1))),
+        |(left, right, most)| Ok(Some(edit_distance(left, right, most)?.unwrap_or(-1))),
     );
     scalar.map(Scalar::infallible)
 }
 
-fn edit_distance(left: &str, right: &str, most: i32) -> Option<i32> {
+fn edit_distance(left: &str, right: &str, most: i32) -> Result<Option<i32>> {
     // The distance from the part of `left` that has been read to each prefix of `right`.
     let mut distances: Vec<i32> = (0..=right.chars().count() as i32).collect();
     for character in left.chars() {
+        check_cancelled_if_long(right.len())?;
         let mut diagonal = distances[0];
         distances[0] += 1;
         for (index, other) in right.chars().enumerate() {
@@ -57,10 +58,19 @@ fn edit_distance(left: &str, right: &str, most: i32) -> Option<i32> {
             distances[index + 1] = replaced.min(diagonal + 1).min(distances[index] + 1);
         }
         if distances.iter().all(|distance| *distance > most) {
-            return None;
+            return Ok(None);
         }
     }
-    distances.pop().filter(|distance| *distance <= most)
+    Ok(distances.pop().filter(|distance| *distance <= most))
+}
+
+/// Looks for a cancellation before each pass over a long text, as their cost adds up to a square.
+fn check_cancelled_if_long(length: usize) -> Result<()> {
+    const LONG: usize = 256;
+    if length >= LONG {
+        return check_cancelled();
+    }
+    Ok(())
 }
 
 fn jaro_winkler_similarity(call: &Call) -> Result<Scalar> {
@@ -71,9 +81,9 @@ fn jaro_winkler_similarity(call: &Call) -> Result<Scalar> {
         let left: Vec<_> = left.encode_utf16().collect();
         let right: Vec<_> = right.encode_utf16().collect();
         let jaro = if left.len() > right.len() {
-            jaro(&right, &left)
+            jaro(&right, &left)?
         } else {
-            jaro(&left, &right)
+            jaro(&left, &right)?
         };
         let prefix = left
             .iter()
@@ -86,11 +96,12 @@ fn jaro_winkler_similarity(call: &Call) -> Result<Scalar> {
     scalar.map(Scalar::infallible)
 }
 
-fn jaro(shorter: &[u16], longer: &[u16]) -> f64 {
+fn jaro(shorter: &[u16], longer: &[u16]) -> Result<f64> {
     let reach = (longer.len() / 2).saturating_sub(1);
     let mut is_taken = vec![false; longer.len()];
     let mut matched = Vec::new();
     for (index, unit) in shorter.iter().enumerate() {
+        check_cancelled_if_long(longer.len())?;
         let mut window = index.saturating_sub(reach)..longer.len().min(index + reach + 1);
         if let Some(partner) = window.find(|other| !is_taken[*other] && longer[*other] == *unit) {
             is_taken[partner] = true;
@@ -98,7 +109,7 @@ fn jaro(shorter: &[u16], longer: &[u16]) -> f64 {
         }
     }
     if matched.is_empty() {
-        return 0.0;
+        return Ok(0.0);
     }
     let partners = longer
         .iter()
@@ -110,10 +121,10 @@ fn jaro(shorter: &[u16], longer: &[u16]) -> f64 {
         .count() as f64
         / 2.0;
     let matches = matched.len() as f64;
-    (matches / shorter.len() as f64
+    let sum = matches / shorter.len() as f64
         + matches / longer.len() as f64
-        + (matches - transpositions) / matches)
-        / 3.0
+        + (matches - transpositions) / matches;
+    Ok(sum / 3.0)
 }
 
 fn soundex(call: &Call) -> Result<Scalar> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 
 use crate::Call;
 
@@ -68,6 +68,7 @@ impl<T> Compiled<T> {
         if let Some(compiled) = recent.get(source) {
             return action(compiled);
         }
+        check_cancelled()?;
         if recent.len() >= CAPACITY {
             recent.clear();
         }

@@ -16,7 +16,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empt
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{interleave, is_null, not, nullif};
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{Error, ErrorKind, Result, check_cancelled};
 use redeal_formats::Zone;
 use redeal_formats::cast::cast;
 use redeal_functions::{Constant, Inputs, Lambda, Scalar, Value};
@@ -46,6 +46,7 @@ pub fn is_from_expression(error: &Error) -> bool {
 
 #[recursive::recursive]
 fn evaluate(expr: &Expr, rows: &Rows) -> Result<Value> {
+    check_cancelled()?;
     if rows.count == 0 {
         return Ok(Value::column(new_empty_array(
             &expr.data_type.to_arrow(rows.zone),

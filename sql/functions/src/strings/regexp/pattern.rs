@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use regex::{CaptureLocations, Regex};
 
 use super::translate::{Engine, Features, Group, translate};
@@ -80,10 +80,11 @@ impl Pattern {
     pub fn is_match(&self, text: &str) -> Result<bool> {
         match self.automaton_for(text) {
             Some(automaton) => Ok(automaton.is_match(text)),
-            None => self
-                .backtracker()?
-                .is_match(text)
-                .map_err(|_| self.too_costly(text)),
+            None => {
+                check_cancelled()?;
+                let found = self.backtracker()?.is_match(text);
+                found.map_err(|_| self.too_costly(text))
+            }
         }
     }
 
@@ -293,6 +294,7 @@ impl<'t> Search<'_, 't> {
                 .captures_read_at(groups, text, start)
                 .map(|found| found.range()),
             State::Backtracker(regex, groups) => {
+                check_cancelled()?;
                 *groups = regex
                     .captures_from_pos(text, start)
                     .map_err(|_| self.pattern.too_costly(text))?;
