@@ -43,6 +43,7 @@ async fn run_task(task: Arc<Task>) -> Result<Finished> {
     task.tally(|tally| {
         finished.output.counts = Some(tally.counts.into());
         finished.output.spill_bytes = tally.spill_bytes;
+        finished.output.notice = tally.notice.take();
     });
     finished.output.wall_ms = started.elapsed().as_millis() as u64;
     Ok(finished)

@@ -24,6 +24,8 @@ use crate::observe::Metrics;
 pub(crate) enum Signal {
     Progressed,
     Waiting,
+    /// A task has a notice for the user.
+    Noticed(String),
     Done,
     Failed(Error),
 }
@@ -43,6 +45,8 @@ type ReportedOutputs = BTreeMap<AttemptId, (WorkerId, TaskOutput)>;
 struct ScheduledJob {
     execution: Execution,
     signals: UnboundedSender<Signal>,
+    /// Whether a task's notice has been passed on. Those of later tasks would only repeat it.
+    has_noticed: bool,
 }
 
 /// The cluster feeds events to the scheduler, and carries out its effects.
@@ -236,6 +240,7 @@ impl Cluster {
             ScheduledJob {
                 execution,
                 signals: sender,
+                has_noticed: false,
             },
         );
         self.step(Event::JobSubmitted {
@@ -307,6 +312,11 @@ impl Cluster {
                 };
                 if let Err(error) = self.execution_mut(job)?.accept(attempt.task, &output) {
                     self.signal(job, Signal::Failed(error));
+                }
+                if let Some(notice) = &output.notice
+                    && !std::mem::replace(&mut self.jobs.get_mut(&job)?.has_noticed, true)
+                {
+                    self.signal(job, Signal::Noticed(notice.clone()));
                 }
                 let acceptance = Acceptance {
                     attempt: Some(attempt.into()),

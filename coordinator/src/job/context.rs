@@ -149,6 +149,7 @@ impl JobContext {
                     job.notify("waiting for a worker with room for this job's tasks".into());
                 }
                 Signal::Progressed | Signal::Waiting => {}
+                Signal::Noticed(notice) => job.notify(notice),
                 Signal::Done => return Ok(()),
                 Signal::Failed(error) => return Err(error),
             }

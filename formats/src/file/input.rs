@@ -1,11 +1,11 @@
 //! The bytes of a pinned file, local or in a bucket, as the readers of each format want them.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bytes::{Buf, Bytes};
 use parquet::errors::ParquetError;
@@ -28,7 +28,8 @@ struct Pinned {
 }
 
 enum Place {
-    File(File),
+    /// A file, and the first failure of the system to read it, which says nothing of its content.
+    File(File, OnceLock<Error>),
     /// An object, or the first failure to read it. The failure is kept with its class, since the
     /// Parquet and ORC libraries pass on only its text.
     Object(Box<Mutex<Result<Ranged>>>),
@@ -43,6 +44,7 @@ impl Input {
         let place = match Location::from_text(path)? {
             Location::Local(_) => Place::File(
                 File::open(path).map_err(|error| Error::io(format!("read {path}"), &error))?,
+                OnceLock::new(),
             ),
             Location::Object { bucket, key } => {
                 let ranged = Ranged::open(Object::new(&bucket, &key)?, size, version)?;
@@ -115,7 +117,10 @@ impl Input {
             place,
         } = &*self.0;
         let metadata = match place {
-            Place::File(file) => file
+            Place::File(_, failure) if let Some(failure) = failure.get() => {
+                return Err(failure.clone());
+            }
+            Place::File(file, _) => file
                 .metadata()
                 .map_err(|error| Error::io(format!("read {path}"), &error))?,
             Place::Object(ranged) => {
@@ -181,19 +186,21 @@ impl ChunkReader for Input {
     type T = Box<dyn Read + Send>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        let rest = self.stream(start.min(self.size())..self.size());
         Ok(match &self.0.place {
-            Place::File(file) => Box::new(file.get_read(start)?),
-            Place::Object(_) => Box::new(Cursor {
-                input: self.clone(),
-                next: start,
-                at_hand: Bytes::new(),
-            }),
+            Place::File(..) => Box::new(BufReader::new(rest)),
+            Place::Object(_) => Box::new(rest),
         })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let bytes = match &self.0.place {
-            Place::File(file) => return file.get_bytes(start, length),
+        let bytes: Bytes = match &self.0.place {
+            Place::File(..) => {
+                let end = start.saturating_add(length as u64).min(self.size());
+                let mut bytes = vec![0; end.saturating_sub(start) as usize];
+                self.stream(start.min(end)..end).read_exact(&mut bytes)?;
+                bytes.into()
+            }
             Place::Object(ranged) => read_object(ranged, start, length)?,
         };
         if length > bytes.len() {
@@ -234,8 +241,13 @@ struct Cursor {
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match &self.input.0.place {
-            Place::File(file) => {
-                let read = file.read_at(buffer, self.next)?;
+            Place::File(file, failure) => {
+                let read = file.read_at(buffer, self.next).inspect_err(|error| {
+                    if error.kind() != io::ErrorKind::Interrupted {
+                        let action = format!("read {}", self.input.path());
+                        failure.get_or_init(|| Error::io(action, error));
+                    }
+                })?;
                 self.next += read as u64;
                 return Ok(read);
             }

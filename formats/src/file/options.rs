@@ -58,7 +58,7 @@ pub struct Options {
     pub(crate) timestamp_format: Option<Pattern>,
     pub(crate) inference: Inference,
     pub(crate) multi_line: bool,
-    pub(crate) keep_empty_rows: bool,
+    pub(crate) skip_empty_rows: Option<bool>,
     pub(crate) collection_delimiter: Option<u8>,
     pub(crate) key_delimiter: Option<u8>,
     pub(crate) nanoseconds: bool,
@@ -157,7 +157,7 @@ impl Options {
                 };
             }
             "multiLine" => self.multi_line = flag()?,
-            "skipEmptyRows" => self.keep_empty_rows = !flag()?,
+            "skipEmptyRows" => self.skip_empty_rows = Some(flag()?),
             "collection.delim" => self.collection_delimiter = character()?,
             "mapkey.delim" => self.key_delimiter = character()?,
             _ => self.nanoseconds = flag()?,

@@ -154,6 +154,14 @@ impl FileRows {
         Ok(batch)
     }
 
+    /// Returns what the user should know about the rows that were read so far.
+    pub fn notice(&self) -> Option<String> {
+        match &self.reader {
+            Reader::Text(rows) => Some(format!("{}: {}", self.input.path(), rows.notice()?)),
+            Reader::Columnar(..) => None,
+        }
+    }
+
     /// Returns the wanted columns of a batch from [`Self::next_batch`], in the table's types. Text
     /// may come as a dictionary, which `expand` turns into plain text.
     pub fn columns(

@@ -29,7 +29,7 @@ pub(super) struct Delimited {
     targets: Vec<Target>,
     inferred: bool,
     cells: Vec<Cell>,
-    empty_rows: u64,
+    has_skipped_rows: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Delimited {
             Some(declared) => declared_names(&layout, declared)?,
             None => own_names(&layout),
         };
-        let skips_empty_rows = !options.keep_empty_rows && !layout.is_hive;
+        let skips_empty_rows = options.skip_empty_rows.unwrap_or(!layout.is_hive);
         let targets = Vec::new();
         let cells = Vec::new();
         let inferred = declared.is_none();
@@ -61,7 +61,7 @@ impl Delimited {
             targets,
             inferred,
             cells,
-            empty_rows: 0,
+            has_skipped_rows: false,
         })
     }
 
@@ -83,29 +83,41 @@ impl Delimited {
                 (!cell.quoted || self.layout.all_quoted)
                     && text.window()[cell.range.clone()].trim_ascii().is_empty()
             };
+            let is_empty = self.cells.iter().all(is_empty);
             let cells = self.cells.len();
             let width = self.layout.width;
-            if !self.cells.iter().all(is_empty) || (cells == width && !self.skips_empty_rows) {
-                if cells == width {
+            // To Hive every line is a row, and the fields that it lacks are NULL.
+            let is_padded = is_empty && self.layout.is_hive && !self.inferred && cells <= width;
+            // Elsewhere a comment is no row, and an empty line is one only in a single column.
+            let is_row = cells > 1 || (cells == 1 && (!is_empty || is_padded || width == 1));
+            if is_row && !(is_empty && self.skips_empty_rows) {
+                if cells == width || is_padded {
                     return Ok(Some(length));
                 }
-                let first = if self.layout.header.is_some() {
-                    "header"
-                } else {
-                    "first row"
-                };
-                let cause = format!("the row has {cells} fields, but the {first} has {width}");
-                let hint = format!(
-                    "the delimiter is '{}'; OPTIONS (…) takes another delimiter, \
-                     or skipRows for lines above the header",
-                    self.layout.dialect.delimiter.escape_debug()
-                );
-                let flaw = Flaw::at(text.position(), cause).in_cell(cells.min(width));
-                return Err(flaw.hint(hint));
+                return Err(self.wrong_width(text.position()));
             }
-            self.empty_rows += u64::from(cells == width);
+            self.has_skipped_rows |= is_row;
             text.consume(length);
         }
+    }
+
+    fn wrong_width(&self, position: u64) -> Flaw {
+        let cells = self.cells.len();
+        let width = self.layout.width;
+        let first = if self.layout.header.is_some() {
+            "header"
+        } else {
+            "first row"
+        };
+        let cause = format!("the row has {cells} fields, but the {first} has {width}");
+        let hint = format!(
+            "the delimiter is '{}'; OPTIONS (…) takes another delimiter, \
+             or skipRows for lines above the header",
+            self.layout.dialect.delimiter.escape_debug()
+        );
+        Flaw::at(position, cause)
+            .in_cell(cells.min(width))
+            .hint(hint)
     }
 
     fn record<'a>(&self, text: &'a Text, length: usize) -> Result<&'a str, Flaw> {
@@ -276,8 +288,9 @@ impl Records for Delimited {
             filled += 1;
         }
         if filled < columns.builders.len() {
+            let reached = &self.targets[..self.cells.len().min(self.targets.len())];
             for (at, builder) in columns.builders.iter_mut().enumerate() {
-                if !self.targets.contains(&Target::Column(at)) {
+                if !reached.contains(&Target::Column(at)) {
                     builder.null();
                 }
             }
@@ -324,9 +337,6 @@ impl Records for Delimited {
             let notice = "the last row looks like a total, and is read as a row";
             sample.notices.push(notice.into());
         }
-        if self.empty_rows > 0 {
-            sample.notices.push(EMPTY_ROWS_NOTICE.into());
-        }
         Ok(sample)
     }
 
@@ -338,24 +348,30 @@ impl Records for Delimited {
         &self.layout.notices
     }
 
+    fn notice_about_rows(&self) -> Option<&'static str> {
+        self.has_skipped_rows.then_some(EMPTY_ROWS_NOTICE)
+    }
+
     /// Tries the start of each line. From inside quotes, the text would soon have a stray quote or
     /// a row of another width.
-    fn boundary(&self, window: &[u8]) -> Option<usize> {
+    fn boundary(&self, window: &[u8], ended: bool) -> Option<usize> {
         let Layout { dialect, width, .. } = &self.layout;
         let starts_rows = |start: &usize| {
             let mut at = *start;
             let mut cells = Vec::new();
             loop {
-                let length = match dialect.record(&window[at..], false, &mut cells) {
+                let length = match dialect.record(&window[at..], ended, &mut cells) {
                     Ok(Some(length)) => length,
-                    other => return other.is_ok() && at > *start,
+                    Ok(None) => return at > *start && !may_be_inside_out(&window[at..], window),
+                    Err(_) => return false,
                 };
                 let ends_in_quote = |cell: &Cell| {
                     !cell.quoted
                         && window[at..][cell.range.clone()].last()
                             == dialect.quote.as_ref().or(Some(&0))
                 };
-                if (cells.len() != *width && length > 2) || cells.iter().any(ends_in_quote) {
+                let is_odd = cells.len() != *width && !cells.is_empty() && length > 2;
+                if is_odd || cells.iter().any(ends_in_quote) {
                     return false;
                 }
                 at += length;
@@ -368,6 +384,12 @@ impl Records for Delimited {
             .take(super::MAX_CANDIDATES)
             .find(starts_rows)
     }
+}
+
+/// Says whether the unfinished record at the end of a window may start at a closing quote that was
+/// taken for an opening one. It would then hold all the lines that follow.
+fn may_be_inside_out(unfinished: &[u8], window: &[u8]) -> bool {
+    unfinished.len() > window.len() / 2 && unfinished.contains(&b'\n')
 }
 
 fn own_names(layout: &Layout) -> Vec<String> {

@@ -2,13 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::fmt;
 
 use arrow::datatypes::Fields;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::builder::{Builder, Members, Values};
+use super::json_syntax::{self, NON_FINITE, Object, SyntaxError};
 use super::shape::Shape;
 use super::stream::Text;
 use super::values::{Number, Spelling};
@@ -20,6 +18,9 @@ const MAX_NESTING: usize = 32;
 pub(super) struct Json {
     start: u64,
     next: Expected,
+    /// Whether the file starts with an array. It is then cut only between items, and otherwise only
+    /// between lines.
+    in_array: bool,
     /// Whether the part ends before its file does, and so before the file's array is closed.
     pub is_cut: bool,
     first_key: Option<String>,
@@ -54,6 +55,7 @@ impl Json {
             } else {
                 Expected::Anything
             },
+            in_array,
             is_cut: false,
             first_key: first_key(first),
             spelling: Spelling::new(options),
@@ -81,17 +83,15 @@ impl Json {
                     continue;
                 }
                 (None, Anything) => return Ok(false),
-                (None, Item) if self.is_cut => return Ok(false),
+                (None, Item) if self.is_cut && self.in_array => return Ok(false),
                 (None, _) => return Err(flaw("the array is never closed")),
                 (Some(b'['), Anything) => FirstItem,
                 (Some(b']'), FirstItem | Comma) => Anything,
                 (Some(b','), Comma) => Item,
                 (_, Comma) => return Err(flaw("expected `,` or `]`")),
                 (Some(b'{'), _) => {
-                    let mut records =
-                        serde_json::Deserializer::from_slice(text.window()).into_iter();
-                    match records.next() {
-                        Some(Ok(object)) => {
+                    match Object::at_start_of(text.window()) {
+                        Ok((object, length)) => {
                             let place =
                                 |value: &str| value.as_ptr() as u64 - text.window().as_ptr() as u64;
                             take(self, object).map_err(|(value, cause)| {
@@ -102,7 +102,7 @@ impl Json {
                                     flaw
                                 }
                             })?;
-                            text.consume(records.byte_offset());
+                            text.consume(length);
                             self.next = if self.next == Anything {
                                 Anything
                             } else {
@@ -110,10 +110,10 @@ impl Json {
                             };
                             return Ok(true);
                         }
-                        Some(Err(error)) if text.ended || !error.is_eof() => {
+                        Err(error) if text.ended || !error.may_be_cut_short(text.window()) => {
                             return Err(syntax_error(&error, text));
                         }
-                        _ => text.extend()?,
+                        Err(_) => text.extend()?,
                     }
                     continue;
                 }
@@ -161,21 +161,21 @@ impl Json {
         let here = |cause| (raw, cause);
         match (raw.as_bytes()[0], &mut builder.values) {
             (b'n', _) => builder.null(),
-            (b'"', Values::Text(texts)) => texts.append_value(parse::<Key>(raw)?.0),
+            (b'"', Values::Text(texts)) => texts.append_value(string(raw)?),
             (_, Values::Text(texts)) => texts.append_value(raw),
             (b'[', Values::List(runs, items)) => {
-                let values: Vec<&RawValue> = parse(raw)?;
+                let values = array(raw)?;
                 runs.push(Some(values.len()));
                 for value in values {
-                    self.value(items, value.get())?;
+                    self.value(items, value)?;
                 }
             }
             (b'{', Values::Struct(nulls, members)) => {
                 nulls.append_non_null();
-                self.fill(members, parse(raw)?, &[])?;
+                self.fill(members, object(raw)?, &[])?;
             }
             (b'{', Values::Map(runs, keys, values)) => {
-                let Object(pairs) = parse(raw)?;
+                let Object(pairs) = object(raw)?;
                 let mut seen = HashSet::new();
                 runs.push(Some(pairs.len()));
                 for (key, value) in &pairs {
@@ -189,8 +189,8 @@ impl Json {
                 }
             }
             (b'"', _)
-                if let Key(text) = parse(raw)?
-                    && !self.inferred
+                if !self.inferred
+                    && let text = string(raw)?
                     && !text.trim_ascii().is_empty() =>
             {
                 builder.text(&text, &self.spelling, false).map_err(here)?
@@ -239,36 +239,37 @@ impl Records for Json {
 
     /// Tries each `{` that may follow a record. From inside a record, the text would soon close a
     /// bracket that it has not opened.
-    fn boundary(&self, window: &[u8]) -> Option<usize> {
+    fn boundary(&self, window: &[u8], ended: bool) -> Option<usize> {
         let starts_records = |start: &usize| {
             let mut rest = &window[*start..];
             let mut records = 0;
             loop {
-                let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<Object>();
-                match values.next() {
-                    Some(Ok(_)) => {
-                        rest = rest[values.byte_offset()..].trim_ascii_start();
+                match Object::at_start_of(rest) {
+                    Ok((_, length)) => {
+                        rest = rest[length..].trim_ascii_start();
                         records += 1;
                     }
-                    other => {
-                        return records > 0
-                            && other.is_none_or(|value| value.is_err_and(|error| error.is_eof()));
+                    Err(error) => {
+                        let is_unfinished =
+                            !ended && rest.starts_with(b"{") && error.may_be_cut_short(rest);
+                        return records > 0 && (rest.is_empty() || is_unfinished);
                     }
                 }
-                if self.next == Expected::Item {
+                if self.in_array {
                     let Some(items) = rest.strip_prefix(b",") else {
-                        return rest.is_empty();
+                        return rest.is_empty() || (ended && rest.trim_ascii_end() == b"]");
                     };
-                    rest = items;
+                    rest = items.trim_ascii_start();
                 }
             }
         };
-        let follows_record = |start: &usize| match self.next {
-            Expected::Item => {
-                window[..*start].trim_ascii_end().ends_with(b",")
-                    && first_key(&window[*start..]) == self.first_key
+        let follows_record = |start: &usize| {
+            let (before, record) = window.split_at(*start);
+            if self.in_array {
+                before.trim_ascii_end().ends_with(b",") && first_key(record) == self.first_key
+            } else {
+                before.ends_with(b"\n")
             }
-            _ => window[..*start].ends_with(b"\n"),
         };
         memchr::memchr_iter(b'{', window)
             .filter(follows_record)
@@ -312,11 +313,12 @@ fn see<'a>(
         }
         b'[' => {
             let items = shape.see_array();
-            for value in parse::<Vec<&RawValue>>(raw)? {
-                see(items, value.get(), depth + 1, fields)?;
+            for value in array(raw)? {
+                see(items, value, depth + 1, fields)?;
             }
         }
-        b'{' => see_object(shape, parse(raw)?, depth + 1, fields)?,
+        b'{' => see_object(shape, object(raw)?, depth + 1, fields)?,
+        _ if NON_FINITE.contains(&raw) => shape.see_non_finite(),
         _ => match Number::parse(raw) {
             Some(number) => shape.see_number(&number),
             None => shape.see_text(raw),
@@ -325,70 +327,36 @@ fn see<'a>(
     Ok(())
 }
 
+/// Returns the first key of the object that starts a text, if the text holds that much.
 fn first_key(text: &[u8]) -> Option<String> {
-    serde_json::Deserializer::from_slice(text.trim_ascii_start().strip_prefix(b"{")?)
-        .into_iter()
-        .next()?
-        .ok()
+    let members = text.trim_ascii_start().strip_prefix(b"{")?;
+    json_syntax::string(members).ok().map(Cow::into_owned)
 }
 
-fn parse<'a, T: Deserialize<'a>>(raw: &'a str) -> Result<T, Misfit<'a>> {
-    serde_json::from_str(raw).map_err(|error| (raw, without_place(&error)))
+fn object(raw: &str) -> Result<Object<'_>, Misfit<'_>> {
+    let (object, _) = Object::at_start_of(raw.as_bytes()).map_err(|error| (raw, error.cause))?;
+    Ok(object)
 }
 
-fn without_place(error: &serde_json::Error) -> String {
-    error
-        .to_string()
-        .split(" at line ")
-        .next()
-        .unwrap_or_default()
-        .to_owned()
+fn array(raw: &str) -> Result<Vec<&str>, Misfit<'_>> {
+    json_syntax::items(raw).map_err(|error| (raw, error.cause))
 }
 
-fn syntax_error(error: &serde_json::Error, text: &Text) -> Flaw {
-    if error.is_eof() {
+fn string(raw: &str) -> Result<Cow<'_, str>, Misfit<'_>> {
+    json_syntax::string(raw.as_bytes()).map_err(|error| (raw, error.cause))
+}
+
+fn syntax_error(error: &SyntaxError, text: &Text) -> Flaw {
+    let Some(at) = error.offset else {
         return Flaw::at(text.position(), "the record never ends");
-    }
-    let lines = text
-        .window()
-        .split_inclusive(|byte| *byte == b'\n')
-        .take(error.line().saturating_sub(1));
-    let at = (lines.map(<[u8]>::len).sum::<usize>() + error.column()).saturating_sub(1);
+    };
     match str::from_utf8(&text.window()[..text.window().len().min(at + 1)]) {
         Err(invalid) if invalid.error_len().is_some() => {
             Flaw::not_utf8(text.position() + invalid.valid_up_to() as u64)
         }
         _ => Flaw::at(
             text.position() + at as u64,
-            format!("this is not JSON: {}", without_place(error)),
+            format!("this is not JSON: {}", error.cause),
         ),
-    }
-}
-
-/// The members of a JSON object. Values stay text until their type is known, so that no number
-/// passes through a double.
-struct Object<'a>(Vec<(Cow<'a, str>, &'a str)>);
-
-#[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'a> Deserialize<'a> for Object<'a> {
-    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Object(Vec::new()))
-    }
-}
-
-impl<'a> Visitor<'a> for Object<'a> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((Key(key), value)) = map.next_entry::<_, &RawValue>()? {
-            self.0.push((key, value.get()));
-        }
-        Ok(self)
     }
 }

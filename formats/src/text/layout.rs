@@ -96,7 +96,7 @@ impl Layout {
         };
         let mut start = if head.starts_with(BOM) { BOM.len() } else { 0 };
         let mut delimiter = options.delimiter.clone();
-        if let [b's', b'e', b'p', b'=', told @ ..=127] = line_at(start) {
+        if !is_hive && let [b's', b'e', b'p', b'=', told @ ..=127] = line_at(start) {
             start = after_line(start);
             delimiter = delimiter.or(Some(char::from(*told).into()));
         }

@@ -5,10 +5,15 @@
 //! one: the reader of each part fails unless its last record ends just where the part does, so by
 //! induction every part starts at a record.
 
+#[cfg(test)]
+mod boundary_tests;
 mod builder;
 mod cells;
+mod codec;
 mod delimited;
+mod hadoop_blocks;
 mod json;
+mod json_syntax;
 mod layout;
 mod shape;
 mod stream;
@@ -28,7 +33,7 @@ use delimited::Delimited;
 use json::Json;
 use layout::Layout;
 pub(crate) use shape::Shape;
-use stream::{Text, Wrapping};
+use stream::{NotInEncoding, Text, Wrapping};
 
 const MAX_RECORD_BYTES: usize = 64 << 20;
 const MAX_FIELDS: usize = 10_000;
@@ -54,7 +59,13 @@ trait Records: Send {
     fn sample(&mut self, text: &mut Text, end: u64) -> Result<Sample, Flaw>;
 
     /// Returns the position at which a row seems to start, in text from the middle of the file.
-    fn boundary(&self, window: &[u8]) -> Option<usize>;
+    /// `ended` says that the window reaches the end of the file.
+    fn boundary(&self, window: &[u8], ended: bool) -> Option<usize>;
+
+    /// Returns what the user should know about the rows that were read so far.
+    fn notice_about_rows(&self) -> Option<&'static str> {
+        None
+    }
 
     /// Says which of `all` columns are read.
     fn select(&mut self, wanted: &Fields, all: &Fields);
@@ -86,11 +97,17 @@ impl Flaw {
     }
 
     fn not_utf8(position: u64) -> Self {
-        Self::at(position, "the text is not UTF-8")
-            .hint("name its encoding, as in OPTIONS (encoding 'windows-1252')")
+        Self::not_in_encoding(position, &NotInEncoding(encoding_rs::UTF_8))
+    }
+
+    fn not_in_encoding(position: u64, cause: &NotInEncoding) -> Self {
+        Self::at(position, cause).hint("name its encoding, as in OPTIONS (encoding 'windows-1252')")
     }
 
     fn unreadable(position: u64, error: std::io::Error) -> Self {
+        if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            return Self::not_in_encoding(position, cause);
+        }
         match error.raw_os_error() {
             Some(_) => Self {
                 position,
@@ -180,6 +197,9 @@ impl TextFile {
                     .strip_prefix(BOM)
                     .unwrap_or(head.window())
                     .trim_ascii_start();
+                if text.is_empty() && !head.ended && matches!(format, None | Some(Format::Json)) {
+                    continue;
+                }
                 let is_json = format.map_or(matches!(text, [b'{' | b'[', ..]), |format| {
                     format == Format::Json
                 });
@@ -238,7 +258,11 @@ impl TextFile {
                 .stream(near..size.min(near + BOUNDARY_BYTES))
                 .read_to_end(&mut window);
             read.map_err(|error| input.unreadable(&error))?;
-            let start = self.records.boundary(&window).map(|at| near + at as u64);
+            let ended = near + BOUNDARY_BYTES >= size;
+            let start = self
+                .records
+                .boundary(&window, ended)
+                .map(|at| near + at as u64);
             if let Some(start) = start
                 && Some(&start) > starts.last()
             {
@@ -305,6 +329,10 @@ impl TextRows {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options);
         batch.map(Some).map_err(Error::internal)
+    }
+
+    pub fn notice(&self) -> Option<&'static str> {
+        self.file.records.notice_about_rows()
     }
 
     fn explain(&self, flaw: Flaw) -> Error {

@@ -78,7 +78,7 @@ impl Shape {
                 self.see_number(&number);
             }
         } else if is_special_float(text) {
-            self.see(FLOAT);
+            self.see_non_finite();
         } else if boolean(text).is_some() {
             self.see_boolean();
         } else if spelling.timestamp(text).is_some() {
@@ -106,6 +106,10 @@ impl Shape {
                 .scaled(0)
                 .is_none_or(|value| i64::try_from(value).is_err());
         self.exceeds_double |= !number.fits_double();
+    }
+
+    pub(super) fn see_non_finite(&mut self) {
+        self.see(FLOAT);
     }
 
     pub(super) fn see_boolean(&mut self) {

@@ -1,42 +1,29 @@
 //! A file's bytes as UTF-8 text, whatever its compression and encoding.
 
+use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use redeal_common::{Error, Result};
+use redeal_common::Result;
 
+use super::codec::{Bytes, Codec, HEAD_BYTES, refuse_other_kinds};
 use super::{Flaw, MAX_RECORD_BYTES};
 use crate::file::Input;
 
 const READ_BYTES: usize = 256 << 10;
-/// The first bytes of what is often taken for text.
-const OTHER_KINDS: [(&[u8], &str); 10] = [
-    (b"PAR1\x15", "a Parquet file"),
-    (b"PK\x03\x04", "a ZIP archive or a workbook"),
-    (b"\xd0\xcf\x11\xe0", "a workbook"),
-    (b"BZh91AY", "compressed with bzip2"),
-    (b"\xfd7zXZ", "compressed with xz"),
-    (b"\x04\x22\x4d\x18", "compressed with LZ4"),
-    (b"Obj\x01", "an Avro file"),
-    (b"SEQ\x06", "a SequenceFile"),
-    (b"\xff\xfe\0\0", "in UTF-32"),
-    (b"\0\0\xfe\xff", "in UTF-32"),
-];
-
-type Bytes = Box<dyn Read + Send>;
-
-#[derive(Clone, Copy)]
-enum Compression {
-    Gzip,
-    Zstd,
-}
+/// The most bytes that a decompressor or a transcoder takes at once.
+const DECODE_BYTES: usize = 32 << 10;
+/// How many bytes of text tell whether it is UTF-16.
+const ENCODING_BYTES: usize = 64;
 
 /// What lies between a file's bytes and its text.
 #[derive(Clone, Copy)]
 pub(super) struct Wrapping {
-    compression: Option<Compression>,
+    codec: Option<Codec>,
     encoding: &'static Encoding,
+    /// How many bytes are read at once. No row may depend on it.
+    pub read_bytes: usize,
 }
 
 impl Wrapping {
@@ -45,35 +32,22 @@ impl Wrapping {
             let mut first = Vec::new();
             let read = wrapping
                 .bytes(input, 0..input.size())
-                .and_then(|bytes| bytes.take(64).read_to_end(&mut first));
+                .and_then(|bytes| bytes.take(HEAD_BYTES).read_to_end(&mut first));
             read.map(|_| first)
                 .map_err(|error| input.unreadable(&error))
         };
         let mut wrapping = Self {
-            compression: None,
+            codec: None,
             encoding: UTF_8,
+            read_bytes: READ_BYTES,
         };
         let mut first = first_bytes(wrapping)?;
-        wrapping.compression = match first[..] {
-            [0x1f, 0x8b, ..] => Some(Compression::Gzip),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                Some(Compression::Zstd)
-            }
-            _ => None,
-        };
-        if wrapping.compression.is_some() {
+        wrapping.codec = Codec::of(input, &first)?;
+        if wrapping.codec.is_some() {
             first = first_bytes(wrapping)?;
+            refuse_other_kinds(input, &first)?;
         }
-        if let Some((_, kind)) = OTHER_KINDS
-            .iter()
-            .find(|(magic, _)| first.starts_with(magic))
-        {
-            return Err(Error::data(format!(
-                "{} is {kind}, and cannot be read as text",
-                input.path()
-            ))
-            .with_hint("text may be plain, or compressed with gzip or zstd"));
-        }
+        first.truncate(ENCODING_BYTES);
         let zeros = |parity| {
             first
                 .iter()
@@ -96,16 +70,19 @@ impl Wrapping {
 
     /// Says whether a position in the text is the same position in the file.
     pub fn is_plain(&self) -> bool {
-        self.compression.is_none() && self.encoding == UTF_8
+        self.codec.is_none() && self.encoding == UTF_8
     }
 
     fn bytes(&self, input: &Input, range: Range<u64>) -> io::Result<Bytes> {
         let stored = input.stream(range);
-        Ok(match self.compression {
-            None => Box::new(stored),
-            Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(stored)),
-            Some(Compression::Zstd) => Box::new(zstd::Decoder::new(stored)?),
-        })
+        match self.codec {
+            None => Ok(Box::new(stored)),
+            Some(codec) => codec.decoder(self.buffered(stored)),
+        }
+    }
+
+    fn buffered<R: Read>(&self, source: R) -> BufReader<R> {
+        BufReader::with_capacity(self.read_bytes.min(DECODE_BYTES), source)
     }
 
     /// Opens a range of a file as text. Only a plain file can be opened in part.
@@ -116,7 +93,7 @@ impl Wrapping {
         if self.encoding != UTF_8 {
             let decoder = self.encoding.new_decoder_with_bom_removal();
             source = Box::new(Transcoder {
-                source: BufReader::new(source),
+                source: self.buffered(source),
                 decoder,
                 ready: Vec::new(),
                 end: None,
@@ -127,10 +104,23 @@ impl Wrapping {
             buffer: Vec::new(),
             at: 0,
             offset: range.start,
+            read_bytes: self.read_bytes,
             ended: false,
         })
     }
 }
+
+/// The error of a file that may well be whole, but has another encoding than was named or assumed.
+#[derive(Debug)]
+pub(super) struct NotInEncoding(pub &'static Encoding);
+
+impl fmt::Display for NotInEncoding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the text is not {}", self.0.name())
+    }
+}
+
+impl std::error::Error for NotInEncoding {}
 
 /// A reader that decodes to UTF-8. It fails at bytes that are not of its encoding, where the
 /// ready-made readers put a replacement character.
@@ -160,10 +150,7 @@ impl Read for Transcoder {
             };
         }
         if self.ready.is_empty() && self.end == Some(false) {
-            return Err(io::Error::other(format!(
-                "the text is not {}",
-                self.decoder.encoding().name()
-            )));
+            return Err(io::Error::other(NotInEncoding(self.decoder.encoding())));
         }
         let length = self.ready.as_slice().read(buffer)?;
         self.ready.drain(..length);
@@ -178,6 +165,7 @@ pub(super) struct Text {
     at: usize,
     /// The position of the buffer's first byte.
     offset: u64,
+    read_bytes: usize,
     /// Whether the window reaches the end of the text.
     pub ended: bool,
 }
@@ -220,7 +208,8 @@ impl Text {
         }
         self.offset = self.position();
         self.buffer.drain(..std::mem::take(&mut self.at));
-        let wanted = READ_BYTES
+        let wanted = self
+            .read_bytes
             .max(self.buffer.len())
             .min(MAX_RECORD_BYTES - self.buffer.len());
         self.buffer.reserve(wanted);

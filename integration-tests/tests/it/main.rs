@@ -35,6 +35,7 @@ mod servers;
 mod size;
 mod sources;
 mod text;
+mod text_writers;
 mod tpch;
 mod verify;
 mod writes;

@@ -69,6 +69,8 @@ pub(crate) struct Tally {
     pub spill_bytes: u64,
     /// The number of splits that the task has begun to read.
     pub splits_opened: usize,
+    /// The first notice from the reader of a split.
+    pub notice: Option<String>,
     ran_out_of_memory: bool,
 }
 

@@ -36,7 +36,16 @@ pub(crate) fn read_splits(
                 let reading = required(own.as_ref().or(reading.as_deref()), "reading")?;
                 let mut reader = SplitReader::open(split, reading, &schema, &task)?;
                 let promised = reader.promised;
-                let batches = std::iter::from_fn(move || reader.next().transpose());
+                let task = Arc::clone(&task);
+                let batches = std::iter::from_fn(move || {
+                    let batch = reader.next().transpose();
+                    if let Some(notice) = reader.rows.notice() {
+                        task.tally(|tally| {
+                            tally.notice.get_or_insert(notice);
+                        });
+                    }
+                    batch
+                });
                 (promised, stream::iter(batches).boxed())
             }
         };
