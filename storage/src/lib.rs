@@ -7,6 +7,7 @@
 #![warn(missing_docs)]
 
 mod access;
+mod bucket;
 mod location;
 mod parallel;
 mod runtime;

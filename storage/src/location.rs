@@ -1,20 +1,24 @@
 //! Where a table or a file is: on a file system, or in a bucket.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use redeal_common::{Error, Result};
 use url::Url;
 
-/// The place of a file or a folder.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+use crate::bucket;
+
+/// The place of a file or a folder. Two spellings of one Azure container are equal.
+#[derive(Clone, Debug)]
 pub enum Location {
     /// An absolute path on a file system.
     Local(PathBuf),
     /// An object in a bucket, or a prefix of objects.
     Object {
-        /// The bucket, as `scheme://name`.
+        /// The bucket, as `scheme://name`, or as `abfss://container@host` with an Azure account.
         bucket: String,
         /// The key, which is not escaped and has no slash at either end.
         key: String,
@@ -44,30 +48,9 @@ impl Location {
                 working_directory.join(text).components().collect(),
             ));
         };
-        let scheme = match scheme.to_lowercase().as_str() {
-            "s3" | "s3a" => "s3",
-            "gs" => "gs",
-            "az" => "az",
-            _ => {
-                return Err(
-                    Error::invalid(format!("{scheme}:// locations are not supported"))
-                        .with_hint("use a path, or an s3://, gs:// or az:// URL"),
-                );
-            }
-        };
-        let (name, key) = rest.split_once('/').unwrap_or((rest, ""));
-        let is_name_character = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-        if name.is_empty() || !name.chars().all(is_name_character) {
-            // The text is left out, since it may well hold a secret.
-            return Err(Error::invalid(format!(
-                "{scheme}:// must be followed by the name of a bucket alone"
-            ))
-            .with_hint(
-                "credentials and endpoints go in the cloud's usual variables, never in a URL",
-            ));
-        }
+        let (authority, key) = rest.split_once('/').unwrap_or((rest, ""));
         let root = Self::Object {
-            bucket: format!("{scheme}://{name}"),
+            bucket: bucket::parse(scheme, authority)?,
             key: String::new(),
         };
         Ok(root.join(key))
@@ -95,6 +78,25 @@ impl Location {
             }
             _ => Ok(self.to_string()),
         }
+    }
+
+    /// Returns the location as text, in the spelling of another URL of the same store. Hadoop picks
+    /// its driver by the scheme, so a table's readers may know only the spelling that it has.
+    pub fn text_like(&self, url: &str) -> Result<String> {
+        let (Self::Object { bucket, key }, Some((scheme, rest))) = (self, url.split_once("://"))
+        else {
+            return self.text();
+        };
+        let authority = rest.split('/').next().unwrap_or(rest);
+        let other = bucket::parse(scheme, authority)?;
+        let root = match bucket.strip_prefix("s3://") {
+            Some(name) if other.starts_with("s3://") => format!("{scheme}://{name}"),
+            _ if bucket::identity(bucket) == bucket::identity(&other) => {
+                format!("{scheme}://{authority}")
+            }
+            _ => bucket.clone(),
+        };
+        Ok(format!("{root}/{key}").trim_end_matches('/').to_owned())
     }
 
     /// Returns the location as an escaped URL that ends in a slash.
@@ -159,7 +161,9 @@ impl Location {
                     bucket: other,
                     key: folder,
                 },
-            ) if bucket == other => Path::new(key).strip_prefix(folder),
+            ) if bucket == other || bucket::identity(bucket) == bucket::identity(other) => {
+                Path::new(key).strip_prefix(folder)
+            }
             _ => return None,
         };
         let names = rest.ok()?.iter();
@@ -212,6 +216,52 @@ pub fn unescape(uri: &str) -> Result<String> {
         .map_err(|_| Error::data(format!("the path '{uri}' in the log is not UTF-8")))
 }
 
+impl Ord for Location {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Local(path), Self::Local(other)) => path.cmp(other),
+            (Self::Local(_), Self::Object { .. }) => Ordering::Less,
+            (Self::Object { .. }, Self::Local(_)) => Ordering::Greater,
+            (
+                Self::Object { bucket, key },
+                Self::Object {
+                    bucket: other_bucket,
+                    key: other_key,
+                },
+            ) => {
+                if bucket == other_bucket {
+                    return key.cmp(other_key);
+                }
+                (bucket::identity(bucket), key).cmp(&(bucket::identity(other_bucket), other_key))
+            }
+        }
+    }
+}
+
+impl PartialOrd for Location {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Location {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Location {}
+
+impl Hash for Location {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Local(path) => path.hash(state),
+            // Equal locations may spell their bucket differently.
+            Self::Object { key, .. } => key.hash(state),
+        }
+    }
+}
+
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -249,6 +299,41 @@ mod tests {
             "/lake/a",
         ] {
             assert_eq!(at(outside).below(&at("s3://lake/a")), None, "{outside}");
+        }
+    }
+
+    #[test]
+    fn each_scheme_of_a_store_names_the_same_place_and_can_be_written_back() {
+        let azure = "abfss://lake@acct.dfs.core.windows.net/t";
+        for (given, own) in [
+            ("s3n://lake/t", "s3://lake/t"),
+            ("s3a://lake/t", "s3://lake/t"),
+            ("abfs://lake/t", "az://lake/t"),
+            ("abfs://lake@acct.dfs.core.windows.net/t", azure),
+            ("wasb://lake@acct.blob.core.windows.net/t", azure),
+            ("wasbs://lake@acct.blob.core.windows.net/t", azure),
+        ] {
+            let location = Location::from_text(given).unwrap();
+            assert_eq!(location.to_string(), own);
+            assert_eq!(
+                Location::from_uri(&location.uri().unwrap()).unwrap(),
+                location
+            );
+            let partition = location.join("p=1").text_like(given).unwrap();
+            assert_eq!(partition, format!("{given}/p=1"));
+        }
+    }
+
+    #[test]
+    fn an_azure_url_may_name_no_other_host_and_no_secret() {
+        for url in [
+            "abfss://lake@acct.dfs.example.invalid/t",
+            "abfss://lake@acct.dfs.core.windows.net.invalid/t",
+            "wasbs://lake:secret@acct.blob.core.windows.net/t",
+        ] {
+            let error = Location::from_text(url).unwrap_err();
+            assert!(error.message.contains("container@account"), "{url}");
+            assert!(!error.message.contains("secret"), "{url}");
         }
     }
 }

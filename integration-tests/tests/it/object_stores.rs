@@ -1,4 +1,7 @@
-//! Sources and tables in a bucket, on MinIO.
+//! Sources and tables in a bucket, on MinIO and on Azure's emulator.
+
+mod aws;
+mod azure;
 
 use redeal_common::Phase;
 use serde_json::json;
@@ -144,6 +147,10 @@ fn folders_globs_and_odd_names_mean_what_they_do_on_a_disk() {
             ids
         );
     }
+    assert_eq!(
+        sandbox.sql("SELECT id FROM parquet.`s3n://lake/in/d=1` UNION ALL SELECT id FROM parquet.`s3a://lake/in/d=2` ORDER BY id"),
+        [json!({"id": 1}), json!({"id": 2})]
+    );
     sandbox
         .try_sql("SELECT * FROM parquet.`s3://lake/hudi`")
         .failed(2, &["is a Hudi table"]);
@@ -261,8 +268,8 @@ fn credentials_reach_no_log_receipt_or_report() {
     }
 }
 
-/// There is no server for these two, so this shows only that their variables are used and their
-/// errors passed on.
+/// This shows only that their variables are used and their errors passed on. There is no emulator of
+/// Google's store to show more.
 #[test]
 fn google_and_azure_requests_go_to_the_endpoints_that_their_variables_name() {
     let (mut sandbox, _minio, proxy) = on_s3();

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::azure::MicrosoftAzureBuilder;
 use object_store::client::SpawnedReqwestConnector;
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 use redeal_common::{Error, Result, check_cancelled};
 use tokio::runtime::Runtime;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::errors::failed;
+use super::odd_keys::OddKeys;
+use super::{azure, regions, s3};
 use crate::SharedRuntime;
 
 const RETRIES: &str = "REDEAL_STORE_RETRIES";
@@ -73,10 +73,7 @@ pub fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
     if let Some(client) = clients.get(bucket) {
         return Ok(Arc::clone(client));
     }
-    let connector = SpawnedReqwestConnector::new(runtime()?.handle().clone());
-    let made = connect(bucket, retries()?, connector);
-    let client = made
-        .map_err(|error| Error::invalid(failed(format!("set up a client for {bucket}"), &error)))?;
+    let client = connect(bucket)?;
     Ok(Arc::clone(
         clients.entry(bucket.to_owned()).or_insert(client),
     ))
@@ -98,39 +95,28 @@ fn retries() -> Result<RetryConfig> {
     })
 }
 
-fn connect(
-    bucket: &str,
-    retry: RetryConfig,
-    connector: SpawnedReqwestConnector,
-) -> object_store::Result<Arc<dyn ObjectStore>> {
-    macro_rules! build {
-        ($builder:expr) => {
-            Ok(Arc::new(
-                $builder
-                    .with_url(bucket)
-                    .with_retry(retry)
-                    .with_http_connector(connector)
-                    .build()?,
-            ))
-        };
+fn connect(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
+    let connector = OddKeys(SpawnedReqwestConnector::new(runtime()?.handle().clone()));
+    let retry = retries()?;
+    let not_set_up =
+        |error| Error::invalid(failed(format!("set up a client for {bucket}"), &error));
+    if bucket.starts_with("s3:") {
+        let builder = s3::builder(bucket)?.with_retry(retry);
+        let client = regions::build(builder, connector);
+        return Ok(Arc::new(client.map_err(not_set_up)?));
     }
     if bucket.starts_with("gs:") {
-        return build!(GoogleCloudStorageBuilder::from_env());
+        let builder = GoogleCloudStorageBuilder::from_env().with_url(bucket);
+        let client = builder
+            .with_retry(retry)
+            .with_http_connector(connector)
+            .build();
+        return Ok(Arc::new(client.map_err(not_set_up)?));
     }
-    if bucket.starts_with("az:") {
-        return build!(MicrosoftAzureBuilder::from_env());
-    }
-    // As with the AWS tools, naming an http:// endpoint is consent enough.
-    let mut s3 = AmazonS3Builder::from_env();
-    let has_http_endpoint = std::env::vars_os().any(|(name, value)| {
-        name.as_encoded_bytes().starts_with(b"AWS_ENDPOINT")
-            && value.as_encoded_bytes().starts_with(b"http://")
-    });
-    if has_http_endpoint {
-        s3 = s3.with_config(
-            AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp),
-            "true",
-        );
-    }
-    build!(s3)
+    let builder = azure::builder(bucket)?;
+    let client = builder
+        .with_retry(retry)
+        .with_http_connector(connector)
+        .build();
+    Ok(Arc::new(client.map_err(not_set_up)?))
 }

@@ -1,8 +1,13 @@
 //! Objects in S3, Google Cloud Storage and Azure, behind calls that block.
 
+mod aws_profile;
+mod azure;
 mod clients;
 mod errors;
+mod odd_keys;
 mod ranged;
+mod regions;
+mod s3;
 
 use std::collections::VecDeque;
 use std::io::Read;
@@ -18,6 +23,7 @@ use redeal_common::{Error, ErrorKind, Result};
 use clients::Pending;
 pub use clients::client;
 pub use errors::{failed, redact};
+use odd_keys::is_odd_marker;
 pub use ranged::Ranged;
 
 /// Files are read and written in requests of this size, several at once.
@@ -38,6 +44,7 @@ impl Object {
     /// Names an object in a bucket, which is given as `scheme://name`. No request is sent.
     pub fn new(bucket: &str, key: &str) -> Result<Self> {
         let url = format!("{bucket}/{key}");
+        odd_keys::refuse(&url)?;
         Ok(Self {
             store: client(bucket)?,
             path: Path::parse(key).map_err(|error| Error::data(error).at(&url))?,
@@ -114,11 +121,9 @@ impl Object {
 
     /// Lists up to `most` objects below this prefix, at any depth.
     pub fn list(&self, most: usize) -> Result<Vec<ObjectMeta>> {
-        self.call(
-            "list",
-            self.store.list(Some(&self.path)).take(most).try_collect(),
-        )?
-        .wait()
+        let objects = self.store.list(Some(&self.path));
+        let objects = objects.try_filter(|object| std::future::ready(!is_odd_marker(object)));
+        self.call("list", objects.take(most).try_collect())?.wait()
     }
 
     /// Returns the names of the objects and prefixes just below this prefix.
@@ -153,7 +158,11 @@ impl Object {
                 .put_opts(&path, bytes.into(), PutMode::Create.into())
                 .await
             {
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                // Azure refuses such a put in either way.
+                Err(
+                    object_store::Error::AlreadyExists { .. }
+                    | object_store::Error::Precondition { .. },
+                ) => Ok(false),
                 other => other.map(|_| true),
             }
         };

@@ -164,12 +164,7 @@ impl Swap {
             return Ok(format!("file:{}", text.trim_end_matches('/')));
         }
         // The table's own spelling of its scheme is the one that its readers know.
-        if let Some((scheme, _)) = self.table.location_text().split_once("://")
-            && let Some((_, rest)) = text.split_once("://")
-        {
-            return Ok(format!("{scheme}://{rest}"));
-        }
-        Ok(text)
+        folder.text_like(&self.table.location_text())
     }
 }
 

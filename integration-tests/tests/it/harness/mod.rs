@@ -4,12 +4,14 @@
 //! A test starts with a [`Sandbox`]. It steers a job with gates, which hold the job at a phase, and
 //! it waits for events with [`eventually`]. It never sleeps for a fixed time.
 
+mod azurite;
 mod cluster;
 mod failover;
 mod files;
 mod gates;
 mod hive;
 mod namespaces;
+mod objects;
 mod process;
 mod proxy;
 mod python;
@@ -18,6 +20,7 @@ mod servers;
 mod tier;
 mod waiting;
 
+pub use azurite::Azurite;
 pub use cluster::Cluster;
 pub use failover::Failover;
 pub use files::{Files, added_by, read_files};

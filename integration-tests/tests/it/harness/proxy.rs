@@ -25,6 +25,8 @@ pub enum Mishap {
 
 type Rule = Box<dyn FnMut(&str) -> Option<Mishap> + Send>;
 
+type Route = Arc<dyn Fn(&str) -> String + Send + Sync>;
+
 struct State {
     rule: Rule,
     seen: Vec<SeenRequest>,
@@ -45,15 +47,21 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a proxy that passes every request on to the address `target`.
     pub fn to(target: &str) -> Self {
+        let target = target.to_owned();
+        Self::routing(move |_| target.clone())
+    }
+
+    /// Starts a proxy that picks each request's target from the request's head.
+    pub fn routing(route: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let state = Arc::new(Mutex::new(State {
             rule: Box::new(|_| None),
             seen: Vec::new(),
         }));
-        let target = target.to_owned();
+        let route: Route = Arc::new(route);
         let weak_state = Arc::downgrade(&state);
-        std::thread::spawn(move || accept(&listener, &target, &weak_state));
+        std::thread::spawn(move || accept(&listener, &route, &weak_state));
         Self { address, state }
     }
 
@@ -81,13 +89,13 @@ pub fn is_commit(head: &str) -> bool {
     head.starts_with("put ") && head.contains("/_delta_log/")
 }
 
-fn accept(listener: &TcpListener, target: &str, state: &Weak<Mutex<State>>) {
+fn accept(listener: &TcpListener, route: &Route, state: &Weak<Mutex<State>>) {
     for client in listener.incoming().flatten() {
         let Some(state) = state.upgrade() else {
             return;
         };
-        let target = target.to_owned();
-        std::thread::spawn(move || serve(&client, &target, &state));
+        let route = Arc::clone(route);
+        std::thread::spawn(move || serve(&client, &route, &state));
     }
 }
 
@@ -127,10 +135,11 @@ impl Request {
 }
 
 /// Serves one request. The connection then closes.
-fn serve(mut client: &TcpStream, target: &str, state: &Mutex<State>) -> io::Result<()> {
+fn serve(mut client: &TcpStream, route: &Route, state: &Mutex<State>) -> io::Result<()> {
     let Some(request) = Request::read(client)? else {
         return Ok(());
     };
+    let target = &route(&request.head);
     let mishap = {
         let head = request.head.to_lowercase();
         let mut state = state.lock().unwrap();

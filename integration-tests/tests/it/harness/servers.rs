@@ -7,10 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use etcd_client::{Certificate, Client, ConnectOptions, GetOptions, Identity, TlsOptions};
-use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
-use object_store::{ObjectStore, ObjectStoreExt};
 
+use super::objects;
 use super::tier::forbid_in_quick_tier;
 use super::{Files, Process, Sandbox, eventually};
 
@@ -30,7 +29,7 @@ pub fn own_host() -> String {
 }
 
 /// The path of a server's program, which `scripts/server` installs if it is missing.
-fn program(name: &str) -> String {
+pub(super) fn program(name: &str) -> String {
     forbid_in_quick_tier(name);
     static INSTALLING: Mutex<()> = Mutex::new(());
     let _alone = INSTALLING.lock();
@@ -42,7 +41,7 @@ fn program(name: &str) -> String {
     stdout.lines().last().unwrap().to_owned()
 }
 
-fn block_on<T>(work: impl Future<Output = T>) -> T {
+pub(super) fn block_on<T>(work: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -175,30 +174,44 @@ impl Etcd {
     }
 }
 
-/// A MinIO server with one bucket, `lake`.
+/// A MinIO server with one bucket.
 pub struct Minio {
     pub address: String,
+    bucket: String,
+    region: Option<String>,
     _process: Process,
 }
 
 impl Minio {
-    /// Starts the server, and waits until it is ready.
+    /// Starts a server with the bucket `lake`, and waits until it is ready.
     pub fn start(sandbox: &Sandbox) -> Self {
+        Self::launch(sandbox, "minio", "lake", None)
+    }
+
+    /// Starts a server that refuses every request which is signed for another region.
+    pub fn in_region(sandbox: &Sandbox, bucket: &str, region: &str) -> Self {
+        Self::launch(sandbox, &format!("minio-{region}"), bucket, Some(region))
+    }
+
+    fn launch(sandbox: &Sandbox, folder: &str, bucket: &str, region: Option<&str>) -> Self {
         let address = format!("{}:19000", own_host());
-        std::fs::create_dir_all(sandbox.path("minio/lake")).unwrap();
+        std::fs::create_dir_all(sandbox.path(folder).join(bucket)).unwrap();
         let mut command = sandbox.command(program("minio"));
         command
-            .args(["server", "minio", "--quiet"])
+            .args(["server", folder, "--quiet"])
             .args(["--certs-dir", "minio-certs"])
             .args(["--address", &address])
             .env("MINIO_ROOT_USER", ACCESS_KEY)
             .env("MINIO_ROOT_PASSWORD", SECRET_KEY)
+            .envs(region.map(|region| ("MINIO_SITE_REGION", region)))
             .env("MINIO_UPDATE", "off")
             .env("MINIO_BROWSER", "off")
             .env("MINIO_CALLHOME_ENABLE", "off");
         let minio = Self {
             _process: Process::start(&mut command),
             address,
+            bucket: bucket.into(),
+            region: region.map(str::to_owned),
         };
         eventually("MinIO is ready", || minio.is_ready(sandbox).then_some(()));
         minio
@@ -216,7 +229,8 @@ impl Minio {
 
     fn client(&self) -> AmazonS3 {
         AmazonS3Builder::new()
-            .with_bucket_name("lake")
+            .with_bucket_name(&self.bucket)
+            .with_region(self.region.as_deref().unwrap_or("us-east-1"))
             .with_endpoint(format!("http://{}", self.address))
             .with_allow_http(true)
             .with_access_key_id(ACCESS_KEY)
@@ -227,33 +241,13 @@ impl Minio {
 
     /// Stores each file's bytes under its key.
     pub fn put(&self, files: impl IntoIterator<Item = (String, Vec<u8>)>) {
-        let client = self.client();
-        block_on(async {
-            for (key, bytes) in files {
-                let path = object_store::path::Path::parse(key).unwrap();
-                client.put(&path, bytes.into()).await.unwrap();
-            }
-        });
+        objects::put(&self.client(), files);
     }
 
     /// The objects below a prefix, by the rest of their keys. An object that vanishes meanwhile is
     /// left out.
     pub fn files(&self, prefix: &str) -> Files {
-        let client = self.client();
-        let mut files = Files::new();
-        block_on(async {
-            let listing = client.list(Some(&prefix.into()));
-            let objects: Vec<_> = listing.try_collect().await.unwrap();
-            for object in objects {
-                let Ok(found) = client.get(&object.location).await else {
-                    continue;
-                };
-                let name = &object.location.as_ref()[prefix.len() + 1..];
-                let bytes = found.bytes().await.unwrap();
-                files.insert(name.to_owned(), bytes.into());
-            }
-        });
-        files
+        objects::below(&self.client(), prefix)
     }
 }
 
@@ -264,6 +258,7 @@ impl Sandbox {
         self.set("AWS_ENDPOINT_URL", &format!("http://{address}"));
         self.set("AWS_ACCESS_KEY_ID", ACCESS_KEY);
         self.set("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+        self.set("AWS_EC2_METADATA_DISABLED", "true");
         self.set("AWS_REGION", "us-east-1");
         self.set("REDEAL_WAREHOUSE", "s3://lake/warehouse");
     }
