@@ -1,5 +1,8 @@
 //! `MERGE`, and `DELETE` and `UPDATE`, which are merges with one clause and no source.
 
+mod assignments;
+mod matching;
+
 use redeal_common::{Error, Result};
 use redeal_formats::Type;
 use redeal_proto::change_sink::Rule;
@@ -8,7 +11,7 @@ use redeal_table::{Capability, Target, WriteIntent};
 
 use super::insert::merge_schema;
 use super::planner::{Planner, Start};
-use super::write::{Changes, Naming, plan_changes, stored};
+use super::write::{Changes, Naming, plan_changes};
 use crate::bind::{
     BoundRelation, Names, Scope, bind_condition, bind_relation, bind_row_value, filter, join_on,
     lift_subqueries,
@@ -16,10 +19,10 @@ use crate::bind::{
 use crate::context::Context;
 use crate::job::Plan;
 use crate::logical::evaluate::row_hash;
-use crate::logical::{self, Builder, Column, Expr, JoinKind, Query};
+use crate::logical::{self, Column, Expr, JoinKind, Query};
 use crate::parse::{self, Clause, Effect, RowChange, When};
-
-type Assignments = Vec<(Vec<String>, Expr)>;
+use assignments::{Assignments, assign, updated_from};
+use matching::compare_as_stored;
 
 /// What the clauses of one statement can see.
 struct Sides<'a> {
@@ -27,6 +30,8 @@ struct Sides<'a> {
     alias: String,
     /// The table's columns as they are stored.
     table: Vec<Column>,
+    /// The table's partition columns, as its conditions see them.
+    partition_columns: Vec<Column>,
     id: Expr,
     target: Names,
     source: Names,
@@ -88,10 +93,13 @@ pub(super) fn plan_row_changes(planner: &Planner, change: RowChange) -> Result<P
         .as_ref()
         .map(|(rows, _)| rows.names.clone())
         .unwrap_or_default();
+    let visible = Vec::from_iter(old.names.visible().cloned());
+    let positions = target.definition.partition_positions();
     let sides = Sides {
         context,
         alias,
         table: stored,
+        partition_columns: positions.iter().map(|at| visible[*at].clone()).collect(),
         id: id.expr(),
         both: old.names.clone().and(&source_names),
         target: old.names,
@@ -140,6 +148,7 @@ impl Sides<'_> {
             in_source = mark.expr().not_null_test();
             let source = source.extend(vec![(mark, Expr::boolean(true))]);
             let on = bind_condition(self.scope(When::Matched), &on, "ON")?;
+            let on = compare_as_stored(builder, &on, &self.partition_columns);
             let is_compared =
                 |own: &&Column| !own.data_type.is_nested() && on.columns().any(|used| used == *own);
             for column in self.target.visible().filter(is_compared) {
@@ -239,6 +248,22 @@ impl Sides<'_> {
         })
     }
 
+    /// Returns the assignment that `*` stands for in one column.
+    fn copy_from_source(&self, column: &Column, when: When) -> Result<(Vec<String>, Expr)> {
+        let path = vec![column.name.to_lowercase()];
+        let Ok(Some((given, _))) = self.source.find(&path) else {
+            return Err(Error::invalid(format!(
+                "`*` needs one column `{}` in the source",
+                path[0]
+            )));
+        };
+        let value = match when {
+            When::Matched => updated_from(self.context, column, given.expr())?,
+            _ => given.expr(),
+        };
+        Ok((path, value))
+    }
+
     /// Returns the row that a clause leaves in the table, or `None` if the clause deletes.
     fn new_row(&self, effect: &Effect, when: When) -> Result<Option<Vec<Expr>>> {
         let builder = &self.context.builder;
@@ -278,14 +303,8 @@ impl Sides<'_> {
                 return Err(Error::invalid("SET * needs a source row"));
             }
             Effect::CopySource => {
-                let from_source = |path: Vec<String>| match self.source.find(&path) {
-                    Ok(Some((column, _))) => Ok((path, column.expr())),
-                    _ => Err(Error::invalid(format!(
-                        "`*` needs one column `{}` in the source",
-                        path[0]
-                    ))),
-                };
-                names().map(from_source).collect::<Result<_>>()?
+                let copy = |column| self.copy_from_source(column, when);
+                self.table.iter().map(copy).collect::<Result<_>>()?
             }
         };
         for (path, _) in &mut assignments {
@@ -307,49 +326,6 @@ impl Sides<'_> {
             .collect();
         assign(builder, old_row, &assignments).map(Some)
     }
-}
-
-/// Returns the value of each column, or of each field of a struct, after the assignments.
-fn assign(
-    builder: &Builder,
-    before: Vec<(String, Expr)>,
-    assignments: &Assignments,
-) -> Result<Vec<Expr>> {
-    for (path, _) in assignments {
-        if !before
-            .iter()
-            .any(|(name, _)| name.to_lowercase() == path[0])
-        {
-            return Err(Error::invalid(format!(
-                "the table has no column or field `{}`",
-                path[0]
-            )));
-        }
-    }
-    let value = |(name, old): (String, Expr)| {
-        let own = assignments
-            .iter()
-            .filter(|(path, _)| path[0] == name.to_lowercase());
-        let own: Assignments = own
-            .map(|(path, value)| (path[1..].to_vec(), value.clone()))
-            .collect();
-        match (&own[..], &old.data_type) {
-            ([], _) => Ok(old),
-            ([(path, value)], data_type) if path.is_empty() => {
-                stored(builder, value.clone(), &name, data_type)
-            }
-            _ if own.iter().any(|(path, _)| path.is_empty()) => {
-                Err(Error::invalid(format!("`{name}` is given twice")))
-            }
-            (_, Type::Struct(fields)) => {
-                let values = assign(builder, old.fields(), &own)?;
-                let names = fields.iter().map(|field| field.name.clone());
-                Ok(builder.structure(names.zip(values).collect()))
-            }
-            _ => Err(Error::invalid(format!("`{name}` is not a struct"))),
-        }
-    };
-    before.into_iter().map(value).collect()
 }
 
 /// Refuses an `UPDATE` that assigns to a column of the table's key.
