@@ -5,7 +5,7 @@ mod entry;
 mod files;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redeal_common::{Error, ErrorKind, JobId, Phase, Result};
 use redeal_storage::Staging;
@@ -25,6 +25,10 @@ const PAUSES: [Duration; 3] = [
     Duration::from_millis(500),
     Duration::from_secs(2),
 ];
+
+/// A put cannot be made to depend on the rest of the log. A job that has not listed the log for this
+/// long therefore lists it again first, in case the table was replaced or its log was cleaned.
+const LISTING_LIFETIME: Duration = PAUSES[0];
 
 /// A table before and after a commit.
 pub(super) struct TableChange {
@@ -102,10 +106,18 @@ struct Position {
     /// The version to try next. Every earlier entry has been read, and is neither this job's nor in
     /// its way.
     version: u64,
-    /// The table's latest version when the commit began, once that is known.
-    latest: Option<Option<u64>>,
+    /// The last listing of the log, once there is one.
+    listing: Option<Listing>,
     /// Whether a put of this version was sent and has not been seen to fail.
     put_in_doubt: bool,
+}
+
+/// A listing of the log which showed that the table is still the one that the job planned for.
+#[derive(Clone, Copy)]
+struct Listing {
+    /// The table's latest version, or `None` if there is no table yet.
+    latest: Option<u64>,
+    time: Instant,
 }
 
 impl Commit {
@@ -121,7 +133,7 @@ impl Commit {
         let version = self.target.base.as_ref().map_or(0, |base| base.version + 1);
         let mut at = Position {
             version,
-            latest: None,
+            listing: None,
             put_in_doubt: false,
         };
         let mut pauses = PAUSES.into_iter();
@@ -163,9 +175,9 @@ impl Commit {
         put: &mut impl FnMut(&Draft, u64) -> Result<bool>,
     ) -> Result<Verdict> {
         let root = &self.target.definition.root;
-        let latest = match at.latest {
-            Some(latest) => latest,
-            None => *at.latest.insert(self.check_same_table()?),
+        let mut listing = match at.listing {
+            Some(listing) => listing,
+            None => *at.listing.insert(self.check_same_table()?),
         };
         let mut failure = None;
         for _ in 0..MAX_RACES {
@@ -180,7 +192,7 @@ impl Commit {
             if let Some(failure) = failure {
                 return Err(failure);
             }
-            if latest.is_some_and(|latest| at.version <= latest) {
+            if listing.latest >= Some(at.version) {
                 let cause = format!(
                     "version {} has been cleaned from the log, and cannot be checked",
                     at.version
@@ -189,6 +201,12 @@ impl Commit {
             }
             while Phase::Commit.is_held(0) {
                 std::thread::sleep(PAUSES[0]);
+            }
+            if listing.time.elapsed() >= LISTING_LIFETIME {
+                listing = *at.listing.insert(self.check_same_table()?);
+                if listing.latest >= Some(at.version) {
+                    continue;
+                }
             }
             let staging = Staging::new(root, self.job).folder();
             let text = self.entry(at.version, files)?;
@@ -218,17 +236,20 @@ impl Commit {
         )))
     }
 
-    /// Fails if the table has been deleted or created again since the job was planned. Returns the
-    /// table's latest version.
-    fn check_same_table(&self) -> Result<Option<u64>> {
+    /// Fails if the table has been deleted or created again since the job was planned.
+    fn check_same_table(&self) -> Result<Listing> {
         let found = Snapshot::identity(&self.target.definition.root)?;
-        match (&self.target.base, found) {
-            (None, found) => Ok(found.map(|found| found.version)),
+        let latest = match (&self.target.base, found) {
+            (None, found) => found.map(|found| found.version),
             (Some(base), Some(found)) if found.id == base.id && found.version >= base.version => {
-                Ok(Some(found.version))
+                Some(found.version)
             }
-            _ => Err(self.conflict("it was dropped or replaced by another table")),
-        }
+            _ => return Err(self.conflict("it was dropped or replaced by another table")),
+        };
+        Ok(Listing {
+            latest,
+            time: Instant::now(),
+        })
     }
 
     fn unknown(&self, version: u64, cause: &Error) -> Error {
