@@ -12,6 +12,16 @@ pub enum Fault {
     NoDigestCheck,
     /// A job commits even if its row ledger does not balance.
     NoLedgerCheck,
+    /// The planner leaves the last split of each scan out of its tasks.
+    SplitLost,
+    /// A task reads its part of a file without the last row group.
+    RowGroupLost,
+    /// No task gets the first buckets of a shuffle that does not lead to the writers.
+    BucketsLost,
+    /// No task reads the other rows of the files from which a job removes some.
+    SurvivorsLost,
+    /// A task reads the rows that a deletion vector has removed.
+    DeletesIgnored,
     /// The value is a folder of gates. See [`Phase::is_held`].
     Gates,
     /// No shuffle block stays in memory.

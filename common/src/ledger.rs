@@ -1,6 +1,6 @@
 //! The row ledger, which proves before a commit that no row was lost or doubled.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 
 use serde::Serialize;
 
@@ -22,7 +22,7 @@ pub struct TaskCounts {
     pub rows_received: u64,
     /// Rows taken from inputs that were left before their end.
     pub rows_read_in_part: u64,
-    /// Rows put into shuffle blocks for the next stage.
+    /// Rows given to the shuffle for the next stage.
     pub rows_sent: u64,
     /// Rows of a bucket that several writers share, which belong to another of them.
     pub rows_left_to_others: u64,
@@ -58,6 +58,67 @@ impl AddAssign for TaskCounts {
         self.rows_dropped_as_duplicates += other.rows_dropped_as_duplicates;
         self.rows_written += other.rows_written;
         self.rows_in_footers += other.rows_in_footers;
+    }
+}
+
+/// One reading of all of a stage's output: by the tasks of one branch together, or by one task to
+/// which it is broadcast.
+#[derive(Clone, Copy, Debug)]
+pub struct Shuffle {
+    /// The stage that sent the rows.
+    pub feeder: StageId,
+    /// The stage that read them.
+    pub reader: StageId,
+    /// The rows that the reading tasks received. A task that stopped early counts with all the rows
+    /// of its buckets.
+    pub rows_received: u64,
+}
+
+/// What a table's own records say of the files that a job removes rows from, or compacts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RemovedFiles {
+    /// The rows that the table has in those files before the commit.
+    pub rows: u64,
+    /// The rows that it still has in them afterwards, where it marks the others as deleted.
+    pub rows_kept_in_place: u64,
+}
+
+/// The pieces of one file that a scan has accounted for, by reading them or by ruling them out.
+#[derive(Debug)]
+pub struct FileCover<'a> {
+    /// The file's path.
+    pub path: &'a str,
+    /// What `length` and `pieces` count, in the plural.
+    pub unit: &'static str,
+    /// The size of the whole file.
+    pub length: u64,
+    /// The pieces, in any order.
+    pub pieces: Vec<Range<u64>>,
+}
+
+impl FileCover<'_> {
+    /// Checks that the pieces hold all of the file, and none of it twice.
+    pub fn check(mut self) -> Result<()> {
+        self.pieces.retain(|piece| !piece.is_empty());
+        self.pieces.sort_unstable_by_key(|piece| piece.start);
+        self.pieces.push(self.length..self.length);
+        let mut covered = 0;
+        for piece in &self.pieces {
+            if piece.start != covered {
+                let (from, to, fault) = if piece.start > covered {
+                    (covered, piece.start, "are in no split")
+                } else {
+                    (piece.start, covered, "are in a split too many")
+                };
+                let unit = self.unit;
+                return Err(unbalanced(
+                    self.path,
+                    &format!("the {unit} from {from} to {to} {fault}"),
+                ));
+            }
+            covered = piece.end;
+        }
+        Ok(())
     }
 }
 
@@ -110,15 +171,55 @@ impl Ledger {
         Ok(())
     }
 
+    /// Checks that a shuffle's readers got as many rows as were sent into it.
+    pub fn check_shuffle(&self, shuffle: Shuffle) -> Result<()> {
+        let Shuffle { feeder, reader, .. } = shuffle;
+        balance(
+            || format!("the shuffle from stage {feeder} to stage {reader}"),
+            Side {
+                label: "received",
+                rows: shuffle.rows_received,
+            },
+            Side {
+                label: "sent",
+                rows: total(self.tasks_of(feeder)).rows_sent,
+            },
+        )
+    }
+
+    /// Checks that every row of the files that a job removes was either removed itself or survives.
+    ///
+    /// `finder` is the stage that found the changes, which a compaction lacks. The rows that it sent
+    /// are new, and all other rows that the job wrote are survivors.
+    pub fn check_removal(
+        &self,
+        files: RemovedFiles,
+        rows_removed: u64,
+        finder: Option<StageId>,
+    ) -> Result<()> {
+        let new = finder.map_or(0, |finder| total(self.tasks_of(finder)).rows_sent);
+        let written = total(&self.totals()).rows_written;
+        balance(
+            || "the files that the job removes".into(),
+            Side {
+                label: "in them or new",
+                rows: files.rows + new,
+            },
+            Side {
+                label: "removed, kept in place or written",
+                rows: rows_removed + files.rows_kept_in_place + written,
+            },
+        )
+    }
+
+    fn tasks_of(&self, stage: StageId) -> &[TaskCounts] {
+        self.stages.get(stage as usize).map_or(&[], Vec::as_slice)
+    }
+
     /// Checks that every row that `feeder` sent was written by `writer`, or dropped there as a
     /// duplicate.
     pub fn check_write(&self, feeder: StageId, writer: StageId) -> Result<()> {
-        let tasks_of = |stage: StageId| {
-            self.stages
-                .get(stage as usize)
-                .map_or(&[][..], Vec::as_slice)
-        };
-        for (index, task) in tasks_of(writer).iter().enumerate() {
+        for (index, task) in self.tasks_of(writer).iter().enumerate() {
             let place = || format!("task {index} of stage {writer}");
             let settled =
                 task.rows_written + task.rows_dropped_as_duplicates + task.rows_left_to_others;
@@ -145,8 +246,8 @@ impl Ledger {
                 },
             )?;
         }
-        let sent = total(tasks_of(feeder)).rows_sent;
-        let writers = total(tasks_of(writer));
+        let sent = total(self.tasks_of(feeder)).rows_sent;
+        let writers = total(self.tasks_of(writer));
         let received = writers.rows_received - writers.rows_left_to_others;
         balance(
             || format!("stage {writer}"),
@@ -181,14 +282,17 @@ fn balance(place: impl Fn() -> String, left: Side, right: Side) -> Result<()> {
     if left.rows == right.rows {
         return Ok(());
     }
-    Err(Error::internal(format!(
-        "the row ledger does not balance in {}: {} rows {}, but {} {}",
-        place(),
-        left.rows,
-        left.label,
-        right.rows,
-        right.label
-    )))
+    let difference = format!(
+        "{} rows {}, but {} {}",
+        left.rows, left.label, right.rows, right.label
+    );
+    Err(unbalanced(&place(), &difference))
+}
+
+fn unbalanced(place: &str, difference: &str) -> Error {
+    Error::internal(format!(
+        "the row ledger does not balance in {place}: {difference}"
+    ))
 }
 
 #[cfg(test)]
@@ -213,6 +317,40 @@ mod tests {
         spoil(&mut map, &mut write);
         let ledger = Ledger::new(vec![vec![map], vec![write]]);
         ledger.check_inputs().and(ledger.check_write(0, 1))
+    }
+
+    #[test]
+    fn the_pieces_of_a_file_must_cover_it_exactly_once() {
+        let cases = [
+            (vec![4..10, 4..4, 0..4], None),
+            (vec![], Some("from 0 to 10 are in no split")),
+            (vec![1..4, 4..10], Some("from 0 to 1 are in no split")),
+            (vec![0..4, 5..10], Some("from 4 to 5 are in no split")),
+            (vec![0..4, 4..9], Some("from 9 to 10 are in no split")),
+            (
+                vec![0..5, 4..10],
+                Some("from 4 to 5 are in a split too many"),
+            ),
+            (
+                vec![0..4, 4..11],
+                Some("from 10 to 11 are in a split too many"),
+            ),
+            // The lengths add up, but the pieces are not the file's.
+            (
+                vec![0..5, 0..5],
+                Some("from 0 to 5 are in a split too many"),
+            ),
+        ];
+        for (pieces, fault) in cases {
+            let cover = FileCover {
+                path: "f",
+                unit: "rows",
+                length: 10,
+                pieces: pieces.clone(),
+            };
+            let expected = fault.map(|fault| unbalanced("f", &format!("the rows {fault}")));
+            assert_eq!(cover.check().err(), expected, "{pieces:?}");
+        }
     }
 
     #[test]

@@ -23,5 +23,5 @@ pub use error::{Error, ErrorKind, Result, is_out_of_descriptors};
 pub use fault::{Fault, Phase};
 pub use hints::{nearest, unsupported, with_near_name};
 pub use ids::{AttemptId, JobId, StageId, TaskId, WorkerId};
-pub use ledger::{Ledger, TaskCounts};
+pub use ledger::{FileCover, Ledger, RemovedFiles, Shuffle, TaskCounts};
 pub use units::{parse_duration, parse_flag, parse_size};

@@ -87,9 +87,14 @@ impl<'a> Context<'a> {
     /// Reads the columns of a table, and then the name of each row's file.
     pub fn scan(&self, name: &TableName) -> Result<Query> {
         let table = self.catalogs.table(name)?;
-        let mut columns = self.columns_for(table.definition()?.schema.fields());
-        columns.push(self.builder.column(FILE_NAME, Type::String));
-        Ok(self.read(name.to_string(), Scanned::Table(table), columns))
+        let columns = self.columns_for(table.definition()?.schema.fields());
+        let file_name = self.builder.column(FILE_NAME, Type::String);
+        Ok(self.read(
+            name.to_string(),
+            Scanned::Table(table),
+            columns,
+            Some(file_name),
+        ))
     }
 
     /// Reads the rows that a job may change: the columns of its target, and then their ids.
@@ -98,12 +103,12 @@ impl<'a> Context<'a> {
             .base
             .clone()
             .ok_or_else(|| Error::internal("a new table has no rows"))?;
-        let mut columns = self.columns_for(target.definition.schema.fields());
-        columns.push(self.builder.column(ROW_ID, Type::BigInt));
+        let columns = self.columns_for(target.definition.schema.fields());
         Ok(self.read(
             target.definition.root.to_string(),
             Scanned::Table(base),
             columns,
+            Some(self.builder.column(ROW_ID, Type::BigInt)),
         ))
     }
 
@@ -114,15 +119,26 @@ impl<'a> Context<'a> {
             target.definition.root.to_string(),
             Scanned::Files(Arc::new(files)),
             columns,
+            None,
         )
     }
 
-    fn read(&self, name: String, scanned: Scanned, columns: Vec<Column>) -> Query {
+    /// Reads a table's columns, and then one that the scan makes up, whose name keeps its capitals.
+    fn read(
+        &self,
+        name: String,
+        scanned: Scanned,
+        mut columns: Vec<Column>,
+        made_up: Option<Column>,
+    ) -> Query {
         self.reads_files.set(true);
+        let mut fields = self.scan_schema(&columns).fields().to_vec();
+        fields.extend(self.fields_of(made_up.as_slice()).iter().cloned());
+        columns.extend(made_up);
         let scan = TableScan {
             name,
             scanned,
-            schema: self.scan_schema(&columns),
+            schema: Arc::new(Schema::new(fields)),
             zone: self.builder.zone.clone(),
             access: self.request.access.clone(),
         };

@@ -16,15 +16,18 @@ use datafusion::physical_plan::{
 use redeal_common::StageId;
 use redeal_formats::Reading;
 use redeal_proto::{ReadSet, Split};
-use redeal_table::InputSnapshot;
+use redeal_table::{InputSnapshot, Partitioning as TablePartitioning};
 
 use crate::stage::Tasks;
 
 /// The column in which a scan gives the ids of its rows, for a statement that changes them.
-pub const ROW_ID: &str = "#row";
+///
+/// A scan names a table's own columns in lower case, so none of them can have this name.
+pub const ROW_ID: &str = "#ROW";
 
-/// The column in which a scan gives the URI of each row's file.
-pub const FILE_NAME: &str = "#file";
+/// The column in which a scan gives the URI of each row's file. It is in capitals for the same
+/// reason as [`ROW_ID`].
+pub const FILE_NAME: &str = "#FILE";
 
 /// Supplies the rows of a task's leaves.
 pub trait Inputs: Send + Sync {
@@ -44,6 +47,8 @@ pub(crate) struct PlannedScan {
 /// What a scan of a table has read. A job's receipt and its read set follow from these.
 pub(crate) struct ScanRecord {
     pub input: InputSnapshot,
+    /// The partition columns of what was scanned.
+    pub partitioning: TablePartitioning,
     /// The partitions that the scan's filters let through.
     pub partitions: ReadSet,
     /// For a scan that gives the ids of its rows, the files that it reads, each whole.

@@ -42,6 +42,7 @@ async fn run_task(task: Arc<Task>) -> Result<Finished> {
     let mut finished = run_sink(&task).await?;
     task.tally(|tally| {
         finished.output.counts = Some(tally.counts.into());
+        finished.output.rows_received_from = std::mem::take(&mut tally.rows_received_from);
         finished.output.spill_bytes = tally.spill_bytes;
         finished.output.notice = tally.notice.take();
     });

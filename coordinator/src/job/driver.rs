@@ -22,6 +22,7 @@ use super::delivery::{Delivery, Rows};
 use super::dry_run::settings_for;
 use super::execution::Execution;
 use super::handle::{JobHandle, Phase};
+use super::ledger;
 use super::output::{Provenance, partition_of};
 use super::resume::Resumed;
 use crate::blocking::{blocking, cancellable};
@@ -347,7 +348,7 @@ impl Driver {
                     .run()
                     .await?;
                 self.close()
-                    .map_or(Ok(()), |execution| execution.ledger().check_inputs())
+                    .map_or(Ok(()), |execution| ledger::check_stages(&execution))
             }
             (Action::Write(write), Work::Running(signals)) => {
                 let execution = self
@@ -394,14 +395,9 @@ impl Driver {
         if let Some(text) = Fault::DriverPanic.planted() {
             assert!(!self.job.sql.contains(&text), "a planted fault");
         }
-        if Fault::NoLedgerCheck.planted().is_none() {
-            let ledger = execution.ledger();
-            ledger.check_inputs()?;
-            if let Some(writer) = execution.writer() {
-                ledger.check_write(writer - 1, writer)?;
-            }
-        }
+        ledger::check_stages(&execution)?;
         if let Some(write) = write {
+            ledger::check_removal(&execution, write).await?;
             write.check_written(
                 &execution.files.iter().map(partition_of).collect::<Vec<_>>(),
                 &provenance.request.settings.timezone,

@@ -3,12 +3,14 @@
 //!
 //! That is a few numbers for each task and for each bucket, never one for each pair of them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Instant;
 
 use redeal_client::{Report, Retry, StageReport};
 use redeal_common::{
-    AttemptId, Digest, Error, Hasher, Ledger, Result, StageId, TaskCounts, TaskId, WorkerId,
+    AttemptId, Digest, Error, Fault, Hasher, Ledger, Result, Shuffle, StageId, TaskCounts, TaskId,
+    WorkerId,
 };
 use redeal_proto::change_sink::Rule;
 use redeal_proto::{
@@ -17,7 +19,7 @@ use redeal_proto::{
 };
 use redeal_scheduler::{Accepted, JobShape, StageShape};
 use redeal_sql::{Settings, Stage, Tasks};
-use redeal_table::RowIdSet;
+use redeal_table::{Partition, RowIdSet};
 
 use crate::observe::{JobDetail, StageNode, Timeline};
 use crate::sizing::{self, BucketShare, MergedMapOutputStats};
@@ -31,6 +33,8 @@ pub(crate) struct Execution {
     pub retries: Vec<StoredRetry>,
     pub files: Vec<WrittenFile>,
     pub removed_rows: RowIdSet,
+    /// The partitions that the job turned out to depend on, beside those that its plan names.
+    pub partitions_read: BTreeSet<Partition>,
     pub timeline: Timeline,
 }
 
@@ -48,6 +52,8 @@ struct TaskExecution {
     branch: usize,
     share: Share,
     counts: TaskCounts,
+    /// The rows received from each stage whose output the task read to its end.
+    rows_received_from: BTreeMap<StageId, u64>,
     launched: bool,
     /// The task's time is known once the task is accepted.
     wall_ms: Option<u64>,
@@ -93,6 +99,7 @@ impl Execution {
             retries: Vec::new(),
             files: Vec::new(),
             removed_rows: RowIdSet::default(),
+            partitions_read: BTreeSet::new(),
             timeline: Timeline::default(),
         }
     }
@@ -123,6 +130,12 @@ impl Execution {
     pub fn writer(&self) -> Option<StageId> {
         self.last_stage()
             .filter(|last| matches!(self.stages[*last as usize].plan.sink, sink::Kind::Write(_)))
+    }
+
+    /// Returns the stage that finds the rows to change, if there is one.
+    pub fn finder(&self) -> Option<StageId> {
+        let finds = |stage: &StageExecution| matches!(stage.plan.sink, sink::Kind::Change(_));
+        self.stages.iter().position(finds).map(|at| at as StageId)
     }
 
     /// Takes in what earlier leaders stored, in their order: a stage's inputs were all accepted
@@ -162,6 +175,9 @@ impl Execution {
         for (position, branch) in plan.branches.iter().enumerate() {
             let shares: Vec<_> = match &branch.tasks {
                 Tasks::Splits(splits) => (0..splits.len()).map(Share::Splits).collect(),
+                Tasks::Survivors(..) if Fault::SurvivorsLost.planted().is_some() => {
+                    vec![Share::Survivors(Vec::new())]
+                }
                 Tasks::Survivors(_, files) => sizing::survivors(files, &self.removed_rows)
                     .into_iter()
                     .map(Share::Survivors)
@@ -181,6 +197,7 @@ impl Execution {
                 branch: position,
                 share,
                 counts: TaskCounts::default(),
+                rows_received_from: BTreeMap::new(),
                 launched: false,
                 wall_ms: None,
             }));
@@ -283,9 +300,15 @@ impl Execution {
         }
         let task = &mut stage.tasks[id.index as usize];
         task.counts = output.counts.unwrap_or_default().into();
+        task.rows_received_from
+            .clone_from(&output.rows_received_from);
         task.launched = true;
         task.wall_ms = Some(output.wall_ms);
         self.files.extend_from_slice(&output.files);
+        for partition in &output.partitions_read {
+            let values = partition.values.iter().map(|key| key.value.clone());
+            self.partitions_read.insert(values.collect());
+        }
         self.removed_rows.add_encoded(&output.removed_rows)
     }
 
@@ -296,6 +319,53 @@ impl Execution {
                 .map(|stage| stage.tasks.iter().map(|task| task.counts).collect())
                 .collect(),
         )
+    }
+
+    /// Returns every reading of a stage's output, except the writers', who may share buckets.
+    pub fn shuffles(&self) -> Vec<Shuffle> {
+        let mut shuffles = Vec::new();
+        for (reader, stage) in (0..).zip(&self.stages) {
+            if Some(reader) == self.writer() {
+                continue;
+            }
+            let mut received = BTreeMap::<(usize, StageId), u64>::new();
+            for task in &stage.tasks {
+                let branch = &stage.plan.branches[task.branch];
+                for &feeder in &branch.broadcasts {
+                    shuffles.push(Shuffle {
+                        feeder,
+                        reader,
+                        rows_received: self.rows_received(task, feeder, 0..1),
+                    });
+                }
+                if let (Tasks::Buckets(feeders), Share::Buckets(share)) =
+                    (&branch.tasks, &task.share)
+                {
+                    for &feeder in feeders {
+                        *received.entry((task.branch, feeder)).or_default() +=
+                            self.rows_received(task, feeder, share.buckets.clone());
+                    }
+                }
+            }
+            for ((_, feeder), rows_received) in received {
+                shuffles.push(Shuffle {
+                    feeder,
+                    reader,
+                    rows_received,
+                });
+            }
+        }
+        shuffles
+    }
+
+    /// Counts the rows that a task got from its buckets of a stage. A task that needed only some of
+    /// them, as under a `LIMIT`, counts with all.
+    fn rows_received(&self, task: &TaskExecution, feeder: StageId, buckets: Range<u32>) -> u64 {
+        if let Some(rows) = task.rows_received_from.get(&feeder) {
+            return *rows;
+        }
+        let sizes = &self.stages[feeder as usize].buckets;
+        buckets.map(|bucket| sizes[bucket as usize].rows).sum()
     }
 
     pub fn detail(&self) -> JobDetail {
@@ -389,8 +459,9 @@ fn share_out(inputs: &[&StageExecution], sink: &mut sink::Kind) -> Vec<BucketSha
     let bytes: Vec<u64> = (0..count)
         .map(|bucket| inputs.iter().map(|input| input.buckets[bucket].bytes).sum())
         .collect();
-    sizing::by_size(&bytes, most)
-        .into_iter()
-        .map(BucketShare::whole)
-        .collect()
+    let mut ranges = sizing::by_size(&bytes, most);
+    if Fault::BucketsLost.planted().is_some() {
+        ranges[0] = 0..0;
+    }
+    ranges.into_iter().map(BucketShare::whole).collect()
 }

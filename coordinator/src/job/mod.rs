@@ -16,6 +16,7 @@ mod execution;
 mod handle;
 mod history;
 mod journal;
+mod ledger;
 mod output;
 mod registry;
 mod resume;

@@ -6,7 +6,8 @@ use redeal_common::{JobId, Result};
 use redeal_proto::{Admission, WrittenFile, digest_from};
 use redeal_sql::{Overwrite, ROW_HASH_VERSION, Request, WritePlan, partition_filter, recorded};
 use redeal_table::{
-    InputSnapshot, JobOutput, NewFile, Partition, RECEIPT_VERSION, Receipt, output_digest,
+    InputSnapshot, JobOutput, NewFile, Partition, RECEIPT_VERSION, Receipt, only_partitions,
+    output_digest,
 };
 
 use super::execution::Execution;
@@ -83,9 +84,13 @@ pub(crate) fn job_output(
         read.push(condition);
     }
     let timezone = &provenance.request.settings.timezone;
-    let read = read
+    let mut read = read
         .into_iter()
-        .map(|read| partition_filter(read, timezone));
+        .map(|read| partition_filter(read, timezone))
+        .collect::<Result<Vec<_>>>()?;
+    if !execution.partitions_read.is_empty() {
+        read.push(only_partitions(execution.partitions_read));
+    }
 
     let new_file = |file: WrittenFile| NewFile {
         partition: partition_of(&file),
@@ -100,7 +105,7 @@ pub(crate) fn job_output(
         added: files.into_iter().map(new_file).collect(),
         removed_rows: execution.removed_rows,
         replaced,
-        read: read.collect::<Result<_>>()?,
+        read,
         row_count_guard: write.row_count_guard,
         transaction: write.transaction.clone(),
         receipt,

@@ -57,6 +57,10 @@ pub struct Part {
     pub extent: Range<u64>,
     /// The part's size in the file.
     pub bytes: u64,
+    /// The part's place among the rows of its file. A text file does not say.
+    pub span: Option<Span>,
+    /// Whether the file's statistics show that no row of the part is wanted.
+    pub is_pruned: bool,
 }
 
 enum Opened {
@@ -122,8 +126,8 @@ impl Reading {
         })
     }
 
-    /// Cuts a file into parts of about `target` bytes, and leaves out those in which no row can
-    /// meet the condition.
+    /// Cuts a file into parts of about `target` bytes. Those in which no row can meet the condition
+    /// are marked as pruned.
     pub fn parts(&self, file: PinnedFile, target: u64, condition: &Condition) -> Result<Vec<Part>> {
         let columnar = match self.open_whole(file)? {
             Opened::Columnar(columnar) => columnar,
@@ -131,6 +135,8 @@ impl Reading {
                 let part = |extent: Range<u64>| Part {
                     bytes: extent.end - extent.start,
                     extent,
+                    span: None,
+                    is_pruned: false,
                 };
                 return Ok(text.cut(target)?.into_iter().map(part).collect());
             }
@@ -138,27 +144,36 @@ impl Reading {
         let fields = naming::as_in_table(columnar.fields(), &self.fields, self.columns)
             .map_err(|error| error.at(file.path))?;
         let mut parts: Vec<Part> = Vec::new();
-        for (at, Group { bytes, .. }) in columnar.groups().into_iter().enumerate() {
+        let rows_in_file = columnar.rows();
+        let mut position = 0;
+        for (at, Group { bytes, rows, .. }) in columnar.groups().into_iter().enumerate() {
             let may_match = condition.may_hold(&|column| match &columnar {
                 Columnar::Parquet(file) => {
                     file.bounds(at, &fields, &column.path, &column.data_type)
                 }
                 Columnar::Orc(file) => file.bounds(at, &fields, &column.path, &column.data_type),
             });
-            if !may_match {
-                continue;
-            }
             let at = at as u64;
+            let is_pruned = !may_match;
             match parts.last_mut() {
-                Some(last) if last.extent.end == at && last.bytes + bytes / 2 <= target => {
+                Some(last) if last.is_pruned == is_pruned && last.bytes + bytes / 2 <= target => {
                     last.extent.end += 1;
                     last.bytes += bytes;
+                    if let Some(span) = &mut last.span {
+                        span.rows.end += rows;
+                    }
                 }
                 _ => parts.push(Part {
                     extent: at..at + 1,
                     bytes,
+                    span: Some(Span {
+                        rows: position..position + rows,
+                        rows_in_file,
+                    }),
+                    is_pruned,
                 }),
             }
+            position += rows;
         }
         Ok(parts)
     }

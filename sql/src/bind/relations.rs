@@ -16,10 +16,9 @@ use super::expressions::{bind_all, bind_row_value, check_is_for_rows, padded};
 use super::joins::bind_join;
 use super::queries::bind_query;
 use super::reshape::{bind_pivot, bind_unpivot};
-use super::scope::{Attribute, Names, Scope};
+use super::scope::{Names, Scope};
 use super::set_operations::{conform, merged_type};
 use super::subqueries::lift_subqueries;
-use crate::input::FILE_NAME;
 use crate::logical::{Builder, Column, Expr, Plan, Query};
 use crate::parse::{self, Alias, ExprKind, LateralView, Relation, TableName};
 use crate::scan::Range;
@@ -92,8 +91,8 @@ pub(crate) fn bind_relation(scope: Scope, relation: &Relation) -> Result<BoundRe
                 visible = copies;
             }
             let mut names = Names::of(&[name.to_lowercase()], renamed(visible, name, columns)?);
-            for file_name in inner.with_name(FILE_NAME) {
-                names.push(file_name.clone());
+            for file_name in inner.file_names() {
+                names.push_file_name(file_name.clone());
             }
             Ok(BoundRelation { plan, names })
         }
@@ -156,11 +155,7 @@ fn bind_table(scope: Scope, name: &TableName) -> Result<BoundRelation> {
         .collect();
     let mut table = BoundRelation::of_table(builder, &qualifier, Query { plan, columns })?;
     if let Some(column) = file_name {
-        table.names.push(Attribute {
-            qualifier: Vec::new(),
-            column,
-            is_hidden: true,
-        });
+        table.names.push_file_name(column);
     }
     Ok(table)
 }

@@ -9,6 +9,7 @@ use redeal_common::{Error, Result, nearest, with_near_name};
 use redeal_formats::Type;
 
 use crate::context::Context;
+use crate::input::FILE_NAME;
 use crate::logical::{Builder, Column, Expr, Kind, Plan, SharedQuery};
 use crate::parse;
 
@@ -85,6 +86,24 @@ impl Names {
             .into_iter()
             .flatten()
             .map(|position| &self.attributes[*position])
+    }
+
+    /// Adds the column that holds the name of each row's file. Its qualifier has capitals, so no
+    /// name in a statement leads to it.
+    pub fn push_file_name(&mut self, column: Column) {
+        self.push(Attribute {
+            qualifier: vec![FILE_NAME.into()],
+            column,
+            is_hidden: true,
+        });
+    }
+
+    /// The columns that [`Self::push_file_name`] has added.
+    pub fn file_names(&self) -> impl Iterator<Item = &Column> {
+        self.attributes
+            .iter()
+            .filter(|attribute| attribute.qualifier == [FILE_NAME])
+            .map(|attribute| &attribute.column)
     }
 
     /// The column that a dotted name starts with, and how many parts name it. The longest qualifier

@@ -8,7 +8,6 @@ use redeal_table::without_catalog;
 
 use super::expressions::{choose, compare, written_cast};
 use super::scope::Scope;
-use crate::input::FILE_NAME;
 use crate::logical::evaluate::DrawKind;
 use crate::logical::{Builder, Expr, Kind};
 use crate::parse::parse_schema;
@@ -107,10 +106,10 @@ fn input_file_name(scope: Scope) -> Result<Expr> {
     let files: Vec<_> = scope
         .input
         .iter()
-        .flat_map(|input| input.with_name(FILE_NAME))
+        .flat_map(|input| input.file_names())
         .collect();
     match files[..] {
-        [only] => Ok(only.column.expr()),
+        [only] => Ok(only.expr()),
         [] if !scope.context.reads_files.get() => Ok(scope.builder().string("")),
         _ => Err(unsupported(
             "input_file_name() in a query whose FROM has not just one table",

@@ -123,13 +123,13 @@ impl<'a> Planner<'a> {
             // A compaction depends only on the files that it removes. Rows that others add
             // meanwhile make no difference to it.
             WriteIntent::Compact { .. } => Vec::new(),
-            // An upsert's scan of the stored keys counts only for the partitions that it changes,
-            // which the commit knows.
+            // An upsert's scan of the stored keys counts only for the partitions of its incoming
+            // rows. The commit knows those in which a row won, and the tasks report the others.
             WriteIntent::ChangeRows {
                 reads_own_partitions: true,
                 ..
-            } => stages.partitions_queried(&target.definition.root),
-            _ => stages.partitions_read(&target.definition.root),
+            } => stages.partitions_queried(&target.definition)?,
+            _ => stages.partitions_read(&target.definition)?,
         };
         Ok(WritePlan {
             table: name.to_string(),

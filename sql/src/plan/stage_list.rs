@@ -6,7 +6,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use redeal_common::{Result, StageId};
 use redeal_proto::{ReadSet, Split, sink};
 use redeal_storage::Location;
-use redeal_table::InputSnapshot;
+use redeal_table::{Definition, InputSnapshot, Partitioning};
 
 use crate::context::Context;
 use crate::errors::internal;
@@ -14,6 +14,7 @@ use crate::input::ScanRecord;
 use crate::logical::Query;
 use crate::optimize::optimize;
 use crate::physical::lower;
+use crate::scan::everything;
 use crate::stage::Stage;
 use crate::stages::split;
 
@@ -49,23 +50,22 @@ impl StageList {
         inputs
     }
 
-    /// Returns the partitions that each scan of the table at `root` reads.
-    pub fn partitions_read(&self, root: &Location) -> Vec<ReadSet> {
-        self.scans_of(root)
-            .map(|scan| scan.partitions.clone())
-            .collect()
+    /// Returns the partitions that each scan of a table reads.
+    pub fn partitions_read(&self, table: &Definition) -> Result<Vec<ReadSet>> {
+        read_sets(&self.scans, table)
     }
 
     /// Does the same for the scans of the statement's own query, and leaves out those that find the
     /// rows to change.
-    pub fn partitions_queried(&self, root: &Location) -> Vec<ReadSet> {
+    pub fn partitions_queried(&self, table: &Definition) -> Result<Vec<ReadSet>> {
         let of_query = self
-            .scans_of(root)
+            .scans
+            .iter()
             .filter(|scan| scan.numbered_files.is_none());
-        of_query.map(|scan| scan.partitions.clone()).collect()
+        read_sets(of_query, table)
     }
 
-    /// Returns the files whose rows are read with their ids, each once and in their table's order.
+    /// Returns the files whose rows are read with their ids, each once and in the order of reading.
     pub fn numbered_files(&self) -> Vec<Split> {
         let mut files: Vec<_> = self
             .scans
@@ -73,15 +73,35 @@ impl StageList {
             .filter_map(|scan| scan.numbered_files.clone())
             .flatten()
             .collect();
-        files.sort_by_key(|file| file.file_number);
+        files.sort_by_key(|file| file.file_rank);
         files.dedup_by_key(|file| file.file_number);
         files
     }
+}
 
-    fn scans_of(&self, root: &Location) -> impl Iterator<Item = &Arc<ScanRecord>> {
-        let root = root.to_string();
-        self.scans
-            .iter()
-            .filter(move |scan| scan.input.location == root)
+/// Returns the partitions of a table that each of some scans depends on, by whatever name or path
+/// the scan has reached the table.
+fn read_sets<'a>(
+    scans: impl IntoIterator<Item = &'a Arc<ScanRecord>>,
+    table: &Definition,
+) -> Result<Vec<ReadSet>> {
+    let root = table.root.resolved();
+    let mut read = Vec::new();
+    for scan in scans {
+        let location = Location::from_text(&scan.input.location)?.resolved();
+        let is_inside = location.below(&root).is_some();
+        if location == root && have_same_columns(&scan.partitioning, &table.partitioning) {
+            read.push(scan.partitions.clone());
+        } else if location == root || (is_inside && scan.input.version.is_none()) {
+            // The scan sees the table through its manifests, its files or a version with other
+            // partition columns, so its filters say nothing about today's partitions.
+            read.push(everything());
+        }
     }
+    Ok(read)
+}
+
+fn have_same_columns(a: &Partitioning, b: &Partitioning) -> bool {
+    let mut pairs = a.columns.iter().zip(&b.columns);
+    a.names() == b.names() && pairs.all(|(a, b)| a.data_type() == b.data_type())
 }

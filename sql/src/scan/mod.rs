@@ -1,8 +1,10 @@
 //! The leaves of a query: which files and partitions it reads, and how they are dealt to tasks.
 
+mod order;
 mod prune;
 mod range;
 mod read_set;
+mod splits;
 mod table;
 
 pub(crate) use range::Range;

@@ -6,7 +6,6 @@ use std::cmp::Ordering::{Equal, Greater, Less};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Fields};
 use datafusion::scalar::ScalarValue;
-use redeal_formats::columns::position_of;
 use redeal_formats::normalize::normalize;
 use redeal_formats::{Bound, Column, Condition};
 
@@ -16,7 +15,7 @@ use crate::logical::{Expr, Kind};
 const MAX_LISTED: usize = 200;
 
 /// Returns a condition that holds for every row that passes the filter. `stored` has the columns
-/// that come from files.
+/// that come from files, which the filter must name in the same letter case.
 pub(crate) fn condition(filter: &Expr, stored: &Fields) -> Condition {
     known_condition(filter, stored).unwrap_or(Condition::All(Vec::new()))
 }
@@ -93,7 +92,7 @@ fn known_condition(filter: &Expr, stored: &Fields) -> Option<Condition> {
 fn column(expr: &Expr, stored: &Fields) -> Option<Column> {
     match (&expr.kind, &expr.arguments[..]) {
         (Kind::Column(column), _) => {
-            let field = &stored[position_of(stored, &column.name)?];
+            let (_, field) = stored.find(&column.name)?;
             Some(Column {
                 path: vec![field.name().clone()],
                 data_type: field.data_type().clone(),

@@ -45,12 +45,13 @@ pub(crate) fn everything() -> ReadSet {
     }
 }
 
+/// Picks the partition columns from the schema of a scan, which has them in lower case.
 pub(crate) fn partition_schema(partitioning: &Partitioning, visible: &Schema) -> SchemaRef {
     let fields = visible.fields();
     let positions = partitioning
         .columns
         .iter()
-        .filter_map(|column| position_of(fields, column.name()));
+        .filter_map(|column| position_of(fields, &column.name().to_lowercase()));
     Arc::new(Schema::new(
         positions
             .map(|at| Arc::clone(&fields[at]))

@@ -1,29 +1,21 @@
-//! A scan of a table: it prunes partitions, files and row groups, and deals the rest into tasks.
+//! A scan of a table: it prunes partitions and files, and records what it reads.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use redeal_common::{Error, Hasher, Result};
-use redeal_formats::columns::position_of;
-use redeal_formats::{Condition, Part, Zone};
-use redeal_proto::{Extent, PartitionValue, Split};
+use redeal_formats::{Condition, Zone};
+use redeal_proto::Split;
 use redeal_storage::Access;
 use redeal_table::{InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Table};
 
+use super::order::in_reading_order;
 use super::prune::condition;
 use super::read_set::{partition_filter, partition_schema, read_set};
-use crate::codec::encode_reading;
+use super::splits::deal;
 use crate::input::{FILE_NAME, InputExec, PlannedScan, ROW_ID, ScanRecord};
 use crate::logical::{Column, Expr, RowSource};
 use crate::stage::Tasks;
-
-/// A scan aims at this many tasks, so that a small job still fills a few cores, within these bounds
-/// on a task's bytes.
-const TASKS_PER_SCAN: u64 = 16;
-const MIN_TASK_BYTES: u64 = 256 << 10;
-const MAX_TASK_BYTES: u64 = 64 << 20;
-/// What opening a file costs, in bytes read.
-const FILE_COST: u64 = 16 << 10;
 
 /// What a scan reads.
 pub(crate) enum Scanned {
@@ -59,14 +51,6 @@ pub(crate) struct TableScan {
     pub access: Access,
 }
 
-/// Files, or parts of them, packed into tasks.
-struct Dealt<'a> {
-    /// The files of which any part is read.
-    files: Vec<&'a ScanFile>,
-    tasks: Vec<Vec<Split>>,
-    bytes: u64,
-}
-
 impl RowSource for TableScan {
     /// Filters only prune here. The plan applies them to the rows as well.
     fn scan(
@@ -78,7 +62,7 @@ impl RowSource for TableScan {
         let is_on_keys = |filter: &Expr| {
             filter
                 .columns()
-                .all(|column| position_of(keys.fields(), &column.name).is_some())
+                .all(|column| keys.fields().find(&column.name).is_some())
         };
         let (on_keys, others): (Vec<_>, Vec<_>) = self
             .with_stored_names(columns, filters)
@@ -95,17 +79,16 @@ impl RowSource for TableScan {
                 .map(|filter| condition(filter, &stored))
                 .collect(),
         );
-        let dealt = self.deal(
-            &source,
-            &files_to_read(&source, &filter, &condition),
-            &condition,
-        )?;
+        let is_wanted = wanted_files(&source, &filter, &condition);
+        let files = in_reading_order(&source, &is_wanted, &self.access)?;
+        let dealt = deal(&source, &files, &condition, &self.access)?;
 
         let positions: Vec<_> = columns.iter().map(|(_, position)| *position).collect();
         let schema = self.schema.project(&positions).map_err(Error::internal)?;
         let has_ids = schema.index_of(ROW_ID).is_ok();
         let record = ScanRecord {
             input: snapshot_of(&source, &dealt.files),
+            partitioning: source.partitioning.clone(),
             partitions,
             numbered_files: has_ids.then(|| whole_files(&dealt.tasks)),
         };
@@ -159,110 +142,10 @@ impl TableScan {
             .cloned()
             .collect()
     }
-
-    /// Packs files, or parts of them, into tasks in their order. The result depends on the files
-    /// alone.
-    fn deal<'a>(
-        &self,
-        source: &ScanFiles,
-        files: &[&'a ScanFile],
-        condition: &Condition,
-    ) -> Result<Dealt<'a>> {
-        let total: u64 = files.iter().map(|file| file.size + FILE_COST).sum();
-        let target = (total / TASKS_PER_SCAN).clamp(MIN_TASK_BYTES, MAX_TASK_BYTES);
-        let may_be_pruned = |file: &ScanFile| {
-            !condition.is_trivial() && (file.size > MIN_TASK_BYTES || !file.has_bounds())
-        };
-        let is_opened = |file: &ScanFile| file.size > target + target / 2 || may_be_pruned(file);
-        let opened: Vec<_> = files
-            .iter()
-            .copied()
-            .filter(|file| is_opened(file))
-            .collect();
-        let mut parts_of_opened = source.parts(&opened, target, condition)?.into_iter();
-
-        let mut dealt = Dealt {
-            files: Vec::new(),
-            tasks: Vec::new(),
-            bytes: 0,
-        };
-        let mut task = Vec::new();
-        let mut filled = 0;
-        for file in files {
-            let parts: Vec<_> = if is_opened(file) {
-                let with_extent = |Part { extent, bytes }| {
-                    (
-                        Some(Extent {
-                            start: extent.start,
-                            end: extent.end,
-                        }),
-                        bytes,
-                    )
-                };
-                parts_of_opened
-                    .next()
-                    .into_iter()
-                    .flatten()
-                    .map(with_extent)
-                    .collect()
-            } else {
-                vec![(None, file.size)]
-            };
-            if parts.is_empty() {
-                continue;
-            }
-            let whole = self.split(source, file)?;
-            dealt.files.push(file);
-            for (extent, bytes) in parts {
-                if filled > 0 && filled + bytes / 2 > target {
-                    dealt.tasks.push(std::mem::take(&mut task));
-                    filled = 0;
-                }
-                task.push(Split {
-                    extent,
-                    ..whole.clone()
-                });
-                filled += bytes + FILE_COST;
-                dealt.bytes += bytes;
-            }
-        }
-        dealt.tasks.push(task);
-        Ok(dealt)
-    }
-
-    /// Describes the whole of one of the source's files to a task.
-    fn split(&self, source: &ScanFiles, file: &ScanFile) -> Result<Split> {
-        let values = source
-            .partitioning
-            .names()
-            .into_iter()
-            .zip(file.partition.clone());
-        let own_reading = file
-            .reading
-            .as_deref()
-            .filter(|own| own.format != source.reading.format);
-        Ok(Split {
-            path: file.path.clone(),
-            size: file.size,
-            version: file.version.clone(),
-            rows_in_file: file.rows,
-            reading: own_reading.map(encode_reading),
-            file_number: source.files.element_offset(file).unwrap_or_default() as u32,
-            deletes: source.deletes(file, &self.access)?,
-            partition: values
-                .map(|(column, value)| PartitionValue { column, value })
-                .collect(),
-            ..Split::default()
-        })
-    }
 }
 
-/// Returns the files that neither their partitions nor their table's statistics rule out.
-fn files_to_read<'a>(
-    source: &'a ScanFiles,
-    filter: &PartitionFilter,
-    condition: &Condition,
-) -> Vec<&'a ScanFile> {
+/// Says of each file whether neither its partition nor its table's statistics rule it out.
+fn wanted_files(source: &ScanFiles, filter: &PartitionFilter, condition: &Condition) -> Vec<bool> {
     let partitions: Vec<_> = source
         .files
         .iter()
@@ -272,8 +155,9 @@ fn files_to_read<'a>(
         .files
         .iter()
         .zip(filter(&partitions))
-        .filter_map(|(file, is_kept)| is_kept.then_some(file))
-        .filter(|file| condition.is_trivial() || source.may_meet(file, condition))
+        .map(|(file, is_kept)| {
+            is_kept && (condition.is_trivial() || source.may_meet(file, condition))
+        })
         .collect()
 }
 
@@ -285,6 +169,7 @@ fn whole_files(tasks: &[Vec<Split>]) -> Vec<Split> {
         .into_iter()
         .map(|split| Split {
             extent: None,
+            rows: None,
             ..split.clone()
         })
         .collect()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{Error, ErrorKind, RemovedFiles, Result};
 use redeal_proto::{BaseVersion, StoredWrite, required};
 use redeal_storage::{Access, Location};
 
@@ -12,11 +12,12 @@ use super::commit::{Commit, Outcome, TableChange};
 use super::edit::Edit;
 use super::post_commit::{after_commit, finish_vacuum};
 use super::properties::PostCommitSettings;
+use super::removed_files;
 use super::snapshot::Snapshot;
 use super::vacuum::Vacuum;
 use crate::interface::{
     CommitHandle, CommitOutcome, Committed, Definition, JobOutput, Partition, Partitioning,
-    RowCounts, check_row_counts, only_partitions,
+    RowCounts, RowIdSet, check_row_counts, only_partitions,
 };
 
 pub(super) struct DeltaCommit {
@@ -185,6 +186,13 @@ impl CommitHandle for DeltaCommit {
             edit: serde_json::to_string(&self.edit).map_err(Error::internal)?,
             ..StoredWrite::default()
         })
+    }
+
+    fn removed_files(&self, removed_rows: &RowIdSet) -> Result<RemovedFiles> {
+        match &self.base {
+            Some(base) => removed_files::count(base, &self.edit, removed_rows),
+            None => Ok(RemovedFiles::default()),
+        }
     }
 
     fn commit(&self, output: &JobOutput, access: &Access) -> CommitOutcome {

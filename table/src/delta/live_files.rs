@@ -46,6 +46,9 @@ impl<'a> LiveFiles<'a> {
 
     /// Returns the files in an order that depends on the data alone. The names of redeal's own
     /// files hold a job id, which must not decide the order of rows.
+    ///
+    /// Files with the same bytes are the exception: they follow their paths, whatever their deletion
+    /// vectors. Stored jobs name files by their positions here, so a scan orders those by itself.
     pub fn in_order(mut self) -> Vec<ScanFile> {
         self.live.sort_by_cached_key(|file| {
             (

@@ -18,6 +18,7 @@ mod partition_changes;
 mod post_commit;
 mod properties;
 mod protocol;
+mod removed_files;
 pub(crate) mod schema;
 mod snapshot;
 mod symlink_manifests;

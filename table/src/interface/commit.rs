@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use redeal_common::{Error, ErrorKind, JobId, Result};
+use redeal_common::{Error, ErrorKind, JobId, RemovedFiles, Result};
 use redeal_proto::StoredWrite;
 use redeal_storage::{Access, Location};
 
@@ -30,6 +30,12 @@ pub trait CommitHandle: Send + Sync {
     /// Does what must be done before the job's first task runs. It may be called more than once.
     fn open(&self, _job: JobId, _transaction: Option<&str>) -> Result<()> {
         Ok(())
+    }
+
+    /// Counts, for the ledger, the rows of the files that the commit compacts or removes some rows
+    /// from. The files of partitions that are replaced whole do not count.
+    fn removed_files(&self, _removed_rows: &RowIdSet) -> Result<RemovedFiles> {
+        Ok(RemovedFiles::default())
     }
 
     /// Makes the job's output part of the table in one step, and then does what follows a commit.

@@ -20,6 +20,12 @@ impl RowIdSet {
         Ok(i64::from(file) << 32)
     }
 
+    /// Returns the id of the same row, with its file's position replaced by what `renumber` gives.
+    pub fn renumbered(id: i64, renumber: impl FnOnce(u32) -> u32) -> i64 {
+        let file = renumber((id >> 32) as u32);
+        (i64::from(file) << 32) | (id & i64::from(u32::MAX))
+    }
+
     /// Adds a row. Returns false if the set held it already.
     pub fn insert(&mut self, id: i64) -> bool {
         self.0.insert(id as u64)

@@ -26,8 +26,8 @@ pub struct ScanFiles {
     pub partitioning: Partitioning,
     /// How the files are read, unless one has a way of its own.
     pub reading: Reading,
-    /// The files, in an order that depends on the data alone. Stored jobs refer to positions in
-    /// this list, so the order never changes.
+    /// The files, in an order that depends on the data alone, except among files with the same
+    /// bytes. Stored jobs refer to positions in this list, so the order never changes.
     pub files: Vec<ScanFile>,
 }
 
@@ -121,7 +121,7 @@ impl ScanFiles {
     }
 
     /// Opens the files, and cuts each into parts of about `target` bytes. Parts in which no row can
-    /// meet the condition are left out.
+    /// meet the condition are marked as pruned.
     pub fn parts(
         &self,
         files: &[&ScanFile],

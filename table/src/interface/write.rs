@@ -53,7 +53,8 @@ pub enum WriteIntent {
     ChangeRows {
         /// The commit's name in the history, unless it counts as a plain write.
         operation: Option<&'static str>,
-        /// Whether the job depends on each partition in which it adds or removes rows.
+        /// Whether the job depends on each partition in which it adds or removes rows. Its tasks
+        /// report the other partitions that it depends on.
         reads_own_partitions: bool,
     },
     /// The commit changes the definition or drops partitions, and the job writes no rows.

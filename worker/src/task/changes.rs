@@ -1,15 +1,17 @@
 //! The sink of a stage that finds changes. It keeps the new rows, and reports the ids of the
-//! removed rows.
+//! removed rows and the partitions in which an incoming row lost.
+
+use std::collections::{BTreeSet, HashSet};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::Int64Type;
-use arrow::row::{OwnedRow, RowConverter, SortField};
+use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use redeal_common::{Error, Hasher, Result};
 use redeal_proto::change_sink::Rule;
-use redeal_proto::{CHANGE_BUCKETS, ChangeSink};
+use redeal_proto::{CHANGE_BUCKETS, ChangeSink, PartitionValue, PartitionValues};
 use redeal_shuffle::Batches;
-use redeal_table::RowIdSet;
+use redeal_table::{Partition, Partitioning, RowIdSet};
 
 use crate::task::sinks::{Assigned, partition_rows};
 use crate::task::{Finished, Task, buckets};
@@ -17,9 +19,9 @@ use crate::task::{Finished, Task, buckets};
 /// Sends the new rows on, all in one bucket. The task's digest covers the removed rows too.
 pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result<Finished> {
     let mut filter = ChangeFilter {
-        columns: sink.columns as usize,
-        rule: sink.rule(),
+        sink,
         removed_rows: RowIdSet::default(),
+        partitions_read: BTreeSet::new(),
         run: None,
     };
     let bucket = buckets::by_task(task, CHANGE_BUCKETS);
@@ -33,6 +35,7 @@ pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result
     .await?;
     let output = &mut finished.output;
     output.removed_rows = filter.removed_rows.encode();
+    output.partitions_read = filter.partitions_read.into_iter().map(reported).collect();
     let digest = Hasher::default()
         .raw(&output.digest)
         .raw(&output.removed_rows)
@@ -41,34 +44,95 @@ pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result
     Ok(finished)
 }
 
+/// Returns a partition as a task reports it. The commit knows the names of the columns.
+fn reported(partition: Partition) -> PartitionValues {
+    let unnamed = |value| PartitionValue {
+        column: String::new(),
+        value,
+    };
+    PartitionValues {
+        values: partition.into_iter().map(unnamed).collect(),
+    }
+}
+
+/// Encodes the rows of some columns so that they can be compared.
+fn comparable(columns: &[ArrayRef]) -> Result<Rows> {
+    let fields = columns
+        .iter()
+        .map(|column| SortField::new(column.data_type().clone()));
+    let converter = RowConverter::new(fields.collect()).map_err(Error::data)?;
+    converter.convert_columns(columns).map_err(Error::data)
+}
+
 /// Separates a stream of changes into new rows and the ids of removed rows.
-struct ChangeFilter {
-    /// The first this many columns are those of the new row.
-    columns: usize,
-    rule: Rule,
+struct ChangeFilter<'a> {
+    sink: &'a ChangeSink,
     removed_rows: RowIdSet,
+    /// The partitions in which a stored row beat an incoming one.
+    partitions_read: BTreeSet<Partition>,
     /// The key of the run that the last batch ended in, and whether its first row was kept.
     run: Option<(OwnedRow, bool)>,
 }
 
-impl ChangeFilter {
+impl ChangeFilter<'_> {
     /// Returns the batch's new rows, and notes the rows that it removes.
     fn apply(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let [ids, wanted, rest @ ..] = &batch.columns()[self.columns..] else {
+        let columns = self.sink.columns as usize;
+        let [ids, wanted, rest @ ..] = &batch.columns()[columns..] else {
             return Err(Error::internal("changes lack columns"));
         };
         let ids = ids.as_primitive::<Int64Type>();
         let wanted = wanted.as_boolean();
-        let kept = if self.rule == Rule::Runs {
+        let kept = if self.sink.rule() == Rule::Runs {
+            self.note_partitions_of_losers(batch, wanted)?;
             self.keep_first_of_runs(ids, wanted, rest)?
         } else {
             self.remove_each(ids, rest)?;
             wanted.clone()
         };
         let rows = batch
-            .project(&Vec::from_iter(0..self.columns))
+            .project(&Vec::from_iter(0..columns))
             .map_err(Error::internal)?;
         filter_record_batch(&rows, &kept).map_err(Error::internal)
+    }
+
+    /// Notes the partition of each incoming row that is not wanted. A stored row decided that, so
+    /// the job depends on the partition although it may change nothing in it.
+    fn note_partitions_of_losers(
+        &mut self,
+        batch: &RecordBatch,
+        wanted: &BooleanArray,
+    ) -> Result<()> {
+        if wanted.true_count() == wanted.len() {
+            return Ok(());
+        }
+        let positions = self.sink.partition_columns.iter().map(|at| *at as usize);
+        let keys = batch
+            .project(&Vec::from_iter(positions))
+            .map_err(Error::internal)?;
+        if keys.num_columns() == 0 {
+            self.partitions_read.insert(Partition::new());
+            return Ok(());
+        }
+        let partitioning = Partitioning {
+            columns: keys.schema().fields().to_vec(),
+        };
+        let values = comparable(keys.columns())?;
+        let mut seen = HashSet::new();
+        for (row, is_wanted) in wanted.iter().enumerate() {
+            if is_wanted != Some(true) && seen.insert(values.row(row)) {
+                self.partitions_read
+                    .insert(partitioning.of_row(keys.columns(), row)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the row that has this id in the plan. Returns false if it was removed already.
+    fn remove(&mut self, id: i64) -> bool {
+        let number = |rank| self.sink.file_numbers.get(&rank).copied().unwrap_or(rank);
+        let id = RowIdSet::renumbered(id, number);
+        self.removed_rows.insert(id)
     }
 
     /// Returns which rows are kept under [`Rule::Runs`]. A run of equal keys wins if its first row
@@ -79,11 +143,7 @@ impl ChangeFilter {
         wanted: &BooleanArray,
         keys: &[ArrayRef],
     ) -> Result<BooleanArray> {
-        let fields = keys
-            .iter()
-            .map(|key| SortField::new(key.data_type().clone()));
-        let converter = RowConverter::new(fields.collect()).map_err(Error::data)?;
-        let keys = converter.convert_columns(keys).map_err(Error::data)?;
+        let keys = comparable(keys)?;
         let before = self.run.take();
         let mut run = before.as_ref().map(|(key, wins)| (key.row(), *wins));
         let mut kept = Vec::new();
@@ -93,7 +153,7 @@ impl ChangeFilter {
                 .filter(|_| !is_first)
                 .map_or(wanted.value(row), |(_, wins)| wins);
             if wins && ids.is_valid(row) {
-                self.removed_rows.insert(ids.value(row));
+                self.remove(ids.value(row));
             }
             run = Some((key, wins));
             kept.push(is_first && wins);
@@ -107,8 +167,8 @@ impl ChangeFilter {
     fn remove_each(&mut self, ids: &Int64Array, rest: &[ArrayRef]) -> Result<()> {
         for (row, id) in ids.iter().enumerate() {
             let Some(id) = id else { continue };
-            let is_new = self.removed_rows.insert(id);
-            if !is_new && self.rule == Rule::Once {
+            let is_new = self.remove(id);
+            if !is_new && self.sink.rule() == Rule::Once {
                 let key = rest[0].as_string::<i32>().value(row);
                 return Err(Error::data(format!(
                     "MERGE would change the target row{key} by more than one source row"

@@ -32,7 +32,8 @@ impl Inputs for TaskInputs {
     }
 }
 
-/// Streams all the rows that the task reads from another stage.
+/// Streams all the rows that the task reads from another stage. If the stream is read to its end,
+/// the task reports their number.
 pub(crate) fn read_stage(
     task: &Arc<Task>,
     stage: StageId,
@@ -41,7 +42,15 @@ pub(crate) fn read_stage(
     let input = task.spec.inputs.iter().find(|input| input.stage == stage);
     let reader = task.shuffle_reader(required(input, "input")?, schema);
     let rows = read_buckets(task, &reader, reader.buckets(), |rows| rows);
-    Ok(coalesce(task, rows))
+    let next = move |(task, mut rows, seen): (Arc<Task>, Batches, u64)| async move {
+        let Some(batch) = rows.try_next().await? else {
+            task.tally(|tally| tally.rows_received_from.insert(stage, seen));
+            return Ok::<_, Error>(None);
+        };
+        let seen = seen + batch.num_rows() as u64;
+        Ok(Some((batch, (task, rows, seen))))
+    };
+    Ok(stream::try_unfold((Arc::clone(task), coalesce(task, rows), 0), next).boxed())
 }
 
 /// Streams the rows of some buckets, and enters them in the ledger. The rows of each bucket pass

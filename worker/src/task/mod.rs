@@ -13,6 +13,7 @@ mod scan;
 pub(crate) mod sinks;
 mod windows;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -24,7 +25,7 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
-use redeal_common::{AttemptId, Error, ErrorKind, Fault, Phase, Result, TaskCounts};
+use redeal_common::{AttemptId, Error, ErrorKind, Fault, Phase, Result, StageId, TaskCounts};
 use redeal_formats::BatchSize;
 use redeal_proto::{Peers, ShuffleInput, TaskOutput, TaskSpec, digest_from};
 use redeal_shuffle::packed::ScannedText;
@@ -66,6 +67,8 @@ pub(crate) struct Finished {
 #[derive(Default)]
 pub(crate) struct Tally {
     pub counts: TaskCounts,
+    /// The rows received from each stage whose output the task's plan has read to its end.
+    pub rows_received_from: BTreeMap<StageId, u64>,
     pub spill_bytes: u64,
     /// The number of splits that the task has begun to read.
     pub splits_opened: usize,

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray,
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Fault, Result};
 use redeal_formats::{FileRows, PinnedFile, Reading, Span};
 use redeal_proto::{Numbers, Split, required};
 use redeal_shuffle::packed::{ScannedText, with_rows};
@@ -84,7 +84,9 @@ fn count_out(numbers: Numbers, schema: SchemaRef) -> Batches {
 /// Returns the positions of the rows within `own` that the split leaves out, ascending.
 fn deleted_rows(split: &Split, own: Range<u64>) -> Result<Vec<u64>> {
     let mut rows = split.deleted_rows.clone();
-    if let Some(deletes) = &split.deletes {
+    if let Some(deletes) = &split.deletes
+        && Fault::DeletesIgnored.planted().is_none()
+    {
         rows.extend(read_deletes(deletes)?);
     }
     rows.retain(|row| own.contains(row));
@@ -139,7 +141,8 @@ impl SplitReader {
             size: split.size,
             version: split.version.as_deref(),
         };
-        let extent = split.extent.map(|at| at.start..at.end);
+        let lost = u64::from(Fault::RowGroupLost.planted().is_some());
+        let extent = split.extent.map(|at| at.start..at.end - lost);
         let rows = reading.rows(file, extent, &stored, task.batch_size())?;
         if let Some(Span {
             rows_in_file: found,
@@ -176,16 +179,19 @@ impl SplitReader {
         let ids = match schema.index_of(ROW_ID) {
             Ok(position) => {
                 let rows_in_file = rows.span.as_ref().map_or(0, |span| span.rows_in_file);
-                let first_id = RowIdSet::first_id(split.file_number, rows_in_file)?;
+                let first_id = RowIdSet::first_id(split.file_rank, rows_in_file)?;
                 Some(IdColumn { position, first_id })
             }
             Err(_) => None,
         };
+        // The planner has shown that the rows which it found in a file's splits cover the file.
+        let planned = split.rows.map(|rows| rows.start..rows.end).or(own.clone());
         Ok(Self {
             ids,
             constants: constants.collect::<Result<_>>()?,
             position: own.as_ref().map_or(0, |own| own.start),
-            promised: own.map(|own| own.end - own.start - deleted.len() as u64),
+            promised: planned
+                .map(|rows| (rows.end - rows.start).saturating_sub(deleted.len() as u64)),
             rows,
             schema: Arc::clone(schema),
             deleted,

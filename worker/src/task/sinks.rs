@@ -134,15 +134,18 @@ pub(super) async fn partition_rows(
     mut assign: impl FnMut(RecordBatch) -> Result<Assigned>,
 ) -> Result<Finished> {
     let mut partitioner = task.partitioner();
+    // The blocks are counted apart from this, so the ledger also covers the partitioner.
+    let mut rows_sent = 0;
     while let Some(batch) = rows.try_next().await? {
         task.check_wanted()?;
         let assigned = assign(batch)?;
+        rows_sent += assigned.rows.rows as u64;
         partitioner.push(assigned.rows, &assigned.buckets)?;
     }
     let blocks = partitioner.finish()?;
     let digest = blocks.digest().0.to_vec().into();
     let buckets = blocks.sizes();
-    task.tally(|tally| tally.counts.rows_sent = buckets.values().map(|size| size.rows).sum());
+    task.tally(|tally| tally.counts.rows_sent = rows_sent);
     Ok(Finished {
         output: TaskOutput {
             digest,

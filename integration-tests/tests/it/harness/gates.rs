@@ -10,7 +10,7 @@ use redeal_common::{Fault, Phase};
 
 use super::{BINARY, Process, Sandbox, eventually};
 
-fn variable_of(fault: Fault) -> String {
+pub(super) fn variable_of(fault: Fault) -> String {
     format!("REDEAL_FAULT_{fault:?}")
 }
 

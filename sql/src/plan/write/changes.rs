@@ -49,12 +49,19 @@ pub(in crate::plan) fn plan_changes(
     let table = target.definition.schema.fields();
     let mut stages = StageList::default();
     let plan = stages.operators(context, query)?;
+    let files = stages.numbered_files();
+    let partition_columns = target.definition.partition_positions();
     let sink = sink::Kind::Change(ChangeSink {
         columns: if adds_rows { table.len() as u32 } else { 0 },
         rule: rule.into(),
+        partition_columns: partition_columns.iter().map(|at| *at as u32).collect(),
+        file_numbers: files
+            .iter()
+            .filter(|file| file.file_rank != file.file_number)
+            .map(|file| (file.file_rank, file.file_number))
+            .collect(),
     });
     let found = stages.add(&plan, sink)?;
-    let files = stages.numbered_files();
 
     let arm = |stage, tasks, reading| {
         let columns = context.columns_for(table);

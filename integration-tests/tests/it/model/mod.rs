@@ -1,6 +1,8 @@
 //! Random sequences of every statement that changes a table, with racing writers and killed
 //! workers, against a model.
 
+mod races;
+
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 use redeal_common::Phase;
@@ -9,6 +11,11 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, Process, Sandbox, eventually};
 
 const STEPS: usize = 30;
+
+/// Some of the kinds of statement that [`Dice::step_of`] takes.
+const UPSERT: i64 = 0;
+const INSERT: i64 = 3;
+const INSERT_IF_ABSENT: i64 = 5;
 
 /// A key, a time that no other row has, a value and a partition.
 type Row = [i64; 4];
@@ -45,7 +52,15 @@ impl Dice {
 
     /// `versions` can be restored.
     fn step(&mut self, versions: &[(u64, Rows)]) -> Step {
-        let (new, n, is_table_wide) = (self.rows(), self.below(3), self.is_table_wide);
+        let new = self.rows();
+        let n = self.below(3);
+        let kind = self.below(15);
+        self.step_of(kind, new, n, versions)
+    }
+
+    /// Returns a statement of this kind. It brings the `new` rows, or picks rows by `n`.
+    fn step_of(&mut self, kind: i64, new: Rows, n: i64, versions: &[(u64, Rows)]) -> Step {
+        let is_table_wide = self.is_table_wide;
         let values = |rows: &Rows| {
             rows.iter()
                 .map(|[k, ts, v, p]| format!("({k}, {ts}, {v}, {p})"))
@@ -70,8 +85,8 @@ impl Dice {
             )
         };
         let step = |sql: String, apply: Box<dyn Fn(&mut Rows)>| Step { sql, apply };
-        match self.below(15) {
-            0..=2 => step(
+        match kind {
+            UPSERT..=2 => step(
                 insert("upsert"),
                 Box::new(move |rows| {
                     for row in newest(&new) {
@@ -82,8 +97,8 @@ impl Dice {
                     }
                 }),
             ),
-            3 | 4 => step(insert("insert"), Box::new(move |rows| rows.extend(&new))),
-            5 => step(
+            INSERT | 4 => step(insert("insert"), Box::new(move |rows| rows.extend(&new))),
+            INSERT_IF_ABSENT => step(
                 insert("insert_if_absent"),
                 Box::new(move |rows| {
                     let absent: Rows = newest(&new)
@@ -183,21 +198,31 @@ fn observe(sandbox: &Sandbox) -> (u64, Rows) {
     )
 }
 
-fn run(seed: u64) {
-    let (kind, is_table_wide) = (["cow", "mor"][seed as usize % 2], seed % 4 >= 2);
-    let (mut sandbox, mut dice) = (
-        Sandbox::new(),
-        Dice {
-            rng: ChaCha8Rng::seed_from_u64(seed),
-            drawn: 0,
-            is_table_wide,
-        },
-    );
+/// Creates the table. Four seeds in a row cover both types of table with both scopes of key.
+fn start(seed: u64) -> (Sandbox, Dice) {
+    let kind = ["cow", "mor"][seed as usize % 2];
+    let is_table_wide = seed % 4 >= 2;
+    let scope = if is_table_wide { "table" } else { "partition" };
+    let sandbox = Sandbox::new();
     sandbox.sql(&format!(
-        "CREATE TABLE t (k bigint, ts bigint, v bigint) PARTITIONED BY (p bigint) TBLPROPERTIES ('type'='{kind}',
-         'primaryKey'='k', 'preCombineField'='ts', 'redeal.keyScope'='{}')",
-        if is_table_wide { "table" } else { "partition" }
+        "CREATE TABLE t (k bigint, ts bigint, v bigint) PARTITIONED BY (p bigint) TBLPROPERTIES
+         ('type'='{kind}', 'primaryKey'='k', 'preCombineField'='ts', 'redeal.keyScope'='{scope}')"
     ));
+    let dice = Dice {
+        rng: ChaCha8Rng::seed_from_u64(seed),
+        drawn: 0,
+        is_table_wide,
+    };
+    (sandbox, dice)
+}
+
+/// Four seeds, unless `REDEAL_SEEDS` asks for more.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("REDEAL_SEEDS").map_or(4, |seeds| seeds.parse().unwrap())
+}
+
+fn run(seed: u64) {
+    let (mut sandbox, mut dice) = start(seed);
     sandbox.allow_gates();
     let mut cluster = Cluster::start(&sandbox, 1);
     let mut versions = vec![(0, Rows::new())];
@@ -305,8 +330,7 @@ fn run(seed: u64) {
     );
 }
 
-/// Four seeds cover both types of table with both scopes of key. `REDEAL_SEEDS` runs more.
 #[test]
 fn every_version_is_what_the_model_and_delta_rs_say() {
-    (0..std::env::var("REDEAL_SEEDS").map_or(4, |seeds| seeds.parse().unwrap())).for_each(run);
+    seeds().for_each(run);
 }
