@@ -24,8 +24,14 @@ pub(crate) fn note(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
+/// Prints a job's notice, under that word unless it calls itself a warning.
 pub(crate) fn notice(text: impl std::fmt::Display) {
-    note(format_args!("notice: {text}"));
+    let text = text.to_string();
+    if text.starts_with("warning: ") {
+        note(text);
+    } else {
+        note(format_args!("notice: {text}"));
+    }
 }
 
 pub(crate) fn print_error(error: &Error) {

@@ -499,7 +499,10 @@ impl Parser {
 
 fn partition_term(term: Expr) -> Expr {
     let (column, value) = match &*term.kind {
-        ExprKind::Name(_) => return term.beside(ExprKind::Literal(Literal::Boolean(true))),
+        // This always holds, but the name must still be that of a partition column.
+        ExprKind::Name(_) => {
+            return term.beside(ExprKind::Operator("<=>", vec![term.clone(), term.clone()]));
+        }
         ExprKind::Operator("=", operands) => (operands[0].clone(), &operands[1]),
         _ => return term,
     };

@@ -69,18 +69,28 @@ impl Table for FilesTable {
     }
 
     fn check_supports(&self, capability: Capability, name: &str) -> Result<()> {
-        match capability {
-            Capability::Refresh | Capability::Convert => Ok(()),
+        let cause = match capability {
+            Capability::Refresh | Capability::Convert => return Ok(()),
             Capability::ShowProperties | Capability::ShowCreate if self.described.is_some() => {
-                Ok(())
+                return Ok(());
             }
-            _ => Err(Error::invalid(format!(
-                "{name} is not a Delta table, and plain files cannot be changed atomically"
-            ))
-            .with_hint(format!(
-                "convert it with CONVERT TO DELTA {name}, or copy it with CREATE TABLE … AS SELECT"
-            ))),
-        }
+            Capability::ShowProperties | Capability::ShowCreate => {
+                return Err(Error::invalid(format!(
+                    "{name} names plain files, which have no stored definition or properties"
+                ))
+                .with_hint(format!("DESCRIBE {name} lists their columns")));
+            }
+            Capability::History | Capability::Restore => "have no history",
+            Capability::Verify => "have no log to check them against",
+            Capability::WriteManifests => "have no log to make manifests from",
+            _ => "cannot be changed atomically",
+        };
+        Err(Error::invalid(format!(
+            "{name} is not a Delta table, and plain files {cause}"
+        ))
+        .with_hint(format!(
+            "convert it with CONVERT TO DELTA {name}, or copy it with CREATE TABLE … AS SELECT"
+        )))
     }
 
     fn scan(&self, _: &PartitionFilter) -> Result<Arc<ScanFiles>> {
