@@ -26,5 +26,5 @@ pub use staging::{
     JOBS_FOLDER, STAGING_PREFIX, StagedFile, Staging, digest_in_name, job_folder, table_root,
 };
 pub use store::redact;
-pub use sweep::{CLOCK_MARGIN_MS, delete_files, files_below};
+pub use sweep::{CLOCK_MARGIN_MS, delete_files, files_below, written_at};
 pub use tree::{Node, Tree, version_of};

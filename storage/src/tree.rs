@@ -64,8 +64,14 @@ impl Tree {
         };
         let prefix = Object::new(bucket, key)?;
         let mut objects = prefix.list(usize::MAX)?;
+        // The marker `a/` of a folder is listed as `a`, which may be the key of another object.
+        let is_marked = objects.iter().any(|object| object.location.as_ref() == key);
+        objects.retain(|object| object.location.as_ref() != key);
         if objects.is_empty() && !key.is_empty() {
             objects.extend(prefix.head()?);
+        }
+        if objects.is_empty() && is_marked {
+            tree.folders.insert(top.clone(), BTreeSet::new());
         }
         for object in objects {
             check_cancelled()?;

@@ -183,8 +183,10 @@ impl Object {
     pub fn delete_below(&self, name_prefix: &str) -> Result<()> {
         persist(|| {
             let prefix = name_prefix.to_owned();
+            let folder = self.path.clone();
             let chosen = move |path: &Path| {
-                let name = path.filename();
+                // The folder's own marker is listed under the key of an object beside the folder.
+                let name = path.filename().filter(|_| *path != folder);
                 std::future::ready(name.is_some_and(|name| name.starts_with(&prefix)))
             };
             let paths = self
