@@ -75,7 +75,8 @@ pub struct Report {
     pub seed: u64,
     /// The number of rows in the files that the job committed.
     pub rows_written: u64,
-    /// The number of data files that the job committed.
+    /// The number of data files that the job committed. Those that a `CONVERT TO DELTA` or a
+    /// `RESTORE` puts into the table count.
     pub files_written: usize,
     /// The number of rows that an upsert, `DELETE`, `UPDATE`, `MERGE` or `DEDUPLICATE` removed. A
     /// row that changes counts.

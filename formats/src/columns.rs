@@ -46,13 +46,24 @@ pub fn position_of(fields: &Fields, name: &str) -> Option<usize> {
 }
 
 /// The key under which Spark notes a column's declared type, if that is `CHAR(n)` or `VARCHAR(n)`.
-const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
+pub const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
 /// Returns the length of a column that was declared as `CHAR(n)`.
 pub fn char_length(column: &Field) -> Option<u32> {
     column
         .metadata()
         .get(DECLARED_TEXT_TYPE)?
+        .strip_prefix("char(")?
+        .strip_suffix(')')?
+        .parse()
+        .ok()
+}
+
+/// Returns the length of a column that was declared as `CHAR(n)` or `VARCHAR(n)`.
+pub fn max_length(column: &Field) -> Option<u32> {
+    let declared = column.metadata().get(DECLARED_TEXT_TYPE)?;
+    declared
+        .trim_start_matches("var")
         .strip_prefix("char(")?
         .strip_suffix(')')?
         .parse()

@@ -37,4 +37,4 @@ pub use catalog::{
 pub use files::{ExportState, begin_export, export_state};
 pub use hive::Metastore;
 pub use interface::*;
-pub use registry::{discard_files, read_deletes, restore_commit};
+pub use registry::{check_outside_tables, discard_files, read_deletes, restore_commit};

@@ -1,6 +1,6 @@
 //! The table formats, and the calls that find one by its name.
 
-use redeal_common::{Error, JobId, Result};
+use redeal_common::{Error, ErrorKind, JobId, Result};
 use redeal_proto::{Deletes, StoredWrite};
 use redeal_storage::{Access, Location, Staging};
 
@@ -35,6 +35,29 @@ pub(crate) fn format_at(root: &Location) -> Result<Option<&'static dyn PathForma
         }
     }
     Ok(None)
+}
+
+/// Refuses a folder inside a table as the place of an export. The table's `VACUUM`, in any engine,
+/// and `DROP TABLE` take what is there for the table's own.
+pub fn check_outside_tables(folder: &Location, access: &Access) -> Result<()> {
+    for outer in folder.ancestors().skip(1) {
+        if access.check(&outer).is_err() {
+            break;
+        }
+        match format_at(&outer) {
+            Ok(None) => {}
+            Ok(Some(_)) => {
+                return Err(Error::invalid(format!(
+                    "cannot export to {folder}: it is inside the table at {outer}"
+                ))
+                .with_hint("name a folder outside the table, where no VACUUM deletes the files"));
+            }
+            Err(error) if error.kind == ErrorKind::Transient => return Err(error),
+            // The right to write a folder does not bring the right to list those above it.
+            Err(_) => break,
+        }
+    }
+    Ok(())
 }
 
 fn format_named(name: &str) -> Result<&'static dyn TableFormat> {

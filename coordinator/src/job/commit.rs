@@ -85,6 +85,9 @@ impl Driver {
         self.report.rows_written = output.added.iter().map(|file| file.rows).sum();
         self.report.files_written = output.added.len();
         self.report.rows_removed = output.removed_rows.count();
+        self.report.files_written += committed.relisted.files_added;
+        self.report.rows_written += committed.relisted.rows_added;
+        self.report.rows_removed += committed.relisted.rows_removed;
         self.report.follow_up = committed.follow_up;
         self.job.detail().keep_receipt(output.receipt.clone());
         for warning in committed.warnings {

@@ -6,6 +6,7 @@ mod cluster;
 mod command_line;
 mod commits;
 mod conformance;
+mod delta;
 mod dialect;
 mod differential;
 mod drops;

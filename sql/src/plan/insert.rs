@@ -246,7 +246,7 @@ pub(super) fn plan_export(
     let root = Location::parse(folder, &context.request.working_directory)?.resolved();
     context.request.access.check(&root)?;
     match export_state(&root, planner.transaction.as_deref())? {
-        ExportState::Vacant => {}
+        ExportState::Vacant => redeal_table::check_outside_tables(&root, &context.request.access)?,
         ExportState::Finished => {
             return Ok(Plan::Skipped {
                 table: Some(folder.into()),

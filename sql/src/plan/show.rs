@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::datatypes::{Field, Fields};
 use redeal_common::{Error, Result};
 use redeal_formats::Type;
-use redeal_formats::columns::char_length;
+use redeal_formats::columns::{char_length, max_length};
 use redeal_functions::topics;
 use redeal_table::{Capability, Partition, Revision, Table, TableName, only_partitions};
 use serde_json::Value;
@@ -309,10 +309,11 @@ fn describe(columns: &Fields, keys: &[String]) -> Columns {
 }
 
 fn column_type(column: &Field) -> String {
-    char_length(column).map_or_else(
-        || type_name(column.data_type()),
-        |length| format!("char({length})"),
-    )
+    match (char_length(column), max_length(column)) {
+        (Some(length), _) => format!("char({length})"),
+        (None, Some(length)) => format!("varchar({length})"),
+        (None, None) => type_name(column.data_type()),
+    }
 }
 
 /// In a pattern `*` or `%` stands for any text, and `|` separates choices.

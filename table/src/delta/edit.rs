@@ -12,10 +12,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::history::{Version, vacuum_cutoff, versions};
-use super::log::{self, FileAction, action_of, vector_of};
+use super::log::{FileAction, action_of, vector_of};
+use super::partition_values::Speller;
 use super::snapshot::Snapshot;
+use super::tombstones::stored_files;
 use crate::interface::properties::Properties;
-use crate::interface::{Definition, ScanFile, ScanFiles};
+use crate::interface::{Definition, Relisted, ScanFile, ScanFiles};
 
 /// A commit's changes to files that the job did not write. Leaders store this type as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,12 +39,19 @@ pub struct Edit {
     pub(crate) adopted: Vec<FileAction>,
     /// The `metaData` action of the version that is restored.
     pub(crate) metadata: Option<Value>,
+    /// The counts that the job's report gives for a conversion or a restore.
+    pub relisted: Relisted,
 }
 
 impl Edit {
-    /// Returns the properties of the version that is restored.
-    pub fn properties(&self) -> Option<Properties> {
-        serde_json::from_value(self.metadata.as_ref()?["configuration"].clone()).ok()
+    /// Returns the properties that a table has after the commit. A restore brings its own.
+    pub fn properties_after(&self, table: &Definition) -> Result<Properties> {
+        match &self.metadata {
+            Some(restored) => {
+                serde_json::from_value(restored["configuration"].clone()).map_err(Error::data)
+            }
+            None => Ok(table.properties.clone()),
+        }
     }
 
     /// Returns the edit that makes a table what it was in an older version.
@@ -57,6 +66,11 @@ impl Edit {
         if old.source.partitioning.names() != now.source.partitioning.names() {
             return Err(refused("it had other partition columns".into()));
         }
+        // A restore leaves the protocol as it is.
+        if let Some(feature) = now.protocol.dropped_since(&old.protocol) {
+            return Err(refused(format!("the feature {feature} has been dropped")));
+        }
+        old.check_writable()?;
         let identity = |file: &ScanFile| (file.path.clone(), vector_of(file).cloned());
         let identities = |snapshot: &Snapshot| {
             snapshot
@@ -75,35 +89,32 @@ impl Edit {
             .filter(|file| !current.contains(&identity(file)))
             .collect();
 
-        // A VACUUM that has announced itself may still be deleting.
-        let mut removed_at = HashMap::new();
-        let mut cutoff = i64::MIN;
-        for number in versions(root)?
-            .into_iter()
-            .filter(|number| *number > version)
-        {
-            let entry = Version::read(root, number)?;
-            for (file, at) in entry.removals() {
-                let path = log::uri_to_path(root, &file.path)?.to_string();
-                removed_at.insert((path, file.deletion_vector.clone()), at);
-            }
-            cutoff = cutoff.max(vacuum_cutoff(&entry.info).unwrap_or(cutoff));
-        }
-        for_each_file(&back, |file| {
-            let is_due = removed_at
-                .get(&identity(file))
-                .is_some_and(|at| *at < cutoff);
-            if is_due || Node::of_file(&Location::from_text(&file.path)?)?.is_none() {
-                return Err(refused(format!("{} has been vacuumed", file.path)));
+        let due = due_for_vacuum_since(version, now)?;
+        let rows_added = for_each_file(&back, |file| {
+            let path = Location::from_text(&file.path)?;
+            for stored in stored_files(root, path, vector_of(file))? {
+                now.access.check(&stored)?;
+                if due.contains(&stored) || Node::of_file(&stored)?.is_none() {
+                    return Err(refused(format!("{stored} has been vacuumed")));
+                }
             }
             old.deleted_rows(file)?;
-            Ok(())
+            old.live_rows(file)
         })?;
-        let gone = (0..)
+        let gone: Vec<_> = (0..)
             .zip(&now.source.files)
-            .filter(|(_, file)| !wanted.contains(&identity(file)));
+            .filter(|(_, file)| !wanted.contains(&identity(file)))
+            .collect();
+        // These files are not opened, since a restore is the way to get rid of a damaged one.
+        let counted = gone.iter().filter(|(_, file)| file.rows.is_some());
+        let rows_removed = counted.map(|(_, file)| now.live_rows(file));
         Ok(Self {
-            removed: gone.map(|(at, _)| at).collect(),
+            relisted: Relisted {
+                files_added: back.len(),
+                rows_added: rows_added.into_iter().sum(),
+                rows_removed: rows_removed.sum::<Result<_>>()?,
+            },
+            removed: gone.iter().map(|(at, _)| *at).collect(),
             adopted: back
                 .into_iter()
                 .map(|file| action_of(file, &old.source.partitioning))
@@ -134,7 +145,10 @@ impl Edit {
             .iter()
             .map(stored)
             .collect::<Result<_>>()?;
-        let adopted = for_each_file(&source.files, |file| adopt(source, file))?;
+        let (adopted, rows): (Vec<_>, Vec<_>) =
+            for_each_file(&source.files, |file| adopt(source, file))?
+                .into_iter()
+                .unzip();
         let definition = Definition {
             root: source.location.resolved(),
             schema: Arc::new(Schema::new(columns)),
@@ -143,6 +157,11 @@ impl Edit {
         };
         definition.check()?;
         let edit = Self {
+            relisted: Relisted {
+                files_added: adopted.len(),
+                rows_added: rows.into_iter().sum(),
+                rows_removed: 0,
+            },
             adopted,
             ..Self::default()
         };
@@ -150,8 +169,39 @@ impl Edit {
     }
 }
 
-/// Returns the action that adds an existing Parquet file, if Delta has all of the file's types.
-fn adopt(source: &ScanFiles, file: &ScanFile) -> Result<FileAction> {
+/// Returns the files that a `VACUUM` since some version was free to delete. It may still be at it.
+///
+/// A data file outlives the removal of any one of its deletion vectors, and the file of a vector
+/// holds those of other data files too. So only the last use of a file counts.
+fn due_for_vacuum_since(version: u64, now: &Snapshot) -> Result<HashSet<Location>> {
+    let root = now.root();
+    let mut last_used = HashMap::new();
+    let mut cutoff = None;
+    for number in versions(root)? {
+        if number <= version {
+            continue;
+        }
+        let entry = Version::read(root, number)?;
+        for tombstone in entry.tombstones() {
+            for file in tombstone.files(root)? {
+                let time = last_used.entry(file).or_insert(i64::MIN);
+                *time = tombstone.removed_at.max(*time);
+            }
+        }
+        cutoff = cutoff.max(vacuum_cutoff(&entry.info));
+    }
+    last_used.retain(|_, time| Some(*time) < cutoff);
+    for live in &now.source.files {
+        for file in stored_files(root, Location::from_text(&live.path)?, vector_of(live))? {
+            last_used.remove(&file);
+        }
+    }
+    Ok(last_used.into_keys().collect())
+}
+
+/// Returns the action that adds an existing Parquet file, and the file's number of rows. Fails
+/// unless Delta has all of the file's types.
+fn adopt(source: &ScanFiles, file: &ScanFile) -> Result<(FileAction, u64)> {
     let (fields, rows) = source.reading.parquet_columns(file.pinned())?;
     let is_foreign = |data_type: &DataType| {
         data_type.is_unsigned_integer()
@@ -174,8 +224,10 @@ fn adopt(source: &ScanFiles, file: &ScanFile) -> Result<FileAction> {
         .filter(|names| !names.is_empty())
         .ok_or_else(|| Error::invalid(format!("{} is not a folder", source.location)))?;
     let path = path_to_uri(&names.join("/"));
-    Ok(FileAction {
+    let values = Speller::joining(&source.partitioning, &[]).spell(&file.partition);
+    let action = FileAction {
         stats: Some(json!({"numRecords": rows}).to_string()),
-        ..FileAction::new(path, &source.partitioning, &file.partition, file.size)
-    })
+        ..FileAction::new(path, values, file.size)
+    };
+    Ok((action, rows))
 }

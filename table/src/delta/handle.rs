@@ -76,7 +76,7 @@ impl DeltaCommit {
         let mut counts = BTreeMap::<Partition, RowCounts>::new();
         for old in &base.source.files {
             if replaced.contains(&old.partition) {
-                let rows = base.source.live_rows(old)?.unwrap_or_default();
+                let rows = base.live_rows(old)?;
                 counts.entry(old.partition.clone()).or_default().before += rows;
             }
         }
@@ -117,13 +117,20 @@ impl DeltaCommit {
         vacuum: Option<Vacuum>,
         access: &Access,
     ) -> Committed {
-        let restored = self.edit.properties();
-        let properties = restored.as_ref().unwrap_or(&self.definition.properties);
-        let Ok(mut settings) = PostCommitSettings::of(properties) else {
-            return Committed {
-                version: Some(version),
-                ..Committed::default()
-            };
+        let properties = self.edit.properties_after(&self.definition);
+        let mut settings = match properties.and_then(|all| PostCommitSettings::of(&all)) {
+            Ok(settings) => settings,
+            // Planning checks the properties, but an earlier release may have planned the job.
+            Err(error) => {
+                return Committed {
+                    version: Some(version),
+                    warnings: vec![format!(
+                        "warning: no manifest or checkpoint was written: {error}"
+                    )],
+                    vacuumed: vacuum.map(|_| Err(error)),
+                    ..Committed::default()
+                };
+            }
         };
         // Only new rows can make a compaction due. This also keeps one from following another.
         if self.edit.keeps_rows || output.added.is_empty() {
@@ -136,7 +143,10 @@ impl DeltaCommit {
             warnings: vec![format!("warning: {}", Error::from_panic(panic.as_ref()))],
             ..Committed::default()
         });
-        let log_cutoff = output.started_ms - settings.log_retention_ms;
+        committed.relisted = self.edit.relisted;
+        let log_cutoff = settings
+            .log_retention_ms
+            .map(|retention_ms| output.started_ms - retention_ms);
         committed.vacuumed = vacuum.map(|vacuum| finish_vacuum(&vacuum, log_cutoff, access));
         committed
     }

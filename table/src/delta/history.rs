@@ -1,10 +1,11 @@
 //! A table's versions, as far as its log still has them.
 
 use redeal_common::{Error, Result};
-use redeal_storage::Location;
+use redeal_storage::{Location, written_at};
 use serde_json::Value;
 
-use super::log::{self, Action, FileAction, LOG_FOLDER};
+use super::log::{self, Action, LOG_FOLDER};
+use super::tombstones::Tombstone;
 use crate::interface::Revision;
 
 /// One entry of a table's log.
@@ -12,6 +13,9 @@ pub struct Version {
     pub number: u64,
     /// The entry's `commitInfo`, or null if its writer left that out.
     pub info: Value,
+    /// The time of the commit in milliseconds since 1970. If the entry states none, it is the time
+    /// at which the entry was written.
+    pub time: i64,
     actions: Vec<Action>,
 }
 
@@ -38,9 +42,14 @@ impl Version {
             .iter_mut()
             .find_map(|action| action.commit_info.take())
             .unwrap_or_default();
+        let time = match stated_time(&info) {
+            Some(time) => time,
+            None => written_at(&log::entry_path(root, number))?.ok_or_else(gone)?,
+        };
         Ok(Self {
             number,
             info,
+            time,
             actions,
         })
     }
@@ -49,21 +58,11 @@ impl Version {
     /// milliseconds since 1970.
     pub fn at(root: &Location, time: i64) -> Result<Option<u64>> {
         for number in versions(root)?.into_iter().rev() {
-            if Self::read(root, number)?
-                .time()
-                .is_some_and(|committed| committed <= time)
-            {
+            if Self::read(root, number)?.time <= time {
                 return Ok(Some(number));
             }
         }
         Ok(None)
-    }
-
-    /// Returns the time of the commit in milliseconds since 1970, if the entry states it.
-    pub fn time(&self) -> Option<i64> {
-        self.info["inCommitTimestamp"]
-            .as_i64()
-            .or(self.info["timestamp"].as_i64())
     }
 
     pub fn revision(&self) -> Revision {
@@ -77,7 +76,7 @@ impl Version {
         };
         Revision {
             version: self.number,
-            time_ms: self.time(),
+            time_ms: Some(self.time),
             operation: text("operation"),
             parameters: text("operationParameters"),
             engine: text("engineInfo"),
@@ -87,17 +86,28 @@ impl Version {
     }
 
     /// Returns each file that the version removed, with the latest time that the entry gives for
-    /// the removal.
-    pub(crate) fn removals(&self) -> impl Iterator<Item = (&FileAction, i64)> {
+    /// the removal. A file of change data belongs to its version alone, so it counts as removed.
+    pub(super) fn tombstones(&self) -> Vec<Tombstone> {
         let removed = self
             .actions
             .iter()
-            .filter_map(|action| action.remove.as_ref());
-        removed.map(|file| {
-            let time = file.deletion_timestamp.max(self.time());
-            (file, time.unwrap_or(i64::MAX))
-        })
+            .filter_map(|action| action.remove.as_ref().or(action.cdc.as_ref()));
+        let tombstones = removed.map(|file| {
+            let stated = file.deletion_timestamp.max(stated_time(&self.info));
+            Tombstone {
+                path: file.path.clone(),
+                vector: file.deletion_vector.clone(),
+                removed_at: stated.unwrap_or(self.time),
+            }
+        });
+        tombstones.collect()
     }
+}
+
+fn stated_time(info: &Value) -> Option<i64> {
+    info["inCommitTimestamp"]
+        .as_i64()
+        .or(info["timestamp"].as_i64())
 }
 
 /// Returns the cutoff of the `VACUUM` that a `commitInfo` announces, if it announces one. The

@@ -4,7 +4,8 @@ use std::io;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use delta_kernel::KernelError;
+use delta_kernel::table_configuration::TableConfiguration;
+use delta_kernel::{KernelError, SnapshotRef};
 use delta_kernel_default_engine::{DefaultEngine, DefaultEngineBuilder};
 use object_store::local::LocalFileSystem;
 use redeal_common::{Error, Result, is_out_of_descriptors};
@@ -12,6 +13,8 @@ use redeal_storage::{Location, store};
 
 use super::executor::SharedExecutor;
 use super::log::LOG_FOLDER;
+use super::properties::{CHECKPOINT_FLAGS, COLUMN_MAPPING, TRANSACTION_RETENTION};
+use crate::interface::properties::{FILE_RETENTION, Properties, duration_ms, flag, property};
 
 /// The kernel would open up to 1,000 files of a log at once, each with a file descriptor.
 const FILES_AT_ONCE: NonZero<usize> = NonZero::new(16).unwrap();
@@ -36,13 +39,69 @@ pub(super) fn engine_for(
         .build())
 }
 
+/// Returns the snapshot as the kernel would see it with other properties. The log stays as it is.
+///
+/// The kernel passes over any value that it cannot parse, and it parses less than other engines
+/// write. It takes `1 day 12 hours` for no interval, and `interval 1 day 12 hours` for one day.
+fn with_properties(
+    snapshot: SnapshotRef,
+    change: impl FnOnce(&mut Properties) -> Result<()>,
+) -> Result<SnapshotRef, Failure> {
+    let table = snapshot.table_configuration();
+    let mut metadata = serde_json::to_value(table.metadata())?;
+    let stated: Properties = serde_json::from_value(metadata["configuration"].take())?;
+    let mut properties = stated.clone();
+    change(&mut properties)?;
+    if properties == stated {
+        return Ok(snapshot);
+    }
+    metadata["configuration"] = serde_json::to_value(properties)?;
+    let table = TableConfiguration::try_new(
+        serde_json::from_value(metadata)?,
+        table.protocol().clone(),
+        snapshot.table_root().clone(),
+        snapshot.version(),
+    )?;
+    let segment = snapshot.log_segment().clone();
+    Ok(Arc::new(delta_kernel::Snapshot::new(segment, table)?))
+}
+
+/// Prepares a snapshot for reading. A job key counts for as long as the log holds it.
+pub(super) fn for_reading(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure> {
+    with_properties(snapshot, |properties| {
+        properties.remove(TRANSACTION_RETENTION);
+        if let Some(mode) = properties.get_mut(COLUMN_MAPPING) {
+            mode.make_ascii_lowercase();
+        }
+        Ok(())
+    })
+}
+
+/// Prepares a snapshot for a checkpoint, which leaves out the tombstones and the job keys that have
+/// expired.
+fn for_checkpoint(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure> {
+    with_properties(snapshot, |properties| {
+        for key in [FILE_RETENTION, TRANSACTION_RETENTION] {
+            if let Some(millis) = duration_ms(properties, key)? {
+                properties.insert(key.into(), format!("interval {millis} milliseconds"));
+            }
+        }
+        for key in CHECKPOINT_FLAGS {
+            if property(properties, key).is_some() {
+                properties.insert(key.into(), flag(properties, key)?.to_string());
+            }
+        }
+        Ok(())
+    })
+}
+
 /// Lets readers start from this version instead of replaying the log before it.
 pub(super) fn write_checkpoint(root: &Location, version: u64) -> Result<()> {
     let engine = engine_for(store_of(root)?)?;
     let write = || -> Result<(), Failure> {
         let builder =
             delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str()).at_version(version);
-        builder.build(&engine)?.checkpoint(&engine, None)?;
+        for_checkpoint(builder.build(&engine)?)?.checkpoint(&engine, None)?;
         if let Location::Local(folder) = root.join(LOG_FOLDER) {
             let written = [
                 format!("{version:020}.checkpoint.parquet"),
@@ -56,6 +115,8 @@ pub(super) fn write_checkpoint(root: &Location, version: u64) -> Result<()> {
                     opened => opened?.sync_all()?,
                 }
             }
+            // Hadoop checks a local file against the checksum that it left beside it.
+            Location::Local(folder.join("._last_checkpoint.crc")).remove()?;
         }
         Ok(())
     };

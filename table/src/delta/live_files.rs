@@ -11,11 +11,8 @@ use redeal_storage::{Access, Location, digest_in_name};
 use serde::Deserialize;
 
 use super::kernel::Failure;
-use super::log::{DeletionVector, LoggedFile, uri_to_path};
+use super::log::{DeletionVector, LoggedFile, Pairs, uri_to_path};
 use crate::interface::{Partition, Partitioning, ScanFile};
-
-/// A file's partition values by column, as its writer spelled them in the log.
-type Spelling = Vec<(String, Option<String>)>;
 
 /// Collects live files from the kernel's scan rows.
 pub(super) struct LiveFiles<'a> {
@@ -23,7 +20,7 @@ pub(super) struct LiveFiles<'a> {
     access: &'a Access,
     partitioning: &'a Partitioning,
     columns: Columns,
-    spellings: HashMap<Spelling, Partition>,
+    spellings: HashMap<Arc<Pairs>, Partition>,
     live: Vec<ScanFile>,
 }
 
@@ -63,10 +60,10 @@ impl<'a> LiveFiles<'a> {
     pub fn add(&mut self, rows: &RecordBatch) -> Result<(), Failure> {
         let rows = StructArray::from(rows.clone());
         for row in 0..rows.len() {
-            let scanned = ScanRow::at(&rows, row).ok_or("a file's entry is incomplete")?;
+            let mut scanned = ScanRow::at(&rows, row).ok_or("a file's entry is incomplete")?;
             let path = uri_to_path(self.root, &scanned.entry.path)?;
             self.access.check(&path)?;
-            let partition = self.partition_of(scanned.partition)?;
+            let partition = self.partition_of(&mut scanned.entry)?;
 
             self.live.push(ScanFile {
                 path: path.text()?,
@@ -81,21 +78,19 @@ impl<'a> LiveFiles<'a> {
         Ok(())
     }
 
-    /// Reads a file's partition values. Each spelling is parsed only once.
-    fn partition_of(&mut self, spelling: Spelling) -> Result<Partition> {
-        if let Some(known) = self.spellings.get(&spelling) {
+    /// Reads a file's partition values. Each spelling is parsed and kept only once.
+    fn partition_of(&mut self, file: &mut LoggedFile) -> Result<Partition> {
+        if let Some((spelling, known)) = self.spellings.get_key_value(&file.partition_values) {
+            file.partition_values = Arc::clone(spelling);
             return Ok(known.clone());
         }
         let columns = &self.partitioning.columns;
         let partition = self.partitioning.respell(|name| {
             let column = columns.iter().find(|column| column.name() == name)?;
-            let name = physical_name(column, self.columns);
-            let (_, value) = spelling
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))?;
-            value.as_deref()
+            file.partition_value(physical_name(column, self.columns))
         })?;
-        self.spellings.insert(spelling, partition.clone());
+        self.spellings
+            .insert(Arc::clone(&file.partition_values), partition.clone());
         Ok(partition)
     }
 }
@@ -104,7 +99,6 @@ struct ScanRow {
     entry: LoggedFile,
     size: u64,
     rows: Option<u64>,
-    partition: Spelling,
 }
 
 impl ScanRow {
@@ -143,25 +137,26 @@ impl ScanRow {
             None => None,
         };
         let constants = rows.column_by_name("fileConstantValues")?.as_struct_opt()?;
-        let pairs = constants
-            .column_by_name("partitionValues")?
-            .as_map_opt()?
-            .value(row);
-        let keys = pairs.column(0).as_string_opt::<i32>()?;
-        let values = pairs.column(1).as_string_opt::<i32>()?;
-        let pair = |(key, value): (Option<&str>, Option<&str>)| {
-            Some((key?.to_owned(), value.map(str::to_owned)))
+        let pairs = |name| -> Option<Pairs> {
+            let pairs = constants.column_by_name(name)?.as_map_opt()?.value(row);
+            let keys = pairs.column(0).as_string_opt::<i32>()?;
+            let values = pairs.column(1).as_string_opt::<i32>()?;
+            let pair = |(key, value): (Option<&str>, Option<&str>)| {
+                Some((key?.to_owned(), value.map(str::to_owned)))
+            };
+            keys.iter().zip(values).map(pair).collect()
         };
         Some(Self {
             entry: LoggedFile {
                 path: text(rows, "path")?,
                 deletion_vector,
                 stats: text(rows, "stats"),
+                partition_values: Arc::new(pairs("partitionValues")?),
+                tags: pairs("tags")?,
             },
             size: long(rows, "size")?.try_into().ok()?,
             rows: text(rows, "stats")
                 .and_then(|json| Some(serde_json::from_str::<Stats>(&json).ok()?.rows)),
-            partition: keys.iter().zip(values).map(pair).collect::<Option<_>>()?,
         })
     }
 }

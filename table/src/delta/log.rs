@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fs, io};
 
 use bytes::Bytes;
@@ -15,10 +16,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::partition_values::PartitionValues;
 use super::protocol::Protocol;
-use crate::interface::{Partition, Partitioning, ScanFile};
+use crate::interface::{Partitioning, ScanFile};
 
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
+/// The most keys that one request lists.
+const PAGE_KEYS: usize = 1000;
 
 /// One line of an entry. Exactly one field is set, or none for an action that does not matter here.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -36,24 +40,30 @@ pub(crate) struct Action {
     pub add: Option<FileAction>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub txn: Option<Transaction>,
+    /// A file of a change data feed, which only other engines write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cdc: Option<FileAction>,
 }
 
-/// A `txn` action. In those that redeal writes, `version` is the version of the entry. They have no
-/// time, so they never expire.
+/// A `txn` action. In those that redeal writes, `version` is the version of the entry.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Transaction {
     pub app_id: String,
     pub version: i64,
+    /// The time from which the action's retention counts. If a table has such a retention, Spark
+    /// takes an action without a time for expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_updated: Option<i64>,
 }
 
-/// An `add` or a `remove` action.
+/// An `add`, a `remove` or a `cdc` action.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct FileAction {
     pub path: String,
     /// The file's partition values, which a `remove` need not state.
-    pub partition_values: Option<BTreeMap<String, Option<String>>>,
+    pub partition_values: Option<PartitionValues>,
     pub size: Option<u64>,
     pub data_change: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,31 +76,42 @@ pub(crate) struct FileAction {
     pub stats: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_vector: Option<DeletionVector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<BTreeMap<String, Value>>,
 }
 
 impl FileAction {
-    pub fn new(
-        path: String,
-        partitioning: &Partitioning,
-        partition: &Partition,
-        size: u64,
-    ) -> Self {
-        let values = partitioning.names().into_iter().zip(partition.clone());
+    pub fn new(path: String, partition_values: PartitionValues, size: u64) -> Self {
         Self {
             path,
-            partition_values: Some(values.collect()),
+            partition_values: Some(partition_values),
             size: Some(size),
             ..Self::default()
         }
     }
 }
 
-/// A live file's identity in the log: the exact path string that added it, and its deletion vector.
+/// The members of a map in the log, such as a file's partition values, as their writer spelled them.
+pub(super) type Pairs = Vec<(String, Option<String>)>;
+
+/// A live file as the log states it. Its identity is the exact path string that added it, and its
+/// deletion vector.
 #[derive(Clone, Debug)]
 pub(crate) struct LoggedFile {
     pub path: String,
     pub deletion_vector: Option<DeletionVector>,
     pub stats: Option<String>,
+    /// Files with equal values share them.
+    pub partition_values: Arc<Pairs>,
+    pub tags: Pairs,
+}
+
+impl LoggedFile {
+    pub fn partition_value(&self, column: &str) -> Option<&str> {
+        let mut values = self.partition_values.iter();
+        let (_, value) = values.find(|(key, _)| key.eq_ignore_ascii_case(column))?;
+        value.as_deref()
+    }
 }
 
 /// Returns what the log says of a file of a [`Snapshot`](super::snapshot::Snapshot).
@@ -103,18 +124,21 @@ pub(crate) fn vector_of(file: &ScanFile) -> Option<&DeletionVector> {
     logged(file)?.deletion_vector.as_ref()
 }
 
-/// Returns the action that added a live file, with the exact path string of the log.
+/// Returns the action that added a live file, with the log's own spelling of its path and of its
+/// partition values.
 pub(crate) fn action_of(file: &ScanFile, partitioning: &Partitioning) -> Result<FileAction> {
     let logged = logged(file).ok_or_else(|| Error::internal("a table's file is not in its log"))?;
+    let values = partitioning.names().into_iter().map(|name| {
+        let value = logged.partition_value(&name).map(str::to_owned);
+        (name, value)
+    });
+    let tags = logged.tags.iter().cloned();
+    let tags = tags.map(|(key, value)| (key, value.into()));
     Ok(FileAction {
         deletion_vector: logged.deletion_vector.clone(),
         stats: logged.stats.clone(),
-        ..FileAction::new(
-            logged.path.clone(),
-            partitioning,
-            &file.partition,
-            file.size,
-        )
+        tags: (!logged.tags.is_empty()).then(|| tags.collect()),
+        ..FileAction::new(logged.path.clone(), values.collect(), file.size)
     })
 }
 
@@ -180,17 +204,29 @@ pub(crate) fn entry_path(root: &Location, version: u64) -> Location {
 /// Says whether a folder has a Delta log with at least one commit.
 pub(crate) fn exists(root: &Location) -> Result<bool> {
     let is_version = |name: &str| name.starts_with(|c: char| c.is_ascii_digit());
+    let unreadable = |error| Error::io(format!("read the log of {root}"), &error);
     match root.join(LOG_FOLDER) {
-        // Keys are listed in order, and hardly any name sorts before a digit.
         Location::Object { bucket, key } => {
-            let objects = Object::new(&bucket, &key)?.list(1000)?;
-            let mut names = objects.iter().filter_map(|file| file.location.filename());
-            Ok(names.any(is_version))
+            let folder = Object::new(&bucket, &key)?;
+            let first_page = folder.list(PAGE_KEYS)?;
+            let mut names = first_page
+                .iter()
+                .filter_map(|file| file.location.filename());
+            if names.any(is_version) {
+                return Ok(true);
+            }
+            // Hadoop's hidden checksum files sort before every entry, and may fill the page.
+            Ok(!first_page.is_empty() && folder.names()?.iter().any(|name| is_version(name)))
         }
         Location::Local(folder) => match fs::read_dir(folder) {
-            Ok(entries) => Ok(entries
-                .flatten()
-                .any(|entry| is_version(&entry.file_name().to_string_lossy()))),
+            Ok(entries) => {
+                for entry in entries {
+                    if is_version(&entry.map_err(unreadable)?.file_name().to_string_lossy()) {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
             Err(error)
                 if matches!(
                     error.kind(),
@@ -199,7 +235,7 @@ pub(crate) fn exists(root: &Location) -> Result<bool> {
             {
                 Ok(false)
             }
-            Err(error) => Err(Error::io(format!("read the log of {root}"), &error)),
+            Err(error) => Err(unreadable(error)),
         },
     }
 }

@@ -35,37 +35,42 @@ pub(super) fn after_commit(
         warnings.push(format!("warning: {error}"));
     }
     let mut follow_up = None;
-    if let Some(size) = settings.compact_to
-        && let Ok(Some(table)) = Snapshot::open(root, None, access)
-        && !table
-            .source
-            .compactable(size, AUTO_COMPACT_FILES)
-            .is_empty()
-    {
-        follow_up = Some(format!(
-            "OPTIMIZE delta.`{}`",
-            root.to_string().replace('`', "``")
-        ));
+    if let Some(size) = settings.compact_to {
+        match compaction_due(root, size, access) {
+            Ok(statement) => follow_up = statement,
+            Err(error) => warnings.push(format!("warning: the table was not compacted: {error}")),
+        }
     }
     Committed {
         version: Some(version),
         warnings,
         follow_up,
-        vacuumed: None,
+        ..Committed::default()
     }
 }
 
-/// Deletes what the commit of a `VACUUM` has announced, and the log from before `log_cutoff`.
-/// Returns the deleted files.
+/// Returns the statement that compacts the table, if a partition has enough small files.
+fn compaction_due(root: &Location, target_size: u64, access: &Access) -> Result<Option<String>> {
+    let is_due = Snapshot::open(root, None, access)?.is_some_and(|table| {
+        let files = table.source.compactable(target_size, AUTO_COMPACT_FILES);
+        !files.is_empty()
+    });
+    Ok(is_due.then(|| format!("OPTIMIZE delta.`{}`", root.to_string().replace('`', "``"))))
+}
+
+/// Deletes what the commit of a `VACUUM` has announced, and the log from before `log_cutoff` if
+/// there is one. Returns the deleted files.
 pub(super) fn finish_vacuum(
     vacuum: &Vacuum,
-    log_cutoff: i64,
+    log_cutoff: Option<i64>,
     access: &Access,
 ) -> Result<Vec<Location>> {
     let delete = || -> Result<_> {
         let mut due = vacuum.due(access)?;
         vacuum.delete(&due)?;
-        due.extend(vacuum.clean_log(log_cutoff)?);
+        if let Some(log_cutoff) = log_cutoff {
+            due.extend(vacuum.clean_log(log_cutoff)?);
+        }
         Ok(due)
     };
     delete().map_err(|error| error.with_hint("some files may be gone; run VACUUM again"))

@@ -1,4 +1,5 @@
-//! The properties of a Delta table, checked when they are given.
+//! The properties of a Delta table. They are checked when they are given, and again before each
+//! commit, since another engine may have set them.
 
 use redeal_common::{Error, Result, parse_flag, unsupported};
 
@@ -13,11 +14,20 @@ pub(super) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(super) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
 /// Hudi's name for the choice between rewriting files (`cow`) and marking rows (`mor`).
 const TABLE_TYPE: &str = "type";
-const VECTORS: &str = "delta.enableDeletionVectors";
+pub(super) const VECTORS: &str = "delta.enableDeletionVectors";
 const MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
 const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
+const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
+pub(super) const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
+pub(super) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
+pub(super) const COLUMN_MAPPING: &str = "delta.columnMapping.mode";
+/// The flags that say in which forms a checkpoint holds statistics. redeal does not set them.
+pub(super) const CHECKPOINT_FLAGS: [&str; 2] = [
+    "delta.checkpoint.writeStatsAsJson",
+    "delta.checkpoint.writeStatsAsStruct",
+];
 
 const FLAGS: [&str; 6] = [
     ROW_COUNT_GUARD,
@@ -25,9 +35,11 @@ const FLAGS: [&str; 6] = [
     TYPE_WIDENING,
     VECTORS,
     MANIFESTS,
-    AUTO_COMPACT,
+    LOG_CLEANUP,
 ];
-const OTHERS: [&str; 8] = [
+const OTHERS: [&str; 10] = [
+    AUTO_COMPACT,
+    TRANSACTION_RETENTION,
     TARGET_FILE_SIZE,
     LOG_RETENTION,
     FILE_RETENTION,
@@ -41,12 +53,47 @@ const OTHERS: [&str; 8] = [
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 const DEFAULT_LOG_RETENTION_MS: i64 = 30 * DAY_MS;
 
-/// Says whether changes to the table write deletion vectors, and do not rewrite files.
+/// Says whether changes to the table write deletion vectors, and do not rewrite files. The protocol
+/// forbids new vectors unless their own property allows them, whatever the table's type.
 pub(super) fn uses_vectors(table: &Definition) -> bool {
-    match table.property(TABLE_TYPE) {
-        Some(kind) => kind.eq_ignore_ascii_case("mor"),
-        None => table.is_set(VECTORS),
+    table.is_set(VECTORS) && table.property(TABLE_TYPE).is_none_or(is_merge_on_read)
+}
+
+fn is_merge_on_read(kind: &str) -> bool {
+    kind.eq_ignore_ascii_case("mor")
+}
+
+pub(super) fn has_manifests(properties: &Properties) -> Result<bool> {
+    flag(properties, MANIFESTS)
+}
+
+/// Databricks has two more words for `true`, which differ in the size of file that they aim at.
+fn compacts_itself(properties: &Properties) -> Result<bool> {
+    let value = property(properties, AUTO_COMPACT).unwrap_or("false");
+    match value.to_lowercase().as_str() {
+        "true" | "auto" | "legacy" => Ok(true),
+        "false" => Ok(false),
+        _ => Err(Error::invalid(format!(
+            "{AUTO_COMPACT} must be true, false, auto or legacy, not '{value}'"
+        ))),
     }
+}
+
+/// Fails if a property that bears on writers cannot be parsed.
+pub(super) fn check_values(properties: &Properties) -> Result<()> {
+    for key in FLAGS.into_iter().chain(CHECKPOINT_FLAGS) {
+        flag(properties, key)?;
+    }
+    target_file_size(properties)?;
+    file_retention_ms(properties)?;
+    duration_ms(properties, TRANSACTION_RETENTION)?;
+    PostCommitSettings::of(properties)?;
+    Ok(())
+}
+
+/// Says how to get past an error of [`check_values`] in the properties that a table has.
+pub(super) fn with_remedy(error: Error) -> Error {
+    error.with_hint("mend the table's property with ALTER TABLE … SET or UNSET TBLPROPERTIES")
 }
 
 /// What a table asks for after each commit.
@@ -55,7 +102,8 @@ pub(super) struct PostCommitSettings {
     pub has_manifests: bool,
     /// The target size of files, if small ones are to be joined.
     pub compact_to: Option<u64>,
-    pub log_retention_ms: i64,
+    /// How long the log is kept, or `None` if `VACUUM` must leave it alone.
+    pub log_retention_ms: Option<i64>,
 }
 
 impl PostCommitSettings {
@@ -69,14 +117,17 @@ impl PostCommitSettings {
                 )));
             }
         };
+        let log_retention_ms =
+            duration_ms(properties, LOG_RETENTION)?.unwrap_or(DEFAULT_LOG_RETENTION_MS);
+        let cleans_log =
+            property(properties, LOG_CLEANUP).is_none() || flag(properties, LOG_CLEANUP)?;
         Ok(Self {
             checkpoint_interval,
-            has_manifests: flag(properties, MANIFESTS)?,
-            compact_to: flag(properties, AUTO_COMPACT)?
+            has_manifests: has_manifests(properties)?,
+            compact_to: compacts_itself(properties)?
                 .then(|| target_file_size(properties))
                 .transpose()?,
-            log_retention_ms: duration_ms(properties, LOG_RETENTION)?
-                .unwrap_or(DEFAULT_LOG_RETENTION_MS),
+            log_retention_ms: cleans_log.then_some(log_retention_ms),
         })
     }
 }
@@ -88,7 +139,10 @@ pub(super) fn set_properties(
     given: &[(String, String)],
     notices: &Notices,
 ) -> Result<()> {
-    let used_vectors = uses_vectors(table);
+    let allowed_vectors = table.is_set(VECTORS);
+    let names_vectors = given
+        .iter()
+        .any(|(key, _)| key.eq_ignore_ascii_case(VECTORS));
     for (key, value) in given {
         let known = check_property(key, value)?;
         table
@@ -97,24 +151,39 @@ pub(super) fn set_properties(
         table
             .properties
             .insert(known.unwrap_or(key).to_owned(), value.clone());
-        if known == Some(TABLE_TYPE) && (uses_vectors(table) || table.property(VECTORS).is_some()) {
+        // The type decides about vectors, unless the statement itself does.
+        let wants_vectors = is_merge_on_read(value);
+        if known == Some(TABLE_TYPE)
+            && !names_vectors
+            && (wants_vectors || table.property(VECTORS).is_some())
+        {
             table
                 .properties
-                .insert(VECTORS.into(), uses_vectors(table).to_string());
+                .insert(VECTORS.into(), wants_vectors.to_string());
         }
     }
-    if uses_vectors(table) && !used_vectors {
+    if table.is_set(VECTORS) && !allowed_vectors {
         notices.push("warning: readers that do not know deletion vectors cannot open a mor table");
     }
-    if PostCommitSettings::of(&table.properties)?.has_manifests && uses_vectors(table) {
+    check_values(&table.properties)?;
+    if has_manifests(&table.properties)? && uses_vectors(table) {
         return Err(Error::invalid(
             "a manifest cannot show deletion vectors, so a mor table can have none",
         ));
     }
-    target_file_size(&table.properties)?;
-    file_retention_ms(&table.properties)?;
     PrimaryKey::of(table)?;
     Ok(())
+}
+
+/// Checks those properties of plain files that take on a meaning once the files are a Delta table.
+pub(super) fn adopt_properties(table: &mut Definition, notices: &Notices) -> Result<()> {
+    let has_meaning = |(key, value): &(String, String)| {
+        key.to_lowercase().starts_with("delta.")
+            || (key.eq_ignore_ascii_case(TABLE_TYPE) && is_merge_on_read(value))
+    };
+    let all = table.properties.clone().into_iter();
+    let given: Vec<_> = all.filter(has_meaning).collect();
+    set_properties(table, &given, notices)
 }
 
 /// Checks one property by itself. Returns the usual spelling of its key, unless it is a user's own.

@@ -1,16 +1,14 @@
 //! The Delta protocol versions and features that redeal writes.
 
-use std::collections::BTreeMap;
-
 use arrow::datatypes::DataType;
 use redeal_formats::columns::contains_type;
 use serde::{Deserialize, Serialize};
 
-use super::properties::{TYPE_WIDENING, uses_vectors};
+use super::properties::{APPEND_ONLY, TYPE_WIDENING, VECTORS};
 use crate::interface::Definition;
 
 /// Features that ask nothing of a writer that only adds and removes whole files, or that redeal
-/// upholds, or that [`Protocol::obstacle`] looks for in the table's schema and properties.
+/// upholds, or that `obstacles.rs` looks for in the table's schema and properties.
 const HANDLED_FEATURES: [&str; 14] = [
     "appendOnly",
     "changeDataFeed",
@@ -69,11 +67,23 @@ impl Protocol {
 
     /// Returns this protocol, plus the features that it lacks for a table of this definition.
     pub fn upgraded_for(&self, definition: &Definition) -> Self {
+        let mut protocol = self.with_reader_features_for(definition);
+        // Other writers heed the property only if the protocol has its feature.
+        if definition.is_set(APPEND_ONLY) && !protocol.has("appendOnly") {
+            match &mut protocol.writer_features {
+                Some(features) => features.push("appendOnly".into()),
+                None => protocol.min_writer_version = protocol.min_writer_version.max(2),
+            }
+        }
+        protocol
+    }
+
+    fn with_reader_features_for(&self, definition: &Definition) -> Self {
         let columns = DataType::Struct(definition.schema.fields().clone());
         let is_local_time = |inner: &DataType| matches!(inner, DataType::Timestamp(_, None));
         let needs = [
             ("timestampNtz", contains_type(&columns, &is_local_time)),
-            ("deletionVectors", uses_vectors(definition)),
+            ("deletionVectors", definition.is_set(VECTORS)),
             ("typeWidening", definition.is_set(TYPE_WIDENING)),
         ];
         let lacking: Vec<_> = needs
@@ -109,37 +119,20 @@ impl Protocol {
         }
     }
 
-    /// Names something that the table asks of its writers and redeal does not do.
-    pub fn obstacle(
-        &self,
-        schema_json: &str,
-        properties: &BTreeMap<String, String>,
-    ) -> Option<String> {
+    /// Names a reader feature of an `older` protocol that this one lacks.
+    pub fn dropped_since<'a>(&self, older: &'a Self) -> Option<&'a str> {
+        let mut features = older.reader_features.iter().flatten();
+        let dropped = features.find(|feature| !self.has(feature.trim_end_matches("-preview")));
+        dropped.map(String::as_str)
+    }
+
+    /// Names a writer version or a writer feature that redeal does not have.
+    pub fn unknown_to_writer(&self) -> Option<String> {
         if self.min_writer_version > 7 {
             return Some(format!("writer version {}", self.min_writer_version));
         }
         let mut features = self.writer_features.iter().flatten();
-        if let Some(feature) =
-            features.find(|feature| !HANDLED_FEATURES.contains(&feature.as_str()))
-        {
-            return Some(format!("the feature {feature}"));
-        }
-        let column_rules = [
-            ("\"delta.invariants\"", "column invariants"),
-            ("\"delta.generationExpression\"", "generated columns"),
-            ("\"delta.identity.", "identity columns"),
-        ];
-        if let Some((_, name)) = column_rules
-            .iter()
-            .find(|(key, _)| schema_json.contains(key))
-        {
-            return Some((*name).to_owned());
-        }
-        let binding = properties.iter().find(|(key, value)| match key.as_str() {
-            "delta.enableChangeDataFeed" => value.eq_ignore_ascii_case("true"),
-            "delta.columnMapping.mode" => !value.eq_ignore_ascii_case("none"),
-            key => key.starts_with("delta.constraints."),
-        });
-        binding.map(|(key, _)| format!("the property {key}"))
+        let unknown = features.find(|feature| !HANDLED_FEATURES.contains(&feature.as_str()));
+        unknown.map(|feature| format!("the feature {feature}"))
     }
 }

@@ -16,10 +16,12 @@ use serde::Deserialize;
 use super::confined::Confined;
 use super::deletion_vector::read_vector;
 use super::executor::cancellation_token;
-use super::kernel::{Failure, engine_for, explain, store_of};
+use super::kernel::{Failure, engine_for, explain, for_reading, store_of};
 use super::live_files::LiveFiles;
 use super::log::{self, LOG_FOLDER, vector_of};
+use super::obstacles::{Activity, Obstacles};
 use super::protocol::Protocol;
+use super::tombstones::{self, Tombstone};
 use crate::interface::properties::Properties;
 use crate::interface::{Definition, Partitioning, ScanFile, ScanFiles};
 
@@ -33,8 +35,7 @@ pub(crate) struct Snapshot {
     pub metadata: serde_json::Value,
     pub protocol: Protocol,
     pub access: Access,
-    /// Names a feature of the table that a write by redeal would not uphold.
-    write_obstacle: Option<String>,
+    obstacles: Obstacles,
     engine: Arc<dyn Engine>,
     log: SnapshotRef,
 }
@@ -50,9 +51,15 @@ pub(crate) struct Identity {
 struct Metadata {
     id: String,
     description: Option<String>,
+    format: FileFormat,
     schema_string: String,
     partition_columns: Vec<String>,
     configuration: Properties,
+}
+
+#[derive(Deserialize)]
+struct FileFormat {
+    provider: String,
 }
 
 impl Metadata {
@@ -119,8 +126,10 @@ impl Snapshot {
         snapshot: SnapshotRef,
         engine: Arc<dyn Engine>,
     ) -> Result<Self, Failure> {
-        let configuration = snapshot.table_configuration();
         let metadata = Metadata::of(&snapshot)?;
+        let metadata_action = serde_json::to_value(snapshot.table_configuration().metadata())?;
+        let snapshot = for_reading(snapshot)?;
+        let configuration = snapshot.table_configuration();
         let protocol: Protocol =
             serde_json::from_value(serde_json::to_value(configuration.protocol())?)?;
         let columns = match configuration.column_mapping_mode() {
@@ -143,8 +152,11 @@ impl Snapshot {
         };
 
         let mut files = LiveFiles::new(root, access, &partitioning, columns);
+        // Without transforms the kernel leaves partition values alone. It would refuse a decimal
+        // that has fewer places than its column.
         let scan = Arc::clone(&snapshot)
             .scan_builder()
+            .without_row_transforms()
             .with_cancellation_token(cancellation_token())
             .build()?;
         for listed in scan.scan_metadata(engine.as_ref())? {
@@ -167,17 +179,23 @@ impl Snapshot {
             schema: Arc::new(schema),
             partitioning,
         };
+        let definition = Definition {
+            properties: metadata.configuration,
+            comment: metadata.description,
+            ..Definition::of_files(&source)
+        };
         Ok(Self {
-            write_obstacle: protocol.obstacle(&metadata.schema_string, &metadata.configuration),
-            definition: Definition {
-                properties: metadata.configuration,
-                comment: metadata.description,
-                ..Definition::of_files(&source)
-            },
+            obstacles: Obstacles::of(
+                &protocol,
+                &definition,
+                &metadata.format.provider,
+                &serde_json::from_str(&metadata.schema_string)?,
+            ),
+            definition,
             source: Arc::new(source),
             version: snapshot.version(),
             id: metadata.id,
-            metadata: serde_json::to_value(configuration.metadata())?,
+            metadata: metadata_action,
             protocol,
             access: access.clone(),
             engine,
@@ -193,11 +211,18 @@ impl Snapshot {
     pub fn version_of_transaction(&self, id: &str) -> Result<Option<u64>> {
         match self.log.get_app_id_version(id, self.engine.as_ref()) {
             Ok(found) => Ok(found.map(|version| version as u64)),
-            Err(cause) => Err(explain(
-                format!("read the Delta log of {}", self.root()),
-                cause.into(),
-            )),
+            Err(cause) => Err(self.unreadable(cause.into())),
         }
+    }
+
+    /// Returns the tombstones that the version's checkpoint holds. Their entries may be gone.
+    pub(super) fn tombstones_in_checkpoint(&self) -> Result<Vec<Tombstone>> {
+        tombstones::in_checkpoint(&self.log, self.engine.as_ref())
+            .map_err(|failure| self.unreadable(failure))
+    }
+
+    fn unreadable(&self, failure: Failure) -> Error {
+        explain(format!("read the Delta log of {}", self.root()), failure)
     }
 
     pub fn allows_vectors(&self) -> bool {
@@ -208,15 +233,35 @@ impl Snapshot {
         self.source.reading.columns != Columns::Logged
     }
 
-    /// Refuses a table that has a feature which a write by redeal would not uphold.
+    /// Refuses a table that has a feature which a commit by redeal would not uphold.
     pub fn check_writable(&self) -> Result<()> {
-        match &self.write_obstacle {
-            Some(obstacle) => Err(Error::invalid(format!(
-                "cannot write to {}: it uses {obstacle}, which is not supported",
-                self.root()
-            ))),
-            None => Ok(()),
-        }
+        self.check_allows(Activity::Commit)
+    }
+
+    /// Refuses an activity in which redeal would not uphold a feature of the table.
+    pub(super) fn check_allows(&self, activity: Activity) -> Result<()> {
+        let Some(obstacle) = self.obstacles.to(activity) else {
+            return Ok(());
+        };
+        let verb = match activity {
+            Activity::Read => "read",
+            _ => "write to",
+        };
+        Err(Error::invalid(format!(
+            "cannot {verb} {}: it uses {obstacle}, which is not supported",
+            self.root()
+        )))
+    }
+
+    /// Says how the rows that redeal reads differ from those of an engine that knows more.
+    pub fn caveats(&self) -> &[String] {
+        &self.obstacles.caveats
+    }
+
+    /// Counts the rows of a file that are not deleted.
+    pub fn live_rows(&self, file: &ScanFile) -> Result<u64> {
+        let rows = self.source.live_rows(file)?;
+        rows.ok_or_else(|| Error::data(format!("{} does not state its rows", file.path)))
     }
 
     /// Reads the positions that the file's deletion vector removes, ascending.

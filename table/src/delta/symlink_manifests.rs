@@ -53,6 +53,10 @@ fn write_for(table: &Snapshot, access: &Access) -> Result<usize> {
         if manifest.read()?.is_some_and(|old| old == text.as_bytes()) {
             Ok(())
         } else {
+            // Hadoop checks a local file against the checksum that it left beside it.
+            if let Location::Local(path) = manifest {
+                Location::Local(path.with_file_name(format!(".{NAME}.crc"))).remove()?;
+            }
             manifest.write(text.to_string().into())
         }
     })?;

@@ -11,7 +11,8 @@ use super::deletion_vector::{VectorFile, read_referred, refer_to};
 use super::handle::DeltaCommit;
 use super::history::{Version, versions};
 use super::log::{LOG_FOLDER, LoggedFile, exists};
-use super::properties::PostCommitSettings;
+use super::obstacles::Activity;
+use super::properties::{check_values, has_manifests, with_remedy};
 use super::snapshot::Snapshot;
 use super::symlink_manifests::write_manifests;
 use super::vacuum::Vacuum;
@@ -127,6 +128,14 @@ impl Table for DeltaTable {
 
     /// Returns all files, since the ids of rows follow from the positions of files among all.
     fn scan(&self, _: &PartitionFilter) -> Result<Arc<ScanFiles>> {
+        self.snapshot.check_allows(Activity::Read)?;
+        let mut notices = self.notices.lock();
+        for caveat in self.snapshot.caveats() {
+            let warning = format!("warning: in {}, {caveat}", self.snapshot.root());
+            if !notices.contains(&warning) {
+                notices.push(warning);
+            }
+        }
         Ok(Arc::clone(&self.snapshot.source))
     }
 
@@ -189,6 +198,7 @@ impl Table for DeltaTable {
     }
 
     fn due_for_vacuum(&self, retention_ms: i64) -> Result<Vec<Location>> {
+        check_values(&self.snapshot.definition.properties).map_err(with_remedy)?;
         let now = chrono::Utc::now().timestamp_millis();
         Vacuum::for_dry_run(self.snapshot.root(), now, retention_ms)?.due(&self.snapshot.access)
     }
@@ -208,8 +218,7 @@ impl Table for DeltaTable {
 
     /// The run that committed may have died before it wrote the manifests.
     fn pending_repair(&self, is_rerun: bool, _: &str) -> Result<Option<Repair>> {
-        let may_be_stale =
-            is_rerun && PostCommitSettings::of(&self.snapshot.definition.properties)?.has_manifests;
+        let may_be_stale = is_rerun && has_manifests(&self.snapshot.definition.properties)?;
         Ok(may_be_stale.then(|| self.rewrite_manifests(|_| None)))
     }
 

@@ -12,22 +12,34 @@ use redeal_storage::{
 };
 
 use super::history::{Version, versions};
-use super::log::{self, DeletionVector, LOG_FOLDER, vector_of};
+use super::log::{LOG_FOLDER, vector_of};
 use super::snapshot::Snapshot;
-use crate::interface::JobOutput;
+use super::tombstones::stored_files;
+use crate::interface::{EXPORT_RECEIPT, JobOutput};
+
+/// The folder of a change data feed's files, which hold whole rows of the table.
+const CHANGE_DATA_FOLDER: &str = "_change_data";
 
 /// A listing of a table's folder, from which a `VACUUM` picks the files to delete.
 pub struct Vacuum {
     root: Location,
-    /// Files and staging folders, with the times at which they were last written.
-    found: Vec<(Location, i64)>,
+    found: Vec<Candidate>,
     /// A file that left the table before this time is due.
     cutoff: i64,
     /// A file that no version has held is due if it was written before this time.
     orphan_cutoff: i64,
 }
 
-/// The data files and deletion vectors that the log knows of.
+/// A file or a staging folder that a `VACUUM` may consider.
+struct Candidate {
+    location: Location,
+    /// When it was last written, in milliseconds since 1970.
+    written_ms: i64,
+    /// Whether it lies in the folder of an export. Then it is no orphan of the table's.
+    is_exported: bool,
+}
+
+/// The data files, deletion vectors and files of change data that the log knows of.
 #[derive(Default)]
 struct LoggedFiles {
     /// The files of the versions that are retained.
@@ -68,65 +80,25 @@ impl Vacuum {
 
     /// Returns the listed files that may be deleted, according to the log as it is now.
     pub fn due(&self, access: &Access) -> Result<Vec<Location>> {
-        let LoggedFiles { kept, expired } = self.logged(access)?;
-        let is_due = |(file, written): &&(Location, i64)| {
-            !kept.contains(file) && (expired.contains(file) || *written < self.orphan_cutoff)
+        let latest = open_latest(&self.root, access)?;
+        // The table may have taken on a feature, and with it files that redeal knows nothing of.
+        latest.check_writable()?;
+        let LoggedFiles { kept, expired } = LoggedFiles::of(&latest, self.cutoff)?;
+        let is_due = |file: &&Candidate| {
+            let is_old_orphan = !file.is_exported && file.written_ms < self.orphan_cutoff;
+            !kept.contains(&file.location) && (expired.contains(&file.location) || is_old_orphan)
         };
-        Ok(self
-            .found
-            .iter()
-            .filter(is_due)
-            .map(|(file, _)| file.clone())
-            .collect())
+        let due = self.found.iter().filter(is_due);
+        Ok(due.map(|file| file.location.clone()).collect())
     }
 
     /// Returns the files in a table's folder that the log does not know of, whatever their age.
     pub(crate) fn strays(root: &Location, access: &Access) -> Result<Vec<Location>> {
-        let listing = Self {
-            root: root.clone(),
-            found: candidates(root, None)?,
-            cutoff: 0,
-            orphan_cutoff: 0,
-        };
-        let LoggedFiles { kept, expired } = listing.logged(access)?;
-        let found = listing.found.into_iter().map(|(file, _)| file);
-        Ok(found
-            .filter(|file| !kept.contains(file) && !expired.contains(file))
-            .collect())
-    }
-
-    fn logged(&self, access: &Access) -> Result<LoggedFiles> {
-        let root = &self.root;
-        let latest = Snapshot::open(root, None, access)?
-            .ok_or_else(|| Error::data(format!("{root} has been dropped")))?;
-        let files_of = |path: Location, vector: Option<&DeletionVector>| {
-            let vector = vector
-                .map(|vector| vector.file(root))
-                .transpose()?
-                .flatten();
-            Ok::<_, Error>([path].into_iter().chain(vector).map(|file| file.resolved()))
-        };
-        let mut logged = LoggedFiles::default();
-        for file in &latest.source.files {
-            let path = Location::from_text(&file.path)?;
-            logged.kept.extend(files_of(path, vector_of(file))?);
-        }
-        let removals = for_each_file(&versions(root)?, |number| {
-            let entry = Version::read(root, *number)?;
-            let removals = entry
-                .removals()
-                .map(|(file, at)| (file.path.clone(), file.deletion_vector.clone(), at));
-            Ok(removals.collect::<Vec<_>>())
-        })?;
-        for (uri, vector, removed_at) in removals.into_iter().flatten() {
-            let files = files_of(log::uri_to_path(root, &uri)?, vector.as_ref())?;
-            if removed_at < self.cutoff {
-                logged.expired.extend(files);
-            } else {
-                logged.kept.extend(files);
-            }
-        }
-        Ok(logged)
+        let found = candidates(root, None)?;
+        let known = LoggedFiles::of(&open_latest(root, access)?, i64::MIN)?.kept;
+        let is_stray = |file: &Candidate| !file.is_exported && !known.contains(&file.location);
+        let strays = found.into_iter().filter(is_stray);
+        Ok(strays.map(|file| file.location).collect())
     }
 
     pub fn delete(&self, due: &[Location]) -> Result<()> {
@@ -140,18 +112,22 @@ impl Vacuum {
         let before = before.min(self.cutoff);
         let mut names = folder.names()?;
         names.sort();
-        let number = |name: &String| name.get(..20)?.parse::<u64>().ok();
-        let is_old = |at: &u64| {
-            Version::read(&self.root, *at)
-                .is_ok_and(|entry| entry.time().is_some_and(|time| time < before))
-        };
+        // Hadoop keeps the checksum of a file under its name, with a dot before it.
+        let number = |name: &str| name.trim_start_matches('.').get(..20)?.parse::<u64>().ok();
         // A checkpoint in several parts may be unfinished, so only single files count.
-        let mut checkpoints = names
+        let checkpoints = names
             .iter()
             .rev()
             .filter(|name| name.get(20..) == Some(".checkpoint.parquet"))
-            .filter_map(number);
-        let first_kept = checkpoints.find(is_old).unwrap_or(0);
+            .filter_map(|name| number(name));
+        let mut first_kept = 0;
+        for at in checkpoints {
+            let has_entry = names.binary_search(&format!("{at:020}.json")).is_ok();
+            if has_entry && Version::read(&self.root, at)?.time < before {
+                first_kept = at;
+                break;
+            }
+        }
         let due: Vec<_> = names
             .iter()
             .filter(|name| number(name).is_some_and(|at| at < first_kept))
@@ -165,29 +141,83 @@ impl Vacuum {
     }
 }
 
+impl LoggedFiles {
+    fn of(latest: &Snapshot, cutoff: i64) -> Result<Self> {
+        let root = latest.root();
+        let mut logged = Self::default();
+        for file in &latest.source.files {
+            let path = Location::from_text(&file.path)?;
+            logged
+                .kept
+                .extend(stored_files(root, path, vector_of(file))?);
+        }
+        let versions = versions(root)?;
+        let mut tombstones = for_each_file(&versions, |number| {
+            Ok(Version::read(root, *number)?.tombstones())
+        })?;
+        if versions.first() != Some(&0) {
+            tombstones.push(latest.tombstones_in_checkpoint()?);
+        }
+        for tombstone in tombstones.into_iter().flatten() {
+            if tombstone.removed_at < cutoff {
+                logged.expired.extend(tombstone.files(root)?);
+            } else {
+                logged.kept.extend(tombstone.files(root)?);
+            }
+        }
+        Ok(logged)
+    }
+}
+
+fn open_latest(root: &Location, access: &Access) -> Result<Snapshot> {
+    Snapshot::open(root, None, access)?
+        .ok_or_else(|| Error::data(format!("{root} has been dropped")))
+}
+
 /// Lists the files and staging folders that a `VACUUM` may consider. That leaves out hidden files,
 /// tables inside this one, and the staging folder of the `VACUUM`'s own job.
-fn candidates(root: &Location, own_job: Option<JobId>) -> Result<Vec<(Location, i64)>> {
-    let mut found = files_below(root)?;
-    let names = |file: &Location| file.below(root).unwrap_or_default();
+fn candidates(root: &Location, own_job: Option<JobId>) -> Result<Vec<Candidate>> {
+    let found = files_below(root)?;
+    let names_of = |file: &Location| {
+        file.below(root)
+            .ok_or_else(|| Error::internal(format!("{file} is not in {root}")))
+    };
     let mut inner_tables = BTreeSet::new();
+    let mut exports = BTreeSet::new();
     for (file, _) in &found {
-        let names = names(file);
-        if let Some(at) = names.iter().position(|name| name == LOG_FOLDER)
-            && at > 0
+        let names = names_of(file)?;
+        if let Some(at @ 1..) = names.iter().position(|name| name == LOG_FOLDER) {
+            inner_tables.insert(names[..at].to_vec());
+        }
+        if let [folder @ .., name] = &names[..]
+            && name == EXPORT_RECEIPT
+            && !folder.is_empty()
         {
-            inner_tables.insert(root.join(&names[..at].join("/")));
+            exports.insert(folder.to_vec());
         }
     }
+
     let own_staging = own_job.map(|job| format!("{STAGING_PREFIX}{job}"));
     let is_hidden =
         |name: &String| name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
-    found.retain(|(file, _)| match &names(file)[..] {
-        [name] if name.starts_with(STAGING_PREFIX) => Some(name) != own_staging.as_ref(),
-        names => {
-            !names.iter().any(is_hidden)
-                && inner_tables.iter().all(|table| file.below(table).is_none())
+    let mut candidates = Vec::new();
+    for (location, written_ms) in found {
+        let names = names_of(&location)?;
+        let is_in_one_of = |folders: &BTreeSet<Vec<String>>| {
+            (1..names.len()).any(|depth| folders.contains(&names[..depth]))
+        };
+        let is_candidate = match &names[..] {
+            [name] if name.starts_with(STAGING_PREFIX) => Some(name) != own_staging.as_ref(),
+            [folder, rest @ ..] if folder == CHANGE_DATA_FOLDER => !rest.iter().any(is_hidden),
+            all => !all.iter().any(is_hidden) && !is_in_one_of(&inner_tables),
+        };
+        if is_candidate {
+            candidates.push(Candidate {
+                location,
+                written_ms,
+                is_exported: is_in_one_of(&exports),
+            });
         }
-    });
-    Ok(found)
+    }
+    Ok(candidates)
 }

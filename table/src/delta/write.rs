@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use redeal_common::{Error, Result};
+use redeal_formats::columns::max_length;
 
 use super::edit::Edit;
 use super::handle::DeltaCommit;
-use super::properties::{APPEND_ONLY, TYPE_WIDENING, set_properties, uses_vectors};
+use super::obstacles::Activity;
+use super::properties::{
+    APPEND_ONLY, TYPE_WIDENING, adopt_properties, check_values, set_properties, uses_vectors,
+    with_remedy,
+};
 use super::snapshot::Snapshot;
 use crate::interface::properties::{Properties, file_retention_ms, flag};
 use crate::interface::{
@@ -31,7 +36,12 @@ pub(super) fn begin_change(
 ) -> Result<Target> {
     snapshot.check_writable()?;
     let definition = snapshot.definition.clone();
-    let files = FileSpec::plain(&definition.root);
+    let mut files = FileSpec::plain(&definition.root);
+    for column in definition.schema.fields() {
+        if let Some(length) = max_length(column) {
+            files.max_lengths.insert(column.name().clone(), length);
+        }
+    }
     let write = DeltaWrite {
         base: Some(snapshot),
         conversion: None,
@@ -62,7 +72,8 @@ pub(crate) fn begin_conversion(
     properties: Properties,
     notices: &Notices,
 ) -> Result<Target> {
-    let (definition, edit) = Edit::adopting(source, properties)?;
+    let (mut definition, edit) = Edit::adopting(source, properties)?;
+    adopt_properties(&mut definition, notices)?;
     let files = FileSpec::plain(&definition.root);
     let write = DeltaWrite {
         base: None,
@@ -84,12 +95,30 @@ impl DeltaWrite {
     }
 }
 
+fn activity_of(intent: &WriteIntent) -> Activity {
+    match intent {
+        WriteIntent::Create
+        | WriteIntent::Alter { .. }
+        | WriteIntent::Vacuum { .. }
+        | WriteIntent::Restore { .. } => Activity::Commit,
+        WriteIntent::Compact { .. }
+        | WriteIntent::ChangeRows {
+            operation: Some("DELETE" | "DEDUPLICATE"),
+            ..
+        } => Activity::RewriteFiles,
+        WriteIntent::Insert { .. } | WriteIntent::ChangeRows { .. } => Activity::AddValues,
+    }
+}
+
 impl PendingWrite for DeltaWrite {
     fn into_commit(
         mut self: Box<Self>,
         definition: Definition,
         intent: WriteIntent,
     ) -> Result<Box<dyn CommitHandle>> {
+        if let Some(base) = &self.base {
+            base.check_allows(activity_of(&intent))?;
+        }
         let mut edit = Edit::default();
         let operation = match intent {
             WriteIntent::Create if let Some(conversion) = self.conversion.take() => {
@@ -126,6 +155,7 @@ impl PendingWrite for DeltaWrite {
                 Some("RESTORE")
             }
         };
+        check_values(&edit.properties_after(&definition)?).map_err(with_remedy)?;
         Ok(Box::new(DeltaCommit {
             definition,
             base: self.base,
@@ -136,6 +166,10 @@ impl PendingWrite for DeltaWrite {
 
     fn records_deletes(&self, definition: &Definition) -> bool {
         uses_vectors(definition) && self.base.as_ref().is_some_and(|base| base.allows_vectors())
+    }
+
+    fn fits_text(&self) -> bool {
+        true
     }
 
     fn check_may_remove(&self, definition: &Definition) -> Result<()> {

@@ -20,7 +20,7 @@ use crate::interface::{
     PendingWrite, Repair, TableFormat, Target, WriteIntent,
 };
 
-const RECEIPT: &str = "_receipt.json";
+const RECEIPT: &str = crate::interface::EXPORT_RECEIPT;
 const MANIFEST: &str = "_manifest";
 const SUCCESS: &str = "_SUCCESS";
 /// A marker's name is this and the id of its job.

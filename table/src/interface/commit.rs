@@ -9,8 +9,12 @@ use std::collections::BTreeSet;
 use redeal_common::{Error, ErrorKind, JobId, RemovedFiles, Result};
 use redeal_proto::StoredWrite;
 use redeal_storage::{Access, Location};
+use serde::{Deserialize, Serialize};
 
 use super::{Partition, PartitionFilter, Partitioning, Receipt, RowIdSet};
+
+/// The name of the receipt in the folder of an export, by which a `VACUUM` knows such a folder.
+pub(crate) const EXPORT_RECEIPT: &str = "_receipt.json";
 
 /// All that a table's format needs to commit one job, apart from what the job's tasks report.
 pub trait CommitHandle: Send + Sync {
@@ -84,6 +88,19 @@ pub struct Committed {
     pub follow_up: Option<String>,
     /// For a `VACUUM`, the files that it deleted, or the error that stopped it.
     pub vacuumed: Option<Result<Vec<Location>>>,
+    /// What the commit did with files that the job did not write.
+    pub relisted: Relisted,
+}
+
+/// The existing files that a `CONVERT TO DELTA` or a `RESTORE` puts into a table or takes out.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Relisted {
+    /// The number of files that join the table.
+    pub files_added: usize,
+    /// The number of live rows in those files.
+    pub rows_added: u64,
+    /// The number of live rows in the files that leave the table.
+    pub rows_removed: u64,
 }
 
 /// What a job's tasks have produced, and what the job depends on.

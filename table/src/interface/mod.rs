@@ -16,7 +16,8 @@ mod table;
 mod verify;
 mod write;
 
-pub use commit::{CommitHandle, CommitOutcome, Committed, JobOutput, NewFile};
+pub(crate) use commit::EXPORT_RECEIPT;
+pub use commit::{CommitHandle, CommitOutcome, Committed, JobOutput, NewFile, Relisted};
 pub use definition::{Declaration, Definition};
 pub use evolution::{ColumnRules, Evolution, Redefinition, with_fields_of};
 pub(crate) use format::{PathFormat, TableFormat};

@@ -47,7 +47,7 @@ pub fn file_retention_ms(properties: &Properties) -> Result<i64> {
     Ok(duration_ms(properties, FILE_RETENTION)?.unwrap_or(DEFAULT_FILE_RETENTION_MS))
 }
 
-/// Reads a property such as `interval 7 days`.
+/// Reads a property such as `interval 7 days` or `1 day 12 hours`.
 pub(crate) fn duration_ms(properties: &Properties, key: &str) -> Result<Option<i64>> {
     let Some(text) = property(properties, key) else {
         return Ok(None);
@@ -60,17 +60,44 @@ pub(crate) fn duration_ms(properties: &Properties, key: &str) -> Result<Option<i
     }
 }
 
+/// Reads the intervals that Delta's Spark connector takes. Months and years have no fixed length.
 fn parse_interval_ms(text: &str) -> Option<i64> {
-    let (number, unit) = text.trim_start_matches("interval").trim().split_once(' ')?;
-    let unit_ms = match unit.trim_end_matches('s') {
-        "second" => 1000,
-        "minute" => 60_000,
-        "hour" => 3_600_000,
-        "day" => DAY_MS,
-        "week" => 7 * DAY_MS,
-        _ => return None,
-    };
-    Some(i64::from(number.parse::<u32>().ok()?) * unit_ms)
+    const MILLISECOND: i128 = 1_000_000;
+    const SECOND: i128 = 1000 * MILLISECOND;
+    let text = text.trim_start();
+    let mut words = text
+        .strip_prefix("interval")
+        .unwrap_or(text)
+        .split_whitespace()
+        .peekable();
+    words.peek()?;
+    let mut total_ns = 0_i128;
+    while let Some(number) = words.next() {
+        let unit = words.next()?;
+        let unit_ns = match unit.strip_suffix('s').unwrap_or(unit) {
+            "nanosecond" => 1,
+            "microsecond" => 1000,
+            "millisecond" => MILLISECOND,
+            "second" => SECOND,
+            "minute" => 60 * SECOND,
+            "hour" => 3600 * SECOND,
+            "day" => 86_400 * SECOND,
+            "week" => 7 * 86_400 * SECOND,
+            _ => return None,
+        };
+        // Only seconds may have a fraction.
+        let (whole, fraction) = match number.split_once('.') {
+            Some(parts @ (_, fraction)) if unit_ns == SECOND && fraction.len() <= 9 => parts,
+            Some(_) => return None,
+            None => (number, ""),
+        };
+        let digits: i64 = format!("{whole}{fraction}").parse().ok()?;
+        let part_ns = i128::from(digits) * unit_ns / 10_i128.pow(fraction.len() as u32);
+        total_ns = total_ns.checked_add(part_ns)?;
+    }
+    i64::try_from(total_ns / MILLISECOND)
+        .ok()
+        .filter(|_| total_ns >= 0)
 }
 
 /// A table's primary key, which makes its inserts upserts.
@@ -136,5 +163,33 @@ impl PrimaryKey {
                 .split(',')
                 .any(|name| name.trim().to_lowercase() == column.to_lowercase())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interval_is_read_whole_or_not_at_all() {
+        let cases = [
+            ("interval 7 days", Some(7 * DAY_MS)),
+            ("  2   weeks ", Some(14 * DAY_MS)),
+            ("interval 1 day 12 hours", Some(DAY_MS * 3 / 2)),
+            ("1 week -1 day", Some(6 * DAY_MS)),
+            ("1 minute 1.5 seconds 2 milliseconds", Some(61_502)),
+            ("interval 2500 microseconds", Some(2)),
+            ("interval 0 hours", Some(0)),
+            ("interval", None),
+            ("interval 1 month", None),
+            ("interval 1.5 days", None),
+            ("interval -1 day", None),
+            ("interval 1 day 12", None),
+            ("interval 1 day and more", None),
+            ("9223372036854775807 weeks", None),
+        ];
+        for (text, millis) in cases {
+            assert_eq!(parse_interval_ms(text), millis, "{text}");
+        }
     }
 }

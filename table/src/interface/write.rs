@@ -98,6 +98,10 @@ pub(crate) trait PendingWrite {
         false
     }
 
+    fn fits_text(&self) -> bool {
+        false
+    }
+
     fn check_may_remove(&self, _definition: &Definition) -> Result<()> {
         Ok(())
     }
@@ -136,6 +140,12 @@ impl Target {
     /// write the other rows of their files again.
     pub fn records_deletes(&self) -> bool {
         self.format.records_deletes(&self.definition)
+    }
+
+    /// Says whether the files hold a `CHAR` padded to its length, and no text with spaces beyond
+    /// the length of its column.
+    pub fn fits_text(&self) -> bool {
+        self.format.fits_text()
     }
 
     /// Refuses to remove rows from a table that may only grow.

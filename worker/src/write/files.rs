@@ -41,7 +41,7 @@ pub(super) struct Files {
     access: Access,
     partitioning: Partitioning,
     partition_columns: Vec<usize>,
-    /// The table's other columns, which are the ones in its files.
+    /// The table's other columns, which are the ones in its files. No file holds a VOID column.
     stored_columns: Vec<usize>,
     /// The target size of the files that are started from now on.
     pub target_size: u64,
@@ -112,7 +112,11 @@ impl Files {
                     .map(|at| Arc::clone(&schema.fields()[*at]))
                     .collect(),
             },
-            stored_columns: layout.stored_columns(),
+            stored_columns: layout
+                .stored_columns()
+                .into_iter()
+                .filter(|at| !schema.field(*at).data_type().is_null())
+                .collect(),
             partition_columns,
             target_size: sink.target_file_size,
             compression: codec_of(sink.compression()),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use redeal_common::{Error, Result};
-use redeal_formats::columns::{check_distinct_names, position_of};
+use redeal_formats::columns::{char_length, check_distinct_names, max_length, position_of};
 use redeal_table::{Capability, ColumnRules, Redefinition, TableName, WriteIntent};
 
 use crate::columns::{declared_column, with_column};
@@ -172,6 +172,16 @@ fn change_column(rules: &ColumnRules, column: &ColumnDefinition) -> Result<Field
         if is_key && to != *old.data_type() {
             return Err(Error::invalid(format!(
                 "the partition column `{name}` cannot change its type"
+            )));
+        }
+        // Where a statement's VARCHAR means STRING, it cannot say what becomes of a length.
+        if let Some(length) = max_length(old)
+            && !rules.pads_chars
+            && column.data_type.is_some()
+            && (column.char_length.is_none() || column.char_length != char_length(old))
+        {
+            return Err(Error::invalid(format!(
+                "`{name}` takes {length} characters, and redeal cannot change that"
             )));
         }
         let mut new = rules.evolution.apply(old, &to, name)?;

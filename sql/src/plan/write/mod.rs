@@ -4,6 +4,7 @@
 mod changes;
 mod columns;
 mod rows;
+mod text;
 mod upsert;
 
 use std::sync::Arc;
@@ -51,13 +52,14 @@ pub(super) fn plan_write(
     };
     let table: Fields = definition.schema.fields().iter().map(column).collect();
     let keys = definition.partition_positions();
-    let fills = fill_columns(
+    let mut fills = fill_columns(
         &table,
         &keys,
         &context.fields_of(&query.columns),
         naming,
         &mut context.notices.lock(),
     )?;
+    let query = text::fit_text(&context.builder, target, 0..table.len(), query, &mut fills)?;
     let rows = rows::shape(&context.builder, query, &table, &keys, &fills)?;
     let plan = stages.operators(context, rows.query)?;
 

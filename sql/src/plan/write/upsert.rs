@@ -12,6 +12,7 @@ use redeal_table::properties::PrimaryKey;
 
 use super::changes::{Changes, stored};
 use super::rows::{Layout, take_apart};
+use super::text::fit_key;
 use super::{Fill, Naming, fill_columns, replaced};
 use crate::context::Context;
 use crate::job::Overwrite;
@@ -33,13 +34,14 @@ pub(crate) fn upsert(
     let table = context.columns_for(target.definition.schema.fields());
     let partition_columns = target.definition.partition_positions();
     let given = context.fields_of(&query.columns);
-    let fills = fill_columns(
+    let mut fills = fill_columns(
         &context.fields_of(&table),
         &partition_columns,
         &given,
         naming,
         &mut context.notices.lock(),
     )?;
+    let query = fit_key(builder, target, keys, query, &mut fills)?;
 
     let outputs = query.values();
     let (input, asked) = take_apart(query.plan);

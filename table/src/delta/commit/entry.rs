@@ -44,6 +44,7 @@ impl Commit {
                 txn: Some(Transaction {
                     app_id,
                     version: version as i64,
+                    last_updated: Some(now),
                 }),
                 ..Action::default()
             });
@@ -92,7 +93,9 @@ impl Commit {
         let mut metadata = base.map_or_else(new, |base| base.metadata.clone());
         let old_schema = metadata["schemaString"]
             .as_str()
-            .and_then(|text| serde_json::from_str(text).ok());
+            .map(serde_json::from_str)
+            .transpose()
+            .map_err(Error::data)?;
         let schema = schema::to_json(definition.schema.fields(), old_schema.as_ref())?;
         metadata["schemaString"] = schema.to_string().into();
         metadata["configuration"] = json!(definition.properties);

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::Commit;
 use crate::delta::deletion_vector::VectorFile;
 use crate::delta::log::{FileAction, action_of};
+use crate::delta::partition_values::Speller;
 use crate::interface::ScanFile;
 
 pub(super) struct Files {
@@ -54,12 +55,14 @@ impl Commit {
                 });
             }
         }
+        let base = self.target.base.as_ref();
+        let speller = Speller::joining(partitioning, base.map_or(&[], |base| &base.source.files));
         let mut added = Vec::new();
         for new in &self.added {
             let path = path_to_uri(&new.path);
             added.push(FileAction {
                 stats: Some(new.stats.clone()),
-                ..FileAction::new(path, partitioning, &new.partition, new.size)
+                ..FileAction::new(path, speller.spell(&new.partition), new.size)
             });
         }
         added.extend(self.edit.adopted.iter().cloned());
@@ -77,7 +80,7 @@ impl Commit {
         let mut added = Vec::new();
         for (at, removed) in self.removed_rows.files() {
             let file = self.base_file(at)?;
-            let live = base.source.live_rows(file)?.unwrap_or_default();
+            let live = base.live_rows(file)?;
             if removed < live {
                 let mut action = action_of(file, &base.source.partitioning)?;
                 let deleted = base.deleted_rows(file)?;

@@ -1,0 +1,27 @@
+"""Delta tables, and the buckets around them, as other engines leave them."""
+
+import os
+
+import deltalake
+import pyarrow as pa
+from pyarrow.fs import S3FileSystem
+
+
+def with_past_change_feed(table):
+    """Version 1 deletes id 1 and records that as change data. Version 2 turns the feed off."""
+    path, feed = f"warehouse/{table}", "delta.enableChangeDataFeed"
+    deltalake.write_deltalake(path, pa.table({"id": [1, 2]}), configuration={feed: "true"})
+    deltalake.DeltaTable(path).delete("id = 1")
+    deltalake.DeltaTable(path).alter.set_table_properties({feed: "false"})
+
+
+def mark_folders(*folders):
+    """Puts an empty object whose key ends in a slash for each folder, as Hadoop's S3A does."""
+    store = S3FileSystem(
+        access_key=os.environ["AWS_ACCESS_KEY_ID"],
+        secret_key=os.environ["AWS_SECRET_ACCESS_KEY"],
+        region=os.environ["AWS_REGION"],
+        endpoint_override=os.environ["AWS_ENDPOINT_URL"],
+    )
+    for folder in folders:
+        store.create_dir(f"lake/{folder}")
