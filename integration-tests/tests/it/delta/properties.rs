@@ -85,6 +85,11 @@ fn a_job_key_has_a_time_and_lasts_for_the_whole_of_its_retention() {
     let load = || {
         let job = sandbox.start_sql(&["--job-key", "monday"], "INSERT INTO t VALUES (7)");
         job.wait().succeeded();
+        // Without the warehouse's own record, the next run has only the log to go by.
+        let records = sandbox.path("warehouse/_redeal.catalog/job-keys");
+        if records.exists() {
+            fs::remove_dir_all(records).unwrap();
+        }
         sandbox.last_report()["state"].clone()
     };
     assert_eq!(load(), "committed");
