@@ -157,7 +157,7 @@ async fn fetch_piece(
             end_bucket: buckets.end,
             part,
             parts,
-            compress: false,
+            ..BlockRequest::default()
         };
         peers.fetch(address, request).try_collect::<Vec<_>>()
     });

@@ -129,15 +129,30 @@ impl BlockSet {
         sizes
     }
 
-    fn blocks(self: &Arc<Self>, buckets: Range<u32>, part: u32, parts: u32) -> BlockStream {
+    /// Returns the positions in the index of the blocks that a request asks for.
+    fn positions(&self, request: &BlockRequest) -> Range<usize> {
         let first_of = |bucket| {
             self.index
                 .partition_point(|block| block.header.bucket < bucket)
         };
-        let start = first_of(buckets.start);
-        let count = first_of(buckets.end).saturating_sub(first_of(buckets.start));
-        let bound = |part: usize| start + count.min(count * part / parts.max(1) as usize);
-        let positions = bound(part as usize)..bound(part as usize + 1);
+        let first = first_of(request.first_bucket);
+        let count = first_of(request.end_bucket).saturating_sub(first);
+        let parts = request.parts.max(1) as usize;
+        let bound = |part: usize| first + count.min(count * part / parts);
+        let end = bound(request.part as usize + 1);
+        let start = bound(request.part as usize)
+            .saturating_add(request.skip_blocks as usize)
+            .min(end);
+        let mut bytes = 0;
+        let last = self.index[start..end].iter().position(|block| {
+            bytes += block.size;
+            request.max_bytes > 0 && bytes >= request.max_bytes
+        });
+        start..last.map_or(end, |last| start + last + 1)
+    }
+
+    fn blocks(self: &Arc<Self>, request: &BlockRequest) -> BlockStream {
+        let positions = self.positions(request);
         let set = Arc::clone(self);
         stream::iter(positions)
             .then(move |at| Arc::clone(&set).read(at))
@@ -190,7 +205,12 @@ impl BlockSet {
                 "a spilled block does not match its checksum",
             )),
         };
-        self.blocks(bucket..bucket + 1, 0, 1).map(rows).boxed()
+        let request = BlockRequest {
+            first_bucket: bucket,
+            end_bucket: bucket + 1,
+            ..BlockRequest::default()
+        };
+        self.blocks(&request).map(rows).boxed()
     }
 }
 
@@ -232,13 +252,7 @@ impl BlockServer for BlockStore {
             let set = held.get(&attempt).ok_or_else(|| {
                 Error::transient(format!("the output of {} is not here", attempt.task))
             });
-            set.map(|set| {
-                set.blocks(
-                    request.first_bucket..request.end_bucket,
-                    request.part,
-                    request.parts,
-                )
-            })
+            set.map(|set| set.blocks(request))
         };
         stream::iter(
             request
@@ -259,6 +273,33 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_bounded_request_ends_with_the_block_that_reaches_its_bound() {
+        let mut set = BlockSet::new(Scratch::for_test());
+        for size in [10, 10, 100, 10] {
+            set.append(Block::new(0, 0, 1, vec![0; size].into()))
+                .unwrap();
+        }
+        let cases = [
+            (0, 0, 0..4),
+            (0, 20, 0..2),
+            (0, 21, 0..3),
+            (2, 20, 2..3),
+            (3, 20, 3..4),
+            (4, 20, 4..4),
+            (u64::MAX, 20, 4..4),
+        ];
+        for (skip_blocks, max_bytes, expected) in cases {
+            let request = BlockRequest {
+                end_bucket: 1,
+                skip_blocks,
+                max_bytes,
+                ..BlockRequest::default()
+            };
+            assert_eq!(set.positions(&request), expected, "{request:?}");
+        }
+    }
+
     #[tokio::test]
     async fn fuzzed_tickets_get_only_whole_blocks_of_their_buckets() {
         let mut set = BlockSet::new(Scratch::for_test());
@@ -276,6 +317,8 @@ mod tests {
             part,
             parts,
             compress: false,
+            skip_blocks: 1,
+            max_bytes: 10,
         };
         let samples = [ask(1, 2), ask(u32::MAX, u32::MAX)].map(|request| request.encode_to_vec());
         let tickets = redeal_common::fuzz::mutant_bytes(samples.into(), 3000);

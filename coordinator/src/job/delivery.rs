@@ -3,6 +3,10 @@
 //!
 //! Output that is lost is computed again. As that gives the same blocks, delivery resumes where it
 //! stopped.
+//!
+//! All results of a worker share one connection, and a stream that is left unread holds a part of
+//! its window. So a result is fetched in pieces, and each piece is read to its end before the
+//! client is offered any of it. A client that stops reading holds up only its own query.
 
 use std::time::Duration;
 
@@ -10,10 +14,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::TryStreamExt;
 use redeal_common::{Error, ErrorKind, Result, StageId};
 use redeal_proto::job_event::Kind;
-use redeal_proto::{BlockRequest, Empty, JobEvent};
+use redeal_proto::{Block, BlockRequest, Empty, JobEvent};
 use redeal_scheduler::Event;
 
 use super::cluster::Signals;
@@ -22,6 +26,8 @@ use super::handle::{JobHandle, ResultReader};
 
 /// A result waits this long for a client that has lost its link.
 const READER_WAIT: Duration = Duration::from_secs(60);
+/// A piece of a result ends with the block at which it reaches this size.
+const PIECE_BYTES: u64 = 2 << 20;
 
 pub(crate) enum Rows {
     /// The coordinator has these rows itself.
@@ -37,12 +43,13 @@ pub(crate) struct Delivery<'a> {
 }
 
 /// A pass sends the result from its start, over one link.
-struct Pass {
+struct Pass<'a> {
+    job: &'a JobHandle,
     reader: ResultReader,
     position: u64,
 }
 
-impl Pass {
+impl Pass<'_> {
     async fn offer(&mut self, rows: Bytes) {
         self.position += 1;
         if self.position > self.reader.seen {
@@ -53,6 +60,7 @@ impl Pass {
     /// Sends an event. If the client is gone, this waits until the pass is dropped.
     async fn send(&self, kind: Kind) {
         let event = JobEvent { kind: Some(kind) };
+        let _stalled = self.job.stall.begin();
         if self.reader.events.send(event).await.is_err() {
             std::future::pending().await
         }
@@ -71,13 +79,16 @@ impl<'a> Delivery<'a> {
         loop {
             let reader = readers.borrow_and_update().clone();
             let pass = async {
-                if let Some(reader) = reader {
+                if let Some(reader) = reader.clone() {
                     let events = reader.events.clone();
                     tokio::select! {
-                        sent = self.send(Pass { reader, position: 0 }) => sent?,
+                        sent = self.send(Pass { job, reader, position: 0 }) => sent?,
                         () = events.closed() => {}
                     }
-                    events.closed().await;
+                }
+                let _stalled = job.stall.begin();
+                if let Some(reader) = reader {
+                    reader.events.closed().await;
                 }
                 tokio::time::sleep(READER_WAIT).await;
                 Err(Error::new(
@@ -89,13 +100,14 @@ impl<'a> Delivery<'a> {
                 biased;
                 () = job.confirmed.cancelled() => return Ok(()),
                 () = job.cancel.cancelled() => return Err(Error::cancelled()),
+                error = job.stall.evicted() => return Err(error),
                 _ = readers.changed() => {}
                 failed = pass => return failed,
             }
         }
     }
 
-    async fn send(&mut self, mut pass: Pass) -> Result<()> {
+    async fn send(&mut self, mut pass: Pass<'_>) -> Result<()> {
         match &mut self.rows {
             Rows::Answer(rows) => pass.offer(encode(rows)?).await,
             Rows::Result(columns, signals) => {
@@ -113,7 +125,7 @@ async fn send_blocks(
     context: &JobContext,
     job: &JobHandle,
     signals: &mut Signals,
-    pass: &mut Pass,
+    pass: &mut Pass<'_>,
 ) -> Result<()> {
     let stages = context.cluster().progress(job.id).stages;
     let stage = stages.len().saturating_sub(1) as StageId;
@@ -136,32 +148,29 @@ async fn send_blocks(
         let request = BlockRequest {
             maps: vec![attempt],
             end_bucket: 1,
-            parts: 1,
+            skip_blocks: delivered,
+            max_bytes: PIECE_BYTES,
             ..BlockRequest::default()
         };
-        let mut blocks = context.peers.fetch(&address, request).enumerate();
-        let unreadable = loop {
-            match blocks.next().await {
-                Some((position, Ok(block))) if position == delivered => {
-                    pass.offer(block.body).await;
-                    delivered += 1;
-                }
-                Some((_, Ok(_))) => {}
-                Some((_, Err(error))) => break Some(error),
-                None => break None,
-            }
-        };
-        match unreadable {
-            Some(error) => {
+        let piece: Vec<Block> = match context.peers.fetch(&address, request).try_collect().await {
+            Ok(piece) => piece,
+            Err(error) => {
                 tracing::warn!(job = %job.id, stage, task, "{error}");
                 context.cluster().step(Event::ResultUnreadable {
                     attempt: attempt.into(),
                 });
+                continue;
             }
-            None => {
-                task += 1;
-                delivered = 0;
-            }
+        };
+        let bytes: u64 = piece.iter().map(|block| block.body.len() as u64).sum();
+        for block in piece {
+            pass.offer(block.body).await;
+            delivered += 1;
+        }
+        // Only the end of the task's output cuts a piece short.
+        if bytes < PIECE_BYTES {
+            task += 1;
+            delivered = 0;
         }
     }
     Ok(())

@@ -20,6 +20,7 @@ mod ledger;
 mod output;
 mod registry;
 mod resume;
+mod stall;
 mod step;
 mod turns;
 

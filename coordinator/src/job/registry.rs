@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handle::JobHandle;
 use super::journal::{Journal, Stall};
+use super::stall::evict_longest_stalled;
 use crate::clock::wall_clock_ms;
 use crate::config::Config;
 use crate::observe::{JobDetail, MAX_ENDED_SQL_BYTES, state_in};
@@ -104,7 +105,7 @@ impl JobRegistry {
         {
             return Err(cause.at("the cluster takes no jobs until their state can be stored"));
         }
-        if self.live.len() >= config.max_jobs {
+        if self.live.len() >= config.max_jobs && !evict_longest_stalled(self.live.values()) {
             return Err(Error::transient(format!(
                 "the queue is full: the cluster takes {} jobs at once",
                 config.max_jobs
@@ -136,6 +137,7 @@ impl JobRegistry {
             confirmed: CancellationToken::new(),
             status: watch::Sender::default(),
             reader: watch::Sender::default(),
+            stall: Default::default(),
         });
         self.live.insert(id, Arc::clone(&job));
         job
