@@ -81,6 +81,8 @@ pub struct Report {
     /// The number of rows that an upsert, `DELETE`, `UPDATE`, `MERGE` or `DEDUPLICATE` removed. A
     /// row that changes counts.
     pub rows_removed: u64,
+    /// The number of rows that the statement inserted, changed or deleted, each counted once.
+    pub rows_affected: u64,
     /// A statement that the table wants run after this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub follow_up: Option<String>,

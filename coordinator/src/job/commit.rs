@@ -29,6 +29,7 @@ impl Driver {
             self.report.state = EndState::Skipped;
             return Ok(());
         }
+        let rows_affected = execution.rows_affected();
         let (outcome, output) = match job_output(&write, execution, provenance, resumed) {
             Ok(output) => {
                 let access = self.context.access.clone();
@@ -62,6 +63,7 @@ impl Driver {
         self.may_delete_files = outcome.frees_files();
         match outcome {
             CommitOutcome::Committed(committed) => {
+                self.report.rows_affected = rows_affected;
                 self.report_commit(committed, &required(output, "output")?)
                     .await?;
             }

@@ -35,6 +35,8 @@ pub(crate) struct Execution {
     pub removed_rows: RowIdSet,
     /// The partitions that the job turned out to depend on, beside those that its plan names.
     pub partitions_read: BTreeSet<Partition>,
+    /// The number of new rows that the stage of changes found for no stored row.
+    rows_inserted: u64,
     pub timeline: Timeline,
 }
 
@@ -100,6 +102,7 @@ impl Execution {
             files: Vec::new(),
             removed_rows: RowIdSet::default(),
             partitions_read: BTreeSet::new(),
+            rows_inserted: 0,
             timeline: Timeline::default(),
         }
     }
@@ -309,6 +312,7 @@ impl Execution {
             let values = partition.values.iter().map(|key| key.value.clone());
             self.partitions_read.insert(values.collect());
         }
+        self.rows_inserted += output.rows_inserted;
         self.removed_rows.add_encoded(&output.removed_rows)
     }
 
@@ -366,6 +370,18 @@ impl Execution {
         }
         let sizes = &self.stages[feeder as usize].buckets;
         buckets.map(|bucket| sizes[bucket as usize].rows).sum()
+    }
+
+    /// Returns the number of rows that the job inserts, changes or deletes, each counted once. A
+    /// job that changes no rows in place affects the rows that it writes.
+    pub fn rows_affected(&self) -> u64 {
+        let finds_changes =
+            |stage: &StageExecution| matches!(stage.plan.sink, sink::Kind::Change(_));
+        if self.stages.iter().any(finds_changes) {
+            self.rows_inserted + self.removed_rows.count()
+        } else {
+            self.files.iter().map(|file| file.rows).sum()
+        }
     }
 
     pub fn detail(&self) -> JobDetail {

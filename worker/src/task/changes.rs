@@ -22,6 +22,7 @@ pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result
         sink,
         removed_rows: RowIdSet::default(),
         partitions_read: BTreeSet::new(),
+        rows_inserted: 0,
         run: None,
     };
     let bucket = buckets::by_task(task, CHANGE_BUCKETS);
@@ -36,6 +37,7 @@ pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result
     let output = &mut finished.output;
     output.removed_rows = filter.removed_rows.encode();
     output.partitions_read = filter.partitions_read.into_iter().map(reported).collect();
+    output.rows_inserted = filter.rows_inserted;
     let digest = Hasher::default()
         .raw(&output.digest)
         .raw(&output.removed_rows)
@@ -70,6 +72,8 @@ struct ChangeFilter<'a> {
     removed_rows: RowIdSet,
     /// The partitions in which a stored row beat an incoming one.
     partitions_read: BTreeSet<Partition>,
+    /// The number of new rows that take the place of no stored row.
+    rows_inserted: u64,
     /// The key of the run that the last batch ended in, and whether its first row was kept.
     run: Option<(OwnedRow, bool)>,
 }
@@ -90,6 +94,8 @@ impl ChangeFilter<'_> {
             self.remove_each(ids, rest)?;
             wanted.clone()
         };
+        let inserted = (0..ids.len()).filter(|row| kept.value(*row) && ids.is_null(*row));
+        self.rows_inserted += inserted.count() as u64;
         let rows = batch
             .project(&Vec::from_iter(0..columns))
             .map_err(Error::internal)?;
