@@ -47,7 +47,9 @@ pub use job::{
 };
 pub use logical::evaluate::is_from_expression;
 pub use parameters::{bind, count_parameters};
-pub use plan::{Planned, Repairs, plan, result_columns};
+pub use plan::{
+    Description, Planned, Repairs, ResultColumns, TableDescription, describe, describe_table, plan,
+};
 pub use request::{Request, recorded};
 pub use row_hash::{ROW_HASH_VERSION, bucket_of_hash, hash_rows};
 pub use scan::partition_filter;

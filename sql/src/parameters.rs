@@ -57,7 +57,8 @@ pub fn bind(sql: &str, values: &[RecordBatch]) -> Result<Vec<String>> {
     })
 }
 
-fn filled(sql: &str, values: &[String]) -> String {
+/// Puts the texts in the places of the parameters.
+pub(crate) fn filled(sql: &str, values: &[String]) -> String {
     let mut text = String::new();
     let mut done = 0;
     for ((at, _), value) in code_tokens(sql)

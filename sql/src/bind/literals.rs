@@ -15,6 +15,7 @@ use crate::parse::Literal;
 pub(super) fn bind_literal(builder: &Builder, literal: &Literal) -> Result<Expr> {
     let value = match literal {
         Literal::Null => builder.null(&Type::Null),
+        Literal::Parameter(number) => builder.placeholders.stand_in(*number)?,
         Literal::Boolean(value) => Expr::boolean(*value),
         Literal::String(text) => builder.string(text),
         Literal::Number(text) => number(builder, text)?,

@@ -12,7 +12,7 @@ use super::scope::{Ctes, Names, Scope};
 use super::select::{bind_select, select_from};
 use super::set_operations::bind_set_operations;
 use crate::logical::{Plan, Query};
-use crate::parse::{self, Alias, Arrangement, Cte, QueryBody};
+use crate::parse::{self, Alias, Arrangement, Cte, ExprKind, Literal, QueryBody};
 
 #[recursive::recursive]
 pub(crate) fn bind_query(scope: Scope, query: &parse::Query) -> Result<Query> {
@@ -129,6 +129,14 @@ pub(super) fn bind_body(
 
 fn row_count(scope: Scope, count: &parse::Expr, clause: &str) -> Result<usize> {
     let value = bind_expr(scope, count)?;
+    if let ExprKind::Literal(Literal::Parameter(_)) = &*count.kind {
+        scope
+            .builder()
+            .placeholders
+            .note_cast(&value, &Type::BigInt);
+        // The statement is only being described, so any count will do.
+        return Ok(1);
+    }
     let number = value
         .as_constant()
         .filter(|_| value.data_type != Type::Null)

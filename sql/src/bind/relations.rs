@@ -303,22 +303,31 @@ fn bind_values(scope: Scope, written: &[parse::Expr]) -> Result<Query> {
                 values_type(known, &value.data_type).map_err(|error| written.span.locate(error))?;
         }
     }
-    let as_struct = |row: Vec<Expr>| {
+    let query = rows_of_values(builder, &rows, &types)?;
+    for row in &rows {
+        for (value, column) in row.iter().zip(&query.columns) {
+            builder.placeholders.carry(value, column);
+        }
+    }
+    Ok(query)
+}
+
+/// A query that gives these rows, with their values converted to the types of its columns.
+fn rows_of_values(builder: &Builder, rows: &[Vec<Expr>], types: &[Type]) -> Result<Query> {
+    let as_struct = |row: &Vec<Expr>| {
         let field = |(position, (value, to))| {
             Ok((format!("col{}", position + 1), conform(builder, value, to)?))
         };
         Ok(builder.structure(
-            row.into_iter()
-                .zip(&types)
+            row.iter()
+                .cloned()
+                .zip(types)
                 .enumerate()
                 .map(field)
                 .collect::<Result<_>>()?,
         ))
     };
-    let rows = rows
-        .into_iter()
-        .map(as_struct)
-        .collect::<Result<Vec<_>>>()?;
+    let rows = rows.iter().map(as_struct).collect::<Result<Vec<_>>>()?;
     if let [only] = &rows[..]
         && only.as_constant().is_none()
     {

@@ -10,6 +10,7 @@ use redeal_formats::coercion::widest_type;
 use redeal_formats::{Type, Zone};
 use redeal_functions::{Argument, Binding, Call, Constant, Modifiers, Scalar, Session, find};
 
+use super::placeholders::Placeholders;
 use super::{Bound, Column, Definitions, Expr, Kind, Plan, Query};
 use crate::logical::evaluate::{Draw, DrawKind, evaluate_constant};
 use crate::settings::Settings;
@@ -23,6 +24,7 @@ pub(crate) struct Builder {
     call_sites: Cell<u32>,
     /// The queries that [`Plan::Shared`] refers to. Each refers only to those before it.
     pub shared: RefCell<Vec<Query>>,
+    pub placeholders: Placeholders,
 }
 
 /// A query that a plan may read several times, and that then runs once.
@@ -74,6 +76,7 @@ impl Builder {
             columns: Cell::new(0),
             call_sites: Cell::new(0),
             shared: RefCell::default(),
+            placeholders: Placeholders::default(),
         })
     }
 
@@ -89,13 +92,15 @@ impl Builder {
 
     /// New columns with the same names and types.
     pub fn columns_like(&self, columns: &[Column]) -> Vec<Column> {
-        columns
-            .iter()
-            .map(|column| Column {
+        let like = |column: &Column| {
+            let copy = Column {
                 id: self.column("", Type::Null).id,
                 ..column.clone()
-            })
-            .collect()
+            };
+            self.placeholders.carry(&column.expr(), &copy);
+            copy
+        };
+        columns.iter().map(like).collect()
     }
 
     /// A column that holds the value: the one that it is, or else a new one, which is added to
@@ -105,6 +110,7 @@ impl Builder {
             return column.clone();
         }
         let column = self.column(name, value.data_type.clone());
+        self.placeholders.carry(&value, &column);
         definitions.push((column.clone(), value));
         column
     }
@@ -275,6 +281,7 @@ impl Builder {
             return Ok(value);
         }
         if value.data_type == Type::Null && !value.can_fail {
+            self.placeholders.note_cast(&value, to);
             return Ok(self.null(to));
         }
         if !can_cast(&value.data_type, to) {

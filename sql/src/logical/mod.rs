@@ -8,6 +8,7 @@ mod builder;
 pub(crate) mod evaluate;
 mod expr;
 mod grouping;
+mod placeholders;
 mod plan;
 
 pub(crate) use builder::{Builder, SharedQuery, bind_scalar};

@@ -134,6 +134,8 @@ pub(crate) enum Literal {
     Number(String),
     String(String),
     Hex(String),
+    /// A `?` of a prepared statement, with the number of those before it.
+    Parameter(usize),
     /// A string after `DATE`, `TIMESTAMP` or another type's name. Of `TIMESTAMP_NTZ`, the text may
     /// name no zone.
     Typed(Type, String),

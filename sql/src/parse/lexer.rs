@@ -8,10 +8,10 @@ use super::Position;
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
 
 /// Longer symbols come first. `>>` is two tokens, since it also ends nested types.
-const SYMBOLS: [&str; 38] = [
+const SYMBOLS: [&str; 39] = [
     "<=>", "!~*", "<>", "!=", "<=", ">=", "==", "!>", "!<", "<<", "||", "->", "=>", "::", "|>",
     "!~", "~*", "(", ")", "[", "]", ",", ".", ";", ":", "+", "-", "*", "/", "%", "&", "|", "^",
-    "~", "!", "=", "<", ">",
+    "~", "!", "=", "<", ">", "?",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +26,8 @@ pub(super) enum TokenKind {
     /// The digits of `X'1F'`.
     Hex(String),
     Symbol(&'static str),
+    /// A `?`, with the number of those before it.
+    Parameter(usize),
     End,
 }
 
@@ -47,9 +49,14 @@ pub(super) fn tokenize(sql: &str) -> Result<Vec<Token>> {
     }
     let mut tokens = Vec::new();
     let mut start = 0;
+    let mut parameters = 0;
     while start < sql.len() {
         let failed = |cause| syntax_error(cause, Position::of(sql, start));
-        let (kind, length) = next_token(&sql[start..]).map_err(failed)?;
+        let (mut kind, length) = next_token(&sql[start..]).map_err(failed)?;
+        if kind == Some(TokenKind::Symbol("?")) {
+            kind = Some(TokenKind::Parameter(parameters));
+            parameters += 1;
+        }
         tokens.extend(kind.map(|kind| Token {
             kind,
             start,

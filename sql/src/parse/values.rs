@@ -94,6 +94,7 @@ impl Parser {
             }
             (TokenKind::Number(digits), _) => Literal::Number(digits),
             (TokenKind::Hex(digits), _) => Literal::Hex(digits),
+            (TokenKind::Parameter(number), _) => Literal::Parameter(number),
             (TokenKind::String(_), _) => return Ok(Some(Literal::String(self.strings()?))),
             _ if self.eat("null") => return Ok(Some(Literal::Null)),
             _ if self.is_next("true") => Literal::Boolean(true),

@@ -1,6 +1,7 @@
 //! Plans each kind of statement. Planning reads catalogs and tables, and changes neither.
 
 mod ddl;
+mod describe;
 mod insert;
 mod maintenance;
 mod merge;
@@ -14,13 +15,13 @@ mod verify;
 mod write;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Fields;
 use redeal_common::{Cancellation, Error, Result};
 use redeal_table::{PastVersions, Receipt, Repair, Step};
 
 use crate::job::{Action, DryRun, Explanation, Plan, Replay, explain};
 use crate::parse::{Check, Maintenance, Statement, TableName, parse};
 use crate::request::Request;
+pub use describe::{Description, ResultColumns, TableDescription, describe, describe_table};
 use planner::Planner;
 use rerun::{KeyedPlan, plan_keyed};
 use verify::Replayable;
@@ -85,27 +86,6 @@ fn deletes_files(statement: &Statement) -> bool {
         }
         _ => false,
     }
-}
-
-/// Returns the columns of a query or of a `SHOW` or `EXPLAIN`, and `None` for any other statement.
-/// This call blocks.
-pub fn result_columns(request: &Request) -> Result<Option<Fields>> {
-    on_planner_thread(|| {
-        let statement = parse(&request.sql)?;
-        let mut planner = Planner::new(request, Repairs::Forbidden, PastVersions::new())?;
-        match statement {
-            Statement::Query(query) => Ok(Some(
-                planner.context.fields_of(&planner.bind(&query)?.columns),
-            )),
-            Statement::Show(_) | Statement::Explain(_) => {
-                match plan_statement(&mut planner, statement)? {
-                    Plan::Answer(rows) => Ok(rows.map(|rows| rows.schema().fields().clone())),
-                    _ => Ok(None),
-                }
-            }
-            _ => Ok(None),
-        }
-    })
 }
 
 fn plan_statement(planner: &mut Planner, statement: Statement) -> Result<Plan> {

@@ -4,73 +4,69 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::{Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use redeal_client::{FollowUpOrdinal, Report, Session, SessionOptions, Step};
+use redeal_client::{EarlierCommits, FollowUpOrdinal, Report, Session, SessionOptions, Step};
 use redeal_common::{Error, Result};
 use redeal_formats::with_names;
-use redeal_sql::{Piece, Script};
+use redeal_sql::{Description, Piece, ResultColumns, Script, count_parameters};
+use tonic::Status;
 use tonic::metadata::MetadataMap;
 
+use super::columns::result_schema;
 use super::follow::LocalFollower;
+use super::results::Rows;
+use super::status::status_after;
 use crate::blocking::blocking;
 use crate::leadership::Leader;
 
-pub(super) struct Rows {
-    pub columns: SchemaRef,
-    pub batches: BoxStream<'static, Result<RecordBatch>>,
+/// An outcome is what a statement gives.
+enum Outcome {
+    Rows {
+        columns: SchemaRef,
+        batches: BoxStream<'static, Result<RecordBatch>>,
+    },
+    /// The statement has ended without rows of its own.
+    Ended(Box<Report>),
 }
 
-impl Rows {
-    /// Streams a job's result, whose `first` batches have been read. Every column is nullable.
-    fn of_job(first: Vec<RecordBatch>, job: LocalFollower) -> Result<Self> {
+impl Outcome {
+    /// Streams a result, whose `first` batches have been read.
+    fn rows(
+        first: Vec<RecordBatch>,
+        rest: BoxStream<'static, Result<Vec<RecordBatch>>>,
+    ) -> Result<Self> {
         let columns = first
             .first()
-            .map(RecordBatch::schema)
+            .map(|batch| Arc::new(result_schema(batch.schema_ref().fields())))
             .ok_or_else(|| Error::internal("a result has no columns"))?;
-        let nullable = columns
-            .fields()
-            .iter()
-            .map(|field| field.as_ref().clone().with_nullable(true));
-        let columns = Arc::new(Schema::new(nullable.collect::<Fields>()));
-        let rest = stream::try_unfold(job, async |mut job| {
-            Ok::<_, Error>(job.next_rows().await?.map(|rows| (rows, job)))
-        });
+        let names = Arc::clone(&columns);
         let batches = stream::iter([Ok(first)])
             .chain(rest)
             .map_ok(|rows| stream::iter(rows).map(Ok))
-            .try_flatten();
-        let names = Arc::clone(&columns);
-        let batches = batches
+            .try_flatten()
             .map(move |batch: Result<RecordBatch>| with_names(&batch?, &names))
             .boxed();
-        Ok(Self { columns, batches })
+        Ok(Self::Rows { columns, batches })
     }
-}
 
-impl From<RecordBatch> for Rows {
-    fn from(batch: RecordBatch) -> Self {
-        Self {
-            columns: batch.schema(),
-            batches: stream::iter([Ok(batch)]).boxed(),
+    /// Reads any rows to their end and drops them, and returns the number of rows affected.
+    async fn rows_affected(self) -> Result<u64> {
+        match self {
+            Self::Rows { mut batches, .. } => {
+                while batches.try_next().await?.is_some() {}
+                Ok(0)
+            }
+            Self::Ended(report) => Ok(report.rows_affected),
         }
     }
-}
-
-/// An outcome is what a statement gives.
-pub(super) enum Outcome {
-    Rows(Rows),
-    /// The statement has ended without rows of its own.
-    Ended {
-        report: Box<Report>,
-        rows_affected: Option<i64>,
-    },
 }
 
 pub(super) struct Call {
     leader: Arc<Leader>,
     session: Session,
+    commits: EarlierCommits,
 }
 
 impl Call {
@@ -90,11 +86,44 @@ impl Call {
             variables: None,
             follow_up_ordinal: FollowUpOrdinal::Next,
         });
-        Ok(Self { leader, session })
+        Ok(Self {
+            leader,
+            session,
+            commits: EarlierCommits::default(),
+        })
     }
 
-    /// Returns once the last statement has ended, or has begun to give rows.
-    pub async fn run(&mut self, script: &str) -> Result<Outcome> {
+    /// Runs a script, and returns the rows of its last statement. A statement without rows of its
+    /// own gives one from its report.
+    pub async fn query(mut self, script: &str) -> Result<Rows, Status> {
+        let outcome = self.run(script).await;
+        let commits = self.commits;
+        let failed = move |error| status_after(&commits, error);
+        match outcome.map_err(&failed)? {
+            Outcome::Rows { columns, batches } => Ok(Rows {
+                columns,
+                batches: batches.map_err(failed).boxed(),
+            }),
+            Outcome::Ended(report) => report_row(&report).map(Rows::from).map_err(failed),
+        }
+    }
+
+    /// Runs the scripts, and returns the number of rows that their last statements affected.
+    ///
+    /// The protocol's -1 for an unknown number is never given. The JDBC driver takes it to mean
+    /// that the statement has rows, and runs the statement again to get them.
+    pub async fn update(mut self, scripts: &[String]) -> Result<i64, Status> {
+        let mut total = 0_i64;
+        for script in scripts {
+            let affected = async { self.run(script).await?.rows_affected().await }.await;
+            let affected = affected.map_err(|error| status_after(&self.commits, error))?;
+            total = total.saturating_add_unsigned(affected);
+        }
+        Ok(total)
+    }
+
+    /// Returns once the last statement has ended, or is a query that has begun to give rows.
+    async fn run(&mut self, script: &str) -> Result<Outcome> {
         let mut pieces = Script::split(script).pieces;
         let last = pieces
             .pop()
@@ -120,74 +149,63 @@ impl Call {
         Ok(outcome)
     }
 
-    /// Returns the columns of a script that is one query, unless it cannot be planned yet.
-    pub async fn columns(mut self, script: &str) -> Option<Fields> {
-        let mut pieces = Script::split(script).pieces;
-        let last = pieces.pop()?;
-        for piece in pieces {
-            if let Step::Run(piece) = self.session.interpret(piece).ok()? {
-                // Any statement but a `USE` might change what the query reads.
-                self.session.use_database(&piece.database()?).ok()?;
+    /// Returns the parameters of a script, and the columns of its last statement. Nothing runs, so
+    /// each statement is described for the tables as they are now.
+    pub async fn describe(mut self, script: &str) -> Result<Description> {
+        let mut parameters = Vec::new();
+        let mut columns = ResultColumns::None;
+        let mut pieces = Script::split(script).pieces.into_iter().peekable();
+        while let Some(piece) = pieces.next() {
+            let count = count_parameters(&piece.text);
+            if piece.setting().is_some() && count > 0 {
+                parameters.extend(vec![DataType::Utf8; count]);
+                continue;
+            }
+            let Step::Run(piece) = self.session.interpret(piece)? else {
+                continue;
+            };
+            if let Some(database) = piece.database() {
+                self.session.use_database(&database)?;
+            } else if count > 0 || pieces.peek().is_none() {
+                let statement = self.session.statement_for_planning(&piece)?;
+                let request = self.leader.context.request(statement)?;
+                let description = blocking(move || redeal_sql::describe(&request)).await?;
+                parameters.extend(description.parameters);
+                columns = description.columns;
             }
         }
-        let statement = self.session.statement_for_planning(&last).ok()?;
-        let request = self.leader.context.request(statement).ok()?;
-        blocking(move || redeal_sql::result_columns(&request))
-            .await
-            .ok()?
+        Ok(Description {
+            parameters,
+            columns,
+        })
     }
 
     async fn run_job(&mut self, piece: &Piece) -> Result<Outcome> {
         let is_query = piece.is_query();
         let mut job = LocalFollower::start(&self.leader, is_query, self.session.statement(piece)?);
-        if let Some(first) = job.next_rows().await? {
-            return Rows::of_job(first, job).map(Outcome::Rows);
+        // Any statement but a query ends before the call does, whether its rows are fetched or not.
+        let mut answer = Vec::new();
+        while let Some(rows) = job.next_rows().await? {
+            if is_query {
+                let rest = stream::try_unfold(job, async |mut job| {
+                    Ok::<_, Error>(job.next_rows().await?.map(|rows| (rows, job)))
+                });
+                return Outcome::rows(rows, rest.boxed());
+            }
+            answer.extend(rows);
         }
         let report = std::mem::take(&mut job.report);
+        self.commits.add(piece, &report);
         if let Some(statement) = self.session.follow_up(&report)? {
             let mut follow_up = LocalFollower::start(&self.leader, false, statement);
             if let Err(error) = follow_up.next_rows().await {
                 tracing::warn!(job = %job.id, "its table was not compacted: {error}");
             }
         }
-        Ok(Outcome::Ended {
-            rows_affected: rows_affected(piece, &report),
-            report: Box::new(report),
-        })
-    }
-}
-
-/// Returns the number of rows that a statement affected. That of an upsert or a `MERGE` which
-/// removed rows is not known, since a changed row counts as both removed and written.
-fn rows_affected(piece: &Piece, report: &Report) -> Option<i64> {
-    let mut words = piece.text.split(|c: char| !c.is_alphabetic());
-    let verb = words.next().unwrap_or_default().to_lowercase();
-    let rows = match verb.as_str() {
-        "delete" | "update" | "deduplicate" => report.rows_removed,
-        _ if report.rows_removed == 0 => report.rows_written,
-        _ => return None,
-    };
-    i64::try_from(rows).ok()
-}
-
-impl Outcome {
-    /// Reads any rows to their end and drops them, and returns the number of rows affected if that
-    /// is known.
-    pub async fn rows_affected(self) -> Result<Option<i64>> {
-        match self {
-            Self::Rows(mut rows) => {
-                while rows.batches.try_next().await?.is_some() {}
-                Ok(None)
-            }
-            Self::Ended { rows_affected, .. } => Ok(rows_affected),
-        }
-    }
-
-    /// Returns the statement's rows. A statement without rows of its own gives one from its report.
-    pub fn rows(self) -> Result<Rows> {
-        match self {
-            Self::Rows(rows) => Ok(rows),
-            Self::Ended { report, .. } => report_row(&report).map(Rows::from),
+        if answer.is_empty() {
+            Ok(Outcome::Ended(Box::new(report)))
+        } else {
+            Outcome::rows(answer, stream::empty().boxed())
         }
     }
 }

@@ -117,6 +117,7 @@ pub(in crate::plan) fn plan_changes(
 
 /// Converts a value to the type of the table's column or field that will hold it.
 pub(crate) fn stored(builder: &Builder, value: Expr, name: &str, data_type: &Type) -> Result<Expr> {
+    builder.placeholders.note_stored(&value, data_type);
     Conversion::Store.check(
         &value.data_type.to_arrow(&builder.zone),
         &data_type.to_arrow(&builder.zone),

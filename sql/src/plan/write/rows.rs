@@ -56,6 +56,10 @@ pub(super) fn shape(
         .iter()
         .map(|fill| fill.value(builder, &outputs))
         .collect();
+    for (value, field) in values.iter().zip(table) {
+        let data_type = Type::from_arrow(field.data_type());
+        builder.placeholders.note_stored(value, &data_type);
+    }
     let partition_values: Vec<_> = partition_columns
         .iter()
         .map(|at| values[*at].clone())
