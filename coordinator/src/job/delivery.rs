@@ -60,7 +60,7 @@ impl Pass<'_> {
     /// Sends an event. If the client is gone, this waits until the pass is dropped.
     async fn send(&self, kind: Kind) {
         let event = JobEvent { kind: Some(kind) };
-        let _stalled = self.job.stall.begin();
+        let _waiting = self.job.client_wait.begin();
         if self.reader.events.send(event).await.is_err() {
             std::future::pending().await
         }
@@ -86,7 +86,7 @@ impl<'a> Delivery<'a> {
                         () = events.closed() => {}
                     }
                 }
-                let _stalled = job.stall.begin();
+                let _waiting = job.client_wait.begin();
                 if let Some(reader) = reader {
                     reader.events.closed().await;
                 }
@@ -100,7 +100,7 @@ impl<'a> Delivery<'a> {
                 biased;
                 () = job.confirmed.cancelled() => return Ok(()),
                 () = job.cancel.cancelled() => return Err(Error::cancelled()),
-                error = job.stall.evicted() => return Err(error),
+                error = job.client_wait.evicted() => return Err(error),
                 _ = readers.changed() => {}
                 failed = pass => return failed,
             }

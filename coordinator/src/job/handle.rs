@@ -8,7 +8,7 @@ use redeal_proto::{Empty, Finished, JobEvent, Progress};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::stall::Stall;
+use super::client_wait::ClientWait;
 use crate::observe::JobDetail;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,7 +82,7 @@ pub(crate) struct JobHandle {
     pub confirmed: CancellationToken,
     pub status: watch::Sender<JobStatus>,
     pub reader: watch::Sender<Option<ResultReader>>,
-    pub stall: Stall,
+    pub client_wait: ClientWait,
 }
 
 impl JobHandle {

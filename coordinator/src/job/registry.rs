@@ -13,9 +13,9 @@ use redeal_storage::{Location, redact, table_root};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::client_wait::evict_longest_waiting;
 use super::handle::JobHandle;
 use super::journal::{Journal, Stall};
-use super::stall::evict_longest_stalled;
 use crate::clock::wall_clock_ms;
 use crate::config::Config;
 use crate::observe::{JobDetail, MAX_ENDED_SQL_BYTES, state_in};
@@ -105,7 +105,7 @@ impl JobRegistry {
         {
             return Err(cause.at("the cluster takes no jobs until their state can be stored"));
         }
-        if self.live.len() >= config.max_jobs && !evict_longest_stalled(self.live.values()) {
+        if self.live.len() >= config.max_jobs && !evict_longest_waiting(self.live.values()) {
             return Err(Error::transient(format!(
                 "the queue is full: the cluster takes {} jobs at once",
                 config.max_jobs
@@ -137,7 +137,7 @@ impl JobRegistry {
             confirmed: CancellationToken::new(),
             status: watch::Sender::default(),
             reader: watch::Sender::default(),
-            stall: Default::default(),
+            client_wait: Default::default(),
         });
         self.live.insert(id, Arc::clone(&job));
         job

@@ -16,22 +16,22 @@ const GRACE: Duration = Duration::from_secs(10);
 
 /// Records whether a job is waiting for its client to take rows.
 #[derive(Default)]
-pub(crate) struct Stall {
+pub(crate) struct ClientWait {
     since: Mutex<Option<Instant>>,
     evicted: CancellationToken,
 }
 
 /// The job counts as waiting for its client until this guard is dropped.
-pub(super) struct Stalled<'a>(&'a Stall);
+pub(super) struct Waiting<'a>(&'a ClientWait);
 
-impl Stall {
+impl ClientWait {
     fn since(&self) -> MutexGuard<'_, Option<Instant>> {
         self.since.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn begin(&self) -> Stalled<'_> {
+    pub(super) fn begin(&self) -> Waiting<'_> {
         *self.since() = Some(Instant::now());
-        Stalled(self)
+        Waiting(self)
     }
 
     /// Waits until the job has lost its place, and returns the error that it ends with.
@@ -45,7 +45,7 @@ impl Stall {
     }
 }
 
-impl Drop for Stalled<'_> {
+impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         *self.0.since() = None;
     }
@@ -53,16 +53,16 @@ impl Drop for Stalled<'_> {
 
 /// Ends the query whose client has taken no rows for longest. Returns false if every job is at
 /// work, or has waited only briefly.
-pub(super) fn evict_longest_stalled<'a>(jobs: impl Iterator<Item = &'a Arc<JobHandle>>) -> bool {
+pub(super) fn evict_longest_waiting<'a>(jobs: impl Iterator<Item = &'a Arc<JobHandle>>) -> bool {
     let longest = jobs
         // A job that has committed, as a `VACUUM` with files to list has, must not end as cancelled.
         .filter(|job| job.status.borrow().phase != Phase::Committing)
-        .filter(|job| !job.stall.evicted.is_cancelled())
-        .filter_map(|job| Some((job.stall.since().as_ref()?.elapsed(), job)))
+        .filter(|job| !job.client_wait.evicted.is_cancelled())
+        .filter_map(|job| Some((job.client_wait.since().as_ref()?.elapsed(), job)))
         .filter(|(waited, _)| *waited >= GRACE)
         .max_by_key(|(waited, _)| *waited);
     if let Some((_, job)) = longest {
-        job.stall.evicted.cancel();
+        job.client_wait.evicted.cancel();
     }
     longest.is_some()
 }
