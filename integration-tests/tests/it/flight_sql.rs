@@ -1,8 +1,17 @@
-//! Flight SQL, through the stock ADBC driver. The assertions are in `python/flight_sql.py`.
+//! Flight SQL, through the stock ADBC driver and `pyarrow.flight`. Most assertions are in
+//! `python/flight_*.py`.
 
-use serde_json::json;
+use redeal_common::Phase;
+use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Sandbox};
+use crate::harness::{BINARY, Cluster, Sandbox};
+
+/// Calls a Python function with the address of a new cluster.
+fn on_a_cluster(function: &str) {
+    let sandbox = Sandbox::new();
+    let cluster = Cluster::start(&sandbox, 1);
+    sandbox.python(function, &[&cluster.url]);
+}
 
 #[test]
 fn statements_parameters_updates_and_metadata() {
@@ -45,5 +54,87 @@ fn the_nightly_example_commits_once() {
     assert_eq!(
         sandbox.python("flight_sql.nightly", &[&cluster.url]),
         json!(["committed: version 2\n", "skipped: version 2\n"])
+    );
+}
+
+#[test]
+fn pyarrow_runs_queries_and_every_write_gives_its_count() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("REDEAL_TOKEN", "secret");
+    let cluster = Cluster::start(&sandbox, 1);
+    sandbox.python("flight_jdbc.counts", &[&cluster.url, "secret"]);
+}
+
+#[test]
+fn parameters_have_the_types_of_their_places() {
+    on_a_cluster("flight_jdbc.parameters");
+}
+
+#[test]
+fn metadata_has_all_that_the_jdbc_driver_reads() {
+    on_a_cluster("flight_jdbc.metadata");
+}
+
+#[test]
+fn a_time_zone_lasts_for_its_call() {
+    on_a_cluster("flight_jdbc.zones");
+}
+
+#[test]
+fn computed_text_is_sent_at_its_size() {
+    on_a_cluster("flight_results.sizes");
+}
+
+#[test]
+fn clients_that_stop_reading_hold_up_no_other_job() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("REDEAL_MAX_JOBS", "19");
+    let cluster = Cluster::start(&sandbox, 1);
+    let coordinator = cluster.coordinator.pid().to_string();
+    sandbox.python(
+        "flight_results.stalled",
+        &[&cluster.url, BINARY, &coordinator],
+    );
+}
+
+#[test]
+fn a_client_can_tell_a_failed_write_from_one_whose_coordinator_died() {
+    const FAILED_PRECONDITION: u8 = 9;
+    const UNAVAILABLE: u8 = 14;
+    let code_and_outcome = |error: &Value| json!([error["code"], error["outcome"]]);
+    let mut sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (a bigint)");
+    sandbox.allow_gates();
+    let mut cluster = Cluster::start(&sandbox, 0);
+    let url = cluster.url.clone();
+
+    let impatient = "SET redeal.job.workerWait=1ms; INSERT INTO t VALUES (1)";
+    let error = sandbox.python("flight_results.outcome", &[&url, impatient]);
+    assert_eq!(
+        code_and_outcome(&error),
+        json!([FAILED_PRECONDITION, "failed"]),
+        "{error}"
+    );
+
+    cluster.add_worker();
+    let script = "INSERT INTO t VALUES (2); INSERT INTO t SELECT 1 DIV (a - 2) FROM t";
+    let error = sandbox.python("flight_results.outcome", &[&url, script]);
+    assert_eq!(
+        code_and_outcome(&error),
+        json!([FAILED_PRECONDITION, "partial"]),
+        "{error}"
+    );
+    assert!(error.to_string().contains("t version 1"), "{error}");
+
+    sandbox.hold(Phase::Commit, 0);
+    let insert = "INSERT INTO t VALUES (3)";
+    let client = sandbox.start_python("flight_results.outcome", &[&url, insert]);
+    sandbox.wait_until_held(Phase::Commit, &mut cluster.coordinator);
+    cluster.coordinator.kill();
+    let error = client.wait().rows().remove(0);
+    assert_eq!(
+        code_and_outcome(&error),
+        json!([UNAVAILABLE, null]),
+        "{error}"
     );
 }
