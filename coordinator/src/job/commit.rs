@@ -29,7 +29,7 @@ impl Driver {
             self.report.state = EndState::Skipped;
             return Ok(());
         }
-        let rows_affected = execution.rows_affected();
+        let rows_changed = execution.rows_changed();
         let (outcome, output) = match job_output(&write, execution, provenance, resumed) {
             Ok(output) => {
                 let access = self.context.access.clone();
@@ -63,9 +63,9 @@ impl Driver {
         self.may_delete_files = outcome.frees_files();
         match outcome {
             CommitOutcome::Committed(committed) => {
-                self.report.rows_affected = rows_affected;
                 self.report_commit(committed, &required(output, "output")?)
                     .await?;
+                self.report.rows_affected = rows_changed.unwrap_or(self.report.rows_written);
             }
             CommitOutcome::AlreadyDone(version) => {
                 self.report.state = EndState::Skipped;

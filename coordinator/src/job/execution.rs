@@ -372,16 +372,13 @@ impl Execution {
         buckets.map(|bucket| sizes[bucket as usize].rows).sum()
     }
 
-    /// Returns the number of rows that the job inserts, changes or deletes, each counted once. A
-    /// job that changes no rows in place affects the rows that it writes.
-    pub fn rows_affected(&self) -> u64 {
-        let finds_changes =
-            |stage: &StageExecution| matches!(stage.plan.sink, sink::Kind::Change(_));
-        if self.stages.iter().any(finds_changes) {
-            self.rows_inserted + self.removed_rows.count()
-        } else {
-            self.files.iter().map(|file| file.rows).sum()
-        }
+    /// Returns the number of rows that the job inserts, changes or deletes, each counted once, if it
+    /// is a job that changes rows in place.
+    pub fn rows_changed(&self) -> Option<u64> {
+        self.stages
+            .iter()
+            .any(|stage| matches!(stage.plan.sink, sink::Kind::Change(_)))
+            .then(|| self.rows_inserted + self.removed_rows.count())
     }
 
     pub fn detail(&self) -> JobDetail {
