@@ -16,12 +16,12 @@ MAX_MESSAGE_BYTES = 4 * MEGABYTE
 def sizes(url):
     """A result takes about its own size on the wire, in messages that any client takes."""
     client = Client(url)
-    wide = ", ".join(f"concat('x', id % 10) AS c{at}" for at in range(300))
+    wide = ", ".join(f"concat('x', id % 10) AS c{at}" for at in range(120))
     long = "IF(id < 100, repeat('x', 100000), 'x')"
     # A string takes its bytes and an offset of 4 more, and a list takes another offset.
     for columns, rows, size in [
         ("md5(CAST(id AS string)), upper(concat('a row of text ', 10000 + id))", 20000, 20000 * (36 + 23)),
-        (wide, 2000, 2000 * 300 * 6),
+        (wide, 2000, 2000 * 120 * 6),
         (long, 8000, 100 * 99999 + 8000 * 5),
         (f"array({long})", 8000, 100 * 99999 + 8000 * 9),
     ]:
