@@ -215,8 +215,9 @@ pub fn map<P: Parameters, O: Output>(
     call.check(&P::sql_types())?;
     Ok(Scalar::new(P::sql_types(), O::sql_type(), move |inputs| {
         let mut results = Vec::with_capacity(inputs.rows);
+        let checks = CancellationChecks::for_values(&inputs.values);
         for row in P::rows(&inputs.values, inputs.rows) {
-            check_cancelled_at(results.len())?;
+            checks.before(results.len())?;
             results.push(row.map_or(Ok(None), &compute)?);
         }
         O::collect(results, inputs.result)
@@ -233,8 +234,9 @@ pub fn text<P: Parameters>(
     Ok(Scalar::new(P::sql_types(), Type::String, move |inputs| {
         let mut results = StringBuilder::with_capacity(inputs.rows, 0);
         let mut text = String::new();
+        let checks = CancellationChecks::for_values(&inputs.values);
         for (index, row) in P::rows(&inputs.values, inputs.rows).enumerate() {
-            check_cancelled_at(index)?;
+            checks.before(index)?;
             text.clear();
             let written = row.map_or(Ok(None), |row| compute(row, &mut text))?;
             check_batch_bytes(results.values_slice().len() + text.len())?;
@@ -244,14 +246,37 @@ pub fn text<P: Parameters>(
     }))
 }
 
-/// Looks for a cancellation every few rows, since one batch of large values can take minutes.
-#[inline]
-fn check_cancelled_at(row: usize) -> Result<()> {
-    const ROWS_BETWEEN_CHECKS: usize = 64;
-    if row.is_multiple_of(ROWS_BETWEEN_CHECKS) {
-        return check_cancelled();
+/// Looks for a cancellation between rows, since one batch of long texts can take minutes.
+struct CancellationChecks {
+    /// A row is checked if its index has none of these bits.
+    mask: usize,
+}
+
+impl CancellationChecks {
+    fn for_values(values: &[Value]) -> Self {
+        const LONG_TEXT_BYTES: usize = 256;
+        const ROWS_BETWEEN_CHECKS: usize = 64;
+        let has_long_texts = |value: &Value| {
+            value.array.as_string_opt::<i32>().is_some_and(|texts| {
+                let offsets = texts.value_offsets();
+                (offsets[texts.len()] - offsets[0]) as usize > LONG_TEXT_BYTES * texts.len()
+            })
+        };
+        let mask = if values.iter().any(has_long_texts) {
+            0
+        } else {
+            ROWS_BETWEEN_CHECKS - 1
+        };
+        Self { mask }
     }
-    Ok(())
+
+    #[inline]
+    fn before(&self, row: usize) -> Result<()> {
+        if row & self.mask == 0 {
+            return check_cancelled();
+        }
+        Ok(())
+    }
 }
 
 /// Refuses a batch of strings or bytes that Arrow's 32-bit offsets cannot hold.

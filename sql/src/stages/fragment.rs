@@ -8,10 +8,11 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
-use redeal_common::StageId;
+use redeal_common::{StageId, check_cancelled};
 
 use super::{Key, MIN_BUCKETS, Plan};
 use crate::codec::encode_plan;
+use crate::errors::to_datafusion;
 use crate::input::InputExec;
 use crate::stage::{Branch, Tasks};
 
@@ -212,6 +213,7 @@ pub(crate) fn columns_of(schema: &Schema) -> Vec<(Key, String)> {
 
 /// Gives an operator new inputs, sorted where it needs them to be.
 pub(super) fn attach(operator: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
+    check_cancelled().map_err(to_datafusion)?;
     // What an aggregate needs depends on the order that its input has, so it is asked only once it
     // has that input.
     let operator = replace_children_if_necessary(Arc::clone(operator), inputs.clone())?;

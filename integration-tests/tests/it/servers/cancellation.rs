@@ -60,13 +60,13 @@ fn a_task_stops_in_any_long_operator_and_its_slot_runs_the_next_query() {
         ),
         (
             "a hash join of equal keys",
-            "WITH t AS (SELECT id DIV 8000 AS k FROM range(8000)) SELECT count(*) \
-             FROM t a JOIN t b USING (k) JOIN t c USING (k) JOIN t d USING (k)",
+            "WITH t AS (SELECT explode(array_repeat(id, 200000)) AS k FROM range(1)) \
+             SELECT count(*) FROM t a JOIN t b USING (k)",
         ),
         (
             "a semi join of equal keys",
-            "SELECT count(*) FROM range(3000000) a \
-             LEFT SEMI JOIN range(3000000) b ON a.id DIV 3000000 = b.id DIV 3000000",
+            "WITH t AS (SELECT explode(array_repeat(id, 200000)) AS k FROM range(1)) \
+             SELECT count(*) FROM t a LEFT SEMI JOIN t b USING (k)",
         ),
         (
             "a sort",
@@ -75,20 +75,27 @@ fn a_task_stops_in_any_long_operator_and_its_slot_runs_the_next_query() {
         (
             "a window",
             "SELECT max(p) FROM (SELECT percentile(id, 0.5) \
-             OVER (ORDER BY id RANGE BETWEEN 200000 PRECEDING AND 200000 FOLLOWING) AS p \
-             FROM range(200000))",
+             OVER (ORDER BY id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) AS p \
+             FROM range(50000))",
         ),
         (
             "generators",
             "SELECT count(*) FROM range(1) \
-             LATERAL VIEW explode(sequence(id, 300)) AS a LATERAL VIEW explode(sequence(0, 300)) AS b \
-             LATERAL VIEW explode(sequence(0, 300)) AS c LATERAL VIEW explode(sequence(0, 300)) AS d \
+             LATERAL VIEW explode(sequence(id, 300)) AS a \
+             LATERAL VIEW explode(sequence(0, 300)) AS b \
+             LATERAL VIEW explode(sequence(0, 300)) AS c \
+             LATERAL VIEW explode(sequence(0, 300)) AS d \
              LATERAL VIEW explode(sequence(0, 300)) AS e",
         ),
         (
             "a regular expression",
             "SELECT count(*) FROM range(8000) \
              WHERE concat(repeat('a', 16), id) RLIKE '^(a|a(?=a))*(?<!a)b'",
+        ),
+        (
+            "a LIKE",
+            "SELECT repeat('a', 2000000 + id) LIKE concat('%', repeat('a_', 50000), 'b%') \
+             FROM range(1)",
         ),
         (
             "an edit distance",

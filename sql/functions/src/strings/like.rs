@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use itertools::Itertools;
 use memchr::memmem::Finder;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 
 use super::arguments::{Omitted, constant_text, map_with_defaults, shown};
 use super::changing::push_lower;
@@ -56,12 +56,12 @@ fn like(call: &Call, case: Case) -> Result<Scalar> {
         move |(text, source, _)| {
             patterns.with(source, |pattern| {
                 Ok(Some(match case {
-                    Case::Heeded => pattern.matches(text),
+                    Case::Heeded => pattern.matches(text)?,
                     Case::Ignored => LOWER.with_borrow_mut(|lower| {
                         lower.clear();
                         push_lower(text, lower);
                         pattern.matches(lower)
-                    }),
+                    })?,
                 }))
             })
         },
@@ -139,21 +139,24 @@ impl Pattern {
         })
     }
 
-    fn matches(&self, text: &str) -> bool {
+    fn matches(&self, text: &str) -> Result<bool> {
         let Some(rest) = self.first.strip_from_start(text) else {
-            return false;
+            return Ok(false);
         };
         let Some(last) = &self.last else {
-            return rest.is_empty();
+            return Ok(rest.is_empty());
         };
-        let Some(rest) = last.strip_from_end(rest) else {
-            return false;
+        let Some(mut rest) = last.strip_from_end(rest) else {
+            return Ok(false);
         };
         // The earliest place of each segment leaves the most text for those after it.
-        self.middle
-            .iter()
-            .try_fold(rest, |rest, needle| needle.skip_past(rest))
-            .is_some()
+        for needle in &self.middle {
+            match needle.skip_past(rest)? {
+                Some(after) => rest = after,
+                None => return Ok(false),
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -190,14 +193,24 @@ impl Needle {
     }
 
     /// What follows the first occurrence in the text.
-    fn skip_past<'a>(&self, text: &'a str) -> Option<&'a str> {
-        match self {
+    fn skip_past<'a>(&self, text: &'a str) -> Result<Option<&'a str>> {
+        const TRIES_BETWEEN_CHECKS: usize = 1024;
+        let segment = match self {
             Self::Literal(finder) => {
-                Some(&text[finder.find(text.as_bytes())? + finder.needle().len()..])
+                let found = finder.find(text.as_bytes());
+                return Ok(found.map(|start| &text[start + finder.needle().len()..]));
             }
-            Self::WithWildcards(segment) => text
-                .char_indices()
-                .find_map(|(start, _)| segment.strip_from_start(&text[start..])),
+            Self::WithWildcards(segment) => segment,
+        };
+        for (tries, (start, _)) in (1_usize..).zip(text.char_indices()) {
+            if let Some(rest) = segment.strip_from_start(&text[start..]) {
+                return Ok(Some(rest));
+            }
+            // The cost is the text's length times the segment's.
+            if tries.is_multiple_of(TRIES_BETWEEN_CHECKS) {
+                check_cancelled()?;
+            }
         }
+        Ok(None)
     }
 }

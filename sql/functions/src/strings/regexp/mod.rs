@@ -1,5 +1,6 @@
 //! Functions that take one of Java's regular expressions.
 
+mod backtracker;
 mod classes;
 mod cursor;
 mod pattern;

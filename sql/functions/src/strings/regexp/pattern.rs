@@ -3,19 +3,16 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use redeal_common::{Error, Result, check_cancelled};
+use redeal_common::{Error, Result};
 use regex::{CaptureLocations, Regex};
 
+use super::backtracker::{Backtracker, GroupRanges};
 use super::translate::{Engine, Features, Group, translate};
 use crate::rows::check_batch_bytes;
 use crate::strings::arguments::shown;
 
-/// The most steps back that a search may take. It stops a pattern whose cost is exponential within
-/// a few seconds.
-const BACKTRACK_LIMIT: usize = 100_000_000;
-
 /// The most bytes that a compiled pattern may take.
-const SIZE_LIMIT: usize = 32 << 20;
+pub(super) const SIZE_LIMIT: usize = 32 << 20;
 
 /// One of Java's regular expressions.
 ///
@@ -28,7 +25,7 @@ pub(in crate::strings) struct Pattern {
     /// The capturing groups, from the first.
     groups: Vec<Group>,
     automaton: Option<Regex>,
-    backtracker: OnceLock<Result<fancy_regex::Regex>>,
+    backtracker: OnceLock<Result<Backtracker>>,
 }
 
 impl Pattern {
@@ -54,9 +51,9 @@ impl Pattern {
         Ok(pattern)
     }
 
-    fn backtracker(&self) -> Result<&fancy_regex::Regex> {
+    fn backtracker(&self) -> Result<&Backtracker> {
         self.backtracker
-            .get_or_init(|| compile_backtracker(&self.source))
+            .get_or_init(|| Backtracker::new(&self.source))
             .as_ref()
             .map_err(Clone::clone)
     }
@@ -80,20 +77,8 @@ impl Pattern {
     pub fn is_match(&self, text: &str) -> Result<bool> {
         match self.automaton_for(text) {
             Some(automaton) => Ok(automaton.is_match(text)),
-            None => {
-                check_cancelled()?;
-                let found = self.backtracker()?.is_match(text);
-                found.map_err(|_| self.too_costly(text))
-            }
+            None => self.backtracker()?.is_match(text),
         }
-    }
-
-    fn too_costly(&self, text: &str) -> Error {
-        Error::data(format!(
-            "the regular expression {} takes too many steps on {}",
-            shown(&self.source),
-            shown(text)
-        ))
     }
 
     /// Starts a search for whole matches.
@@ -103,7 +88,7 @@ impl Pattern {
             .filter(|_| !self.features.repeats_empty_match)
         {
             Some(automaton) => State::Automaton(automaton),
-            None => State::Backtracker(self.backtracker()?, None),
+            None => State::Backtracker(self.backtracker()?, Vec::new()),
         };
         Ok(Search {
             pattern: self,
@@ -229,33 +214,7 @@ impl Pattern {
     }
 }
 
-fn compile_backtracker(source: &str) -> Result<fancy_regex::Regex> {
-    let translation =
-        translate(source, Engine::Backtracker).map_err(|reason| unusable(source, &reason))?;
-    let mut builder = fancy_regex::RegexBuilder::new(&translation.source);
-    builder
-        .backtrack_limit(BACKTRACK_LIMIT)
-        .delegate_size_limit(SIZE_LIMIT);
-    builder.backref_fold(Some(|letter| letter.to_ascii_lowercase()));
-    builder.build().map_err(|error| {
-        use fancy_regex::CompileError::{
-            FeatureNotYetSupported, InvalidBackref, LookBehindNotConst,
-        };
-        let reason = match error {
-            fancy_regex::Error::CompileError(cause) => match *cause {
-                LookBehindNotConst | FeatureNotYetSupported(_) => {
-                    "such a look-behind is not supported"
-                }
-                InvalidBackref(_) => "it refers back to a group that it lacks",
-                _ => "it is too large",
-            },
-            _ => "it is too complex",
-        };
-        unusable(source, reason)
-    })
-}
-
-fn unusable(source: &str, reason: &str) -> Error {
+pub(super) fn unusable(source: &str, reason: &str) -> Error {
     Error::data(format!(
         "the regular expression {} cannot be used: {reason}",
         shown(source)
@@ -268,17 +227,14 @@ pub(in crate::strings) struct Search<'p, 't> {
     text: &'t str,
     /// The offset at which the next match is sought, or `None` once the text is used up.
     next_start: Option<usize>,
-    state: State<'p, 't>,
+    state: State<'p>,
 }
 
 /// The engine of a search, with the groups of the latest match.
-enum State<'p, 't> {
+enum State<'p> {
     Automaton(&'p Regex),
     AutomatonWithGroups(&'p Regex, CaptureLocations),
-    Backtracker(
-        &'p fancy_regex::Regex,
-        Option<fancy_regex::Captures<'t, str>>,
-    ),
+    Backtracker(&'p Backtracker, GroupRanges),
 }
 
 impl<'t> Search<'_, 't> {
@@ -294,14 +250,8 @@ impl<'t> Search<'_, 't> {
                 .captures_read_at(groups, text, start)
                 .map(|found| found.range()),
             State::Backtracker(regex, groups) => {
-                check_cancelled()?;
-                *groups = regex
-                    .captures_from_pos(text, start)
-                    .map_err(|_| self.pattern.too_costly(text))?;
-                groups
-                    .as_ref()
-                    .and_then(|groups| groups.get(0))
-                    .map(|found| found.range())
+                *groups = regex.find_at(text, start)?;
+                groups.first().cloned().flatten()
             }
         };
         self.next_start = match &found {
@@ -336,10 +286,10 @@ impl<'t> Search<'_, 't> {
             State::AutomatonWithGroups(_, groups) => {
                 groups.get(index).map(|(start, end)| &self.text[start..end])
             }
-            State::Backtracker(_, groups) => groups
-                .as_ref()
-                .and_then(|all| all.get(index))
-                .map(|group| group.as_str()),
+            State::Backtracker(_, groups) => {
+                let group = groups.get(index).cloned().flatten();
+                group.map(|range| &self.text[range])
+            }
         })
     }
 }
