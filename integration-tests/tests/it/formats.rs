@@ -1,7 +1,8 @@
 //! What an earlier build stored opens whole. A fixture never changes: a new format adds another.
 //!
 //! `fixtures/1.tar.gz` holds a warehouse with the script that made it, and the keys of an etcd
-//! whose leader was killed as it was about to commit one more job.
+//! whose leader was killed as it was about to commit one more job. `job-keys-1.tar.gz` holds a
+//! warehouse whose keyed script failed at its last statement.
 
 use std::fs;
 
@@ -10,10 +11,10 @@ use serde_json::json;
 use crate::harness::{Disks, Etcd, Process, Sandbox, eventually, own_host};
 
 /// Stored paths are absolute, so the fixture is unpacked where it was made, in a mount namespace.
-fn unpacked() -> (Sandbox, Disks) {
+fn unpacked(fixture: &str) -> (Sandbox, Disks) {
     let (mut sandbox, disks) = (Sandbox::new(), Disks::at(&["/mnt".into()]));
-    let archive =
-        fs::File::open(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/1.tar.gz")).unwrap();
+    let archive = format!("{}/fixtures/{fixture}.tar.gz", env!("CARGO_MANIFEST_DIR"));
+    let archive = fs::File::open(archive).unwrap();
     sandbox.wrapper = disks.0.wrapper();
     sandbox.set("REDEAL_WAREHOUSE", "/mnt/warehouse");
     Process::start(
@@ -29,7 +30,7 @@ fn unpacked() -> (Sandbox, Disks) {
 
 #[test]
 fn tables_names_receipts_and_job_keys_of_format_1() {
-    let (sandbox, _disks) = unpacked();
+    let (sandbox, _disks) = unpacked("1");
     let rows = sandbox.sql(
         "SELECT count(*) AS n, sum(id) AS ids, count(day) AS days, max(http.uri) AS uri FROM events;
          SELECT count(*) AS n FROM events VERSION AS OF 0; SELECT * FROM crm.users ORDER BY id; SELECT * FROM arrivals",
@@ -78,7 +79,7 @@ fn tables_names_receipts_and_job_keys_of_format_1() {
 
 #[test]
 fn jobs_in_etcd_of_format_1() {
-    let (sandbox, disks) = unpacked();
+    let (sandbox, disks) = unpacked("1");
     let etcd = Etcd::cluster(&sandbox, &[own_host()]).remove(0);
     for line in fs::read_to_string(disks.reach("/mnt/etcd.txt".as_ref()))
         .unwrap()
@@ -119,4 +120,20 @@ fn jobs_in_etcd_of_format_1() {
         sandbox.sql("SELECT count(*) AS n, max(id) AS last FROM events"),
         [json!({"n": 22, "last": 200})]
     );
+}
+
+#[test]
+fn records_of_job_keys_of_format_1() {
+    let (sandbox, _disks) = unpacked("job-keys-1");
+    let rerun = || {
+        let mut arguments = vec!["sql", "-f", "/mnt/script.sql", "--job-key", "fixture"];
+        arguments.extend(["--hivevar", "ready=true"]);
+        sandbox.start(&arguments).wait()
+    };
+    sandbox.sql("INSERT OVERWRITE s SELECT 'another'");
+    rerun().failed(
+        3,
+        &["after its job 5, in line 5, version 1 has changed rows of s"],
+    );
+    assert_eq!(sandbox.sql("SELECT * FROM fin"), [json!({"ds": "first"})]);
 }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod reads;
+mod reruns;
 mod writes;
 
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use std::fs;
 use redeal_common::Phase;
 use serde_json::json;
 
-use crate::harness::{Outcome, Process, Sandbox};
+use crate::harness::{Failover, Outcome, Process, Sandbox};
 
 const EXIT_CONFLICT: i32 = 3;
 const REFUSAL: &str = "the script cannot go on under this job key";
@@ -227,6 +227,25 @@ fn a_run_that_wakes_after_its_retry_has_finished_makes_no_scratch_table() {
     sandbox.release(Phase::Map);
     // It may fail, since the drop has taken its staging folder.
     frozen.wait();
+    assert_eq!(days_in(&sandbox, "fin"), ["mon"]);
+    assert_eq!(sandbox.sql("SHOW TABLES").len(), 1);
+}
+
+#[test]
+fn the_next_leader_records_a_statement_that_it_takes_over() {
+    let mut sandbox = with_fin();
+    sandbox.set("REDEAL_WORKER_TIMEOUT", "10m");
+    let mut cluster = Failover::start(&sandbox, 1);
+    let script = format!("CREATE TABLE s AS SELECT 'mon' ds; {LOAD}; DROP TABLE s");
+    sandbox.hold(Phase::Record, 0);
+    let client = cluster.start_sql(&["--job-key", "mon"], &script);
+    sandbox.wait_until_held(Phase::Record, &mut cluster.coordinators[0]);
+    cluster.coordinators[0].signal("KILL");
+    sandbox.release(Phase::Record);
+    client.wait().succeeded();
+
+    let rerun = cluster.start_sql(&["--job-key", "mon"], &script);
+    rerun.wait().succeeded();
     assert_eq!(days_in(&sandbox, "fin"), ["mon"]);
     assert_eq!(sandbox.sql("SHOW TABLES").len(), 1);
 }

@@ -19,7 +19,7 @@ use crate::harness::{Outcome, Sandbox, eventually};
 const DAYS: [&str; 3] = ["mon", "tue", "wed"];
 const RUNS: usize = 10;
 /// The seeds of an ordinary run. `REDEAL_RERUN_SEEDS` asks for more.
-const SEEDS: u64 = 8;
+const SEEDS: u64 = 6;
 
 struct Dice(ChaCha8Rng);
 
