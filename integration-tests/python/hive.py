@@ -6,14 +6,18 @@ import os
 import shutil
 import socket
 import socketserver
+import struct
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from datetime import datetime
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.fs
+import pyarrow.parquet as pq
 import pyspark
 from pyspark.sql import SparkSession
 
@@ -31,7 +35,7 @@ BUCKET = {
     "fs.s3a.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
     "fs.viewfs.overload.scheme.target.file.impl": "org.apache.hadoop.fs.LocalFileSystem",
 }
-VERBS = ["MARK", "MULTIPLY", "RETYPE", "STORE"]
+VERBS = ["MARK", "MULTIPLY", "RETYPE", "STORE", "SYNC"]
 FORMATS = {
     "orc": ("orc.OrcInputFormat", "orc.OrcSerde"),
     "parquet": ("parquet.MapredParquetInputFormat", "parquet.serde.ParquetHiveSerDe"),
@@ -55,12 +59,16 @@ def alter_entry(spark, verb, table, *arguments):
 
     STORE gives a partition a format. RETYPE gives a table columns, and leaves those of its partitions as they are.
     MARK sets a parameter. MULTIPLY adds partitions that are like the first, up to a number.
+    SYNC changes nothing, and says what Trino would.
     """
     hive, name = spark._jvm.org.apache.hadoop.hive, [spark.catalog.currentDatabase(), *table.split(".")][-2:]
     settings = hive.conf.HiveConf()
     settings.set("hive.metastore.uris", "thrift://{}:{}".format(*ADDRESS))
     client = hive.metastore.HiveMetaStoreClient(settings)
-    if verb == "STORE":
+    rows = []
+    if verb == "SYNC":
+        rows = changes_of_sync(client.getTable(*name), set(client.listPartitionNames(*name, -1)))
+    elif verb == "STORE":
         partition, (reader, serde) = client.getPartition(*name, arguments[0]), FORMATS[arguments[1]]
         partition.getSd().setInputFormat(f"org.apache.hadoop.hive.ql.io.{reader}")
         partition.getSd().getSerdeInfo().setSerializationLib(f"org.apache.hadoop.hive.ql.io.{serde}")
@@ -83,7 +91,39 @@ def alter_entry(spark, verb, table, *arguments):
                 client.add_partitions(partitions)
                 partitions = spark._jvm.java.util.ArrayList()
     client.close()
+    return rows
+
+
+def changes_of_sync(table, names):
+    """The partitions that Trino's `sync_partition_metadata(…, 'FULL')` would add and drop.
+
+    Its `SyncPartitionMetadataProcedure` compares their names with the `key=value` folders in the table's folder.
+    """
+    root = Path(table.getSd().getLocation().removeprefix("file:").removeprefix("s3a://"))
+    pattern = "/".join(f"{key.getName()}=*" for key in table.getPartitionKeys())
+    folders = {str(path.relative_to(root)) for path in root.glob(pattern) if path.is_dir()}
+    return sorted([("add", name) for name in folders - names] + [("drop", name) for name in names - folders])
+
+
+def imitate(writer, folder):
+    """Writes noon in Los Angeles as an INT96, with the marks that `impala` or `hive3` leaves in a footer."""
+    hour, created_by, pairs = {
+        "impala": (12, "impala version 3.4.0", {}),
+        "hive3": (20, "parquet-mr version 1.10.0", {"writer.time.zone": "America/Los_Angeles"}),
+    }[writer]
+    rows, path = pa.table({"at": [datetime(2024, 1, 15, hour)]}), Path(folder) / f"{writer}.parquet"
+    with pq.ParquetWriter(path, rows.schema, use_deprecated_int96_timestamps=True, store_schema=False) as file:
+        file.write_table(rows)
+        file.add_key_value_metadata(pairs)
+    own = pq.read_metadata(path).created_by
+    path.write_bytes(path.read_bytes().replace(own.encode(), created_by.ljust(len(own)).encode()))
     return []
+
+
+def writer_zones(folder):
+    """The names of the folders below this one whose files name their writer's zone, each with that zone."""
+    footers = [(path.parent.name, pq.read_metadata(path).metadata or {}) for path in Path(folder).rglob("*.parquet")]
+    return sorted({(name, pairs[b"writer.time.zone"].decode()) for name, pairs in footers if pairs})
 
 
 def mirror(address, access_key, secret_key):
@@ -99,8 +139,8 @@ def mirror(address, access_key, secret_key):
 
 def run(spark, statement):
     words = statement.split()
-    if words[0] == "MIRROR":
-        return mirror(*words[1:])
+    if on_files := {"IMITATE": imitate, "MIRROR": mirror, "ZONES": writer_zones}.get(words[0]):
+        return on_files(*words[1:])
     return alter_entry(spark, *words) if words[0] in VERBS else spark.sql(statement).collect()
 
 
@@ -139,8 +179,22 @@ def serve():
             metastore.kill()
 
 
+def unknown_method(method):
+    """A Thrift server's answer to a method that it lacks: an exception with a message, and the kind 1."""
+
+    def text(value):
+        return struct.pack(">i", len(value)) + value.encode()
+
+    header = bytes([0x80, 1, 0, 3]) + text(method) + struct.pack(">i", 0)
+    message = struct.pack(">bh", 11, 1) + text(f"Invalid method name: '{method}'")
+    return header + message + struct.pack(">bhib", 8, 2, 1, 0)
+
+
 class Call(socketserver.BaseRequestHandler):
-    """The file `mishap` may name a method, and what it meets: a lost `request` or `reply`, or a `refusal`."""
+    """The file `mishap` may name a method, and what it meets: a lost `request` or `reply`, or a `refusal`.
+
+    The file `unknown` may name methods that the metastore is to lack.
+    """
 
     def handle(self):
         request = self.request.recv(1 << 16)
@@ -149,6 +203,9 @@ class Call(socketserver.BaseRequestHandler):
         lost = lost if method.startswith(name) else ""
         print(f"called {method}", file=sys.stderr, flush=True)
         if lost == "refusal":
+            return
+        if Path("unknown").exists() and method in Path("unknown").read_text().split():
+            self.request.sendall(unknown_method(method))
             return
         with socket.create_connection(ADDRESS) as metastore:
 

@@ -30,6 +30,7 @@ impl<'a> Context<'a> {
         let notices = Notices::default();
         let catalogs = Catalogs::new(CatalogsConfig {
             job: request.job,
+            restarts: request.restarts,
             warehouse: request.warehouse.clone(),
             metastore: request.metastore.clone(),
             database: request.settings.database.clone(),

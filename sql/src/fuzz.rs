@@ -91,6 +91,7 @@ fn fuzzed_statements_never_give_an_internal_error() {
             job_key: None,
             metastore: None,
             job: redeal_common::JobId(0),
+            restarts: 0,
             warehouse: warehouse.clone(),
             working_directory: folder.path().to_owned(),
             access: Access::within([warehouse.clone()]),

@@ -34,6 +34,8 @@ pub struct Request {
     pub metastore: Option<Metastore>,
     /// The job's id. It may name the folder of a write, but no byte of output may depend on it.
     pub job: JobId,
+    /// How often the job may have been started before, by earlier leaders.
+    pub restarts: u32,
 }
 
 impl Syntax for Request {

@@ -23,7 +23,8 @@ pub use parallel::for_each_file;
 pub use runtime::SharedRuntime;
 pub use small_files::{create_folder, draft_in, sync_folder};
 pub use staging::{
-    JOBS_FOLDER, STAGING_PREFIX, StagedFile, Staging, digest_in_name, job_folder, table_root,
+    JOBS_FOLDER, STAGING_PREFIX, StagedFile, Staging, digest_in_name, job_folder, job_of_folder,
+    table_root,
 };
 pub use store::redact;
 pub use sweep::{CLOCK_MARGIN_MS, delete_files, files_below, written_at};

@@ -21,15 +21,27 @@ pub const STAGING_PREFIX: &str = ".redeal-";
 pub const JOBS_FOLDER: &str = "_redeal";
 
 /// Returns a folder of the job's own, for a table whose readers take every file in a folder.
-pub fn job_folder(root: &Location, job: JobId) -> Location {
-    root.join(&format!("{JOBS_FOLDER}/{job}"))
+///
+/// A job that starts over gets another folder, since a writer of an earlier start may wake up at
+/// any time.
+pub fn job_folder(root: &Location, job: JobId, restarts: u32) -> Location {
+    match restarts {
+        0 => root.join(&format!("{JOBS_FOLDER}/{job}")),
+        _ => root.join(&format!("{JOBS_FOLDER}/{job}-{restarts}")),
+    }
+}
+
+/// Returns the job whose [`job_folder`] has this name.
+pub fn job_of_folder(name: &str) -> Option<JobId> {
+    let (job, restarts) = name.split_once('-').unwrap_or((name, "0"));
+    restarts.parse::<u32>().ok().and(job.parse().ok())
 }
 
 /// Returns the table's folder for a [`job_folder`], and any other location as it is.
 pub fn table_root(location: &Location) -> Location {
     let above = location.ancestors().nth(2).unwrap_or(location.clone());
     match &location.below(&above).unwrap_or_default()[..] {
-        [folder, job] if folder == JOBS_FOLDER && job.parse::<JobId>().is_ok() => above,
+        [folder, job] if folder == JOBS_FOLDER && job_of_folder(job).is_some() => above,
         _ => location.clone(),
     }
 }

@@ -120,6 +120,7 @@ impl JobContext {
             access: self.access.clone(),
             metastore: self.config.metastore.clone(),
             job: JobId(0),
+            restarts: 0,
         })
     }
 

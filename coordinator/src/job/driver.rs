@@ -212,6 +212,7 @@ impl Driver {
     pub fn request(&self) -> Result<Request> {
         Ok(Request {
             job: self.job.id,
+            restarts: self.report.leader_changes,
             ..self
                 .context
                 .request(self.admission.statement.clone().unwrap_or_default())?

@@ -8,7 +8,7 @@ use redeal_common::{Error, Result};
 use crate::time::Pattern;
 
 /// Each option's name, and then the names that Spark and Hive have for it.
-const NAMES: [&[&str]; 18] = [
+const NAMES: [&[&str]; 20] = [
     &["delimiter", "sep", "field.delim", "separatorChar"],
     &["quote", "quoteChar"],
     &["escape", "escape.delim", "escapeChar"],
@@ -26,6 +26,8 @@ const NAMES: [&[&str]; 18] = [
     &["skipEmptyRows"],
     &["collection.delim", "colelction.delim"],
     &["mapkey.delim"],
+    &["serde"],
+    &["byPosition"],
     &["nanoseconds"],
 ];
 
@@ -61,6 +63,10 @@ pub struct Options {
     pub(crate) skip_empty_rows: Option<bool>,
     pub(crate) collection_delimiter: Option<u8>,
     pub(crate) key_delimiter: Option<u8>,
+    /// Whether CSV is read as Hive's `OpenCSVSerde` reads it.
+    pub(crate) is_open_csv: bool,
+    /// Whether the columns of Parquet and ORC files match the declared ones by their positions.
+    pub(crate) by_position: bool,
     pub(crate) nanoseconds: bool,
 }
 
@@ -160,6 +166,9 @@ impl Options {
             "skipEmptyRows" => self.skip_empty_rows = Some(flag()?),
             "collection.delim" => self.collection_delimiter = character()?,
             "mapkey.delim" => self.key_delimiter = character()?,
+            "serde" if value == "OpenCSVSerde" => self.is_open_csv = true,
+            "serde" => return Err(bad("OpenCSVSerde")),
+            "byPosition" => self.by_position = flag()?,
             _ => self.nanoseconds = flag()?,
         }
         Ok(())

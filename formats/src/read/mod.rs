@@ -141,7 +141,8 @@ impl Reading {
                 return Ok(text.cut(target)?.into_iter().map(part).collect());
             }
         };
-        let fields = naming::as_in_table(columnar.fields(), &self.fields, self.columns)
+        let fields = self
+            .as_in_table(columnar.fields())
             .map_err(|error| error.at(file.path))?;
         let mut parts: Vec<Part> = Vec::new();
         let rows_in_file = columnar.rows();
@@ -207,7 +208,7 @@ impl Reading {
     /// Fails unless a file's columns match the table's by their own names, and convert to its
     /// types.
     fn check_portable(&self, in_file: &Fields) -> Result<()> {
-        if naming::as_in_table(in_file, &self.fields, self.columns)? != *in_file {
+        if self.as_in_table(in_file)? != *in_file {
             return Err(Error::data("its columns have no names of their own"));
         }
         for field in &self.fields {

@@ -9,8 +9,8 @@ use arrow::error::ArrowError;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use redeal_common::{Error, Result};
 
-use super::Columns;
-use crate::columns::{check_distinct_names, position_of};
+use super::{Columns, Reading};
+use crate::columns::{check_distinct_names, key_and_value, position_of};
 
 const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
 const ID: &str = "delta.columnMapping.id";
@@ -34,8 +34,54 @@ pub fn field_id(field: &Field) -> Option<&String> {
     metadata.get(ID).or(metadata.get(PARQUET_FIELD_ID_META_KEY))
 }
 
-/// Returns a file's columns under the names that its table has for them.
-pub(super) fn as_in_table(in_file: &Fields, in_table: &Fields, columns: Columns) -> Result<Fields> {
+impl Reading {
+    /// Returns a file's columns under the names that its table has for them.
+    pub(super) fn as_in_table(&self, in_file: &Fields) -> Result<Fields> {
+        if self.options.by_position && self.columns == Columns::Declared {
+            return by_position(in_file, &self.fields);
+        }
+        by_name(in_file, &self.fields, self.columns)
+    }
+}
+
+fn by_position(in_file: &Fields, in_table: &Fields) -> Result<Fields> {
+    let rename = |(at, field): (usize, &FieldRef)| {
+        let name = match in_table.get(at) {
+            Some(known) if !has_same_order(field.data_type(), known.data_type()) => {
+                return Err(Error::data(format!(
+                    "its columns match by position, but the fields inside `{}` have other names \
+                     or another order than in the table, and engines read that differently",
+                    known.name()
+                )));
+            }
+            Some(known) => known.name().clone(),
+            None => format!("\0{at}"),
+        };
+        Ok(field.as_ref().clone().with_name(name))
+    };
+    in_file.iter().enumerate().map(rename).collect()
+}
+
+/// Says whether the fields of the structs in two types match alike by name and by position.
+fn has_same_order(in_file: &DataType, in_table: &DataType) -> bool {
+    use DataType::*;
+    match (in_file, in_table) {
+        (Struct(own), Struct(known)) => own.iter().zip(known).all(|(own, known)| {
+            own.name().eq_ignore_ascii_case(known.name())
+                && has_same_order(own.data_type(), known.data_type())
+        }),
+        (List(own), List(known)) => has_same_order(own.data_type(), known.data_type()),
+        (Map(own, _), Map(known, _))
+            if let Some((own, known)) = key_and_value(own).zip(key_and_value(known)) =>
+        {
+            has_same_order(own.0.data_type(), known.0.data_type())
+                && has_same_order(own.1.data_type(), known.1.data_type())
+        }
+        _ => true,
+    }
+}
+
+fn by_name(in_file: &Fields, in_table: &Fields, columns: Columns) -> Result<Fields> {
     check_distinct_names(&DataType::Struct(in_file.clone())).map_err(Error::data)?;
     let is_shared = |field: &FieldRef| position_of(in_table, field.name()).is_some();
     match columns {

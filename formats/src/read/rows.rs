@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
 use arrow::datatypes::{Field, Fields};
 use redeal_common::{Error, Result};
 
-use super::naming::{as_in_table, relabel};
+use super::naming::relabel;
 use super::{Columnar, Opened, Reading};
 use crate::columns::position_of;
 use crate::conform::Conversion;
@@ -88,7 +88,8 @@ impl Reading {
             .clamp(1, batch.rows as u64)
             .min(rows.max(1)) as usize;
 
-        let fields = as_in_table(columnar.fields(), &self.fields, self.columns)
+        let fields = self
+            .as_in_table(columnar.fields())
             .map_err(|error| error.at(path))?;
         let found: Vec<_> = wanted
             .iter()

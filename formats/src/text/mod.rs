@@ -15,6 +15,7 @@ mod hadoop_blocks;
 mod json;
 mod json_syntax;
 mod layout;
+mod open_csv;
 mod shape;
 mod stream;
 mod values;
@@ -32,6 +33,7 @@ use builder::Members;
 use delimited::Delimited;
 use json::Json;
 use layout::Layout;
+use open_csv::OpenCsv;
 pub(crate) use shape::Shape;
 use stream::{NotInEncoding, Text, Wrapping};
 
@@ -192,6 +194,12 @@ impl TextFile {
         let mut open = || -> Result<Box<dyn Records>, Flaw> {
             loop {
                 head.extend()?;
+                if let Some(declared) = declared.filter(|_| OpenCsv::is_chosen_by(options)) {
+                    match OpenCsv::new(head.window(), head.ended, options, declared)? {
+                        Some(records) => return Ok(Box::new(records)),
+                        None => continue,
+                    }
+                }
                 let text = head
                     .window()
                     .strip_prefix(BOM)

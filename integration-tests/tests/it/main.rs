@@ -35,6 +35,7 @@ mod reruns;
 mod restate;
 mod retries;
 mod security;
+mod serdes;
 mod servers;
 mod size;
 mod sources;

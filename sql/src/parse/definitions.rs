@@ -96,6 +96,9 @@ impl Parser {
     /// options.
     fn row_format(&mut self, create: &mut CreateTable) -> Result<String> {
         if let Some(serde) = self.string_after("serde")? {
+            if serde.ends_with("OpenCSVSerde") {
+                create.options.push(("serde".into(), "OpenCSVSerde".into()));
+            }
             return format_of(&serde);
         }
         self.expect("delimited")?;

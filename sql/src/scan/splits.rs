@@ -123,10 +123,9 @@ fn whole_split(source: &ScanFiles, ranked: &RankedFile, access: &Access) -> Resu
         .names()
         .into_iter()
         .zip(file.partition.clone());
-    let own_reading = file
-        .reading
-        .as_deref()
-        .filter(|own| own.format != source.reading.format);
+    let own_reading = file.reading.as_deref().filter(|own| {
+        own.format != source.reading.format || own.options.given() != source.reading.options.given()
+    });
     Ok(Split {
         path: file.path.clone(),
         size: file.size,

@@ -31,6 +31,8 @@ use crate::interface::{
 pub struct CatalogsConfig<'a> {
     /// The job that the statement becomes.
     pub job: JobId,
+    /// How often that job may have been started before.
+    pub restarts: u32,
     /// The warehouse's folder.
     pub warehouse: Location,
     /// The Hive Metastore, if there is one.
@@ -79,7 +81,7 @@ impl<'a> Catalogs<'a> {
     pub fn new(config: CatalogsConfig<'a>) -> Self {
         Self {
             warehouse: Warehouse::new(config.warehouse),
-            metastore: MetastoreCatalog(config.metastore),
+            metastore: MetastoreCatalog::new(config.metastore, config.restarts, &config.notices),
             paths: Paths {
                 syntax: config.syntax,
             },

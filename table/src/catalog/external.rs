@@ -13,6 +13,7 @@ use super::interface::NewTable;
 use super::pins::Pins;
 use crate::delta::schema;
 use crate::files::{Described, FilesTable, PlainFiles};
+use crate::hive::{check_property, position_option, with_hive_delimiters};
 use crate::interface::properties::Properties;
 use crate::interface::{ColumnRules, Evolution, Partitioning, Redefinition};
 
@@ -58,11 +59,12 @@ impl ExternalTable {
             Format::named(name)
                 .ok_or_else(|| unsupported(format!("the format {}", name.to_uppercase())))
         };
+        let format = new.format.as_ref().map(format).transpose()?;
         let mut entry = Self {
             version: ENTRY_VERSION,
             location: location.text()?,
-            format: new.format.as_ref().map(format).transpose()?,
-            options: checked_options(&new.options)?,
+            format,
+            options: checked_options(format, &new.options)?,
             comment: new.comment.clone(),
             ..Self::default()
         };
@@ -139,11 +141,13 @@ impl ExternalTable {
     }
 
     fn files(&self) -> Result<PlainFiles> {
+        let mut options = self.options.clone();
+        options.extend(position_option(self.format, &self.properties));
         Ok(PlainFiles {
             location: Location::from_text(&self.location)?,
             is_manifest: false,
             format: self.format,
-            options: Options::new(&self.options)?,
+            options: Options::new(&options)?,
             declared: self.schema.clone().map(schema::from_json).transpose()?,
             partition_columns: self.partition_columns.clone(),
         })
@@ -157,9 +161,10 @@ impl ExternalTable {
             if changes_rows && !["0", "false"].contains(&value.as_str()) {
                 return Err(unsupported(format!("the property '{key}'='{value}'")));
             }
+            check_property(self.format, key, value)?;
             if Options::name_of(key).is_some() && key != "comment" {
                 self.options
-                    .extend(checked_options(std::slice::from_ref(pair))?);
+                    .extend(checked_options(self.format, std::slice::from_ref(pair))?);
             } else {
                 self.properties.insert(key.clone(), value.clone());
             }
@@ -168,12 +173,19 @@ impl ExternalTable {
     }
 }
 
-fn checked_options(given: &[(String, String)]) -> Result<BTreeMap<String, String>> {
+fn checked_options(
+    format: Option<Format>,
+    given: &[(String, String)],
+) -> Result<BTreeMap<String, String>> {
+    let mut given = match format {
+        Some(Format::HiveText) => with_hive_delimiters(given)?,
+        _ => given.to_vec(),
+    };
+    for (key, value) in &given {
+        check_property(format, key, value)?;
+    }
     // Hive repeats the delimiter under this name, and has only one way to end a line.
-    let telling = given
-        .iter()
-        .filter(|(key, _)| !["serialization.format", "line.delim"].contains(&key.as_str()));
-    Ok(Options::new(telling.map(|(key, value)| (key, value)))?
-        .given()
-        .clone())
+    given.retain(|(key, _)| !["serialization.format", "line.delim"].contains(&key.as_str()));
+    let options = Options::new(given.iter().map(|(key, value)| (key, value)))?;
+    Ok(options.given().clone())
 }

@@ -11,15 +11,26 @@ use super::interface::{Catalog, Creation, Identity, NewTable};
 use super::name::{METASTORE_PREFIX, TableId};
 use super::paths::no_table_at;
 use super::pins::Pins;
-use crate::hive::{self, HiveTable, Metastore};
-use crate::interface::Table;
+use crate::hive::{self, HiveTable, Metastore, Statement};
+use crate::interface::{Notices, Table};
 
 /// The metastore that the coordinator was given, if it was given one.
-pub(super) struct MetastoreCatalog(pub Option<Metastore>);
+pub(super) struct MetastoreCatalog {
+    metastore: Option<Metastore>,
+    statement: Statement,
+}
 
 impl MetastoreCatalog {
+    /// Opens the catalog for one statement, whose job may have been started `restarts` times before.
+    pub fn new(metastore: Option<Metastore>, restarts: u32, notices: &Notices) -> Self {
+        Self {
+            metastore,
+            statement: Statement::new(restarts, notices.clone()),
+        }
+    }
+
     fn client(&self) -> Result<&Metastore> {
-        self.0.as_ref().ok_or_else(|| {
+        self.metastore.as_ref().ok_or_else(|| {
             Error::invalid("a name that starts with hive. needs a metastore")
                 .with_hint("pass --metastore thrift://HOST:PORT; on a cluster, to the coordinator")
         })
@@ -31,6 +42,7 @@ impl MetastoreCatalog {
         else {
             return Ok(None);
         };
+        let now = now.within(&self.statement);
         match pins.past.get(&now.definition.root) {
             Some(version) if !now.is_delta => {
                 version.map(|version| now.at_version(version)).transpose()
@@ -50,7 +62,7 @@ fn table_of(entry: HiveTable, pins: &Pins) -> Result<Option<Arc<dyn Table>>> {
 
 impl Catalog for MetastoreCatalog {
     fn databases(&self) -> Result<BTreeSet<String>> {
-        match &self.0 {
+        match &self.metastore {
             Some(client) => Ok(client.databases()?.into_iter().collect()),
             None => Ok(BTreeSet::new()),
         }
@@ -129,6 +141,7 @@ impl Catalog for MetastoreCatalog {
             ));
         }
         let client = self.client()?.clone();
+        let statement = self.statement.clone();
         let database = id.database.clone();
         let table = id.table().to_owned();
         let begin = move |columns: Fields| {
@@ -144,7 +157,7 @@ impl Catalog for MetastoreCatalog {
                 &definition,
                 &pins.access,
             )?;
-            hive::begin_creation(planned, pins.job)
+            hive::begin_creation(planned.within(&statement), pins.job)
         };
         Ok(Creation::Write {
             begin: Box::new(begin),

@@ -19,6 +19,33 @@ pub(super) const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::
 const PAGE_PARTITIONS: usize = 300;
 /// The field of a reply that holds its result. Any other holds an exception.
 const RESULT: i16 = 0;
+/// The kind of Thrift exception with which a server answers a method that it does not have.
+const UNKNOWN_METHOD: i32 = 1;
+
+/// What a call that changes nothing has come to.
+enum Answer {
+    /// The reply, which holds a result.
+    Reply(Record),
+    /// The metastore has nothing of the name that was asked for.
+    Absent,
+    /// The metastore's version does not have the method.
+    UnknownMethod,
+}
+
+impl Answer {
+    /// Returns the reply, or `None` if the name is absent.
+    fn reply(self, method: &str) -> Result<Option<Record>> {
+        match self {
+            Self::Reply(reply) => Ok(Some(reply)),
+            Self::Absent => Ok(None),
+            Self::UnknownMethod => Err(unknown_method(method)),
+        }
+    }
+}
+
+fn unknown_method(method: &str) -> Error {
+    Error::data(format!("the metastore does not have the method {method}"))
+}
 
 /// The addresses of one Hive Metastore, and how long a call to it may take.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,8 +112,9 @@ impl Metastore {
     }
 
     /// Sends one call to the address whose `turn` it is. After a transient error the call may have
-    /// had its effect, or may yet. After any other error it has had none.
-    fn call(&self, turn: usize, method: &str, arguments: &Record) -> Result<Record> {
+    /// had its effect, or may yet. After any other error it has had none. Returns `None` if the
+    /// metastore does not have the method.
+    fn call(&self, turn: usize, method: &str, arguments: &Record) -> Result<Option<Record>> {
         let address = self
             .addresses
             .get(turn % self.addresses.len().max(1))
@@ -94,7 +122,8 @@ impl Metastore {
             .unwrap_or_default();
         let deadline = Instant::now() + self.timeout;
         let cause = match self.exchange(&address, deadline, method, arguments) {
-            Ok((TMessageType::Reply, reply)) => return Ok(reply),
+            Ok((TMessageType::Reply, reply)) => return Ok(Some(reply)),
+            Ok((_, exception)) if exception.number(2) == UNKNOWN_METHOD => return Ok(None),
             Ok((_, exception)) => {
                 return Err(Error::data(format!(
                     "the metastore refused {method}: {}",
@@ -137,18 +166,20 @@ impl Metastore {
         Ok((kind, Record::read(&mut reply, 0)?))
     }
 
-    /// Makes a call that changes nothing, and so is tried again after a failure. Returns `None` if
-    /// the reply has the field `absent`, which holds the call's exception for an unknown name.
-    fn ask(&self, method: &str, arguments: Record, absent: Option<i16>) -> Result<Option<Record>> {
+    /// Makes a call that changes nothing, and so is tried again after a failure. `absent` is the
+    /// field of the reply that holds the call's exception for an unknown name.
+    fn ask(&self, method: &str, arguments: Record, absent: Option<i16>) -> Result<Answer> {
         let mut tries = 0;
         loop {
             let failure = match self.call(tries, method, &arguments) {
-                Ok(reply) if absent.is_some_and(|absent| reply.0.contains_key(&absent)) => {
-                    return Ok(None);
+                Ok(None) => return Ok(Answer::UnknownMethod),
+                Ok(Some(reply)) if absent.is_some_and(|absent| reply.0.contains_key(&absent)) => {
+                    return Ok(Answer::Absent);
                 }
-                Ok(reply) => match exception(method, &reply) {
+                Ok(Some(reply)) => match exception(method, &reply) {
                     Some(failure) => failure,
-                    None => return Ok(Some(reply)),
+                    None if reply.0.contains_key(&RESULT) => return Ok(Answer::Reply(reply)),
+                    None => Error::data(format!("the metastore gave no result for {method}")),
                 },
                 Err(failure) => failure,
             };
@@ -160,9 +191,14 @@ impl Metastore {
         }
     }
 
+    /// Makes a call that changes nothing, and to which no name may be unknown.
+    fn fetch(&self, method: &str, arguments: Record) -> Result<Record> {
+        let reply = self.ask(method, arguments, None)?.reply(method)?;
+        reply.ok_or_else(|| Error::internal(format!("{method} found nothing")))
+    }
+
     fn names(&self, method: &str, arguments: Record) -> Result<Vec<String>> {
-        let reply = self.ask(method, arguments, None)?.unwrap_or_default();
-        Ok(reply.texts(RESULT))
+        Ok(self.fetch(method, arguments)?.texts(RESULT))
     }
 
     /// Returns the names of all databases.
@@ -180,7 +216,8 @@ impl Metastore {
         const NO_SUCH_DATABASE: i16 = 1;
         const LOCATION: i16 = 3;
         let arguments = Record::default().with(1, database);
-        let reply = self.ask("get_database", arguments, Some(NO_SUCH_DATABASE))?;
+        let answer = self.ask("get_database", arguments, Some(NO_SUCH_DATABASE))?;
+        let reply = answer.reply("get_database")?;
         Ok(reply.map(|reply| reply.record(RESULT).text(LOCATION)))
     }
 }
@@ -213,11 +250,20 @@ impl Handle {
 
     /// Returns the table's entry, or `None` if there is no such table.
     pub fn entry(&self) -> Result<Option<MetastoreEntry>> {
-        const NO_SUCH_TABLE: i16 = 2;
-        let reply = self
-            .metastore
-            .ask("get_table", self.arguments(), Some(NO_SUCH_TABLE))?;
-        Ok(reply.map(|reply| MetastoreEntry::Table(reply.record(RESULT))))
+        const NO_SUCH_TABLE: Option<i16> = Some(2);
+        const TABLE: i16 = 1;
+        let metastore = &self.metastore;
+        // Hive 2.3 added this method, and Hive 4.0.1 removed the one before it.
+        let request = Record::default().with(1, self.arguments());
+        let table = match metastore.ask("get_table_req", request, NO_SUCH_TABLE)? {
+            Answer::Reply(reply) => Some(reply.record(RESULT).record(TABLE)),
+            Answer::Absent => None,
+            Answer::UnknownMethod => {
+                let answer = metastore.ask("get_table", self.arguments(), NO_SUCH_TABLE)?;
+                answer.reply("get_table")?.map(|reply| reply.record(RESULT))
+            }
+        };
+        Ok(table.map(MetastoreEntry::Table))
     }
 
     /// Returns the names of all partitions in one call, since the metastore cannot page them.
@@ -232,12 +278,11 @@ impl Handle {
     pub fn partitions(&self, names: &[&str]) -> Result<Vec<MetastoreEntry>> {
         let mut found = Vec::new();
         for page in names.chunks(PAGE_PARTITIONS) {
-            let reply = self.metastore.ask(
+            let reply = self.metastore.fetch(
                 "get_partitions_by_names",
                 self.arguments().with(3, Value::texts(page)),
-                None,
             )?;
-            let records = reply.unwrap_or_default().records(RESULT);
+            let records = reply.records(RESULT);
             found.extend(records.into_iter().map(MetastoreEntry::Partition));
         }
         Ok(found)
@@ -286,6 +331,7 @@ impl Handle {
             }
         };
         let reply = self.metastore.call(turn, method, &arguments)?;
+        let reply = reply.ok_or_else(|| unknown_method(method))?;
         match exception(method, &reply) {
             Some(failure) => Err(failure),
             None => Ok(()),

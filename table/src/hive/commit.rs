@@ -12,6 +12,7 @@ use super::entry::MetastoreEntry;
 use super::log::{Exchange, FORMAT, Intent, State, Version};
 use super::swap::CREATOR;
 use super::table::{HiveTable, WHOLE};
+use super::usual_folders;
 use crate::interface::{CommitOutcome, Committed, JobOutput, PartitionFilter, Repair};
 
 /// A job fetches the partitions that it may replace without reading them, unless they are more than
@@ -337,6 +338,9 @@ impl<'a> Attempt<'a> {
                 intent.released = table.newly_released()?;
             }
         }
+        let kept = intent.exchanges.iter().filter(|made| made.new.is_some());
+        let kept = Vec::from_iter(kept.map(|exchange| exchange.name.as_str()));
+        usual_folders::keep(&table.source.location, &kept, &table.access)?;
         if swap.is_new {
             let whole = intent
                 .exchanges

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use redeal_common::{Error, Result};
+use redeal_formats::Format;
 use redeal_formats::columns::{timestamp_type, with_char_length};
-use redeal_formats::{Format, Options};
 use redeal_storage::Location;
 use serde::{Deserialize, Serialize};
 use thrift::protocol::{TBinaryInputProtocol, TBinaryOutputProtocol};
 
 use super::client::Handle;
+use super::serde_properties::{HEADER_LINES, Storage};
+use super::spark_schema::SparkSchema;
 use super::types;
 use super::wire::{Pairs, Record, Value};
 use crate::interface::Definition;
@@ -369,6 +371,8 @@ impl MetastoreEntry {
             && partition_provider.as_deref() != Some("catalog")
         {
             Some("a table whose partitions Spark does not keep in the metastore".into())
+        } else if self.parameter("projection.enabled").as_deref() == Some("true") {
+            Some("a table whose partitions come from the property 'projection.enabled'".into())
         } else {
             None
         }
@@ -380,9 +384,13 @@ impl MetastoreEntry {
             |(_, kind): &(String, String)| kind.contains('<') && kind.contains("char(");
         let storage = self.storage();
         let spark_buckets = self.parameter(&format!("{SPARK}.schema.numBuckets"));
+        let is_encrypted = self.properties().into_keys().any(|key| {
+            key.starts_with("parquet.encryption.") || key == "parquet.crypto.factory.class"
+        });
+        let spark_schema = SparkSchema::of(&self.parameters());
         if self.record().text(TABLE_TYPE) != "EXTERNAL_TABLE" {
             Some("it is managed, not external")
-        } else if !matches!(self.format(self), Ok((Format::Parquet, _))) {
+        } else if !matches!(self.own_storage().format(), Ok(Format::Parquet)) {
             Some("it is not stored as Parquet")
         } else if storage.number(BUCKETS) > 0 || spark_buckets.is_some() {
             Some("it is bucketed")
@@ -390,71 +398,66 @@ impl MetastoreEntry {
             Some("it is skewed")
         } else if self.declared().iter().any(is_limited) {
             Some("it has a CHAR or VARCHAR inside a nested type")
+        } else if is_encrypted {
+            Some("its properties ask for Parquet encryption")
+        } else if matches!(spark_schema, Ok(Some(schema)) if schema.has_write_default()) {
+            Some("it has a column with a DEFAULT")
         } else {
             None
         }
     }
 
-    /// Returns how the entry's files are read. Some options are among the parameters of its
-    /// `table`.
-    pub fn format(&self, table: &Self) -> Result<(Format, Options)> {
-        let storage = self.storage();
-        let serde = self.storage().record(SERDE);
-        let input = storage.text(INPUT_FORMAT);
-        let class = serde.text(SERDE_CLASS);
-        let short = |class: &str| class.rsplit('.').next().unwrap_or_default().to_owned();
-        let mut given = table.parameters();
-        given.extend(serde.pairs(SERDE_PARAMETERS));
-        let mut options = Pairs::new();
-        let format = match (short(&input).as_str(), short(&class).as_str()) {
-            ("MapredParquetInputFormat" | "DeprecatedParquetInputFormat", _) => {
-                return Ok((Format::Parquet, Options::default()));
-            }
-            ("OrcInputFormat", _) => return Ok((Format::Orc, Options::default())),
-            ("TextInputFormat", "JsonSerDe") => return Ok((Format::Json, Options::default())),
-            ("TextInputFormat", "LazySimpleSerDe") => {
-                options = hive_delimiters(&given);
-                Format::HiveText
-            }
-            ("TextInputFormat", "OpenCSVSerde") => {
-                options.extend(
-                    [("header", "false"), ("delimiter", ","), ("quote", "\"")]
-                        .map(|(key, value)| (key.into(), value.into())),
-                );
-                Format::Csv
-            }
-            _ => {
-                return Err(Error::invalid(format!(
-                    "files of {input} with {class} are not supported"
-                )));
-            }
+    /// Refuses a table of which Spark knows more than its columns say. Returns the columns for which
+    /// Spark reads a default value from a file that lacks them.
+    pub fn check_spark_schema(&self) -> Result<Vec<String>> {
+        let Some(schema) = SparkSchema::of(&self.parameters())? else {
+            return Ok(Vec::new());
         };
-        for (key, value) in given {
-            match key.as_str() {
-                "skip.footer.line.count"
-                | "timestamp.formats"
-                | "serialization.last.column.takes.rest"
-                    if value != "0" =>
-                {
-                    return Err(Error::invalid(format!(
-                        "the property '{key}'='{value}' is not supported"
-                    )));
-                }
-                "separatorChar" | "quoteChar" | "escapeChar" if format != Format::Csv => {}
-                "separatorChar"
-                | "quoteChar"
-                | "escapeChar"
-                | "skip.header.line.count"
-                | "serialization.encoding"
-                | "serialization.null.format" => {
-                    if let Some(name) = Options::name_of(&key) {
-                        options.insert(name.into(), value);
-                    }
-                }
-                _ => {}
-            }
+        // Spark stores this one column in place of those that the metastore refuses. For a Hive
+        // table with any others, it prefers the metastore's columns to its own.
+        let is_stand_in = self.declared() == [("col".into(), "array<string>".into())];
+        let stored = self.storage().records(COLUMNS).into_iter();
+        let columns = stored.chain(self.record().records(PARTITION_KEYS));
+        let names = columns.map(|column| column.text(COLUMN_NAME)).collect();
+        schema.check((is_stand_in || self.provider().is_some()).then_some(names))?;
+        Ok(schema.read_defaults())
+    }
+
+    /// Returns the entry's parameters, and those of its SerDe that they do not override.
+    fn properties(&self) -> Pairs {
+        let mut properties = self.storage().record(SERDE).pairs(SERDE_PARAMETERS);
+        properties.extend(self.parameters());
+        properties
+    }
+
+    fn own_storage(&self) -> Storage {
+        let storage = self.storage();
+        Storage {
+            input_format: storage.text(INPUT_FORMAT),
+            serde: storage.record(SERDE).text(SERDE_CLASS),
+            properties: self.properties(),
         }
-        Options::new(&options).map(|options| (format, options))
+    }
+
+    /// Returns how Hive reads the entry's files. A partition's properties override its table's.
+    pub fn storage_in(&self, table: &Self) -> Result<Storage> {
+        let mut storage = self.own_storage();
+        let mut properties = table.properties();
+        // Hive skips as many lines as the table says, and Trino as many as the partition does.
+        if let Some(own) = storage.properties.get(HEADER_LINES)
+            && own != properties.get(HEADER_LINES).map_or("0", String::as_str)
+            && !matches!(storage.format()?, Format::Parquet | Format::Orc)
+        {
+            return Err(Error::invalid(format!(
+                "its property '{HEADER_LINES}'='{own}' is not that of its table, \
+                 and engines read that differently"
+            )));
+        }
+        properties.append(&mut storage.properties);
+        Ok(Storage {
+            properties,
+            ..storage
+        })
     }
 }
 
@@ -501,32 +504,4 @@ fn partition_column(column: &Record) -> Result<FieldRef> {
         field.set_data_type(timestamp_type(None));
     }
     Ok(Arc::new(field))
-}
-
-/// Returns the delimiters among the parameters of Hive's text format, as options.
-fn hive_delimiters(given: &Pairs) -> Pairs {
-    // Hive reads a delimiter as the number of a byte if it can, and otherwise takes its first
-    // character.
-    let character = |text: &str| match text.parse::<u8>() {
-        Ok(code) => char::from(code).to_string(),
-        Err(_) => text.chars().take(1).collect(),
-    };
-    let mut options = Pairs::new();
-    if let Some(text) = given.get("serialization.format") {
-        options.insert("delimiter".into(), character(text));
-    }
-    for key in [
-        "field.delim",
-        "escape.delim",
-        "collection.delim",
-        "colelction.delim",
-        "mapkey.delim",
-    ] {
-        if let Some(text) = given.get(key)
-            && let Some(name) = Options::name_of(key)
-        {
-            options.insert(name.into(), character(text));
-        }
-    }
-    options
 }

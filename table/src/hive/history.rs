@@ -102,7 +102,8 @@ impl HiveTable {
     /// Returns the table without what redeal has done since a version. Changes by other writers
     /// have no versions, so they stay.
     pub fn at_version(&self, version: u64) -> Result<Self> {
-        let mut table = Self::of(self.handle.clone(), self.entry.clone(), &self.access)?;
+        let table = Self::of(self.handle.clone(), self.entry.clone(), &self.access)?;
+        let mut table = table.within(&self.statement);
         table.past = self
             .changes_after(version)?
             .into_iter()
@@ -183,7 +184,11 @@ impl HiveTable {
                 ..ScanFile::plain(path.clone(), *size, None)
             });
             files.extend(expected);
-            for file in files_in(&folder, &self.access).unwrap_or_default() {
+            // The files of a folder that is gone are reported one by one.
+            if matches!(&folder, Location::Local(path) if !path.exists()) {
+                continue;
+            }
+            for file in files_in(&folder, &self.access)? {
                 if exchange.files.iter().all(|(path, ..)| *path != file.path) {
                     let detail =
                         "redeal did not write it, but readers take it for part of the table";

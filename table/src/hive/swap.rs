@@ -13,6 +13,7 @@ use super::client::{Handle, Mutation, PAUSES};
 use super::entry::MetastoreEntry;
 use super::log::{Ending, Exchange, Intent, Log, Version};
 use super::table::HiveTable;
+use super::usual_folders;
 
 /// The parameter that tells the job which created a table.
 pub(super) const CREATOR: &str = "redeal.creator";
@@ -24,12 +25,16 @@ impl Version {
     /// Says whether the version belongs to a table. Another table may have had the same name, or
     /// may share the folder.
     pub fn is_of(&self, table: &HiveTable) -> bool {
-        if self.intent.table != table.handle.to_string() {
+        self.is_of_entry(&table.handle, &table.entry)
+    }
+
+    fn is_of_entry(&self, handle: &Handle, entry: &MetastoreEntry) -> bool {
+        if self.intent.table != handle.to_string() {
             return false;
         }
         match self.intent.create {
-            Some(_) => table.entry.parameter(CREATOR).as_deref() == Some(self.job()),
-            None => self.intent.created == table.entry.created(),
+            Some(_) => entry.parameter(CREATOR).as_deref() == Some(self.job()),
+            None => self.intent.created == entry.created(),
         }
     }
 
@@ -107,16 +112,17 @@ impl Version {
             is_conflict: true,
             ..Ending::default()
         };
-        let table = match (handle.entry()?, create) {
+        let entry = match (handle.entry()?, create) {
             (None, Some(table)) => return Ok((ending, Some(Mutation::Create(table.clone())))),
-            (found, _) => found.and_then(|entry| HiveTable::of(handle.clone(), entry, access).ok()),
+            (found, _) => found,
         };
-        let Some(table) = table.filter(|table| self.is_of(table)) else {
+        let Some(entry) = entry.filter(|entry| self.is_of_entry(handle, entry)) else {
             ending.failure = Some(format!(
                 "{handle} was created, dropped or replaced meanwhile"
             ));
             return Ok((ending, None));
         };
+        let table = HiveTable::of(handle.clone(), entry, access)?;
         let names = Vec::from_iter(exchanges.iter().map(|exchange| exchange.name.as_str()));
         let now = table.entries(&names)?;
         let place = |entry: Option<&MetastoreEntry>| entry.map(|entry| entry.location().ok());
@@ -173,6 +179,14 @@ impl Version {
         } else {
             None
         };
+        if next.is_none() {
+            let gone = exchanges.iter().filter(|gone| gone.new.is_none());
+            let gone = Vec::from_iter(gone.filter(is_made).map(|gone| gone.name.as_str()));
+            // A folder that is left can at worst become an empty partition.
+            if let Err(error) = usual_folders::release(&table.source.location, &gone, access) {
+                tracing::warn!("cannot remove the folder of a dropped partition: {error}");
+            }
+        }
         Ok((ending, next))
     }
 }

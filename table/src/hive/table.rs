@@ -3,14 +3,18 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use redeal_common::{Error, Hasher, Result};
+use redeal_formats::columns::{contains_type, position_of};
 use redeal_formats::{Columns, Format, Options, Reading};
 use redeal_storage::{Access, Location, digest_in_name, for_each_file, table_root};
 
 use super::client::{Handle, Metastore};
+use super::clock::ScannedPartition;
 use super::entry::{MetastoreEntry, parse_location};
 use super::log::{Log, State};
+use super::serde_properties::position_option;
+use super::statement::Statement;
 use crate::delta;
 use crate::files::files_in;
 use crate::interface::properties::{FILE_RETENTION, ROW_COUNT_GUARD, TARGET_FILE_SIZE};
@@ -30,6 +34,9 @@ pub(crate) struct HiveTable {
     pub(super) handle: Handle,
     pub(super) entry: MetastoreEntry,
     pub(super) access: Access,
+    pub(super) statement: Statement,
+    /// The columns for which Spark reads a default value from a file that lacks them.
+    with_defaults: Vec<String>,
     /// The table without any files. [`Self::files_in`] lists those.
     pub source: Arc<ScanFiles>,
     pub definition: Definition,
@@ -85,13 +92,20 @@ impl HiveTable {
             database: database.into(),
             table: table.into(),
         };
-        let folder = metastore.folder_of(database)?.unwrap_or_default();
         let location = match location {
             Some(given) if matches!(definition.root, Location::Object { .. }) => {
                 given.trim_end_matches('/').to_owned()
             }
             Some(_) => format!("file:{}", definition.root.text()?),
-            None => format!("{}/{table}", folder.trim_end_matches('/')),
+            None => match metastore.folder_of(database)? {
+                Some(folder) if !folder.is_empty() => {
+                    format!("{}/{table}", folder.trim_end_matches('/'))
+                }
+                _ => {
+                    let cause = format!("the database of {handle} has no location");
+                    return Err(Error::invalid(cause).with_hint("give the table a LOCATION"));
+                }
+            },
         };
         let entry = MetastoreEntry::new_table(&handle, definition, &location)?;
         let table = Self::unborn(handle, entry, access)?;
@@ -125,6 +139,13 @@ impl HiveTable {
         } else {
             entry.columns().map_err(|error| error.at(&handle))?
         };
+        let with_defaults = if is_delta {
+            Vec::new()
+        } else {
+            entry
+                .check_spark_schema()
+                .map_err(|error| error.at(&handle))?
+        };
         let source = ScanFiles {
             location,
             version: None,
@@ -152,6 +173,8 @@ impl HiveTable {
                 ..Definition::of_files(&source)
             },
             access: access.clone(),
+            statement: Statement::default(),
+            with_defaults,
             source: Arc::new(source),
             is_delta,
             is_new: false,
@@ -160,6 +183,21 @@ impl HiveTable {
             names: OnceLock::new(),
             read: Mutex::default(),
         })
+    }
+
+    /// Returns the table as one of a statement's.
+    pub fn within(self, statement: &Statement) -> Self {
+        Self {
+            statement: statement.clone(),
+            ..self
+        }
+    }
+
+    /// Says whether the table's files hold timestamps, at any depth.
+    pub(super) fn has_timestamps(&self) -> bool {
+        let is_timestamp = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
+        let mut stored = self.source.reading.fields.iter();
+        stored.any(|field| contains_type(field.data_type(), &is_timestamp))
     }
 
     pub(super) fn log(&self) -> Log {
@@ -351,8 +389,19 @@ impl HiveTable {
             let reading = self
                 .reading(&listed.state.entry)
                 .map_err(|error| error.at(self.describe(name)))?;
-            let reading = Some(Arc::new(reading));
+            self.check_no_default_is_read(&reading, &listed.files)
+                .map_err(|error| error.at(self.describe(name)))?;
             let partition = self.values_in(name)?;
+            if self.has_timestamps() {
+                let scanned = ScannedPartition {
+                    values: partition.clone(),
+                    format: reading.format,
+                    files: listed.files.clone(),
+                };
+                let key = (self.handle.to_string(), name.to_owned());
+                self.statement.with_timestamps().insert(key, scanned);
+            }
+            let reading = Some(Arc::new(reading));
             files.extend(listed.files.iter().map(|file| ScanFile {
                 partition: partition.clone(),
                 reading: reading.clone(),
@@ -363,6 +412,32 @@ impl HiveTable {
             files,
             ..ScanFiles::clone(&self.source)
         })
+    }
+
+    /// Refuses files from which Spark would read a column's default value, and Hive a NULL.
+    fn check_no_default_is_read(&self, reading: &Reading, files: &[ScanFile]) -> Result<()> {
+        let stored = |name: &&String| position_of(&reading.fields, name).is_some();
+        let with_defaults = Vec::from_iter(self.with_defaults.iter().filter(stored));
+        if with_defaults.is_empty() {
+            return Ok(());
+        }
+        for_each_file(files, |file| {
+            let in_file = match reading.format {
+                Some(Format::Parquet) => reading.parquet_columns(file.pinned())?.0,
+                _ => Fields::empty(),
+            };
+            let is_lacking = |name: &&&String| position_of(&in_file, name).is_none();
+            match with_defaults.iter().find(is_lacking) {
+                Some(name) => Err(Error::invalid(format!(
+                    "{} may lack the column `{name}`, for which Spark reads its DEFAULT and Hive \
+                     reads NULL",
+                    file.path
+                ))
+                .with_hint("rewrite the partition as Parquet with Spark")),
+                None => Ok(()),
+            }
+        })?;
+        Ok(())
     }
 
     /// Counts a partition's rows. A file without a footer is read whole.
@@ -382,7 +457,11 @@ impl HiveTable {
     /// table has gained. Where a column has been renamed or moved, some engines go by its position
     /// and others by its name, so a partition on which they disagree is refused.
     pub(super) fn reading(&self, partition: &MetastoreEntry) -> Result<Reading> {
-        let (format, options) = partition.format(&self.entry)?;
+        let storage = partition.storage_in(&self.entry)?;
+        let format = storage.format()?;
+        let options = storage.options(self.has_timestamps())?;
+        let is_by_position = matches!(format, Format::HiveText | Format::Csv)
+            || position_option(Some(format), &storage.properties).is_some();
         let own = partition.declared();
         let table = self.entry.declared();
         let has = |columns: &[(String, String)], name: &str| {
@@ -395,7 +474,7 @@ impl HiveTable {
                 continue;
             }
             let is_renamed = !has(&table, old) && !has(&own, new);
-            if is_renamed != matches!(format, Format::HiveText | Format::Csv) {
+            if is_renamed != is_by_position {
                 return Err(Error::data(format!(
                     "it has the column `{old}` where its table has `{new}`, \
                      and engines read that differently"

@@ -3,14 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redeal_common::{JobId, Result};
+use redeal_common::{Error, JobId, Result};
 use redeal_storage::{
-    CLOCK_MARGIN_MS, JOBS_FOLDER, Location, delete_files, files_below, job_folder,
+    CLOCK_MARGIN_MS, JOBS_FOLDER, Location, delete_files, files_below, job_of_folder,
 };
 
 use super::commit::{Swap, Work};
 use super::log::Version;
 use super::table::HiveTable;
+use super::usual_folders;
 
 /// What a table's log says of redeal's own folders.
 struct Folders {
@@ -28,13 +29,12 @@ impl HiveTable {
         Ok(swap)
     }
 
-    /// Returns the job in whose folder a location lies.
-    fn job_of(&self, folder: &Location) -> Option<JobId> {
-        folder
-            .below(&self.source.location.join(JOBS_FOLDER))?
-            .first()?
-            .parse()
-            .ok()
+    /// Returns the job in whose folder a location lies, and that folder.
+    fn job_of(&self, location: &Location) -> Option<(JobId, Location)> {
+        let jobs = self.source.location.join(JOBS_FOLDER);
+        let names = location.below(&jobs)?;
+        let name = names.first()?;
+        Some((job_of_folder(name)?, jobs.join(name)))
     }
 
     pub(super) fn is_own_folder(&self, folder: &str) -> bool {
@@ -83,14 +83,29 @@ impl HiveTable {
         Ok(self.folders(&self.own_versions()?).announced)
     }
 
-    /// Returns the folders to which the metastore points now. Any partition may have been renamed,
+    /// Returns the folder to which each partition points now. Any partition may have been renamed,
     /// or pointed to a folder of redeal's.
-    fn in_use(&self) -> Result<BTreeSet<Location>> {
+    fn locations(&self) -> Result<BTreeMap<String, Location>> {
         let entries = self.entries(&Vec::from_iter(self.names()?.keys().map(String::as_str)))?;
-        Ok(entries
-            .values()
-            .filter_map(|entry| Some(entry.location().ok()?.resolved()))
-            .collect())
+        let mut locations = BTreeMap::new();
+        for (name, entry) in entries {
+            match entry.location() {
+                Ok(location) => {
+                    locations.insert(name, location.resolved());
+                }
+                // The location may be another spelling of a folder that would be deleted.
+                Err(error) if entry.location_text().contains(JOBS_FOLDER) => {
+                    let place = self.describe(&name);
+                    return Err(Error::data(format!("{place}: {}", error.message)));
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(locations)
+    }
+
+    fn in_use(&self) -> Result<BTreeSet<Location>> {
+        Ok(self.locations()?.into_values().collect())
     }
 
     /// Returns the folders of redeal's that another writer has taken out of use. Their retention
@@ -115,13 +130,19 @@ impl HiveTable {
         // a young file, or will conflict.
         let found = files_below(&self.source.location.join(JOBS_FOLDER))?;
         let all = self.log().versions()?;
-        let logged: BTreeSet<_> = all.iter().map(|version| version.job().to_owned()).collect();
+        // An earlier start of a job that has committed has a folder that no intent names.
+        let mut logged = BTreeSet::new();
+        for exchange in all.iter().flat_map(|version| &version.intent.exchanges) {
+            if let Some(new) = &exchange.new {
+                logged.extend(name_of_job_folder(&new.location).map(str::to_owned));
+            }
+        }
         let own_versions = Vec::from_iter(all.into_iter().filter(|version| version.is_of(self)));
         let folders = self.folders(&own_versions).unused_since;
         let in_use = self.in_use()?;
         let mut due = Vec::new();
         for (file, written) in found {
-            let Some(job) = self.job_of(&file) else {
+            let Some((job, top)) = self.job_of(&file) else {
                 continue;
             };
             let Some(folder) = file.ancestors().nth(1) else {
@@ -129,9 +150,12 @@ impl HiveTable {
             };
             let is_old = match folders.get(&folder.to_string()) {
                 Some(since) => since.is_some_and(|since| since <= cutoff),
-                None => !logged.contains(&job.to_string()) && written < cutoff - CLOCK_MARGIN_MS,
+                None => {
+                    let is_logged = |name: &str| logged.contains(name);
+                    !name_of_job_folder(&top.to_string()).is_some_and(is_logged)
+                        && written < cutoff - CLOCK_MARGIN_MS
+                }
             };
-            let top = job_folder(&self.source.location, job);
             let mut within = file
                 .ancestors()
                 .take_while(|folder| folder.below(&top).is_some());
@@ -149,8 +173,19 @@ impl HiveTable {
     pub(super) fn vacuum(&self, version: &Version) -> Result<Vec<Location>> {
         let due = self.due(version.intent.cutoff.unwrap_or(i64::MIN / 2))?;
         delete_files(&self.source.location, &due)?;
+        // A partition's usual folder may have been deleted, or an earlier build may have made none.
+        let mut moved = self.locations()?;
+        moved.retain(|_, location| name_of_job_folder(&location.to_string()).is_some());
+        let moved = Vec::from_iter(moved.keys().map(String::as_str));
+        usual_folders::keep(&self.source.location, &moved, &self.access)?;
         Ok(due)
     }
+}
+
+/// Returns the name of the job's folder on a path, however the table's own folder is spelled.
+fn name_of_job_folder(path: &str) -> Option<&str> {
+    let (_, rest) = path.rsplit_once(&format!("/{JOBS_FOLDER}/"))?;
+    rest.split('/').next()
 }
 
 /// Says whether a file in a job's folder has a name that the job gives to its own.

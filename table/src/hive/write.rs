@@ -1,11 +1,16 @@
 //! A write to a metastore table while it is being planned.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redeal_common::{Error, JobId, Result, unsupported};
+use redeal_formats::Format;
+use redeal_proto::FooterMarks;
 use redeal_storage::{Location, job_folder};
 
+use super::clock::{Clock, TIMESTAMPS};
 use super::handle::HiveCommit;
+use super::serde_properties::check_property;
 use super::table::{HEEDED_PROPERTIES, HiveTable};
 use crate::interface::properties::{ROW_COUNT_GUARD, file_retention_ms, flag, target_file_size};
 use crate::interface::{
@@ -35,7 +40,7 @@ pub(crate) fn begin_creation(table: HiveTable, job: JobId) -> Result<Target> {
 }
 
 pub(super) fn begin_write(table: Arc<HiveTable>, job: JobId) -> Result<Target> {
-    let folder = job_folder(&table.definition.root, job);
+    let folder = job_folder(&table.definition.root, job, table.statement.restarts);
     table.access.check(&folder)?;
     table.definition.check()?;
     let files = FileSpec {
@@ -58,14 +63,16 @@ pub(crate) fn set_properties(table: &mut Definition, given: &[(String, String)])
         let is_reserved = RESERVED_KEYS
             .iter()
             .any(|start| key.to_lowercase().starts_with(start));
-        if is_reserved && !HEEDED_PROPERTIES.contains(&key.as_str()) {
+        if is_reserved && !HEEDED_PROPERTIES.contains(&key.as_str()) && key != TIMESTAMPS {
             return Err(unsupported(format!("the property '{key}' in a metastore")));
         }
+        check_property(Some(Format::Parquet), key, value)?;
         table.properties.insert(key.clone(), value.clone());
     }
     flag(&table.properties, ROW_COUNT_GUARD)?;
     target_file_size(&table.properties)?;
     file_retention_ms(&table.properties)?;
+    Clock::chosen_by(&table.properties)?;
     Ok(())
 }
 
@@ -108,6 +115,10 @@ impl PendingWrite for HiveWrite {
             operation: operation.into(),
             swap,
         }))
+    }
+
+    fn footer_marks(&self, session_zone: &str) -> Result<BTreeMap<String, FooterMarks>> {
+        self.table.footer_marks(session_zone)
     }
 
     fn only_overwrites(&self) -> bool {

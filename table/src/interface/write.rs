@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redeal_common::{Error, Result};
+use redeal_proto::FooterMarks;
 use redeal_storage::Location;
 
 use super::{CommitHandle, Definition, Partition, Redefinition, Repair, Table};
@@ -90,6 +91,10 @@ pub(crate) trait PendingWrite {
         intent: WriteIntent,
     ) -> Result<Box<dyn CommitHandle>>;
 
+    fn footer_marks(&self, _session_zone: &str) -> Result<BTreeMap<String, FooterMarks>> {
+        Ok(BTreeMap::new())
+    }
+
     fn only_overwrites(&self) -> bool {
         false
     }
@@ -129,6 +134,12 @@ impl Target {
             files,
             format: Box::new(format),
         })
+    }
+
+    /// Returns what the footers of the job's files must say, by the folders of their partitions. The
+    /// job's scans must have been planned, since the marks may follow the files that it reads.
+    pub fn footer_marks(&self, session_zone: &str) -> Result<BTreeMap<String, FooterMarks>> {
+        self.format.footer_marks(session_zone)
     }
 
     /// Says whether the table takes rows only by replacing partitions, even when it is created.

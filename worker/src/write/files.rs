@@ -1,7 +1,7 @@
 //! The data files of one task: written under hidden names, and then synced and renamed, or
 //! uploaded.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use parquet::errors::ParquetError;
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_formats::columns::position_of;
 use redeal_formats::{FileStats, footer_of};
-use redeal_proto::{PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
+use redeal_proto::{FooterMarks, PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
 use redeal_shuffle::packed::Packed;
 use redeal_storage::{Access, Location, StagedFile, Staging};
 use redeal_table::{Partition, Partitioning};
@@ -47,6 +47,7 @@ pub(super) struct Files {
     pub target_size: u64,
     compression: Compression,
     legacy_encoding: bool,
+    footer_marks: BTreeMap<String, FooterMarks>,
     /// The position of each column whose length is limited, with the most characters that it takes.
     max_lengths: Vec<(usize, u32)>,
     rows_given: u64,
@@ -121,6 +122,7 @@ impl Files {
             target_size: sink.target_file_size,
             compression: codec_of(sink.compression()),
             legacy_encoding: sink.legacy_encoding,
+            footer_marks: sink.footer_marks.clone(),
             max_lengths: sink
                 .max_lengths
                 .iter()
@@ -209,12 +211,14 @@ impl Files {
             digest: Hasher::default(),
             size: 0,
         };
+        let own_marks = self.footer_marks.get(&self.partitioning.folder(&partition));
         let writer = FileEncoder::with_forms(
             output,
             Arc::clone(&stored.schema),
             self.compression,
             limits,
             self.legacy_encoding,
+            own_marks.or(self.footer_marks.get("")),
         );
         let writer = writer.map_err(|error| failed(&self.staging, error))?;
         Ok(OpenFile {

@@ -1,6 +1,9 @@
 //! Tables in a real Hive Metastore, which Spark writes and reads too.
 
+mod clocks;
 mod faults;
+mod neighbours;
+mod properties;
 mod reads;
 mod reruns;
 mod writes;

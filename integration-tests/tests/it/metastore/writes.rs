@@ -256,6 +256,7 @@ fn a_table_in_a_bucket_is_restated_undone_and_vacuumed() {
             "MIRROR {} {ACCESS_KEY} {SECRET_KEY}",
             minio.address
         ));
+        assert_eq!(spark("SYNC bucket.t"), json!([]), "{sql}");
         (rows.len(), ids(&sandbox, "bucket.t"))
     };
     let create = "CREATE TABLE t PARTITIONED BY (p) LOCATION 's3a://lake/t' AS SELECT * FROM VALUES (1, 'a/b %20é'), (2, NULL), (3, 'c') AS v(id, p)";

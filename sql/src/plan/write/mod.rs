@@ -102,6 +102,7 @@ pub(super) fn plan_write(
             layout: Some(layout),
             table_root: target.files.folder.text()?,
             legacy_encoding: target.files.legacy_encoding,
+            footer_marks: target.footer_marks(&settings.timezone)?,
             max_lengths: target.files.max_lengths.clone(),
             target_file_size: target_file_size(&definition.properties)?,
             compression: settings.compression.into(),

@@ -12,12 +12,26 @@ use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{LogicalType, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, KeyValue};
+use parquet::file::properties::WriterPropertiesBuilder;
 use parquet::schema::types::{ColumnDescPtr, Type, TypePtr};
+use redeal_proto::FooterMarks;
 
 const INT96_BYTES: i32 = 12;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
+
+/// Adds the marks by which Hive decides what a file's timestamps mean.
+pub(super) fn with_marks(
+    properties: WriterPropertiesBuilder,
+    marks: &FooterMarks,
+) -> WriterPropertiesBuilder {
+    let pair = |(key, value): (&String, &String)| KeyValue::new(key.clone(), value.clone());
+    let pairs = Vec::from_iter(marks.pairs.iter().map(pair));
+    properties
+        .set_created_by(marks.created_by.clone())
+        .set_key_value_metadata((!pairs.is_empty()).then_some(pairs))
+}
 
 /// Returns the schema with fixed bytes in place of each timestamp.
 pub(super) fn with_bytes(schema: &Schema) -> SchemaRef {

@@ -25,6 +25,7 @@ use parquet::basic::{Compression, Type};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
+use redeal_proto::FooterMarks;
 use redeal_shuffle::BLOCK_ROWS;
 use redeal_shuffle::packed::{Column, Packed};
 
@@ -96,25 +97,29 @@ impl<W: Write + Send> FileEncoder<W> {
         compression: Compression,
         limits: Limits,
     ) -> Result<Self> {
-        Self::with_forms(output, schema, compression, limits, false)
+        Self::with_forms(output, schema, compression, limits, false, None)
     }
 
     /// Creates an encoder that, with `legacy_encoding`, stores timestamps and decimals as Hive
-    /// reads them.
+    /// reads them. Without `marks`, the footer names the Parquet library as the file's writer.
     pub fn with_forms(
         output: W,
         schema: SchemaRef,
         compression: Compression,
         limits: Limits,
         legacy_encoding: bool,
+        marks: Option<&FooterMarks>,
     ) -> Result<Self> {
         let properties = WriterProperties::builder()
             .set_compression(compression)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_statistics_truncate_length(Some(MAX_BOUND_BYTES))
             .set_offset_index_disabled(true)
-            .set_write_batch_size(BLOCK_ROWS)
-            .build();
+            .set_write_batch_size(BLOCK_ROWS);
+        let properties = match marks {
+            Some(marks) => hive::with_marks(properties, marks).build(),
+            None => properties.build(),
+        };
         let encoded = if legacy_encoding {
             hive::with_bytes(&schema)
         } else {
