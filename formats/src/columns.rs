@@ -279,8 +279,8 @@ pub fn sql_name(data_type: &DataType) -> String {
     }
 }
 
-/// Returns the field with each flat type in it replaced.
-pub(crate) fn map_leaves(field: &Field, replace: &impl Fn(&DataType) -> DataType) -> Field {
+/// Returns the field with each flat type in it replaced, in the order of the schema.
+pub(crate) fn map_leaves(field: &Field, replace: &mut impl FnMut(&DataType) -> DataType) -> Field {
     field.clone().with_data_type(match field.data_type() {
         DataType::Struct(fields) => DataType::Struct(
             fields

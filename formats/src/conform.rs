@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StringArray,
-    StructArray, TimestampMicrosecondArray, make_array, new_null_array,
+    StructArray, make_array, new_null_array,
 };
 use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use arrow::datatypes::{
-    DataType, Decimal128Type, Field, FieldRef, Fields, Schema, TimeUnit, TimestampMicrosecondType,
-    TimestampNanosecondType,
+    DataType, Decimal128Type, Field, FieldRef, Fields, Schema, TimeUnit, TimestampNanosecondType,
 };
 use arrow::error::ArrowError;
 use redeal_common::{Error, Result};
@@ -28,9 +27,6 @@ pub enum Conversion {
     /// Converts from a file to its table. Values never change, and fields that the table lacks are
     /// left out.
     Read,
-    /// Converts as `Read` does, for a file whose timestamps without a zone are wall-clock times in
-    /// the table's zone.
-    ReadLocal,
     /// Converts from a query to a table, as `INSERT` does. A value that does not fit is an error.
     Store,
 }
@@ -65,7 +61,7 @@ impl Conversion {
         let from = sql_name(from);
         let to = sql_name(to);
         Err(match self {
-            Self::Read | Self::ReadLocal => Error::data(format!(
+            Self::Read => Error::data(format!(
                 "column `{column}` is {from} in the file, but {to} in its table"
             )),
             Self::Store => Error::invalid(format!(
@@ -81,7 +77,7 @@ impl Conversion {
         use DataType::*;
         let instant = |data_type: &DataType| matches!(data_type, Date32 | Date64 | Timestamp(..));
         match self {
-            Self::Read | Self::ReadLocal => {
+            Self::Read => {
                 matches!((from, to), (Binary, Utf8) | (Timestamp(..), Timestamp(..)))
                     || (from.is_integer() && to.is_integer())
             }
@@ -238,17 +234,6 @@ impl Conversion {
                     let in_utc = DataType::Timestamp(*to_unit, Some("UTC".into()));
                     return strictly(&strictly(array, &in_utc)?, to);
                 }
-                if let (None, Some(to_zone), TimeUnit::Microsecond) = (zone, to_zone, to_unit) {
-                    let zone = Zone::new(to_zone)?;
-                    let times = strictly(array, &DataType::Timestamp(*to_unit, None))?;
-                    let times = times.as_primitive::<TimestampMicrosecondType>();
-                    let to_instant = |local| {
-                        zone.checked_to_instant(local)
-                            .ok_or_else(|| cannot_hold(column, to, "a timestamp is out of range"))
-                    };
-                    let instants: TimestampMicrosecondArray = times.try_unary(to_instant)?;
-                    return Ok(Arc::new(instants.with_timezone(Arc::clone(to_zone))));
-                }
                 strictly(array, to)
             }
             _ => strictly(array, to),
@@ -360,7 +345,9 @@ fn refuse_nanoseconds(array: &ArrayRef, column: &str) -> Result<()> {
             "column `{column}` holds microseconds, and would lose the nanoseconds of {}",
             chrono::DateTime::from_timestamp_nanos(nanos).naive_utc()
         ))
-        .with_hint(format!("to drop them, write CAST(`{column}` AS TIMESTAMP)"))),
+        .with_hint(format!(
+            "to drop them, write CAST(`{column}` AS TIMESTAMP), or SET redeal.dropNanoseconds=true"
+        ))),
     }
 }
 

@@ -23,6 +23,7 @@ mod orc;
 mod parquet;
 mod read;
 mod schema_bytes;
+mod stored;
 mod text;
 pub mod time;
 mod types;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use redeal_common::{Error, Result};
-use redeal_formats::Type;
 use redeal_formats::columns::char_length;
+use redeal_formats::{Type, Zone};
 use redeal_table::{Catalogs, CatalogsConfig, Notices, PastVersions, ScanFiles, TableName, Target};
 
 use crate::input::{FILE_NAME, ROW_ID};
@@ -37,6 +37,8 @@ impl<'a> Context<'a> {
             working_directory: request.working_directory.clone(),
             access: request.access.clone(),
             notices: notices.clone(),
+            zone: Zone::new(&request.settings.timezone)?,
+            drops_nanoseconds: request.settings.drop_nanoseconds,
             past,
             syntax: request,
         });
@@ -141,6 +143,7 @@ impl<'a> Context<'a> {
             scanned,
             schema: Arc::new(Schema::new(fields)),
             zone: self.builder.zone.clone(),
+            drops_nanoseconds: self.request.settings.drop_nanoseconds,
             access: self.request.access.clone(),
         };
         let plan = Plan::Scan {

@@ -74,6 +74,7 @@ pub struct Settings {
     /// The database of a table whose name has none.
     pub(crate) database: String,
     pub(crate) merge_schema: bool,
+    pub(crate) drop_nanoseconds: bool,
     /// Whether filters are moved and joins reordered.
     pub(crate) optimizer: bool,
     pub(crate) write_mode: WriteMode,
@@ -96,6 +97,7 @@ impl Default for Settings {
             timezone: "UTC".into(),
             database: redeal_table::DEFAULT_DATABASE.into(),
             merge_schema: false,
+            drop_nanoseconds: false,
             optimizer: true,
             write_mode: WriteMode::Upsert,
             rerun_guard: true,
@@ -179,6 +181,7 @@ impl Settings {
             "redeal.schema.merge" | "spark.databricks.delta.schema.automerge.enabled" => {
                 self.merge_schema = parse_flag(key, value)?
             }
+            "redeal.dropnanoseconds" => self.drop_nanoseconds = parse_flag(key, value)?,
             "redeal.optimizer" => self.optimizer = parse_flag(key, value)?,
             "redeal.rerunguard" => self.rerun_guard = parse_flag(key, value)?,
             "redeal.rowcountguard" => self.row_count_guard = Some(parse_flag(key, value)?),
@@ -197,6 +200,7 @@ impl Settings {
             }
             _ => {
                 let known = Self::default().values().into_keys().chain([
+                    "redeal.dropNanoseconds",
                     "redeal.job.maxSlots",
                     "redeal.now",
                     "redeal.optimizer",
@@ -250,6 +254,10 @@ impl Settings {
             (
                 "redeal.rerunGuard",
                 (!self.rerun_guard).then(|| "false".into()),
+            ),
+            (
+                "redeal.dropNanoseconds",
+                self.drop_nanoseconds.then(|| "true".into()),
             ),
             ("redeal.now", self.now.clone()),
             (

@@ -9,8 +9,8 @@ use redeal_common::{Digest, Hasher, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use input::Input;
-pub(crate) use options::Inference;
 pub use options::Options;
+pub(crate) use options::{Inference, Nanoseconds};
 
 /// The format of a data file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -40,6 +40,17 @@ pub(crate) enum Inference {
     All,
 }
 
+/// What becomes of the digits of a timestamp beyond its microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Nanoseconds {
+    /// A value that would lose them is an error.
+    #[default]
+    Refuse,
+    /// INT96 and ORC's timestamps get a type that holds them.
+    Keep,
+    Drop,
+}
+
 /// The options with which a source's files are read.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -67,7 +78,7 @@ pub struct Options {
     pub(crate) is_open_csv: bool,
     /// Whether the columns of Parquet and ORC files match the declared ones by their positions.
     pub(crate) by_position: bool,
-    pub(crate) nanoseconds: bool,
+    pub(crate) nanoseconds: Nanoseconds,
 }
 
 impl Options {
@@ -109,6 +120,14 @@ impl Options {
     /// options of them again.
     pub fn given(&self) -> &BTreeMap<String, String> {
         &self.given
+    }
+
+    /// Makes the readers drop nanoseconds, unless an option says what becomes of them.
+    pub fn drop_nanoseconds(&mut self) {
+        if !self.given.contains_key("nanoseconds") {
+            self.nanoseconds = Nanoseconds::Drop;
+            self.given.insert("nanoseconds".into(), "drop".into());
+        }
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
@@ -169,7 +188,14 @@ impl Options {
             "serde" if value == "OpenCSVSerde" => self.is_open_csv = true,
             "serde" => return Err(bad("OpenCSVSerde")),
             "byPosition" => self.by_position = flag()?,
-            _ => self.nanoseconds = flag()?,
+            _ => {
+                self.nanoseconds = match value.to_lowercase().as_str() {
+                    "false" => Nanoseconds::Refuse,
+                    "true" => Nanoseconds::Keep,
+                    "drop" => Nanoseconds::Drop,
+                    _ => return Err(bad("true, false or drop")),
+                }
+            }
         }
         Ok(())
     }

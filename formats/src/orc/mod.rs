@@ -1,20 +1,29 @@
 //! Opens an ORC file through orc-rust.
 
-use std::ops::Range;
+mod footer;
+mod leaves;
 
-use arrow::datatypes::{DataType, Fields};
+use std::error::Error as StdError;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use orc_rust::array_decoder::NaiveStripeDecoder;
 use orc_rust::projection::ProjectionMask;
-use orc_rust::reader::metadata::{FileMetadata, read_metadata};
-use orc_rust::schema::{ArrowSchemaOptions, TimestampPrecision};
+use orc_rust::reader::metadata::FileMetadata;
+use orc_rust::schema::{DataType as OrcType, RootDataType};
 use orc_rust::statistics::TypeStatistics;
-use orc_rust::{ArrowReader, ArrowReaderBuilder};
+use orc_rust::stripe::Stripe;
 use redeal_common::{Error, Result};
 
 use crate::bounds::{Bound, Bounds};
-use crate::columns::{contains_type, position_of};
+use crate::columns::{contains_type, map_leaves, position_of, with_char_length};
 use crate::file::{Group, Input};
+use crate::stored::{Leaf, WriterZone, as_meant};
+use footer::{StripeInUtc, read_footer};
 
-pub(crate) const KIND: &str = "an ORC";
+const KIND: &str = "an ORC";
 /// About how much larger a stripe is in memory, which its file does not say.
 const EXPANSION: u64 = 4;
 const ACID_COLUMNS: [&str; 6] = [
@@ -26,37 +35,61 @@ const ACID_COLUMNS: [&str; 6] = [
     "row",
 ];
 
+/// Hive puts this key in the footer of each file of an ACID table's changes.
+const ACID_INDEX: &str = "hive.acid.key.index";
+
 pub(crate) struct OrcFile {
     input: Input,
-    footer: FileMetadata,
-    precision: TimestampPrecision,
+    footer: Arc<FileMetadata>,
+    /// The columns as the library decodes them.
+    stored: Fields,
+    /// The columns as their writer meant them.
     pub fields: Fields,
+    /// The leaves of each column.
+    pub leaves: Vec<Vec<Leaf>>,
 }
 
 impl OrcFile {
-    pub fn open(input: Input, nanoseconds: bool) -> Result<Self> {
-        let precision = if nanoseconds {
-            TimestampPrecision::Nanosecond
-        } else {
-            TimestampPrecision::Microsecond
-        };
-        let footer = input.guard(KIND, || read_metadata(&mut input.clone()))?;
-        let options = ArrowSchemaOptions::new().with_timestamp_precision(precision);
-        let fields = footer
-            .root_data_type()
-            .create_arrow_schema_with_options(&Default::default(), options)
-            .fields;
-        if fields.iter().map(|field| field.name()).eq(ACID_COLUMNS) {
+    pub fn open(input: Input, keeps_nanoseconds: bool) -> Result<Self> {
+        let (footer, marks) = read_footer(&input)?;
+        let columns = footer.root_data_type().children();
+        let names = columns.iter().map(|column| column.name().to_lowercase());
+        if names.eq(ACID_COLUMNS.map(str::to_lowercase))
+            || footer.user_custom_metadata().contains_key(ACID_INDEX)
+        {
             return Err(Error::invalid(format!(
                 "{} is part of a Hive ACID table, not a plain file",
                 input.path()
             )));
         }
+
+        let mut stored = Vec::new();
+        let mut fields = Vec::new();
+        let mut all_leaves = Vec::new();
+        for column in columns {
+            let mut leaves = Vec::new();
+            leaves::add_leaves(column.data_type(), &marks, &mut leaves);
+            let decoded = Field::new(column.name(), column.data_type().to_arrow_data_type(), true);
+            // Only as a decimal does the library give every timestamp with all of its digits.
+            let decoded = map_leaves(&decoded, &mut |data_type| match data_type {
+                DataType::Timestamp(..) => DataType::Decimal128(38, 9),
+                other => other.clone(),
+            });
+            let char_length = match column.data_type() {
+                OrcType::Char { max_length, .. } => Some(*max_length),
+                _ => None,
+            };
+            let meant = as_meant(&decoded, &leaves, keeps_nanoseconds);
+            fields.push(with_char_length(meant, char_length));
+            stored.push(decoded);
+            all_leaves.push(leaves);
+        }
         Ok(Self {
             input,
-            footer,
-            precision,
-            fields,
+            footer: Arc::new(footer),
+            stored: stored.into(),
+            fields: fields.into(),
+            leaves: all_leaves,
         })
     }
 
@@ -76,8 +109,7 @@ impl OrcFile {
     }
 
     /// Returns what a stripe's statistics say of a column of whole numbers or dates. Old writers
-    /// got the bounds of other types wrong, and the library does not say which writer a file is
-    /// from.
+    /// got the bounds of other types wrong.
     pub fn bounds(
         &self,
         stripe: usize,
@@ -89,7 +121,11 @@ impl OrcFile {
         let [name] = path else {
             return None;
         };
-        let column = self.footer.root_data_type().children()[position_of(fields, name)?]
+        let at = position_of(fields, name)?;
+        let [leaf] = &self.leaves[at][..] else {
+            return None;
+        };
+        let column = self.footer.root_data_type().children()[at]
             .data_type()
             .column_index();
         let (min, max) = match *stripe.column_statistics().get(column)?.type_statistics()? {
@@ -101,7 +137,8 @@ impl OrcFile {
         };
         // The library gives zeros for bounds that the file leaves out.
         let range = ((min, max) != (0, 0))
-            .then(|| (Bound::Integer(min.into()), Bound::Integer(max.into())));
+            .then(|| (Bound::Integer(min.into()), Bound::Integer(max.into())))
+            .filter(|(min, _)| leaf.keeps_bounds(min));
         Some(Bounds::new(range, None, None))
     }
 
@@ -110,7 +147,7 @@ impl OrcFile {
         stripes: Range<usize>,
         roots: &[usize],
         batch_rows: usize,
-    ) -> Result<ArrowReader<Input>> {
+    ) -> Result<OrcRows> {
         let is_unsized = |data_type: &DataType| matches!(data_type, DataType::Decimal128(0, _));
         if let Some(field) = roots
             .iter()
@@ -128,36 +165,58 @@ impl OrcFile {
             ));
         }
         let root = self.footer.root_data_type();
-        let stripes = &self.footer.stripe_metadatas()[stripes];
-        let offsets = stripes
-            .first()
-            .zip(stripes.last())
-            .map(|(first, last)| first.offset() as usize..last.offset() as usize + 1);
         let columns = roots
             .iter()
             .map(|at| root.children()[*at].data_type().column_index());
-        let builder = self
-            .input
-            .guard(KIND, || ArrowReaderBuilder::try_new(self.input.clone()))?;
-        Ok(builder
-            .with_timestamp_precision(self.precision)
-            .with_projection(ProjectionMask::roots(root, columns))
-            .with_file_byte_range(offsets.unwrap_or(0..0))
-            .with_batch_size(batch_rows)
-            .build())
+        let stored: Fields = roots.iter().map(|at| self.stored[*at].clone()).collect();
+        Ok(OrcRows {
+            input: self.input.clone(),
+            footer: Arc::clone(&self.footer),
+            columns: root.project(&ProjectionMask::roots(root, columns)),
+            schema: Arc::new(Schema::new(stored)),
+            batch_rows,
+            stripes,
+            stripe: None,
+            zone: WriterZone::default(),
+        })
     }
 }
 
-/// Rewords the library's error for a timestamp that the unit in use cannot hold, which speaks only
-/// of the library's own arithmetic.
-pub(crate) fn explain(path: &str, error: Error) -> Error {
-    if !error.message.contains("while decoding timestamp") {
-        return error;
+/// The batches of some stripes.
+pub(crate) struct OrcRows {
+    input: Input,
+    footer: Arc<FileMetadata>,
+    columns: RootDataType,
+    schema: SchemaRef,
+    batch_rows: usize,
+    /// The stripes that are yet to be opened.
+    stripes: Range<usize>,
+    stripe: Option<NaiveStripeDecoder>,
+    /// The zone in which the latest batch was written.
+    pub zone: WriterZone,
+}
+
+impl OrcRows {
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let input = self.input.clone();
+        input.guard(KIND, || self.decode_batch())
     }
-    Error::data(format!(
-        "{path} has a timestamp with nanoseconds, or one that cannot be decoded"
-    ))
-    .with_hint(
-        "to read nanoseconds give OPTIONS (nanoseconds true); CAST(… AS TIMESTAMP) then drops them",
-    )
+
+    fn decode_batch(&mut self) -> Result<Option<RecordBatch>, Box<dyn StdError>> {
+        loop {
+            if let Some(batch) = self.stripe.as_mut().and_then(Iterator::next) {
+                return Ok(Some(batch?));
+            }
+            self.stripe = None;
+            let Some(at) = self.stripes.next() else {
+                return Ok(None);
+            };
+            let (mut in_utc, zone) = StripeInUtc::open(&self.input, &self.footer, at)?;
+            let place = &self.footer.stripe_metadatas()[at];
+            let stripe = Stripe::new(&mut in_utc, &self.footer, &self.columns, place)?;
+            let schema = Arc::clone(&self.schema);
+            self.stripe = Some(NaiveStripeDecoder::new(stripe, schema, self.batch_rows)?);
+            self.zone = zone;
+        }
+    }
 }

@@ -1,47 +1,87 @@
 //! Opens a Parquet file and decides the Arrow types of its columns.
 
+mod marks;
+mod pages;
 mod statistics;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
-};
-use parquet::basic::{ColumnOrder, Type};
-use parquet::errors::ParquetError;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Fields, TimeUnit};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels, parquet_to_arrow_schema};
+use parquet::basic::{ColumnOrder, Compression, Type as PhysicalType};
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
-use parquet::schema::types::ColumnDescPtr;
+use parquet::file::reader::ChunkReader;
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use redeal_common::{Error, Result};
 
 use crate::bounds::{Bound, Bounds};
-use crate::columns::{position_of, timestamp_type};
+use crate::columns::position_of;
 use crate::file::{Group, Input};
+use crate::stored::{Leaf, as_meant};
 pub use statistics::FileStats;
 
 const SMALL_DICTIONARY_BYTES: i64 = 4096;
-pub(crate) const KIND: &str = "a Parquet";
+/// A file ends with the length of its footer, and four magic bytes.
+const END_BYTES: u64 = 8;
+/// A readable footer of a file with encrypted columns ends with a signature of this size.
+const SIGNATURE_BYTES: u64 = 28;
+const KIND: &str = "a Parquet";
 
 pub(crate) struct ParquetFile {
     input: Input,
-    footer: ArrowReaderMetadata,
+    footer: Arc<ParquetMetaData>,
+    /// The schema by which the library decodes the file.
+    layout: SchemaDescriptor,
+    /// The columns as the library decodes them.
+    stored: Fields,
+    /// The columns as their writer meant them.
+    pub fields: Fields,
+    /// The leaves of each column.
+    pub leaves: Vec<Vec<Leaf>>,
+}
+
+/// The batches of some row groups.
+pub(crate) struct ParquetRows {
+    input: Input,
+    reader: ParquetRecordBatchReader,
+}
+
+impl ParquetRows {
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let batch = self.input.guard(KIND, || self.reader.next().transpose());
+        batch.map_err(|error| explain(&self.input, error))
+    }
 }
 
 impl ParquetFile {
-    pub fn open(input: Input) -> Result<Self> {
-        let footer = input
-            .guard(KIND, || read_footer(&input))
-            .map_err(|error| explain(input.path(), error))?;
-        Ok(Self { input, footer })
-    }
-
-    pub fn fields(&self) -> &Fields {
-        self.footer.schema().fields()
+    pub fn open(input: Input, keeps_nanoseconds: bool) -> Result<Self> {
+        let footer = read_footer(&input)?;
+        let file = footer.file_metadata();
+        let layout = SchemaDescriptor::new(int96_as_bytes(&file.schema_descr().root_schema_ptr()));
+        // A writer's own Arrow schema is left out. It would bring the writer's choice of in-memory
+        // encodings, which are not types in SQL.
+        let stored = input
+            .guard(KIND, || parquet_to_arrow_schema(&layout, None))?
+            .fields;
+        let leaves = marks::leaves_of(file, &stored).map_err(|error| error.at(input.path()))?;
+        let fields = stored
+            .iter()
+            .zip(&leaves)
+            .map(|(column, leaves)| as_meant(column, leaves, keeps_nanoseconds))
+            .collect();
+        Ok(Self {
+            input,
+            footer,
+            layout,
+            stored,
+            fields,
+            leaves,
+        })
     }
 
     /// Reads the top-level columns at these positions. A file gives only one reader.
@@ -53,33 +93,39 @@ impl ParquetFile {
         groups: Range<usize>,
         roots: Vec<usize>,
         batch_rows: usize,
-    ) -> Result<ParquetRecordBatchReader> {
-        self.input.guard(KIND, || {
-            let mask = ProjectionMask::roots(self.footer.parquet_schema(), roots);
-            let chunks = self.footer.metadata().row_groups()[groups.clone()].iter();
-            let chunks = chunks.flat_map(|group| group.columns().iter().enumerate());
-            let wanted = chunks.filter(|(leaf, _)| mask.leaf_included(*leaf));
-            self.input.expect(wanted.map(|(leaf, chunk)| {
+    ) -> Result<ParquetRows> {
+        let mask = ProjectionMask::roots(&self.layout, roots);
+        let chunks = self.footer.row_groups()[groups.clone()].iter();
+        let chunks = chunks.flat_map(|group| group.columns().iter().enumerate());
+        let wanted: Vec<_> = chunks
+            .filter(|(leaf, _)| mask.leaf_included(*leaf))
+            .collect();
+        for (_, chunk) in &wanted {
+            check_readable(chunk).map_err(|error| error.at(self.input.path()))?;
+        }
+        let reader = self.input.guard(KIND, || {
+            self.input.expect(wanted.iter().map(|(leaf, chunk)| {
                 let (start, length) = chunk.byte_range();
-                (start..start.saturating_add(length), leaf)
+                (start..start.saturating_add(length), *leaf)
             }));
-            ParquetRecordBatchReaderBuilder::new_with_metadata(
-                self.input.clone(),
-                self.with_dictionaries(&groups)?,
-            )
-            .with_projection(mask)
-            .with_row_groups(groups.collect())
-            .with_batch_size(batch_rows)
-            .build()
+            let types = self.with_dictionaries(&groups);
+            let levels = parquet_to_arrow_field_levels(&self.layout, mask, types.as_ref())?;
+            let groups = pages::Groups {
+                input: Arc::new(self.input.clone()),
+                footer: Arc::clone(&self.footer),
+                chosen: groups,
+            };
+            ParquetRecordBatchReader::try_new_with_row_groups(&levels, &groups, batch_rows, None)
+        })?;
+        Ok(ParquetRows {
+            input: self.input.clone(),
+            reader,
         })
     }
 
-    fn with_dictionaries(
-        &self,
-        groups: &Range<usize>,
-    ) -> Result<ArrowReaderMetadata, ParquetError> {
-        let layout = self.footer.parquet_schema();
-        let groups = &self.footer.metadata().row_groups()[groups.clone()];
+    /// Returns the types to decode to, or `None` if no column is to come as a dictionary.
+    fn with_dictionaries(&self, groups: &Range<usize>) -> Option<Fields> {
+        let groups = &self.footer.row_groups()[groups.clone()];
         let is_small = |chunk: &ColumnChunkMetaData| {
             let dictionary = chunk
                 .dictionary_page_offset()
@@ -88,24 +134,18 @@ impl ParquetFile {
             dictionary.is_some_and(|bytes| bytes <= SMALL_DICTIONARY_BYTES)
                 && chunk.uncompressed_size() < chunk.num_values().saturating_mul(2)
         };
-        let mut fields = self.footer.schema().fields().to_vec();
-        for leaf in (0..layout.num_columns())
+        let mut fields = self.stored.to_vec();
+        for leaf in (0..self.layout.num_columns())
             .filter(|leaf| groups.iter().all(|group| is_small(group.column(*leaf))))
         {
-            let field = &mut fields[layout.get_column_root_idx(leaf)];
+            let field = &mut fields[self.layout.get_column_root_idx(leaf)];
             if *field.data_type() == DataType::Utf8 {
                 let dictionary =
                     DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
                 *field = Arc::new(field.as_ref().clone().with_data_type(dictionary));
             }
         }
-        if fields[..] == self.footer.schema().fields()[..] {
-            return Ok(self.footer.clone());
-        }
-        let options = ArrowReaderOptions::new()
-            .with_skip_arrow_metadata(true)
-            .with_schema(Arc::new(Schema::new(fields)));
-        ArrowReaderMetadata::try_new(Arc::clone(self.footer.metadata()), options)
+        (fields[..] != self.stored[..]).then(|| fields.into())
     }
 
     pub fn groups(&self) -> Vec<Group> {
@@ -115,12 +155,7 @@ impl ParquetFile {
             bytes: count(group.compressed_size()),
             plain_bytes: count(group.total_byte_size()),
         };
-        self.footer
-            .metadata()
-            .row_groups()
-            .iter()
-            .map(group)
-            .collect()
+        self.footer.row_groups().iter().map(group).collect()
     }
 
     /// Returns what a row group's statistics say of a column or a struct's field, given the file's
@@ -151,14 +186,11 @@ impl ParquetFile {
             .iter()
             .map(|field| statistics::leaves(field.data_type()))
             .sum();
-        if all_leaves != self.footer.parquet_schema().num_columns()
-            || in_file.is_nested()
-            || in_file.is_null()
-        {
+        if all_leaves != self.layout.num_columns() || in_file.is_nested() || in_file.is_null() {
             return None;
         }
-        let order = self.footer.metadata().file_metadata().column_orders();
-        let group = self.footer.metadata().row_group(group);
+        let order = self.footer.file_metadata().column_orders();
+        let group = self.footer.row_group(group);
         let statistics = group.column(leaf).statistics()?;
         let is_ordered = matches!(
             order.and_then(|order| order.get(leaf)),
@@ -174,6 +206,8 @@ impl ParquetFile {
                 }
                 range => range,
             });
+        let stored_as = self.leaves.iter().flatten().nth(leaf)?;
+        let range = range.filter(|(min, _)| stored_as.keeps_bounds(min));
         // Writers disagree on whether a NULL struct counts among its fields' NULLs.
         let nulls = statistics
             .null_count_opt()
@@ -182,18 +216,62 @@ impl ParquetFile {
     }
 }
 
-/// Rewords the library's error for a footer with fields that the standard lacks.
-fn explain(path: &str, error: Error) -> Error {
-    if !error.message.contains("Expected list element type") {
-        return error;
+/// Refuses a column chunk that is sound, but that the library cannot read.
+fn check_readable(chunk: &ColumnChunkMetaData) -> Result<()> {
+    let column = || chunk.column_path().string();
+    if let Some(other) = chunk.file_path().filter(|path| !path.is_empty()) {
+        return Err(Error::data(format!(
+            "it is only a summary, and the values of column `{}` are in {other}",
+            column()
+        )));
     }
-    Error::data(format!(
-        "{path} has a footer that the Parquet library cannot read"
-    ))
-    .with_hint(
-        "it is damaged, or has fields of its writer's own, as Dremio 3 wrote; \
-         pyarrow may rewrite it",
-    )
+    if chunk.compression() == Compression::LZO {
+        return Err(Error::data(format!(
+            "column `{}` is compressed with LZO, which redeal cannot read in Parquet files",
+            column()
+        )));
+    }
+    Ok(())
+}
+
+/// Rewords the library's error for a file that it cannot read, but that need not be damaged.
+fn explain(input: &Input, error: Error) -> Error {
+    let path = input.path();
+    if error.message.contains("has an encrypted footer") {
+        return Error::data(format!("{path} is encrypted, which redeal cannot read"));
+    }
+    if error.message.contains("Expected list element type") {
+        return Error::data(format!(
+            "{path} has a footer that the Parquet library cannot read"
+        ))
+        .with_hint(
+            "it is damaged, or has fields of its writer's own, as Dremio 3 wrote; \
+             pyarrow may rewrite it",
+        );
+    }
+    if input.check().is_ok() && has_signed_footer(input) {
+        return Error::data(format!(
+            "{path} has encrypted columns, which redeal cannot read"
+        ))
+        .with_hint("leave those columns out, since the file's other columns can be read");
+    }
+    error
+}
+
+/// The library skips the fields that say that a column is encrypted. Only the footer of such a file
+/// is whole without its last bytes, which are a signature.
+fn has_signed_footer(input: &Input) -> bool {
+    let unsigned = || {
+        let end = input.size().checked_sub(END_BYTES)?;
+        let length = input.get_bytes(end, 4).ok()?;
+        let length = u64::from(u32::from_le_bytes(*length.first_chunk()?));
+        let unsigned = length.checked_sub(SIGNATURE_BYTES)? as usize;
+        input.get_bytes(end.checked_sub(length)?, unsigned).ok()
+    };
+    unsigned().is_some_and(|footer| {
+        let decode = || ParquetMetaDataReader::decode_metadata(&footer);
+        input.guard(KIND, decode).is_ok()
+    })
 }
 
 /// Returns the factor that turns a file's bounds into the unit of its table's type, or `None` if
@@ -212,78 +290,36 @@ fn bound_factor(in_file: &DataType, in_table: &DataType) -> Option<i128> {
 
 /// Reads the footer of a Parquet file, which must have this size.
 pub fn footer_of(path: &str, size: u64) -> Result<Arc<ParquetMetaData>> {
-    let file = ParquetFile::open(Input::open(path, size, None)?)?;
-    Ok(Arc::clone(file.footer.metadata()))
+    read_footer(&Input::open(path, size, None)?)
 }
 
-fn read_footer(file: &Input) -> Result<ArrowReaderMetadata, ParquetError> {
-    // A writer's own Arrow schema would bring its choice of in-memory encodings, which are not
-    // types in SQL.
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let metadata = with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(file)?);
-    let footer = ArrowReaderMetadata::try_new(Arc::new(metadata), options.clone())?;
-    let leaves = footer.parquet_schema().columns();
-    if leaves
-        .iter()
-        .all(|leaf| leaf.physical_type() != Type::INT96)
-    {
-        return Ok(footer);
+fn read_footer(input: &Input) -> Result<Arc<ParquetMetaData>> {
+    let read = || ParquetMetaDataReader::new().parse_and_finish(input);
+    let footer = input.guard(KIND, read);
+    footer.map(Arc::new).map_err(|error| explain(input, error))
+}
+
+/// Declares each INT96 as 12 plain bytes, which are encoded alike. The library would either drop
+/// the nanoseconds of an INT96, or let a time outside 1677 to 2262 wrap around.
+fn int96_as_bytes(part: &TypePtr) -> TypePtr {
+    match part.as_ref() {
+        Type::GroupType { basic_info, fields } => Arc::new(Type::GroupType {
+            basic_info: basic_info.clone(),
+            fields: fields.iter().map(int96_as_bytes).collect(),
+        }),
+        Type::PrimitiveType {
+            basic_info,
+            physical_type: PhysicalType::INT96,
+            scale,
+            precision,
+            ..
+        } => Arc::new(Type::PrimitiveType {
+            basic_info: basic_info.clone(),
+            physical_type: PhysicalType::FIXED_LEN_BYTE_ARRAY,
+            type_length: 12,
+            scale: *scale,
+            precision: *precision,
+        }),
+        Type::PrimitiveType { .. } => Arc::clone(part),
     }
-    let mut leaves = leaves.iter();
-    let fields: Vec<_> = footer
-        .schema()
-        .fields()
-        .iter()
-        .map(|field| int96_as_micros(field, &mut leaves))
-        .collect();
-    ArrowReaderMetadata::try_new(
-        Arc::clone(footer.metadata()),
-        options.with_schema(Arc::new(Schema::new(fields))),
-    )
-}
-
-/// Some writers leave the footer's total at zero, and the reader would then stop before the first
-/// row.
-fn with_true_row_count(metadata: ParquetMetaData) -> ParquetMetaData {
-    let file = metadata.file_metadata();
-    let rows = metadata
-        .row_groups()
-        .iter()
-        .map(|group| group.num_rows())
-        .sum();
-    if file.num_rows() == rows {
-        return metadata;
-    }
-    let file = FileMetaData::new(
-        file.version(),
-        rows,
-        None,
-        None,
-        file.schema_descr_ptr(),
-        None,
-    );
-    ParquetMetaData::new(file, metadata.row_groups().to_vec())
-}
-
-/// Hive and Spark store instants as INT96. Read as nanoseconds, those outside 1677 to 2262 would
-/// wrap around.
-fn int96_as_micros(field: &Field, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
-    let data_type = match field.data_type() {
-        DataType::Struct(fields) => DataType::Struct(
-            fields
-                .iter()
-                .map(|field| int96_as_micros(field, leaves))
-                .collect(),
-        ),
-        DataType::List(item) => DataType::List(int96_as_micros(item, leaves)),
-        DataType::Map(entries, sorted) => DataType::Map(int96_as_micros(entries, leaves), *sorted),
-        _ if leaves
-            .next()
-            .is_some_and(|leaf| leaf.physical_type() == Type::INT96) =>
-        {
-            timestamp_type(Some("UTC"))
-        }
-        other => other.clone(),
-    };
-    Arc::new(field.clone().with_data_type(data_type))
 }

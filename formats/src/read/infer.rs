@@ -1,13 +1,13 @@
 //! The columns of files that nobody has declared any for: the union of theirs, by name.
 
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use redeal_common::{Error, Result};
 use redeal_storage::for_each_file;
 
 use super::naming::as_in_table;
-use super::{Columnar, Opened, Reading};
-use crate::columns::{common_type, map_leaves, position_of, sql_name};
-use crate::file::{Inference, PinnedFile};
+use super::{Opened, Reading};
+use crate::columns::{char_length, common_type, map_leaves, position_of, sql_name};
+use crate::file::{Inference, Nanoseconds, Options, PinnedFile};
 use crate::text::Shape;
 
 /// Text up to this size is read whole to find its types. If there is more, each file gives its
@@ -47,14 +47,12 @@ pub fn infer_columns(
     let found = for_each_file(files, |file| match reading.open_whole(*file)? {
         Opened::Text(text) => text.sample(sample_bytes(file)).map(Found::Text),
         Opened::Columnar(columnar) => {
-            let mut fields = as_in_table(columnar.fields(), &Fields::empty(), reading.columns)
+            let fields = as_in_table(columnar.fields(), &Fields::empty(), reading.columns)
                 .map_err(|error| error.at(file.path))?;
-            if matches!(columnar, Columnar::Orc(_)) {
-                fields = fields
-                    .iter()
-                    .map(|field| map_leaves(field, &as_in_spark))
-                    .collect();
-            }
+            let fields = fields
+                .iter()
+                .map(|field| map_leaves(field, &mut |own| as_inferred(own, &reading.options)))
+                .collect();
             Ok(Found::Fields(fields, columnar.rows()))
         }
     })?;
@@ -91,11 +89,13 @@ pub fn infer_columns(
     })
 }
 
-/// ORC's plain timestamps are wall-clock times, which Hive and Spark take for TIMESTAMPs in the
-/// session's zone.
-fn as_in_spark(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Timestamp(unit, None) => DataType::Timestamp(*unit, Some("UTC".into())),
+fn as_inferred(in_file: &DataType, options: &Options) -> DataType {
+    match in_file {
+        DataType::Timestamp(TimeUnit::Nanosecond, zone)
+            if options.nanoseconds == Nanoseconds::Drop =>
+        {
+            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+        }
         // The reader says why it cannot read one, if it is asked to.
         DataType::Decimal128(0, _) => DataType::Decimal128(38, 18),
         other => other.clone(),
@@ -120,6 +120,10 @@ fn merge_columns(columns: &mut Vec<Field>, more: &Fields) -> Result<()> {
             )));
         };
         columns[at].set_data_type(common);
+        if char_length(&columns[at]) != char_length(field) {
+            // The column is a CHAR only if it is the same CHAR in every file.
+            columns[at].metadata_mut().clear();
+        }
     }
     Ok(())
 }

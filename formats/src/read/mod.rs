@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 use crate::bounds::Condition;
 use crate::columns::position_of;
 use crate::conform::Conversion;
-use crate::file::{BatchSize, Format, Group, Input, Options, PinnedFile};
+use crate::file::{BatchSize, Format, Group, Input, Nanoseconds, Options, PinnedFile};
 use crate::orc::OrcFile;
 use crate::parquet::ParquetFile;
+use crate::stored::Leaf;
 use crate::text::TextFile;
 pub use infer::{Inferred, infer_columns};
 pub use naming::{field_id, physical_name};
@@ -69,15 +70,23 @@ enum Opened {
 }
 
 enum Columnar {
-    Parquet(ParquetFile),
+    Parquet(Box<ParquetFile>),
     Orc(Box<OrcFile>),
 }
 
 impl Columnar {
     fn fields(&self) -> &Fields {
         match self {
-            Self::Parquet(file) => file.fields(),
+            Self::Parquet(file) => &file.fields,
             Self::Orc(file) => &file.fields,
+        }
+    }
+
+    /// Returns the leaves of each column.
+    fn leaves(&self) -> &[Vec<Leaf>] {
+        match self {
+            Self::Parquet(file) => &file.leaves,
+            Self::Orc(file) => &file.leaves,
         }
     }
 
@@ -105,12 +114,14 @@ impl Reading {
             None => columnar_format(input)?,
             known => known,
         };
+        let keeps_nanoseconds = self.options.nanoseconds == Nanoseconds::Keep;
         Ok(match format {
             Some(Format::Parquet) => {
-                Opened::Columnar(Columnar::Parquet(ParquetFile::open(input.clone())?))
+                let file = ParquetFile::open(input.clone(), keeps_nanoseconds)?;
+                Opened::Columnar(Columnar::Parquet(Box::new(file)))
             }
             Some(Format::Orc) => {
-                let file = OrcFile::open(input.clone(), self.options.nanoseconds)?;
+                let file = OrcFile::open(input.clone(), keeps_nanoseconds)?;
                 Opened::Columnar(Columnar::Orc(Box::new(file)))
             }
             _ => {
@@ -200,6 +211,12 @@ impl Reading {
                 file.path
             )));
         };
+        for (column, leaves) in parquet.fields().iter().zip(parquet.leaves()) {
+            for leaf in leaves {
+                leaf.check_readable(column.name(), false)
+                    .map_err(|error| error.at(file.path))?;
+            }
+        }
         self.check_portable(parquet.fields())
             .map_err(|error| error.at(file.path))?;
         Ok((parquet.fields().clone(), parquet.rows()))
@@ -261,6 +278,7 @@ fn columnar_format(input: &Input) -> Result<Option<Format>> {
     };
     Ok(match &head[..] {
         [b'P', b'A', b'R', b'1', ..] if tail == b"PAR1" || is_binary()? => Some(Format::Parquet),
+        [b'P', b'A', b'R', b'E', ..] if tail == b"PARE" && is_binary()? => Some(Format::Parquet),
         [b'O', b'R', b'C', ..] if tail.starts_with(b"ORC") || is_binary()? => Some(Format::Orc),
         _ => None,
     })

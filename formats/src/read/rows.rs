@@ -2,28 +2,33 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
-use arrow::datatypes::{Field, Fields};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::datatypes::{Field, FieldRef, Fields};
 use redeal_common::{Error, Result};
 
 use super::naming::relabel;
-use super::{Columnar, Opened, Reading};
+use super::{Columnar, Columns, Opened, Reading};
 use crate::columns::position_of;
 use crate::conform::Conversion;
-use crate::file::{BatchSize, Input, PinnedFile};
+use crate::file::{BatchSize, Input, Nanoseconds, PinnedFile};
+use crate::orc::OrcRows;
+use crate::parquet::ParquetRows;
+use crate::stored::{Leaf, Restoring, WriterZone, as_counted};
 use crate::text::TextRows;
-use crate::{orc, parquet};
 
 /// A reader of the rows in one part of a file.
 pub struct FileRows {
     input: Input,
     reader: Reader,
-    conversion: Conversion,
     wanted: Fields,
     /// The columns that are read from the file.
     read: Fields,
+    /// The leaves of each column in `read`. A text file has none.
+    leaves: Vec<Vec<Leaf>>,
     /// For each wanted column, its position in `read`, or `None` if the file lacks it.
     positions: Vec<Option<usize>>,
+    drops_nanoseconds: bool,
+    is_declared: bool,
     /// The part's place in its file. A text file does not say.
     pub span: Option<Span>,
 }
@@ -38,7 +43,8 @@ pub struct Span {
 }
 
 enum Reader {
-    Columnar(Box<dyn RecordBatchReader + Send>, &'static str),
+    Parquet(Box<ParquetRows>),
+    Orc(Box<OrcRows>),
     Text(Box<TextRows>),
 }
 
@@ -54,6 +60,8 @@ impl Reading {
         let PinnedFile { path, size, .. } = file;
         let input = file.open()?;
         let wanted = wanted.clone();
+        let drops_nanoseconds = self.options.nanoseconds == Nanoseconds::Drop;
+        let is_declared = self.columns != Columns::Inferred;
         let is_cut = extent.as_ref().is_some_and(|extent| extent.end < size);
         let columnar = match self.open(&input, is_cut)? {
             Opened::Columnar(columnar) => columnar,
@@ -65,10 +73,12 @@ impl Reading {
                 return Ok(FileRows {
                     input,
                     reader,
-                    conversion: Conversion::Read,
+                    leaves: vec![Vec::new(); wanted.len()],
                     wanted,
                     read,
                     positions,
+                    drops_nanoseconds,
+                    is_declared,
                     span: None,
                 });
             }
@@ -97,35 +107,27 @@ impl Reading {
             .collect();
         let mut roots: Vec<_> = found.iter().flatten().copied().collect();
         roots.sort_unstable();
-        let (reader, conversion) = match &columnar {
-            Columnar::Parquet(file) => (
-                Reader::Columnar(
-                    Box::new(file.reader(chosen, roots.clone(), batch_rows)?),
-                    parquet::KIND,
-                ),
-                Conversion::Read,
-            ),
-            Columnar::Orc(file) => (
-                Reader::Columnar(
-                    Box::new(file.reader(chosen, &roots, batch_rows)?),
-                    orc::KIND,
-                ),
-                Conversion::ReadLocal,
-            ),
+        let leaves = columnar.leaves();
+        let reader = match &columnar {
+            Columnar::Parquet(file) => {
+                Reader::Parquet(Box::new(file.reader(chosen, roots.clone(), batch_rows)?))
+            }
+            Columnar::Orc(file) => Reader::Orc(Box::new(file.reader(chosen, &roots, batch_rows)?)),
         };
         for (field, at) in wanted.iter().zip(&found) {
             if let Some(at) = *at {
-                conversion
-                    .check(fields[at].data_type(), field.data_type(), field.name())
+                check_column(&fields[at], &leaves[at], field, is_declared)
                     .map_err(|error| error.at(path))?;
             }
         }
         Ok(FileRows {
             input,
             reader,
-            conversion,
             wanted,
             read: roots.iter().map(|at| fields[*at].clone()).collect(),
+            leaves: roots.iter().map(|at| leaves[*at].clone()).collect(),
+            drops_nanoseconds,
+            is_declared,
             positions: found
                 .iter()
                 .map(|at| at.map(|at| roots.partition_point(|root| *root < at)))
@@ -138,15 +140,24 @@ impl Reading {
     }
 }
 
+/// Fails unless a file's column can be read as the wanted one.
+fn check_column(in_file: &Field, leaves: &[Leaf], wanted: &Field, is_declared: bool) -> Result<()> {
+    for leaf in leaves {
+        leaf.check_readable(wanted.name(), is_declared)?;
+    }
+    let check =
+        |from: &Field| Conversion::Read.check(from.data_type(), wanted.data_type(), wanted.name());
+    // A table may declare the integers in which Spark stores an interval or a TIMESTAMP_NTZ.
+    check(in_file).or_else(|mismatch| check(&as_counted(in_file, leaves)).map_err(|_| mismatch))
+}
+
 impl FileRows {
     /// Returns the next rows as the file has them, or `None` at the end of the part.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let batch = match &mut self.reader {
             Reader::Text(rows) => rows.next()?,
-            Reader::Columnar(reader, kind) => self
-                .input
-                .guard(kind, || reader.next().transpose())
-                .map_err(|error| orc::explain(self.input.path(), error))?,
+            Reader::Parquet(rows) => rows.next_batch()?,
+            Reader::Orc(rows) => rows.next_batch()?,
         };
         if batch.is_none() {
             // The rows that were read do not count if the file was replaced under the reader.
@@ -159,31 +170,49 @@ impl FileRows {
     pub fn notice(&self) -> Option<String> {
         match &self.reader {
             Reader::Text(rows) => Some(format!("{}: {}", self.input.path(), rows.notice()?)),
-            Reader::Columnar(..) => None,
+            Reader::Parquet(_) | Reader::Orc(_) => None,
         }
     }
 
-    /// Returns the wanted columns of a batch from [`Self::next_batch`], in the table's types. Text
-    /// may come as a dictionary, which `expand` turns into plain text.
+    /// Returns the wanted columns of the latest batch from [`Self::next_batch`], in the table's
+    /// types. Text may come as a dictionary, which `expand` turns into plain text.
     pub fn columns(
         &self,
         batch: &RecordBatch,
         expand: impl Fn(&ArrayRef) -> Result<ArrayRef>,
     ) -> Result<Vec<ArrayRef>> {
-        let column = |(position, field): (&Option<usize>, _)| match *position {
+        let column = |(position, field): (&Option<usize>, &FieldRef)| match *position {
             Some(at) => {
-                let named = relabel(&expand(batch.column(at))?, self.read[at].data_type())
-                    .map_err(Error::data)?;
-                self.conversion.apply(&named, field)
+                let values = self.restore(&expand(batch.column(at))?, at, field)?;
+                Conversion::Read.apply(&values, field)
             }
             None => Ok(new_null_array(field.data_type(), batch.num_rows())),
         };
-        let fields = self.wanted.iter().map(AsRef::<Field>::as_ref);
         self.positions
             .iter()
-            .zip(fields)
+            .zip(&self.wanted)
             .map(column)
             .collect::<Result<_>>()
             .map_err(|error| error.at(self.input.path()))
+    }
+
+    /// Returns the true values of the column at this position in `read`, under the table's names.
+    fn restore(&self, values: &ArrayRef, at: usize, wanted: &Field) -> Result<ArrayRef> {
+        let named = self.read[at].data_type();
+        let leaves = &self.leaves[at];
+        if leaves.iter().all(|leaf| matches!(leaf, Leaf::Plain)) {
+            return relabel(values, named).map_err(Error::data);
+        }
+        let mut restoring = Restoring {
+            column: wanted.name(),
+            leaves: leaves.iter(),
+            stripe_zone: match &self.reader {
+                Reader::Orc(rows) => &rows.zone,
+                Reader::Parquet(_) | Reader::Text(_) => &WriterZone::default(),
+            },
+            drops_nanoseconds: self.drops_nanoseconds,
+            is_declared: self.is_declared,
+        };
+        restoring.restore(values, named, Some(wanted.data_type()))
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use arrow::array::timezone::Tz;
 
-use crate::file::Options;
+use crate::file::{Nanoseconds, Options};
 use crate::time::calendar::{CivilDate, date_of};
 use crate::time::{Pattern, WrittenTime};
 
@@ -20,6 +20,7 @@ pub(super) struct Spelling {
     thousands: Option<char>,
     date: Option<Pattern>,
     timestamp: Option<Pattern>,
+    drops_nanoseconds: bool,
 }
 
 impl Spelling {
@@ -30,6 +31,7 @@ impl Spelling {
             thousands: options.thousands,
             date: options.date_format.clone(),
             timestamp: options.timestamp_format.clone(),
+            drops_nanoseconds: options.nanoseconds == Nanoseconds::Drop,
         }
     }
 
@@ -58,7 +60,8 @@ impl Spelling {
         }
     }
 
-    /// Reads a timestamp, or a date as its midnight. Returns `None` for a time with nanoseconds.
+    /// Reads a timestamp, or a date as its midnight. Returns `None` for a time with nanoseconds,
+    /// unless those are dropped.
     pub fn timestamp(&self, text: &str) -> Option<WrittenTime> {
         let written = match &self.timestamp {
             Some(pattern) => pattern.parse(text),
@@ -66,7 +69,7 @@ impl Spelling {
         };
         written
             .or_else(|| WrittenTime::midnight(self.date(text)?))
-            .filter(|time| !time.has_nanoseconds)
+            .filter(|time| self.drops_nanoseconds || !time.has_nanoseconds)
     }
 }
 

@@ -6,6 +6,7 @@
 
 pub mod calendar;
 
+pub(crate) mod hybrid;
 mod pattern;
 pub(crate) mod scanner;
 pub(crate) mod text;

@@ -15,6 +15,8 @@ mod evolution;
 mod failover;
 mod faults;
 mod flight_sql;
+mod folders;
+mod footers;
 mod formats;
 mod harness;
 mod isolation;

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, new_null_array};
+use arrow::datatypes::{DataType, TimeUnit};
 use redeal_common::{Digest, Error, Result};
 use redeal_formats::cast::{OnFailure, can_cast};
 use redeal_formats::coercion::widest_type;
@@ -12,7 +13,7 @@ use redeal_functions::{Argument, Binding, Call, Constant, Modifiers, Scalar, Ses
 
 use super::placeholders::Placeholders;
 use super::{Bound, Column, Definitions, Expr, Kind, Plan, Query};
-use crate::logical::evaluate::{Draw, DrawKind, evaluate_constant};
+use crate::logical::evaluate::{Builtin, Draw, DrawKind, evaluate_constant};
 use crate::settings::Settings;
 
 pub(crate) struct Builder {
@@ -272,7 +273,21 @@ impl Builder {
         }
     }
 
-    pub fn cast(&self, value: Expr, to: &Type) -> Result<Expr> {
+    /// Casts a value where the statement has not asked for it, and so may not drop nanoseconds.
+    pub fn cast(&self, mut value: Expr, to: &Type) -> Result<Expr> {
+        let has_nanoseconds = |part: &Type| {
+            matches!(part, Type::Foreign(_))
+                && matches!(
+                    part.to_arrow(&self.zone),
+                    DataType::Timestamp(TimeUnit::Nanosecond, _)
+                )
+        };
+        if value.data_type.contains(&has_nanoseconds) && !to.contains(&has_nanoseconds) {
+            let name = value.as_column().map_or("…", |column| &column.name);
+            let store = Kind::Builtin(Builtin::Store(name.into()));
+            let native = value.data_type.native();
+            value = Expr::new(store, vec![value], native);
+        }
         self.cast_or(value, to, OnFailure::Error)
     }
 
@@ -396,11 +411,7 @@ impl Builder {
                 .map(|(name, value)| (name, value.data_type.clone())),
         );
         let values = fields.into_iter().map(|(_, value)| value).collect();
-        self.fold(Expr::new(
-            Kind::Builtin(crate::logical::evaluate::Builtin::Struct),
-            values,
-            data_type,
-        ))
+        self.fold(Expr::new(Kind::Builtin(Builtin::Struct), values, data_type))
     }
 
     /// Makes a call of a random function. Each call gets a generator of its own.

@@ -245,7 +245,7 @@ pub(super) fn plan_export(
     let context = &planner.context;
     let root = Location::parse(folder, &context.request.working_directory)?.resolved();
     context.request.access.check(&root)?;
-    match export_state(&root, planner.transaction.as_deref())? {
+    match export_state(&root, context.request.job, planner.transaction.as_deref())? {
         ExportState::Vacant => redeal_table::check_outside_tables(&root, &context.request.access)?,
         ExportState::Finished => {
             return Ok(Plan::Skipped {

@@ -6,10 +6,10 @@ use std::ops::Range;
 use redeal_common::{Fault, FileCover, Result};
 use redeal_formats::{Condition, Part};
 use redeal_proto::{Extent, PartitionValue, Split};
-use redeal_storage::Access;
 use redeal_table::{ScanFile, ScanFiles};
 
 use super::order::RankedFile;
+use super::table::TableScan;
 use crate::codec::encode_reading;
 
 /// A scan aims at this many tasks, so that a small job still fills a few cores, within these bounds
@@ -38,7 +38,7 @@ pub(super) fn deal<'a>(
     source: &ScanFiles,
     files: &[RankedFile<'a>],
     condition: &Condition,
-    access: &Access,
+    scan: &TableScan,
 ) -> Result<Dealt<'a>> {
     let total: u64 = files.iter().map(|own| own.file.size + FILE_COST).sum();
     let target = (total / TASKS_PER_SCAN).clamp(MIN_TASK_BYTES, MAX_TASK_BYTES);
@@ -60,7 +60,7 @@ pub(super) fn deal<'a>(
         if parts.is_empty() {
             continue;
         }
-        let whole = whole_split(source, ranked, access)?;
+        let whole = whole_split(source, ranked, scan)?;
         dealt.files.push(ranked.file);
         for part in parts {
             let bytes = part.map_or(ranked.file.size, |part| part.bytes);
@@ -116,7 +116,7 @@ fn extent_of(range: &Range<u64>) -> Extent {
 }
 
 /// Describes the whole of one of the source's files to a task.
-fn whole_split(source: &ScanFiles, ranked: &RankedFile, access: &Access) -> Result<Split> {
+fn whole_split(source: &ScanFiles, ranked: &RankedFile, scan: &TableScan) -> Result<Split> {
     let file = ranked.file;
     let values = source
         .partitioning
@@ -131,10 +131,10 @@ fn whole_split(source: &ScanFiles, ranked: &RankedFile, access: &Access) -> Resu
         size: file.size,
         version: file.version.clone(),
         rows_in_file: file.rows,
-        reading: own_reading.map(encode_reading),
+        reading: own_reading.map(|own| encode_reading(&scan.with_settings(own))),
         file_number: ranked.number,
         file_rank: ranked.rank,
-        deletes: source.deletes(file, access)?,
+        deletes: source.deletes(file, &scan.access)?,
         partition: values
             .map(|(column, value)| PartitionValue { column, value })
             .collect(),

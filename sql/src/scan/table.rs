@@ -48,6 +48,7 @@ pub(crate) struct TableScan {
     /// the scan has one.
     pub schema: SchemaRef,
     pub zone: Zone,
+    pub drops_nanoseconds: bool,
     pub access: Access,
 }
 
@@ -81,7 +82,7 @@ impl RowSource for TableScan {
         );
         let is_wanted = wanted_files(&source, &filter, &condition);
         let files = in_reading_order(&source, &is_wanted, &self.access)?;
-        let dealt = deal(&source, &files, &condition, &self.access)?;
+        let dealt = deal(&source, &files, &condition, self)?;
 
         let positions: Vec<_> = columns.iter().map(|(_, position)| *position).collect();
         let schema = self.schema.project(&positions).map_err(Error::internal)?;
@@ -104,13 +105,22 @@ impl RowSource for TableScan {
             bytes: dealt.bytes,
         };
         let mut leaf = InputExec::scan(Arc::new(schema), scan);
-        leaf.reading = Some(Arc::new(source.reading.clone()));
+        leaf.reading = Some(Arc::new(self.with_settings(&source.reading)));
         leaf.record = Some(Arc::new(record));
         Ok((leaf, positions))
     }
 }
 
 impl TableScan {
+    /// Returns how files are read under the session's settings.
+    pub(super) fn with_settings(&self, reading: &Reading) -> Reading {
+        let mut reading = reading.clone();
+        if self.drops_nanoseconds {
+            reading.options.drop_nanoseconds();
+        }
+        reading
+    }
+
     /// Makes the filters name each column as the table does, whatever an alias called it.
     fn with_stored_names(&self, columns: &[(Column, usize)], filters: &[Expr]) -> Vec<Expr> {
         let as_stored = |(column, position): &(Column, usize)| {

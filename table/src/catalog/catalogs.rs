@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 use redeal_common::{Error, JobId, Result};
+use redeal_formats::Zone;
 use redeal_formats::columns::position_of;
 use redeal_storage::{Access, Location};
 
@@ -45,6 +46,10 @@ pub struct CatalogsConfig<'a> {
     pub access: Access,
     /// Where notices for the user go.
     pub notices: Notices,
+    /// The session's time zone.
+    pub zone: Zone,
+    /// Whether the nanoseconds of timestamps in files are dropped.
+    pub drops_nanoseconds: bool,
     /// For a replay, the versions that tables are read at. It is empty otherwise.
     pub past: PastVersions,
     /// Reads the options of a table's name.
@@ -91,6 +96,8 @@ impl<'a> Catalogs<'a> {
                 access: config.access,
                 working_directory: config.working_directory,
                 notices: config.notices,
+                zone: config.zone,
+                drops_nanoseconds: config.drops_nanoseconds,
                 past: config.past,
                 by_location: RefCell::default(),
             },

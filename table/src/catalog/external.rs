@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::datatypes::Fields;
 use redeal_common::{Error, Result, unsupported};
-use redeal_formats::{Format, Options};
+use redeal_formats::{Format, Options, Zone};
 use redeal_storage::Location;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -95,7 +95,7 @@ impl ExternalTable {
             comment: self.comment.clone(),
         };
         Ok(FilesTable::new(
-            self.files()?,
+            pins.with_settings(self.files()?),
             Some(described),
             &pins.access,
             &pins.notices,
@@ -150,6 +150,7 @@ impl ExternalTable {
             options: Options::new(&options)?,
             declared: self.schema.clone().map(schema::from_json).transpose()?,
             partition_columns: self.partition_columns.clone(),
+            zone: Zone::utc().clone(),
         })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 use redeal_common::{Error, Result, unsupported};
-use redeal_formats::{Format, Options};
+use redeal_formats::{Format, Options, Zone};
 use redeal_storage::{Location, Node, Tree, digest_in_name};
 
 use super::change::CatalogChange;
@@ -39,6 +39,7 @@ impl Paths<'_> {
             options: Options::new(options.iter().map(|(key, value)| (key, value)))?,
             declared: schemas.last().map(|(_, text)| declared(text)).transpose()?,
             partition_columns: Vec::new(),
+            zone: Zone::utc().clone(),
         })
     }
 }
@@ -60,7 +61,7 @@ impl Catalog for Paths<'_> {
         if !names_files(&id.database) {
             return pins.open(&pins.location(id.table())?);
         }
-        let files = self.plain_files(id, pins)?;
+        let files = pins.with_settings(self.plain_files(id, pins)?);
         Ok(Some(Arc::new(FilesTable::new(
             files,
             None,

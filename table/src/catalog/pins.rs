@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use redeal_common::{JobId, Result};
+use redeal_formats::Zone;
 use redeal_storage::{Access, Location};
 
+use crate::files::PlainFiles;
 use crate::interface::{Notices, Table};
 use crate::registry::PATH_FORMATS;
 
@@ -20,6 +22,8 @@ pub struct Pins {
     pub(super) access: Access,
     pub(super) working_directory: PathBuf,
     pub(super) notices: Notices,
+    pub(super) zone: Zone,
+    pub(super) drops_nanoseconds: bool,
     pub(super) past: PastVersions,
     pub(super) by_location: RefCell<HashMap<Location, Arc<dyn Table>>>,
 }
@@ -28,6 +32,15 @@ impl Pins {
     /// Reads a path or a URL as the statement wrote it.
     pub(super) fn location(&self, path: &str) -> Result<Location> {
         Location::parse(path, &self.working_directory)
+    }
+
+    /// Returns plain files as the statement's settings have them read.
+    pub(super) fn with_settings(&self, mut files: PlainFiles) -> PlainFiles {
+        files.zone = self.zone.clone();
+        if self.drops_nanoseconds {
+            files.options.drop_nanoseconds();
+        }
+        files
     }
 
     /// Says whether the job that is being replayed created the table at this location.

@@ -7,6 +7,9 @@
 //! it died from anyone else's files. If the dead job owns the folder, the rerun finishes its
 //! export. Otherwise the rerun exports anew, and removes the dead job's files once it owns the
 //! folder.
+//!
+//! In a bucket, nothing stops a job that has lost the folder from uploading more files. Its marker
+//! therefore stays until it removes that itself, so that a rerun finds what it left if it died.
 
 use std::collections::HashSet;
 
@@ -52,9 +55,13 @@ pub enum ExportState {
     Unfinished(Repair),
 }
 
-/// Looks at the folder of an export. One that holds anything but this transaction's work is
-/// refused.
-pub fn export_state(folder: &Location, transaction: Option<&str>) -> Result<ExportState> {
+/// Looks at the folder of an export. One that holds anything but the work of this transaction, or
+/// of this job before it started over, is refused.
+pub fn export_state(
+    folder: &Location,
+    job: JobId,
+    transaction: Option<&str>,
+) -> Result<ExportState> {
     if matches!(folder, Location::Local(path) if path.is_file()) {
         return Err(Error::invalid(format!(
             "cannot export to {folder}: it is a file"
@@ -65,28 +72,23 @@ pub fn export_state(folder: &Location, transaction: Option<&str>) -> Result<Expo
         return Ok(ExportState::Vacant);
     }
     let is_finished = names.iter().any(|name| name == SUCCESS);
-    if let Some(transaction) = transaction {
-        match owner_of(folder)? {
-            Some(owner) if owner.transaction.as_deref() != Some(transaction) => {}
-            Some(_) if is_finished && jobs_with_key(folder, transaction)?.is_empty() => {
-                return Ok(ExportState::Finished);
-            }
-            Some(owner) => {
-                return Ok(ExportState::Unfinished(finish_for(
-                    owner,
-                    folder,
-                    transaction,
-                )));
-            }
-            None if !is_finished
-                && holds_only_files_of(folder, &jobs_with_key(folder, transaction)?)? =>
-            {
-                return Ok(ExportState::Vacant);
-            }
-            None => {}
+    let Some(transaction) = transaction else {
+        let is_own = !is_finished && holds_only_files_of(folder, &[job])?;
+        return is_own
+            .then_some(ExportState::Vacant)
+            .ok_or_else(|| not_empty(folder));
+    };
+    let jobs = jobs_with_key(folder, transaction)?;
+    match owner_of(folder)? {
+        Some(owner) if owner.transaction.as_deref() != Some(transaction) => Err(not_empty(folder)),
+        Some(_) if is_finished && !have_left_anything(folder, &jobs)? => Ok(ExportState::Finished),
+        Some(owner) => {
+            let repair = finish_for(owner, folder, transaction);
+            Ok(ExportState::Unfinished(repair))
         }
+        None if !is_finished && holds_only_files_of(folder, &jobs)? => Ok(ExportState::Vacant),
+        None => Err(not_empty(folder)),
     }
-    Err(not_empty(folder))
 }
 
 fn not_empty(folder: &Location) -> Error {
@@ -131,14 +133,38 @@ fn jobs_with_key(folder: &Location, transaction: &str) -> Result<Vec<JobId>> {
     Ok(jobs)
 }
 
-/// Says whether these jobs, of which there is at least one, wrote all that the folder holds. The
-/// name of every file and staging folder of a job holds its id, apart from drafts of small files.
+/// Says whether these jobs have been at work in the folder, and wrote all that it holds. The name of
+/// every file and staging folder of a job holds its id, apart from drafts of small files.
 fn holds_only_files_of(folder: &Location, jobs: &[JobId]) -> Result<bool> {
-    let is_theirs = |file: &Location| {
-        let name = name_of(file, folder);
-        is_draft(&name) || jobs.iter().any(|job| name.contains(&job.to_string()))
-    };
-    Ok(!jobs.is_empty() && files_below(folder)?.iter().all(|(file, _)| is_theirs(file)))
+    let is_theirs = |name: &String| jobs.iter().any(|job| name.contains(&job.to_string()));
+    let files = file_names(folder)?;
+    let have_worked = files.iter().chain(&folder.names()?).any(is_theirs);
+    Ok(have_worked && files.iter().all(|name| is_draft(name) || is_theirs(name)))
+}
+
+/// Says whether jobs that have a marker in a finished export have left more than that in it. Where
+/// a marker need not stay, it counts too.
+fn have_left_anything(folder: &Location, jobs: &[JobId]) -> Result<bool> {
+    if jobs.is_empty() || !keeps_markers_of_losers(folder) {
+        return Ok(!jobs.is_empty());
+    }
+    let prefixes: Vec<_> = jobs.iter().map(|job| format!("part-{job}-")).collect();
+    let is_theirs = |name: &String| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    Ok(file_names(folder)?.iter().any(is_theirs))
+}
+
+/// On a file system, taking a job's staging folder away stops it from adding files.
+fn keeps_markers_of_losers(folder: &Location) -> bool {
+    matches!(folder, Location::Object { .. })
+}
+
+/// Returns the last name of each file below a folder.
+fn file_names(folder: &Location) -> Result<Vec<String>> {
+    let files = files_below(folder)?;
+    Ok(files
+        .iter()
+        .map(|(file, _)| name_of(file, folder))
+        .collect())
 }
 
 /// Says whether a name is that of a small file which was never finished.
@@ -164,7 +190,6 @@ fn finish_for(owner: Owner, folder: &Location, transaction: &str) -> Repair {
                 String::from_utf8(written.into()).map_err(Error::data)?
             }
         };
-        Staging::new(&folder, job).close();
         mark_finished(&folder, job, &manifest, Some(&transaction))?;
         Ok(Some(format!(
             "finished the export that an earlier job had begun to {folder}"
@@ -180,14 +205,17 @@ fn mark_finished(
     transaction: Option<&str>,
 ) -> Result<()> {
     folder.join(MANIFEST).write(manifest.to_owned().into())?;
+    // Some readers take every file in the folder, so all that the manifest lacks must go.
+    Staging::new(folder, owner).close();
+    remove_unlisted(folder, owner, manifest)?;
     if let Some(transaction) = transaction {
-        // Some readers take every file in the folder, so all that the manifest lacks must go.
-        remove_unlisted(folder, owner, manifest)?;
         for job in jobs_with_key(folder, transaction)? {
             if job != owner {
                 Staging::new(folder, job).discard()?;
             }
-            marker_path(folder, job).remove()?;
+            if job == owner || !keeps_markers_of_losers(folder) {
+                marker_path(folder, job).remove()?;
+            }
         }
     }
     folder.join(SUCCESS).write("".into())
@@ -220,7 +248,10 @@ fn lost_folder(folder: &Location) -> Error {
 
 /// Starts to plan an export to the definition's folder, which [`export_state`] has found vacant.
 pub fn begin_export(definition: Definition) -> Result<Target> {
-    let files = FileSpec::plain(&definition.root);
+    let files = FileSpec {
+        folders_hold_values: true,
+        ..FileSpec::plain(&definition.root)
+    };
     Target::new(definition, None, files, Export)
 }
 

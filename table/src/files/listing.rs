@@ -1,14 +1,17 @@
 //! Plain files, folders and globs as a table.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, ErrorKind, Result};
 use redeal_formats::columns::position_of;
-use redeal_formats::{Columns, Format, Options, Reading, infer_columns};
+use redeal_formats::{Columns, Format, Options, Reading, Zone, infer_columns};
 use redeal_storage::{Access, Location, Node, Tree};
 
+use super::folder_times::spell_in_utc;
 use super::manifest;
+use super::stream_log::{STREAM_LOG, StreamLog};
 use crate::delta::{self, LOG_FOLDER};
 use crate::interface::{Partitioning, ScanFile, ScanFiles, parse_folder};
 
@@ -31,6 +34,8 @@ pub(crate) struct PlainFiles {
     /// The table's columns, or `None` if they are inferred from the files.
     pub declared: Option<Fields>,
     pub partition_columns: Vec<String>,
+    /// The zone of the times in the names of folders.
+    pub zone: Zone,
 }
 
 impl PlainFiles {
@@ -44,13 +49,9 @@ impl PlainFiles {
             declared,
             ..
         } = self.clone();
-        let mut listing = Listing {
-            access,
-            tree: Tree::default(),
-            found: Vec::new(),
-            repeats: None,
-        };
+        let mut listing = Listing::new(access, Tree::default());
         listing.add_matches(&location)?;
+        notices.extend(listing.keep_committed()?);
         notices.extend(listing.repeats);
         let mut found = if self.is_manifest {
             manifest::listed_in(&listing.found, access)?
@@ -63,7 +64,8 @@ impl PlainFiles {
             Some(columns) => self.declared_partitioning(columns, &found)?,
             None => infer_partitioning(&found)?,
         };
-        let with_partition = |(file, keys): Listed| {
+        let with_partition = |(file, mut keys): Listed| {
+            spell_in_utc(&mut keys, &file.path, &partitioning, &self.zone);
             let partition = partitioning
                 .respell(|name| value_of(&keys, name))
                 .map_err(|error| error.at(&file.path))?;
@@ -170,17 +172,13 @@ impl PlainFiles {
 /// for a glob.
 pub(crate) fn files_in(folder: &Location, access: &Access) -> Result<Vec<ScanFile>> {
     access.check(folder)?;
-    let mut listing = Listing {
-        access,
-        tree: Tree::at(folder)?,
-        found: Vec::new(),
-        repeats: None,
-    };
+    let mut listing = Listing::new(access, Tree::at(folder)?);
     // A bucket has no empty folders. On a file system, one that is missing may be a disk that is
     // not mounted.
     if matches!(folder, Location::Local(_)) || listing.tree.node(folder).is_ok() {
         listing.add(folder, &Keys::new(), 0)?;
     }
+    listing.keep_committed()?;
     Ok(listing.found.into_iter().map(|(file, _)| file).collect())
 }
 
@@ -190,9 +188,24 @@ struct Listing<'a> {
     found: Vec<Listed>,
     /// A notice of the first folder that repeats one above it.
     repeats: Option<String>,
+    /// The logs of the Spark streams whose folders have been listed whole.
+    whole_streams: Vec<StreamLog>,
+    /// The logs of the Spark streams of which only some folders or files have been listed.
+    partial_streams: Vec<StreamLog>,
 }
 
-impl Listing<'_> {
+impl<'a> Listing<'a> {
+    fn new(access: &'a Access, tree: Tree) -> Self {
+        Self {
+            access,
+            tree,
+            found: Vec::new(),
+            repeats: None,
+            whole_streams: Vec::new(),
+            partial_streams: Vec::new(),
+        }
+    }
+
     fn add_matches(&mut self, location: &Location) -> Result<()> {
         let is_pattern = |tree: &Tree, path: &Location| {
             path.to_string().contains(['*', '?', '[']) && tree.node(path).is_err()
@@ -210,6 +223,9 @@ impl Listing<'_> {
         let base = base_in(&self.tree);
         if base == *location {
             self.refuse_delta_partition(location)?;
+            if self.tree.is_folder(location) {
+                self.find_streams_above(location)?;
+            }
             return self.add(location, &Keys::new(), 0);
         }
 
@@ -220,13 +236,18 @@ impl Listing<'_> {
             .map_err(|error| error.at(location))?;
         // A match inside a matched folder is found through that folder.
         matches.dedup_by(|inner, outer| inner.below(outer).is_some());
+        self.find_streams_above(&base)?;
+        let mut above_matches = BTreeSet::new();
         for path in matches {
             let names = path.below(&base).unwrap_or_default();
             if names.iter().any(|name| name != ".." && is_hidden(name)) {
                 continue;
             }
             for folder in path.ancestors().skip(1).take(names.len()) {
-                refuse_table_formats(&self.tree, &folder, &[])?;
+                if above_matches.insert(folder.clone()) {
+                    refuse_table_formats(&self.tree, &folder, &[])?;
+                    self.partial_streams.extend(self.stream_in(&folder)?);
+                }
             }
             let is_file = !self.tree.is_folder(&path);
             let folders = &names[..names.len().saturating_sub(usize::from(is_file))];
@@ -242,15 +263,11 @@ impl Listing<'_> {
     /// Refuses a partition folder of a Delta table, which is no more a folder of plain files than
     /// the whole table is.
     fn refuse_delta_partition(&self, location: &Location) -> Result<()> {
-        let is_partition = |folder: &Location| {
-            let path = folder.to_string();
-            path.rsplit('/').next().and_then(parse_folder).is_some()
-        };
         let mut above = location.ancestors().skip(1);
         if is_partition(location)
             && let Some(root) = above.find(|folder| !is_partition(folder))
             && self.access.check(&root).is_ok()
-            && delta::exists(&root).unwrap_or(false)
+            && if_permitted(delta::exists(&root))?.unwrap_or(false)
         {
             return Err(Error::invalid(format!(
                 "{location} is part of a Delta table, not a folder of plain files"
@@ -258,6 +275,60 @@ impl Listing<'_> {
             .with_hint(format!("read delta.`{root}` with a WHERE")));
         }
         Ok(())
+    }
+
+    /// Reads the log of the Spark stream that writes to a folder of the tree, if one does.
+    fn stream_in(&self, folder: &Location) -> Result<Option<StreamLog>> {
+        let log = folder.join(STREAM_LOG);
+        if !self.tree.is_folder(&log) {
+            return Ok(None);
+        }
+        StreamLog::read(folder, &self.tree.names_in(&log)?, self.access).map(Some)
+    }
+
+    /// Reads the log of any Spark stream of which a folder is a partition.
+    fn find_streams_above(&mut self, folder: &Location) -> Result<()> {
+        let partitions = folder.ancestors().take_while(is_partition);
+        for (_, above) in partitions.zip(folder.ancestors().skip(1)) {
+            if self.access.check(&above).is_ok()
+                && let Some(names) = if_permitted(above.join(STREAM_LOG).names())?
+                && !names.is_empty()
+            {
+                let log = StreamLog::read(&above, &names, self.access)?;
+                self.partial_streams.push(log);
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves out the files that their Spark streams have not committed, and returns a notice for
+    /// each stream that has any.
+    fn keep_committed(&mut self) -> Result<Vec<String>> {
+        let mut notices = Vec::new();
+        for log in self
+            .whole_streams
+            .iter_mut()
+            .chain(&mut self.partial_streams)
+        {
+            let all = self.found.len();
+            for (file, keys) in std::mem::take(&mut self.found) {
+                let names = Location::from_text(&file.path)?.below(&log.root);
+                if names.is_none_or(|names| log.claim(&names)) {
+                    self.found.push((file, keys));
+                }
+            }
+            if self.found.len() < all {
+                notices.push(format!(
+                    "{} does not list {} of the files, whose rows are left out",
+                    log.root.join(STREAM_LOG),
+                    all - self.found.len()
+                ));
+            }
+        }
+        for log in &self.whole_streams {
+            log.check_all_claimed()?;
+        }
+        Ok(notices)
     }
 
     fn add(&mut self, path: &Location, keys: &Keys, depth: usize) -> Result<()> {
@@ -276,6 +347,8 @@ impl Listing<'_> {
             )));
         }
 
+        // A stream writes its files before it lists them, so its log is read first.
+        self.whole_streams.extend(self.stream_in(path)?);
         let names = self.tree.names_in(path)?;
         refuse_table_formats(&self.tree, path, &names)?;
         for name in names.iter().filter(|name| !is_hidden(name)) {
@@ -294,6 +367,21 @@ impl Listing<'_> {
             self.add(&child, &inner, depth + 1)?;
         }
         Ok(())
+    }
+}
+
+fn is_partition(folder: &Location) -> bool {
+    let path = folder.to_string();
+    path.rsplit('/').next().and_then(parse_folder).is_some()
+}
+
+/// Returns `None` for a lasting failure to look above the folder that a statement names, where its
+/// user may have no rights. A failure that may pass stays one.
+fn if_permitted<T>(look: Result<T>) -> Result<Option<T>> {
+    match look {
+        Ok(found) => Ok(Some(found)),
+        Err(error) if error.kind == ErrorKind::Transient => Err(error),
+        Err(_) => Ok(None),
     }
 }
 
@@ -323,10 +411,7 @@ fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[String]) -> Res
         Err(refused("a Delta table").with_hint(format!("read it as delta.`{folder}`")))
     } else if has_folder(".hoodie") {
         Err(refused("a Hudi table"))
-    } else if tree
-        .names_in(&folder.join("metadata"))
-        .is_ok_and(is_iceberg)
-    {
+    } else if has_folder("metadata") && is_iceberg(tree.names_in(&folder.join("metadata"))?) {
         Err(refused("an Iceberg table"))
     } else if names.iter().any(is_acid) {
         Err(refused("a Hive ACID table"))

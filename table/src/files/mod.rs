@@ -1,8 +1,10 @@
 //! Plain files: folders, globs and manifests as tables that can only be read, and exports.
 
 mod export;
+mod folder_times;
 mod listing;
 mod manifest;
+mod stream_log;
 mod table;
 
 pub(crate) use export::Export;

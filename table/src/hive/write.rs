@@ -46,6 +46,7 @@ pub(super) fn begin_write(table: Arc<HiveTable>, job: JobId) -> Result<Target> {
     let files = FileSpec {
         folder: folder.clone(),
         legacy_encoding: true,
+        folders_hold_values: false,
         max_lengths: table.entry.max_lengths(),
     };
     let base = (!table.is_new).then(|| Arc::clone(&table) as Arc<dyn Table>);

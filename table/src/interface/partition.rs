@@ -147,6 +147,17 @@ impl Partitioning {
         self.columns.iter().zip(partition).map(level).collect()
     }
 
+    /// Returns what [`Self::folder`] does, with a `Z` after each instant.
+    pub fn folder_marking_utc(&self, partition: &Partition) -> String {
+        let mut marked = partition.clone();
+        for (column, value) in self.columns.iter().zip(&mut marked) {
+            if let (DataType::Timestamp(_, Some(_)), Some(time)) = (column.data_type(), value) {
+                time.push('Z');
+            }
+        }
+        self.folder(&marked)
+    }
+
     /// Returns the partition as a message shows it.
     pub fn describe(&self, partition: &Partition) -> String {
         let folder = self.folder(partition);

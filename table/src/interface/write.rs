@@ -26,6 +26,8 @@ pub struct FileSpec {
     pub folder: Location,
     /// Whether values are encoded in the older forms that Hive reads.
     pub legacy_encoding: bool,
+    /// Whether readers take the values of partitions from the names of their folders.
+    pub folders_hold_values: bool,
     /// The most characters that each `CHAR` or `VARCHAR` column takes, by its name.
     pub max_lengths: BTreeMap<String, u32>,
 }
@@ -36,6 +38,7 @@ impl FileSpec {
         Self {
             folder: folder.clone(),
             legacy_encoding: false,
+            folders_hold_values: false,
             max_lengths: BTreeMap::new(),
         }
     }

@@ -48,6 +48,7 @@ pub(super) struct Files {
     compression: Compression,
     legacy_encoding: bool,
     footer_marks: BTreeMap<String, FooterMarks>,
+    marks_utc: bool,
     /// The position of each column whose length is limited, with the most characters that it takes.
     max_lengths: Vec<(usize, u32)>,
     rows_given: u64,
@@ -123,6 +124,7 @@ impl Files {
             compression: codec_of(sink.compression()),
             legacy_encoding: sink.legacy_encoding,
             footer_marks: sink.footer_marks.clone(),
+            marks_utc: sink.marks_utc,
             max_lengths: sink
                 .max_lengths
                 .iter()
@@ -268,12 +270,14 @@ impl Files {
                 .sum::<u64>();
         });
 
-        let path = self.staging.final_name(
-            &self.partitioning.folder(&partition),
-            self.task.id.task,
-            self.written.len(),
-            digest,
-        );
+        let folder = if self.marks_utc {
+            self.partitioning.folder_marking_utc(&partition)
+        } else {
+            self.partitioning.folder(&partition)
+        };
+        let path = self
+            .staging
+            .final_name(&folder, self.task.id.task, self.written.len(), digest);
         let columns = self
             .partitioning
             .columns

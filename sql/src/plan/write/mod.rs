@@ -103,6 +103,8 @@ pub(super) fn plan_write(
             table_root: target.files.folder.text()?,
             legacy_encoding: target.files.legacy_encoding,
             footer_marks: target.footer_marks(&settings.timezone)?,
+            // Another engine in the session's zone would take an unmarked time for a local one.
+            marks_utc: target.files.folders_hold_values && settings.timezone != "UTC",
             max_lengths: target.files.max_lengths.clone(),
             target_file_size: target_file_size(&definition.properties)?,
             compression: settings.compression.into(),

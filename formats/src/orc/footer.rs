@@ -1,0 +1,230 @@
+//! Reads the parts of an ORC file's footers that orc-rust keeps to itself.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use orc_rust::compression::{Compression, Decompressor};
+use orc_rust::reader::ChunkReader;
+use orc_rust::reader::metadata::{FileMetadata, read_metadata};
+use prost::Message;
+use redeal_common::{Error, Result};
+
+use super::KIND;
+use crate::file::Input;
+use crate::stored::{Calendar, WriterZone};
+
+/// The numbers of the codecs that the library has run from 0 to this one.
+const LAST_KNOWN_CODEC: u32 = 5;
+const BROTLI: u32 = 6;
+const JAVA_WRITER: u32 = 0;
+const HYBRID_CALENDAR: u32 = 1;
+const GREGORIAN_CALENDAR: u32 = 2;
+
+#[derive(Message)]
+struct Postscript {
+    #[prost(uint64, tag = "1")]
+    footer_length: u64,
+    #[prost(uint32, tag = "2")]
+    codec: u32,
+    #[prost(uint64, optional, tag = "5")]
+    metadata_length: Option<u64>,
+}
+
+/// The marks in a file's footer.
+#[derive(Message)]
+pub(super) struct Marks {
+    /// Each column's type, by the column's index.
+    #[prost(message, repeated, tag = "4")]
+    types: Vec<ColumnType>,
+    #[prost(uint32, tag = "9")]
+    writer: u32,
+    #[prost(message, optional, tag = "10")]
+    encryption: Option<Encryption>,
+    #[prost(uint32, tag = "11")]
+    calendar: u32,
+}
+
+#[derive(Message)]
+struct ColumnType {
+    #[prost(message, repeated, tag = "7")]
+    attributes: Vec<Attribute>,
+}
+
+#[derive(Message)]
+struct Attribute {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+struct Encryption {
+    #[prost(message, repeated, tag = "3")]
+    columns: Vec<EncryptedColumn>,
+}
+
+#[derive(Message)]
+struct EncryptedColumn {
+    #[prost(uint32, tag = "1")]
+    index: u32,
+}
+
+#[derive(Message)]
+struct StripeMarks {
+    #[prost(string, tag = "3")]
+    zone: String,
+}
+
+impl Marks {
+    /// Says whether Apache ORC's Java library wrote the file, as it does for Hive and Spark.
+    pub fn is_from_java(&self) -> bool {
+        self.writer == JAVA_WRITER
+    }
+
+    /// The Java library used the hybrid calendar before it had a mark for it, and no other writer
+    /// ever did.
+    pub fn calendar(&self) -> Calendar {
+        match self.calendar {
+            HYBRID_CALENDAR => Calendar::Hybrid,
+            GREGORIAN_CALENDAR => Calendar::Gregorian,
+            _ if self.is_from_java() => Calendar::Hybrid,
+            _ => Calendar::Gregorian,
+        }
+    }
+
+    /// Returns the name that Spark has noted for a column's type.
+    pub fn spark_type(&self, column: usize) -> Option<&str> {
+        let mut attributes = self.types.get(column)?.attributes.iter();
+        let found = attributes.find(|attribute| attribute.key == "spark.sql.catalyst.type")?;
+        Some(&found.value)
+    }
+
+    /// Says whether a column is encrypted, and so are all columns inside it.
+    pub fn is_encrypted(&self, column: usize) -> bool {
+        let mut encrypted = self.encryption.iter().flat_map(|all| &all.columns);
+        encrypted.any(|encrypted| encrypted.index as usize == column)
+    }
+}
+
+/// Reads a file's footer, as the library sees it and for its marks.
+pub(super) fn read_footer(input: &Input) -> Result<(FileMetadata, Marks)> {
+    let path = input.path();
+    let mut stored = input.guard(KIND, || stored_postscript(input))?.to_vec();
+    let end = input.size() - 1 - stored.len() as u64;
+    let postscript = input.guard(KIND, || Postscript::decode(&stored[..]))?;
+    if postscript.codec > LAST_KNOWN_CODEC && stored.ends_with(b"ORC") {
+        let codec = match postscript.codec {
+            BROTLI => "Brotli".to_owned(),
+            other => format!("codec number {other}"),
+        };
+        return Err(Error::data(format!(
+            "{path} is compressed with {codec}, which redeal cannot read in ORC files"
+        )));
+    }
+    if postscript.metadata_length.is_none() {
+        // Hive 0.11 wrote no statistics of stripes, but the library insists on their length.
+        let length = Postscript {
+            metadata_length: Some(0),
+            ..Postscript::default()
+        };
+        stored.extend(length.encode_to_vec());
+    }
+
+    let metadata_length = postscript.metadata_length.unwrap_or(0);
+    let length = postscript.footer_length.saturating_add(metadata_length);
+    let footers = input.guard(KIND, || input.get_bytes(end.saturating_sub(length), length))?;
+    let mut tail = Bytes::from([&footers[..], &stored, &[stored.len() as u8]].concat());
+    let metadata = input
+        .guard(KIND, || read_metadata(&mut tail))
+        .map_err(|error| explain(path, error))?;
+    let footer = footers.slice(metadata_length as usize..);
+    let marks = input.guard(KIND, || decode(footer, metadata.compression()))?;
+    Ok((metadata, marks))
+}
+
+/// The last byte of a file gives the length of the postscript before it.
+fn stored_postscript(input: &Input) -> io::Result<Bytes> {
+    let length = input.size().min(256);
+    let last = input.get_bytes(input.size() - length, length)?;
+    let start = last
+        .split_last()
+        .and_then(|(length, before)| before.len().checked_sub((*length).into()));
+    let start = start.ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(last.slice(start..last.len() - 1))
+}
+
+/// Rewords the library's failed assertion that a file's type is a struct.
+fn explain(path: &str, error: Error) -> Error {
+    if !error.message.contains("Kind::Struct") {
+        return error;
+    }
+    Error::data(format!(
+        "{path} holds bare values, and not rows with named columns"
+    ))
+}
+
+fn decode<M: Message + Default>(stored: Bytes, codec: Option<Compression>) -> io::Result<M> {
+    let mut plain = Vec::new();
+    Decompressor::new(stored, codec, Vec::new()).read_to_end(&mut plain)?;
+    M::decode(&plain[..]).map_err(io::Error::other)
+}
+
+/// A file as the library sees it while it opens one stripe, whose footer then names UTC.
+///
+/// The library panics on a zone such as `GMT+08:00`, and applies the others by rules that differ
+/// from Java's. The true zone is applied to the decoded values instead.
+pub(super) struct StripeInUtc<'a> {
+    input: &'a Input,
+    footer_offset: u64,
+    footer_length: u64,
+    footer: Bytes,
+}
+
+impl<'a> StripeInUtc<'a> {
+    /// Reads the footer of a stripe, and also returns the zone that it really names.
+    pub fn open(
+        input: &'a Input,
+        file: &FileMetadata,
+        stripe: usize,
+    ) -> io::Result<(Self, WriterZone)> {
+        let stripe = &file.stripe_metadatas()[stripe];
+        let stored = input.get_bytes(stripe.footer_offset(), stripe.footer_length())?;
+        let marks: StripeMarks = decode(stored.clone(), file.compression())?;
+
+        // Of two values for one field, Protobuf takes the later.
+        let utc = StripeMarks { zone: "UTC".into() }.encode_to_vec();
+        let mut footer = stored.to_vec();
+        if file.compression().is_some() {
+            // This header announces a block that is stored as it is.
+            footer.extend([((utc.len() as u8) << 1) | 1, 0, 0]);
+        }
+        footer.extend(utc);
+        let in_utc = Self {
+            input,
+            footer_offset: stripe.footer_offset(),
+            footer_length: stripe.footer_length(),
+            footer: footer.into(),
+        };
+        Ok((in_utc, WriterZone::named(Some(&marks.zone))))
+    }
+}
+
+impl ChunkReader for StripeInUtc<'_> {
+    type T = <Input as ChunkReader>::T;
+
+    fn len(&self) -> u64 {
+        self.input.size()
+    }
+
+    fn get_read(&self, start: u64) -> io::Result<Self::T> {
+        self.input.get_read(start)
+    }
+
+    fn get_bytes(&self, start: u64, length: u64) -> io::Result<Bytes> {
+        if start == self.footer_offset && length == self.footer_length {
+            return Ok(self.footer.clone());
+        }
+        self.input.get_bytes(start, length)
+    }
+}
