@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use redeal_common::{Error, Result};
 use redeal_storage::for_each_file;
 
-use super::naming::as_in_table;
+use super::naming::by_name;
 use super::{Opened, Reading};
 use crate::columns::{char_length, common_type, map_leaves, position_of, sql_name};
 use crate::file::{Inference, Nanoseconds, Options, PinnedFile};
@@ -47,7 +47,7 @@ pub fn infer_columns(
     let found = for_each_file(files, |file| match reading.open_whole(*file)? {
         Opened::Text(text) => text.sample(sample_bytes(file)).map(Found::Text),
         Opened::Columnar(columnar) => {
-            let fields = as_in_table(columnar.fields(), &Fields::empty(), reading.columns)
+            let fields = by_name(columnar.fields(), &Fields::empty(), reading.columns)
                 .map_err(|error| error.at(file.path))?;
             let fields = fields
                 .iter()

@@ -81,7 +81,8 @@ fn has_same_order(in_file: &DataType, in_table: &DataType) -> bool {
     }
 }
 
-fn by_name(in_file: &Fields, in_table: &Fields, columns: Columns) -> Result<Fields> {
+/// Returns a file's columns under the names of the table's columns that they match by name or id.
+pub(super) fn by_name(in_file: &Fields, in_table: &Fields, columns: Columns) -> Result<Fields> {
     check_distinct_names(&DataType::Struct(in_file.clone())).map_err(Error::data)?;
     let is_shared = |field: &FieldRef| position_of(in_table, field.name()).is_some();
     match columns {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use redeal_common::{Error, Hasher, Result};
-use redeal_formats::{Condition, Zone};
+use redeal_formats::{Condition, Reading, Zone};
 use redeal_proto::Split;
 use redeal_storage::Access;
 use redeal_table::{InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Table};

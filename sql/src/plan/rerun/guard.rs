@@ -9,7 +9,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{Error, ErrorKind, JobId, Result};
 use redeal_storage::Location;
 use redeal_table::{
     ExportState, Identity, Partition, PartitionChange, Repair, StepEffect, StepRecord, Table,
@@ -74,9 +74,9 @@ pub(super) enum Export {
     Gone,
 }
 
-pub(super) fn find_export(record: &StepRecord) -> Result<Export> {
+pub(super) fn find_export(record: &StepRecord, job: JobId) -> Result<Export> {
     let folder = Location::from_text(&record.place)?;
-    match export_state(&folder, Some(&record.transaction)) {
+    match export_state(&folder, job, Some(&record.transaction)) {
         Ok(ExportState::Finished) => Ok(Export::Whole),
         Ok(ExportState::Unfinished(repair)) => Ok(Export::Untidy(repair)),
         Ok(ExportState::Vacant) => Ok(Export::Gone),
@@ -229,7 +229,8 @@ impl<'a> Guard<'a> {
                 let read = Location::from_text(&scan.input.location)?.resolved();
                 is_read |= read.below(&folder).is_some();
             }
-            if is_read && matches!(find_export(record)?, Export::Gone) {
+            let job = self.context.request.job;
+            if is_read && matches!(find_export(record, job)?, Export::Gone) {
                 let what = format!("{folder} has been replaced");
                 return Ok(Some(Disturbance::after(record, &what)));
             }

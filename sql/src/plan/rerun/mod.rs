@@ -163,7 +163,7 @@ fn plan_committed(
 }
 
 fn plan_exported(planner: &Planner, folder: &str, record: &StepRecord) -> Result<Plan> {
-    match guard::find_export(record)? {
+    match guard::find_export(record, planner.context.request.job)? {
         guard::Export::Whole => {}
         guard::Export::Untidy(repair) => {
             if let Some(plan) = planner.repair_first(Some(repair)) {
