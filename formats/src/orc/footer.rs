@@ -1,5 +1,6 @@
 //! Reads the parts of an ORC file's footers that orc-rust keeps to itself.
 
+use std::collections::HashMap;
 use std::io::{self, Read};
 
 use bytes::Bytes;
@@ -19,6 +20,9 @@ const BROTLI: u32 = 6;
 const JAVA_WRITER: u32 = 0;
 const HYBRID_CALENDAR: u32 = 1;
 const GREGORIAN_CALENDAR: u32 = 2;
+/// The kind of stream that holds the nanoseconds of a timestamp.
+const SECONDARY_STREAM: u32 = 5;
+const BLOCK_BYTES: usize = 1 << 16;
 
 #[derive(Message)]
 struct Postscript {
@@ -72,8 +76,21 @@ struct EncryptedColumn {
 
 #[derive(Message)]
 struct StripeMarks {
+    /// The stripe's streams, which follow each other from its start.
+    #[prost(message, repeated, tag = "1")]
+    streams: Vec<Stream>,
     #[prost(string, tag = "3")]
     zone: String,
+}
+
+#[derive(Clone, Message)]
+struct Stream {
+    #[prost(uint32, tag = "1")]
+    kind: u32,
+    #[prost(uint32, tag = "2")]
+    column: u32,
+    #[prost(uint64, tag = "3")]
+    length: u64,
 }
 
 impl Marks {
@@ -170,15 +187,31 @@ fn decode<M: Message + Default>(stored: Bytes, codec: Option<Compression>) -> io
     M::decode(&plain[..]).map_err(io::Error::other)
 }
 
+/// Returns the bytes as the file would store them without compressing them.
+pub(super) fn as_stored(plain: &[u8], file: &FileMetadata) -> Vec<u8> {
+    if file.compression().is_none() {
+        return plain.to_vec();
+    }
+    let mut stored = Vec::new();
+    for block in plain.chunks(BLOCK_BYTES) {
+        // The header's lowest bit announces a block that is stored as it is.
+        let header = (block.len() << 1) | 1;
+        stored.extend(&header.to_le_bytes()[..3]);
+        stored.extend(block);
+    }
+    stored
+}
+
 /// A file as the library sees it while it opens one stripe, whose footer then names UTC.
 ///
 /// The library panics on a zone such as `GMT+08:00`, and applies the others by rules that differ
 /// from Java's. The true zone is applied to the decoded values instead.
 pub(super) struct StripeInUtc<'a> {
     input: &'a Input,
-    footer_offset: u64,
-    footer_length: u64,
-    footer: Bytes,
+    start: u64,
+    streams: Vec<Stream>,
+    /// What the library gets in place of the bytes at an offset and of a length.
+    replaced: HashMap<(u64, u64), Bytes>,
 }
 
 impl<'a> StripeInUtc<'a> {
@@ -189,24 +222,35 @@ impl<'a> StripeInUtc<'a> {
         stripe: usize,
     ) -> io::Result<(Self, WriterZone)> {
         let stripe = &file.stripe_metadatas()[stripe];
-        let stored = input.get_bytes(stripe.footer_offset(), stripe.footer_length())?;
+        let place = (stripe.footer_offset(), stripe.footer_length());
+        let stored = input.get_bytes(place.0, place.1)?;
         let marks: StripeMarks = decode(stored.clone(), file.compression())?;
 
         // Of two values for one field, Protobuf takes the later.
-        let utc = StripeMarks { zone: "UTC".into() }.encode_to_vec();
-        let mut footer = stored.to_vec();
-        if file.compression().is_some() {
-            // This header announces a block that is stored as it is.
-            footer.extend([((utc.len() as u8) << 1) | 1, 0, 0]);
-        }
-        footer.extend(utc);
+        let utc = StripeMarks {
+            zone: "UTC".into(),
+            ..StripeMarks::default()
+        };
+        let footer = [stored.to_vec(), as_stored(&utc.encode_to_vec(), file)].concat();
         let in_utc = Self {
             input,
-            footer_offset: stripe.footer_offset(),
-            footer_length: stripe.footer_length(),
-            footer: footer.into(),
+            start: stripe.offset(),
+            streams: marks.streams,
+            replaced: HashMap::from([(place, footer.into())]),
         };
         Ok((in_utc, WriterZone::named(Some(&marks.zone))))
+    }
+
+    /// Gives the library these bytes for the nanoseconds of a timestamp column.
+    pub fn replace_nanoseconds(&mut self, column: usize, stored: Bytes) {
+        let mut offset = self.start;
+        for stream in &self.streams {
+            if stream.kind == SECONDARY_STREAM && stream.column as usize == column {
+                self.replaced.insert((offset, stream.length), stored);
+                return;
+            }
+            offset += stream.length;
+        }
     }
 }
 
@@ -222,9 +266,10 @@ impl ChunkReader for StripeInUtc<'_> {
     }
 
     fn get_bytes(&self, start: u64, length: u64) -> io::Result<Bytes> {
-        if start == self.footer_offset && length == self.footer_length {
-            return Ok(self.footer.clone());
+        // An empty stream shares its offset with its neighbours.
+        match self.replaced.get(&(start, length)).filter(|_| length > 0) {
+            Some(bytes) => Ok(bytes.clone()),
+            None => self.input.get_bytes(start, length),
         }
-        self.input.get_bytes(start, length)
     }
 }

@@ -2,6 +2,7 @@
 
 mod footer;
 mod leaves;
+mod negative_nanos;
 
 use std::error::Error as StdError;
 use std::ops::Range;
@@ -22,6 +23,7 @@ use crate::columns::{contains_type, map_leaves, position_of, with_char_length};
 use crate::file::{Group, Input};
 use crate::stored::{Leaf, WriterZone, as_meant};
 use footer::{StripeInUtc, read_footer};
+use negative_nanos::WholeSeconds;
 
 const KIND: &str = "an ORC";
 /// About how much larger a stripe is in memory, which its file does not say.
@@ -41,6 +43,7 @@ const ACID_INDEX: &str = "hive.acid.key.index";
 pub(crate) struct OrcFile {
     input: Input,
     footer: Arc<FileMetadata>,
+    is_from_java: bool,
     /// The columns as the library decodes them.
     stored: Fields,
     /// The columns as their writer meant them.
@@ -87,6 +90,7 @@ impl OrcFile {
         Ok(Self {
             input,
             footer: Arc::new(footer),
+            is_from_java: marks.is_from_java(),
             stored: stored.into(),
             fields: fields.into(),
             leaves: all_leaves,
@@ -177,6 +181,8 @@ impl OrcFile {
             batch_rows,
             stripes,
             stripe: None,
+            is_from_java: self.is_from_java,
+            seconds: None,
             zone: WriterZone::default(),
         })
     }
@@ -192,6 +198,9 @@ pub(crate) struct OrcRows {
     /// The stripes that are yet to be opened.
     stripes: Range<usize>,
     stripe: Option<NaiveStripeDecoder>,
+    /// Java's library never writes negative nanoseconds.
+    is_from_java: bool,
+    seconds: Option<WholeSeconds>,
     /// The zone in which the latest batch was written.
     pub zone: WriterZone,
 }
@@ -205,7 +214,10 @@ impl OrcRows {
     fn decode_batch(&mut self) -> Result<Option<RecordBatch>, Box<dyn StdError>> {
         loop {
             if let Some(batch) = self.stripe.as_mut().and_then(Iterator::next) {
-                return Ok(Some(batch?));
+                return Ok(Some(match &mut self.seconds {
+                    Some(seconds) => seconds.mend(&batch?)?,
+                    None => batch?,
+                }));
             }
             self.stripe = None;
             let Some(at) = self.stripes.next() else {
@@ -217,6 +229,16 @@ impl OrcRows {
             let schema = Arc::clone(&self.schema);
             self.stripe = Some(NaiveStripeDecoder::new(stripe, schema, self.batch_rows)?);
             self.zone = zone;
+            if !self.is_from_java {
+                self.seconds = WholeSeconds::open(
+                    in_utc,
+                    &self.footer,
+                    at,
+                    &self.columns,
+                    &self.schema,
+                    self.batch_rows,
+                )?;
+            }
         }
     }
 }

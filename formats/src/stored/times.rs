@@ -283,9 +283,11 @@ fn orc_instant(decoded: i128, epoch_offset: i64) -> Option<Time> {
     let mut seconds = i64::try_from(decoded.div_euclid(NANOS_IN_A_SECOND)).ok()?;
     let fraction = (decoded - i128::from(seconds) * NANOS_IN_A_SECOND) as i64;
     let rounding = |seconds: i64| i64::from(seconds < 0 && fraction >= 1_000_000);
-    seconds += rounding(seconds);
-    seconds = seconds.checked_sub(epoch_offset / SECOND)?;
-    seconds = seconds.checked_sub(rounding(seconds))?;
+    if epoch_offset != 0 {
+        seconds += rounding(seconds);
+        seconds = seconds.checked_sub(epoch_offset / SECOND)?;
+        seconds = seconds.checked_sub(rounding(seconds))?;
+    }
     Some(Time {
         micros: seconds.checked_mul(SECOND)?.checked_add(fraction / 1000)?,
         nanos: fraction % 1000,
