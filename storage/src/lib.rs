@@ -21,7 +21,7 @@ pub use access::Access;
 pub use location::{Location, path_to_uri, unescape};
 pub use parallel::for_each_file;
 pub use runtime::SharedRuntime;
-pub use small_files::{create_folder, draft_in, sync_folder};
+pub use small_files::{create_folder, draft_in, is_draft, sync_folder};
 pub use staging::{
     JOBS_FOLDER, STAGING_PREFIX, StagedFile, Staging, digest_in_name, job_folder, job_of_folder,
     table_root,

@@ -121,6 +121,11 @@ pub fn draft_in(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     Ok(draft)
 }
 
+/// Says whether a name is that of a file from [`draft_in`], which a killed process may have left.
+pub fn is_draft(name: &str) -> bool {
+    name.starts_with(".tmp")
+}
+
 /// Creates a folder and its parents, durably.
 pub fn create_folder(folder: &Path) -> io::Result<()> {
     let missing = folder.ancestors().position(Path::exists).unwrap_or(0);

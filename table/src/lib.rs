@@ -34,7 +34,7 @@ pub use catalog::{
     ExternalTable, Identity, NewTable, PastVersions, Pins, ScriptRun, Step, StepEffect, StepRecord,
     Syntax, TableId, TableName, Warehouse, check_database_name, without_catalog,
 };
-pub use files::{ExportState, begin_export, export_state};
+pub use files::{ExportState, begin_export, export_state, holds_its_manifests_files};
 pub use hive::Metastore;
 pub use interface::*;
 pub use registry::{check_outside_tables, discard_files, read_deletes, restore_commit};

@@ -31,7 +31,7 @@ impl Position {
 }
 
 /// A part of a statement's text.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Span {
     pub sql: Arc<str>,
     pub start: usize,

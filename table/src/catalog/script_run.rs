@@ -11,6 +11,7 @@
 //! |---|---|
 //! | `<step>.json` | the statement has finished. It holds a [`StepRecord`]. |
 //! | `<step>.begun` | the statement was about to make this [`CatalogChange`]. |
+//! | `<step>.refilled` | another writer has put back rows of the kind that the statement removed. |
 //! | `rerun` | a statement has been skipped, so other work may have run in the script's midst. |
 
 use std::collections::BTreeSet;
@@ -29,6 +30,7 @@ use crate::interface::InputSnapshot;
 const RECORD_VERSION: u32 = 1;
 const FINISHED: &str = ".json";
 const BEGUN: &str = ".begun";
+const REFILLED: &str = ".refilled";
 const RERUN: &str = "rerun";
 
 /// What later statements of a script may rely on, once a statement has finished.
@@ -82,6 +84,9 @@ pub struct Step {
     id: String,
     /// Whether a script can drop the statement's table. If not, the table's log is record enough.
     pub needs_record: bool,
+    /// Whether rows of the kind that the statement has removed are found to be back.
+    #[serde(default)]
+    pub is_refilled: bool,
     /// What is kept once the statement has finished.
     pub record: StepRecord,
 }
@@ -126,6 +131,7 @@ impl ScriptRun {
             folder: self.folder.text()?,
             id: id.to_string(),
             needs_record: subject.is_in_warehouse,
+            is_refilled: false,
             record: StepRecord {
                 version: RECORD_VERSION,
                 sequence: self.finished_names().count(),
@@ -157,6 +163,19 @@ impl ScriptRun {
         let found = for_each_file(&names, |name| self.read::<StepRecord>(name))?;
         let mut records: Vec<_> = found.into_iter().flatten().collect();
         records.sort_by_key(|record| (record.sequence, record.ordinal));
+        Ok(records)
+    }
+
+    /// Returns the records of the steps whose removed rows a rerun has found to be back.
+    pub fn refilled(&self) -> Result<Vec<StepRecord>> {
+        let mut records = Vec::new();
+        for id in self
+            .names
+            .iter()
+            .filter_map(|name| name.strip_suffix(REFILLED))
+        {
+            records.extend(self.read(&format!("{id}{FINISHED}"))?);
+        }
         Ok(records)
     }
 
@@ -212,6 +231,9 @@ impl Step {
 
     /// Records that the step was skipped, which makes its script a rerun.
     pub fn mark_rerun(&self) -> Result<()> {
+        if self.is_refilled {
+            self.file(REFILLED)?.write("".into())?;
+        }
         let marker = Location::from_text(&self.folder)?.join(RERUN);
         marker.write("".into())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use redeal_common::{Error, Result, nearest, with_near_name};
 use redeal_formats::columns::position_of;
-use redeal_storage::{Access, Location, for_each_file};
+use redeal_storage::{Access, Location, for_each_file, is_draft};
 use serde_json::Value;
 
 use super::change::CatalogChange;
@@ -202,6 +202,12 @@ impl Warehouse {
     fn remove_database(&self, database: &str) -> Result<()> {
         let folder = self.folder(database);
         folder.join(ENTRIES).join(DATABASE_MARKER).remove()?;
+        // A process that was killed while it wrote an entry has left its draft.
+        for name in folder.join(ENTRIES).names()? {
+            if is_draft(&name) {
+                folder.join(ENTRIES).join(&name).remove()?;
+            }
+        }
         if let Location::Local(folder) = folder {
             let _ = fs::remove_dir(folder.join(ENTRIES));
             if let Err(error) = fs::remove_dir(&folder)

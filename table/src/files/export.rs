@@ -15,7 +15,7 @@ use std::collections::HashSet;
 
 use redeal_common::{Error, ErrorKind, JobId, Result};
 use redeal_proto::{StoredWrite, required};
-use redeal_storage::{Access, Location, Staging, files_below};
+use redeal_storage::{Access, Location, Staging, files_below, is_draft};
 use serde::{Deserialize, Serialize};
 
 use crate::interface::{
@@ -89,6 +89,18 @@ pub fn export_state(
         None if !is_finished && holds_only_files_of(folder, &jobs)? => Ok(ExportState::Vacant),
         None => Err(not_empty(folder)),
     }
+}
+
+/// Says whether the data files of a finished export are those that it wrote, all and no others.
+pub fn holds_its_manifests_files(folder: &Location) -> Result<bool> {
+    let Some(manifest) = folder.join(MANIFEST).read()? else {
+        return Ok(false);
+    };
+    let manifest = str::from_utf8(&manifest).map_err(Error::data)?;
+    let listed: HashSet<_> = manifest.lines().map(|path| folder.join(path)).collect();
+    let files = files_below(folder)?.into_iter().map(|(file, _)| file);
+    let is_data = |file: &Location| !name_of(file, folder).starts_with(['.', '_']);
+    Ok(listed == files.filter(is_data).collect())
 }
 
 fn not_empty(folder: &Location) -> Error {
@@ -165,11 +177,6 @@ fn file_names(folder: &Location) -> Result<Vec<String>> {
         .iter()
         .map(|(file, _)| name_of(file, folder))
         .collect())
-}
-
-/// Says whether a name is that of a small file which was never finished.
-fn is_draft(name: &str) -> bool {
-    name.starts_with(".tmp")
 }
 
 /// Returns the work that finishes the export of the job which owns the folder. It does no harm if

@@ -407,7 +407,8 @@ fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[String]) -> Res
             && has_folder(name)
     };
     let is_iceberg = |names: Vec<String>| names.iter().any(|name| name.ends_with(".metadata.json"));
-    if has_folder(LOG_FOLDER) {
+    // A `CONVERT TO DELTA` that was killed may have left a log without any version.
+    if has_folder(LOG_FOLDER) && delta::exists(folder)? {
         Err(refused("a Delta table").with_hint(format!("read it as delta.`{folder}`")))
     } else if has_folder(".hoodie") {
         Err(refused("a Hudi table"))

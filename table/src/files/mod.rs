@@ -8,6 +8,6 @@ mod stream_log;
 mod table;
 
 pub(crate) use export::Export;
-pub use export::{ExportState, begin_export, export_state};
+pub use export::{ExportState, begin_export, export_state, holds_its_manifests_files};
 pub(crate) use listing::{PlainFiles, files_in};
 pub(crate) use table::{Described, FilesTable};

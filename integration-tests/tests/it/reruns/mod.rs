@@ -1,5 +1,6 @@
 //! A script that runs again with its job key ends as if it had run once, or refuses and says why.
 
+mod disturbances;
 mod model;
 
 use std::fs;
@@ -86,7 +87,10 @@ fn a_rerun_refuses_an_export_that_has_been_replaced_unless_the_guard_is_off() {
     make_ready(&sandbox);
     fs::remove_dir_all(sandbox.path("out")).unwrap();
     run_day(&sandbox, "tue", &script).succeeded();
-    run_day(&sandbox, "mon", &script).failed(EXIT_CONFLICT, &[REFUSAL, "out has been replaced"]);
+    run_day(&sandbox, "mon", &script).failed(
+        EXIT_CONFLICT,
+        &[REFUSAL, "out no longer holds the script's export"],
+    );
 
     let unguarded = format!("SET redeal.rerunGuard=false; {script}");
     run_day(&sandbox, "mon", &unguarded).succeeded();

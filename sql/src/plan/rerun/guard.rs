@@ -13,7 +13,7 @@ use redeal_common::{Error, ErrorKind, JobId, Result};
 use redeal_storage::Location;
 use redeal_table::{
     ExportState, Identity, Partition, PartitionChange, Repair, StepEffect, StepRecord, Table,
-    TableName, export_state,
+    TableName, export_state, holds_its_manifests_files,
 };
 
 use super::work::as_committed;
@@ -29,6 +29,7 @@ pub(super) struct Guard<'a> {
 }
 
 /// One of the script's commits to a table.
+#[derive(Clone, Copy)]
 struct OwnCommit<'a> {
     record: &'a StepRecord,
     version: u64,
@@ -70,16 +71,16 @@ pub(super) enum Export {
     Whole,
     /// The export is there, beside what another job with its key has left.
     Untidy(Repair),
-    /// The folder is empty, or holds something else.
+    /// The folder is empty, or holds other files than were exported.
     Gone,
 }
 
 pub(super) fn find_export(record: &StepRecord, job: JobId) -> Result<Export> {
     let folder = Location::from_text(&record.place)?;
     match export_state(&folder, job, Some(&record.transaction)) {
-        Ok(ExportState::Finished) => Ok(Export::Whole),
+        Ok(ExportState::Finished) if holds_its_manifests_files(&folder)? => Ok(Export::Whole),
         Ok(ExportState::Unfinished(repair)) => Ok(Export::Untidy(repair)),
-        Ok(ExportState::Vacant) => Ok(Export::Gone),
+        Ok(ExportState::Finished | ExportState::Vacant) => Ok(Export::Gone),
         Err(error) if error.kind == ErrorKind::Invalid => Ok(Export::Gone),
         Err(error) => Err(error),
     }
@@ -98,6 +99,12 @@ impl<'a> Guard<'a> {
             _ => Vec::new(),
         };
         for name in &self.context.catalogs.named() {
+            if plan.is_none()
+                && let Some(record) = self.creator_of_lost_database(name)?
+            {
+                let what = format!("{} has been dropped", record.subject);
+                return Ok(Some(Disturbance::after(record, &what)));
+            }
             let identity = self.context.catalogs.identify(name)?;
             if let Some(record) = self.first_undone(name, &identity)? {
                 let what = match record.effect {
@@ -106,11 +113,93 @@ impl<'a> Guard<'a> {
                 };
                 return Ok(Some(Disturbance::after(record, &what)));
             }
-            if let Some(disturbance) = self.find_changed_rows(name, &identity, &scans)? {
+            if let Some(disturbance) = self.find_changed_rows(name, &identity, Some(&scans))? {
                 return Ok(Some(disturbance));
             }
         }
+        if let Some(disturbance) = self.find_change_behind_files(&scans)? {
+            return Ok(Some(disturbance));
+        }
         self.find_replaced_export(&scans)
+    }
+
+    /// Looks for another writer's rows where the script has made room for those that it is about to
+    /// append. `refilled` has the statements for which `clearing.rs` has found any.
+    pub fn find_refill(
+        &self,
+        name: &TableName,
+        refilled: &[StepRecord],
+    ) -> Result<Option<Disturbance>> {
+        let commits = self.commits_to(&self.context.catalogs.identify(name)?);
+        let what = format!("another writer has put rows into {name} where the script removed them");
+        let is_refilled = |own: &&OwnCommit| {
+            let mut refilled = refilled.iter();
+            refilled.any(|record| record.transaction == own.record.transaction)
+        };
+        if let Some(own) = commits.iter().find(is_refilled) {
+            return Ok(Some(Disturbance::after(own.record, &what)));
+        }
+
+        let is_overwrite = |own: &OwnCommit| own.record.effect == StepEffect::ReplacesPartitions;
+        let overwrites: Vec<_> = commits.iter().copied().filter(is_overwrite).collect();
+        let Some(first) = overwrites.first() else {
+            return Ok(None);
+        };
+        let changes = self
+            .context
+            .catalogs
+            .latest(name)?
+            .changes_from(first.version)?;
+        let spoiled = by_others(&changes, &commits)
+            .find_map(|change| disturbed_by(change, &overwrites, &changes));
+        Ok(spoiled.map(|own| Disturbance::after(own.record, &what)))
+    }
+
+    /// Looks at the script's tables that a statement reads through their manifests or other files.
+    fn find_change_behind_files(&self, scans: &[&ScanRecord]) -> Result<Option<Disturbance>> {
+        let with_commits = self
+            .records
+            .iter()
+            .filter(|record| record.table_version.is_some());
+        let places: BTreeSet<_> = with_commits.map(|record| &record.place).collect();
+        for scan in scans.iter().filter(|scan| scan.input.version.is_none()) {
+            let read = Location::from_text(&scan.input.location)?.resolved();
+            for place in &places {
+                if !read.to_string().starts_with(&format!("{place}/")) {
+                    continue;
+                }
+                let name = TableName::at_path(place);
+                let identity = self.context.catalogs.identify(&name)?;
+                if let Some(record) = self.first_undone(&name, &identity)? {
+                    let what = format!("{name} has been dropped or replaced");
+                    return Ok(Some(Disturbance::after(record, &what)));
+                }
+                if let Some(disturbance) = self.find_changed_rows(&name, &identity, None)? {
+                    return Ok(Some(disturbance));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns the statement that created a name's database, if that database is gone.
+    fn creator_of_lost_database(&self, name: &TableName) -> Result<Option<&StepRecord>> {
+        let catalogs = &self.context.catalogs;
+        let full_name = catalogs.identify(name)?.full_name;
+        let Some((database, _)) = full_name.split_once('.') else {
+            return Ok(None);
+        };
+        let subject = Identity::of_database(database).full_name;
+        let last = self
+            .records
+            .iter()
+            .rfind(|record| record.subject == subject);
+        match last {
+            Some(record) if record.effect == StepEffect::Defines => {
+                Ok((!catalogs.databases()?.contains(database)).then_some(record))
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Says whether the table that the script left under this name has been dropped. If there is a
@@ -165,11 +254,12 @@ impl<'a> Guard<'a> {
         commits
     }
 
+    /// Without `scans`, the statement is taken to read every partition.
     fn find_changed_rows(
         &self,
         name: &TableName,
         identity: &Identity,
-        scans: &[&ScanRecord],
+        scans: Option<&[&ScanRecord]>,
     ) -> Result<Option<Disturbance>> {
         let commits = self.commits_to(identity);
         let with_rows = |commit: &&OwnCommit| commit.record.effect != StepEffect::Defines;
@@ -177,19 +267,15 @@ impl<'a> Guard<'a> {
             return Ok(None);
         };
         let table = self.context.catalogs.latest(name)?;
-        let scans = scans_of_latest(table.as_ref(), scans)?;
-        if scans.is_empty() {
+        let scans = scans.map(|scans| scans_of_latest(table.as_ref(), scans));
+        let scans = scans.transpose()?;
+        if scans.as_ref().is_some_and(Vec::is_empty) {
             return Ok(None);
         }
         let changes = table.changes_from(first.version)?;
-        let is_own = |change: &&PartitionChange| {
-            commits
-                .iter()
-                .any(|own| Some(own.version) == change.version)
-        };
-        for change in changes.iter().filter(|change| !is_own(change)) {
+        for change in by_others(&changes, &commits) {
             if let Some(own) = disturbed_by(change, &commits, &changes)
-                && self.is_read(change.partition.as_ref(), &scans)?
+                && self.is_read(change.partition.as_ref(), scans.as_deref())?
             {
                 let writer = match change.version {
                     Some(version) => format!("version {version}"),
@@ -202,8 +288,12 @@ impl<'a> Guard<'a> {
         Ok(None)
     }
 
-    fn is_read(&self, partition: Option<&Partition>, scans: &[&ScanRecord]) -> Result<bool> {
-        let Some(partition) = partition else {
+    fn is_read(
+        &self,
+        partition: Option<&Partition>,
+        scans: Option<&[&ScanRecord]>,
+    ) -> Result<bool> {
+        let Some((partition, scans)) = partition.zip(scans) else {
             return Ok(true);
         };
         let timezone = &self.context.request.settings.timezone;
@@ -227,16 +317,31 @@ impl<'a> Guard<'a> {
             let mut is_read = false;
             for scan in scans {
                 let read = Location::from_text(&scan.input.location)?.resolved();
-                is_read |= read.below(&folder).is_some();
+                is_read |= may_reach(&read, &folder);
             }
             let job = self.context.request.job;
             if is_read && matches!(find_export(record, job)?, Export::Gone) {
-                let what = format!("{folder} has been replaced");
+                let what = format!("{folder} no longer holds the script's export");
                 return Ok(Some(Disturbance::after(record, &what)));
             }
         }
         Ok(None)
     }
+}
+
+/// Says whether a path or a glob may include files of a folder.
+fn may_reach(read: &Location, folder: &Location) -> bool {
+    let is_plain = |path: &Location| !path.to_string().contains(['*', '?', '[']);
+    let base = read.ancestors().find(is_plain);
+    read.below(folder).is_some() || base.is_some_and(|base| folder.below(&base).is_some())
+}
+
+fn by_others<'c>(
+    changes: &'c [PartitionChange],
+    commits: &'c [OwnCommit],
+) -> impl Iterator<Item = &'c PartitionChange> {
+    let is_own = |version| commits.iter().any(|own| Some(own.version) == version);
+    changes.iter().filter(move |change| !is_own(change.version))
 }
 
 /// Leaves out the scans of other tables, and those of an earlier version, which nobody can change.

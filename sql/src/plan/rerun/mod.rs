@@ -7,6 +7,7 @@
 //! 2. A statement that is left runs only if the tables that the script has written are still as it
 //!    left them, as far as the statement can see. `guard.rs` checks this.
 
+mod clearing;
 mod guard;
 mod inputs;
 mod work;
@@ -18,6 +19,8 @@ use super::plan_statement;
 use super::planner::Planner;
 use crate::job::{Action, Plan};
 use crate::parse::Statement;
+use crate::script::code_tokens;
+use clearing::Cleared;
 use guard::{Disturbance, Guard};
 use work::{Subject, Work};
 
@@ -54,20 +57,35 @@ pub(super) fn plan_keyed(
         subject,
         work.effect,
     )?;
+    let cleared = Cleared::by(&statement);
     let plan = match run.record_of(&step)? {
         Some(record) => plan_finished(planner, &run, &work, &record)?,
         None => plan_unrecorded(planner, &run, &work, &mut step, statement)?,
     };
+    if matches!(plan, Plan::Skipped { .. })
+        && let Some(cleared) = cleared
+    {
+        step.is_refilled = cleared.may_be_back(planner, &run, &step)?;
+    }
     Ok(KeyedPlan {
         plan,
         step: Some(step),
     })
 }
 
+/// Says whether a query is there to stop its script if something is amiss.
+fn is_check(sql: &str) -> bool {
+    let tokens = code_tokens(sql).map(|(_, token)| token);
+    let unquoted = tokens.filter(|token| !token.starts_with(['\'', '"', '`']));
+    let code = unquoted.collect::<String>().to_lowercase();
+    code.contains("assert_true(") || code.contains("raise_error(")
+}
+
 /// Plans a statement that changes nothing, and that therefore runs again in every rerun.
 fn plan_reading(planner: &mut Planner, run: &ScriptRun, statement: Statement) -> Result<Plan> {
+    let is_check = is_check(&planner.context.request.sql);
     let planned = plan_statement(planner, statement);
-    if planned.is_ok() && !run.is_rerun() {
+    if planned.is_ok() && !run.is_rerun() && !is_check {
         return planned;
     }
     let context = &planner.context;
@@ -78,7 +96,22 @@ fn plan_reading(planner: &mut Planner, run: &ScriptRun, statement: Statement) ->
         .filter(is_later)
         .map(|record| record.effect)
         .collect();
+    if is_check && !later.is_empty() {
+        context
+            .notices
+            .push("the check is skipped, since the script has got past it before");
+        return Ok(SKIPPED);
+    }
+    if planned.is_ok() && !run.is_rerun() {
+        return planned;
+    }
     let disturbance = Guard::new(context, records).find_disturbance(planned.as_ref().ok())?;
+    if is_check
+        && context.request.settings.rerun_guard
+        && let Some(disturbance) = disturbance
+    {
+        return Err(disturbance.into_refusal());
+    }
     let error = match planned {
         Ok(plan) => {
             if let Some(disturbance) = disturbance {
@@ -228,6 +261,12 @@ fn plan_unrecorded(
                 planner.context.catalogs.find(&work::as_committed(name))?;
             }
             if let Some(disturbance) = guard.find_disturbance(planned.as_ref().ok())? {
+                return Err(disturbance.into_refusal());
+            }
+            if let (Subject::Table(name), StepEffect::AddsRows) = (&work.subject, work.effect)
+                && planned.is_ok()
+                && let Some(disturbance) = guard.find_refill(name, &run.refilled()?)?
+            {
                 return Err(disturbance.into_refusal());
             }
         }

@@ -85,10 +85,10 @@ fn of_maintenance(work: &Maintenance) -> Option<StepEffect> {
         | Maintenance::Vacuum { dry_run: true, .. }
         | Maintenance::Convert { dry_run: true, .. }
         | Maintenance::WriteManifests => None,
-        Maintenance::Deduplicate { .. } | Maintenance::Restore => Some(StepEffect::DecidesRows),
-        Maintenance::Compact { .. } | Maintenance::Vacuum { .. } | Maintenance::Convert { .. } => {
-            Some(StepEffect::Defines)
+        Maintenance::Deduplicate { .. } | Maintenance::Restore | Maintenance::Convert { .. } => {
+            Some(StepEffect::DecidesRows)
         }
+        Maintenance::Compact { .. } | Maintenance::Vacuum { .. } => Some(StepEffect::Defines),
     }
 }
 
