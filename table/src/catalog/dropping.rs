@@ -118,7 +118,8 @@ fn drop_from_bucket(
 
     let listed = objects_below(root)?;
     let last_file = sibling(root, &last);
-    if object_at(&last_file)?.head()?.map(|now| now.e_tag) != Some(last.e_tag.clone()) {
+    let now = object_at(&last_file)?.head()?;
+    if now.is_none_or(|now| bare_tag(&now) != bare_tag(&last)) {
         // Another drop of the table has got further.
         return Ok(());
     }
@@ -143,6 +144,11 @@ fn drop_from_bucket(
     wait_at_gate();
     object_at(root)?.delete_listed(&data)?;
     trace.remove()
+}
+
+/// Azure quotes an object's ETag in a header, but not in a listing.
+fn bare_tag(object: &ObjectMeta) -> Option<&str> {
+    object.e_tag.as_deref().map(|tag| tag.trim_matches('"'))
 }
 
 fn wait_at_gate() {

@@ -21,6 +21,9 @@ pub enum Mishap {
     FalseSuccess,
     /// The request is refused and sent back whole, as S3 does when it rejects a signature.
     Echo,
+    /// The answer to a request to assume a role names that role, as Amazon's does and MinIO's does
+    /// not.
+    NamedRole,
 }
 
 type Rule = Box<dyn FnMut(&str) -> Option<Mishap> + Send>;
@@ -165,6 +168,12 @@ fn serve(mut client: &TcpStream, route: &Route, state: &Mutex<State>) -> io::Res
             answer(client, "500 Oops", error)
         }
         Mishap::FalseSuccess => answer(client, "200 OK", ""),
+        Mishap::NamedRole => {
+            let reply = String::from_utf8(request.forward(target)?).unwrap();
+            let (_, body) = reply.split_once("\r\n\r\n").unwrap();
+            let named = "<Arn>arn:aws:sts::0:assumed-role/test/test</Arn>";
+            answer(client, "200 OK", &body.replace("<Arn></Arn>", named))
+        }
         Mishap::Echo => {
             let head = request.head;
             let error = format!(

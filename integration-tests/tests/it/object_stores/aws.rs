@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::harness::{ACCESS_KEY, Minio, Proxy, SECRET_KEY, Sandbox};
+use crate::harness::{ACCESS_KEY, Minio, Mishap, Proxy, SECRET_KEY, Sandbox};
 
 #[test]
 fn a_profile_gives_the_keys_the_region_and_the_endpoint() {
@@ -46,7 +46,9 @@ fn a_profile_gives_the_keys_the_region_and_the_endpoint() {
     sandbox.set("AWS_EC2_METADATA_DISABLED", "true");
     sandbox.set("AWS_CONFIG_FILE", "config");
     sandbox.set("AWS_SHARED_CREDENTIALS_FILE", "credentials");
-    sandbox.set("AWS_ENDPOINT_URL_STS", &format!("http://{}", minio.address));
+    let roles = Proxy::to(&minio.address);
+    roles.spoil(|_| Some(Mishap::NamedRole));
+    sandbox.set("AWS_ENDPOINT_URL_STS", &format!("http://{}", roles.address));
     sandbox.set("REDEAL_LOG", "trace");
     let query = "SELECT * FROM json.`s3://lake/a.json`";
     sandbox.try_sql(query).failed(1, &["InvalidAccessKeyId"]);

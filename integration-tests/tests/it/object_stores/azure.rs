@@ -3,7 +3,7 @@
 use redeal_common::Phase;
 use serde_json::{Value, json};
 
-use crate::harness::{Azurite, Sandbox, added_by, eventually};
+use crate::harness::{Azurite, Files, Sandbox, added_by, eventually};
 
 const ABFSS: &str = "abfss://lake@testaccount.dfs.core.windows.net";
 const WASBS: &str = "wasbs://lake@testaccount.blob.core.windows.net";
@@ -50,11 +50,13 @@ fn a_table_is_written_changed_and_dropped_under_each_scheme_and_shared_with_delt
         &format!("{}\n{}\n", entry[0], entry[1]),
     );
     sandbox.sql("VACUUM t RETAIN 0 HOURS");
-    assert!(azurite.files("warehouse/t").len() < files.len());
+    let data_files = |files: &Files| files.keys().filter(|name| name.starts_with("p=")).count();
+    assert!(data_files(&azurite.files("warehouse/t")) < data_files(&files));
     assert_eq!(ids(&sandbox, "t"), json!([2, 4, 5, 100]));
 
     sandbox.sql("DROP TABLE t");
-    assert_eq!(azurite.files("warehouse/t").len(), 0);
+    let left = azurite.files("warehouse/t");
+    assert!(left.is_empty(), "{:#?}", left.keys());
 }
 
 #[test]
