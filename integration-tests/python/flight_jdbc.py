@@ -94,7 +94,7 @@ def parameters(url):
     assert client.execute(f"MERGE INTO t USING (SELECT ? AS id, ? AS n) s {upsert}", [1, 10], [2, 20]) == 2
     assert client.execute("SELECT sum(n) AS n FROM t") == [{"n": 37}]
     assert client.execute("SHOW TABLES LIKE ?", ["k"]) == [{"namespace": "default", "tableName": "k"}]
-    assert Prepared(client, "COPY t TO ?").columns.names == []
+    assert Prepared(client, "COPY (SELECT * FROM t) TO ?").columns.names == []
 
     unbound = command("PreparedStatementUpdate", Prepared(client, "DELETE FROM t WHERE id = ?").handle)
     assert "has 1 parameters, but got 0" in refusal(client.put, unbound)
@@ -109,7 +109,9 @@ def zones(url):
     instant = datetime(2026, 7, 1, 3, tzinfo=UTC)
     assert client.execute(f"{tokyo} INSERT INTO z VALUES ('2026-07-01 12:00:00', '2026-07-01 12:00:00')") == 1
     assert client.execute(f"{tokyo} INSERT INTO z VALUES (?, ?)", [instant, wall]) == 1
-    cursor.executemany(f"{tokyo} INSERT INTO z VALUES (?, ?)", [[instant, wall], [wall, instant]])
+    # ADBC gives all rows of a call the types of the first, so each row has a call of its own.
+    for row in [instant, wall], [wall, instant]:
+        cursor.executemany(f"{tokyo} INSERT INTO z VALUES (?, ?)", [row])
 
     query = "SELECT at, wall, hour(at) AS hour, count(*) AS n FROM z WHERE at = ? GROUP BY at, wall"
     for setting, zone, hour in [

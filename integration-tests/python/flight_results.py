@@ -1,5 +1,6 @@
 """How results and errors reach Flight SQL clients, also those that stop reading or lose their coordinator."""
 
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -80,5 +81,7 @@ def outcome(url, sql):
         ask(connect(url).cursor(), sql)
     except Exception as error:
         stated = [word for word in ("failed", "partial", "unknown") if f"\noutcome: {word}" in str(error)]
-        return {"code": error.vendor_code, "outcome": stated[0] if stated else None, "message": str(error)}
+        # ADBC merges some codes into its own UNKNOWN, and names the true one at the end of its message.
+        code = re.findall(r"\((\w+); ExecuteQuery", str(error))[-1]
+        return {"code": code, "outcome": stated[0] if stated else None, "message": str(error)}
     raise AssertionError(f"{sql} was not refused")

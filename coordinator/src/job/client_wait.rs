@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use redeal_common::{Error, ErrorKind};
+use redeal_common::Error;
 use tokio_util::sync::CancellationToken;
 
 use super::handle::{JobHandle, Phase};
@@ -37,9 +37,9 @@ impl ClientWait {
     /// Waits until the job has lost its place, and returns the error that it ends with.
     pub(super) async fn evicted(&self) -> Error {
         self.evicted.cancelled().await;
-        Error::new(
-            ErrorKind::Cancelled,
-            "the query was cancelled, since its client had stopped reading and the queue was full",
+        // Not a cancellation, which pyarrow raises in its program as a `KeyboardInterrupt`.
+        Error::transient(
+            "the query was ended, since its client had stopped reading and the queue was full",
         )
         .with_hint("read the result sooner, or start the coordinator with a larger --max-jobs")
     }
@@ -55,7 +55,7 @@ impl Drop for Waiting<'_> {
 /// work, or has waited only briefly.
 pub(super) fn evict_longest_waiting<'a>(jobs: impl Iterator<Item = &'a Arc<JobHandle>>) -> bool {
     let longest = jobs
-        // A job that has committed, as a `VACUUM` with files to list has, must not end as cancelled.
+        // A job that has committed, as a `VACUUM` with files to list has, must not end as failed.
         .filter(|job| job.status.borrow().phase != Phase::Committing)
         .filter(|job| !job.client_wait.evicted.is_cancelled())
         .filter_map(|job| Some((job.client_wait.since().as_ref()?.elapsed(), job)))

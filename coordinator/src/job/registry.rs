@@ -110,7 +110,7 @@ impl JobRegistry {
                 "the queue is full: the cluster takes {} jobs at once",
                 config.max_jobs
             ))
-            .with_hint("try again later, or start the coordinator with a larger --max-jobs"));
+            .with_hint("try again later, or give the coordinator a larger --max-jobs, of at most a quarter of its limit on open files"));
         }
         self.last_number += 1;
         let admission = Admission {

@@ -99,8 +99,8 @@ fn clients_that_stop_reading_hold_up_no_other_job() {
 
 #[test]
 fn a_client_can_tell_a_failed_write_from_one_whose_coordinator_died() {
-    const FAILED_PRECONDITION: u8 = 9;
-    const UNAVAILABLE: u8 = 14;
+    const FAILED_PRECONDITION: &str = "FailedPrecondition";
+    const UNAVAILABLE: &str = "Unavailable";
     let code_and_outcome = |error: &Value| json!([error["code"], error["outcome"]]);
     let mut sandbox = Sandbox::new();
     sandbox.sql("CREATE TABLE t (a bigint)");

@@ -261,6 +261,7 @@ impl SelectList {
                         char_length: own.and_then(|own| own.char_length),
                         ..new
                     };
+                    builder.placeholders.carry(&value, &column);
                     self.pending.insert(column.clone(), value);
                     column
                 }
