@@ -64,6 +64,8 @@ pub enum Phase {
     Spill,
     /// A writer has staged a file.
     Write,
+    /// A commit has listed the log, and has yet to check that its listing is still fresh.
+    Listed,
     /// The log entry is about to be put.
     Commit,
     /// A commit to a metastore has made so many changes there.

@@ -70,9 +70,11 @@ fn a_rerun_with_the_same_key_skips_what_committed_and_does_the_rest() {
     assert_eq!(sandbox.python("read", &["t"]).as_array().unwrap().len(), 7);
     // Tables hold this id, so it may never change.
     let pinned = "redeal-job-key-9f5dfdbf6d19855d9e4c5e479a70910ee188b1d81c3a6a22df0f144c3a1cee82";
+    let entry = sandbox.log_entry("t", 4);
+    let committed_at = &entry[0]["commitInfo"]["timestamp"];
     assert_eq!(
-        sandbox.log_entry("t", 4)[1],
-        json!({"txn": {"appId": pinned, "version": 4}})
+        entry[1],
+        json!({"txn": {"appId": pinned, "version": 4, "lastUpdated": committed_at}})
     );
 }
 

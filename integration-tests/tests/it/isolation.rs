@@ -30,8 +30,8 @@ struct Race<'a> {
 }
 
 impl Race<'_> {
-    fn run_in(&self, sandbox: &Sandbox) {
-        let mut held = Held::start(sandbox, Phase::Commit, self.held);
+    fn run_in(&self, sandbox: &Sandbox, gate: Phase) {
+        let mut held = Held::start(sandbox, gate, self.held);
         assert!(held.arrives(), "{}: {:?}", self.held, held.finish());
         sandbox.sql(self.rival);
         let outcome = held.finish();
@@ -51,7 +51,7 @@ fn run_all(setup: &str, races: &[Race]) {
     for race in races {
         let sandbox = Sandbox::new();
         sandbox.sql(setup);
-        race.run_in(&sandbox);
+        race.run_in(&sandbox, Phase::Commit);
     }
 }
 
@@ -167,7 +167,7 @@ fn race_with_a_new_table(sandbox: &Sandbox) {
         status: CONFLICT,
         rows: "new",
     };
-    race.run_in(sandbox);
+    race.run_in(sandbox, Phase::Listed);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The types and the metadata of columns, and the spelling of partition values.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use super::{actions, after, edit_columns, edit_entry, set_features};
@@ -35,8 +37,13 @@ fn sparks_char_and_varchar_are_fitted_or_refused_as_spark_does() {
     );
     assert_eq!(spelled(&sandbox, 2, "remove"), ["x "]);
     // Read as a plain file, a CHAR is not padded on the way.
-    let lengths = sandbox
-        .sql("SELECT DISTINCT length(c) AS n FROM parquet.`warehouse/t/p=x ` WHERE c IS NOT NULL");
+    fs::create_dir(sandbox.path("copies")).unwrap();
+    for file in fs::read_dir(sandbox.path("warehouse/t/p=x ")).unwrap() {
+        let file = file.unwrap();
+        fs::copy(file.path(), sandbox.path("copies").join(file.file_name())).unwrap();
+    }
+    let lengths =
+        sandbox.sql("SELECT DISTINCT length(c) AS n FROM parquet.`copies` WHERE c IS NOT NULL");
     assert_eq!(lengths, [json!({"n": 3})]);
     assert_eq!(shown(&sandbox), "-,-,x  123,-,- a ,abc,x  äöü,a  ,x ");
 
@@ -126,6 +133,7 @@ fn a_column_that_redeal_takes_otherwise_than_spark_is_warned_of_and_not_written(
         .failed(2, &["column invariants (in `c`)"]);
     // A comment that merely names a rule binds nobody.
     with_column("integer", json!({"comment": "delta.invariants"})).succeeded();
+    sandbox.sql("DELETE FROM t WHERE id = 2");
 
     let narrowed = json!({"delta.typeChanges": [{"fromType": "long", "toType": "integer"}]});
     with_column("integer", narrowed).failed(2, &["cannot read", "a change of type"]);

@@ -199,7 +199,7 @@ impl Commit {
                 );
                 return Err(self.conflict(cause));
             }
-            while Phase::Commit.is_held(0) {
+            while Phase::Listed.is_held(0) {
                 std::thread::sleep(PAUSES[0]);
             }
             if listing.time.elapsed() >= LISTING_LIFETIME {
@@ -207,6 +207,9 @@ impl Commit {
                 if listing.latest >= Some(at.version) {
                     continue;
                 }
+            }
+            while Phase::Commit.is_held(0) {
+                std::thread::sleep(PAUSES[0]);
             }
             let staging = Staging::new(root, self.job).folder();
             let text = self.entry(at.version, files)?;
