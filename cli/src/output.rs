@@ -325,6 +325,11 @@ impl EncoderFactory for WholeValues {
                     .map(|time| format!("\"{time}\""))
                     .collect()
             }
+            // Arrow would print its error in the place of a value that is out of its range.
+            DataType::Date32 | DataType::Timestamp(..) => {
+                text_cells(array)?;
+                return Ok(None);
+            }
             DataType::Map(..) => {
                 let map = array.as_map();
                 let keys = any(&StringArray::from(text_cells(map.keys())?))?;

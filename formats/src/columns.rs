@@ -275,7 +275,8 @@ pub fn sql_name(data_type: &DataType) -> String {
                 .map(|field| format!("{}: {}", field.name(), sql_name(field.data_type())));
             format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(", "))
         }
-        other => other.to_string().to_uppercase(),
+        Time32(_) | Time64(_) => "TIME".into(),
+        other => other.to_string().to_ascii_uppercase(),
     }
 }
 

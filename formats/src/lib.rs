@@ -17,6 +17,7 @@ mod conform;
 pub mod decimal;
 mod file;
 pub mod interval;
+mod map_keys;
 pub mod nested;
 pub mod normalize;
 mod orc;
@@ -28,7 +29,7 @@ mod text;
 pub mod time;
 mod types;
 
-pub use self::parquet::{FileStats, footer_of};
+pub use self::parquet::{FileStats, footer_of, has_hybrid_calendar};
 pub use bounds::{Bound, Bounds, Column, Condition};
 pub use conform::{Conversion, keeps_values_apart, with_names};
 pub use file::{BatchSize, Format, Options, PinnedFile};

@@ -92,6 +92,12 @@ def write_files(files):
         pq.write_table(pa.Table.from_pylist(rows), path)
 
 
+def write_with_duckdb():
+    duckdb.sql("COPY (SELECT INTERVAL 3 YEAR AS i) TO 'interval.parquet'")
+    duckdb.sql("COPY (SELECT unnest([-2000000000, 2000000000])::int AS v) TO 'v2.parquet' (PARQUET_VERSION v2)")
+    duckdb.sql("COPY (SELECT 'infinity'::date AS d, 'infinity'::timestamp AS t) TO 'infinite.parquet'")
+
+
 def write_odd_types():
     times = pa.array([datetime(9999, 12, 31, tzinfo=UTC), None], pa.timestamp("us", "UTC"))
     pq.write_table(pa.table({"id": [1, 2], "t": times}), "int96.parquet", use_deprecated_int96_timestamps=True)

@@ -71,12 +71,21 @@ impl Hybrid {
     fn leaf(&self, stored: &DataType, is_int96: bool) -> Leaf {
         match (stored, &self.int64) {
             (DataType::FixedSizeBinary(_), _) if is_int96 => Leaf::Int96(self.int96.clone()),
+            (DataType::Interval(_), _) => Leaf::Unreadable(
+                "is a Parquet INTERVAL, whose months and days no type of redeal's holds together",
+            ),
             (DataType::Date32, _) if self.dates => Leaf::HybridDate,
             (DataType::Timestamp(TimeUnit::Nanosecond, _), _) => Leaf::Nanoseconds,
             (DataType::Timestamp(_, Some(_)), Some(zone)) => Leaf::HybridInstant(zone.clone()),
             _ => Leaf::Plain,
         }
     }
+}
+
+/// Says whether a file counts any of its dates or times in the hybrid calendar.
+pub fn has_hybrid_calendar(footer: &FileMetaData) -> Result<bool> {
+    let hybrid = Hybrid::of(footer)?;
+    Ok(hybrid.dates || hybrid.int96.is_some())
 }
 
 /// Returns the value of a key in the footer. A key without a value has the empty one.

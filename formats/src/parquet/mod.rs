@@ -23,6 +23,7 @@ use crate::bounds::{Bound, Bounds};
 use crate::columns::position_of;
 use crate::file::{Group, Input};
 use crate::stored::{Leaf, as_meant};
+pub use marks::has_hybrid_calendar;
 pub use statistics::FileStats;
 
 const SMALL_DICTIONARY_BYTES: i64 = 4096;
@@ -248,6 +249,16 @@ fn explain(input: &Input, error: Error) -> Error {
             "it is damaged, or has fields of its writer's own, as Dremio 3 wrote; \
              pyarrow may rewrite it",
         );
+    }
+    if ["'min_delta' too large", "Invalid delta bit width"]
+        .iter()
+        .any(|cause| error.message.contains(cause))
+    {
+        return Error::data(format!(
+            "{path} has 32-bit integers that are packed as 64-bit differences, \
+             which the Parquet library cannot read"
+        ))
+        .with_hint("DuckDB writes those with PARQUET_VERSION v2; write the file without it");
     }
     if input.check().is_ok() && has_signed_footer(input) {
         return Error::data(format!(

@@ -16,6 +16,7 @@ use redeal_common::{Error, Result};
 
 use crate::bounds::Bound;
 use crate::columns::{key_and_value, map_leaves, position_of, timestamp_type};
+use crate::map_keys::check_distinct_keys;
 use crate::time::hybrid::{FIRST_GREGORIAN_DAY, START_OF_ZONE_HISTORY};
 pub(crate) use times::{Calendar, WriterZone};
 
@@ -193,7 +194,12 @@ impl Restoring<'_> {
                 let entries = field_for(entries, &pairs);
                 let offsets = map.offsets().clone();
                 let map = MapArray::try_new(entries, offsets, pairs, map.nulls().cloned(), *sorted);
-                Ok(Arc::new(map.map_err(Error::data)?))
+                let map = map.map_err(Error::data)?;
+                if self.drops_nanoseconds && map.key_type().is_temporal() {
+                    check_distinct_keys(&map)
+                        .map_err(|error| Error::data(error).at(self.column))?;
+                }
+                Ok(Arc::new(map))
             }
             _ => match self.leaves.next().zip(wanted) {
                 Some((leaf, wanted)) => self.restore_leaf(values, leaf, wanted),

@@ -14,6 +14,7 @@ use redeal_common::{Error, Result};
 use super::values::{Number, Spelling, boolean, is_special_float};
 use crate::Zone;
 use crate::columns::{key_and_value, sql_name};
+use crate::map_keys::check_distinct_keys;
 
 /// The most of a value that an error shows.
 const SHOWN_CHARS: usize = 60;
@@ -209,13 +210,18 @@ impl Builder {
                     vec![keys.finish()?, values.finish()?],
                     None,
                 )?;
-                Arc::new(MapArray::try_new(
+                let maps = MapArray::try_new(
                     FieldRef::clone(entries),
                     offsets(runs),
                     pairs,
                     runs.nulls.finish(),
                     false,
-                )?)
+                )?;
+                // The readers have compared the keys as text.
+                if *maps.key_type() != DataType::Utf8 {
+                    check_distinct_keys(&maps)?;
+                }
+                Arc::new(maps)
             }
             (Values::Struct(nulls, members), DataType::Struct(fields)) => Arc::new(
                 StructArray::try_new(fields.clone(), members.finish()?, nulls.finish())?,

@@ -6,6 +6,7 @@
 
 use std::io::{self, BufRead, Read};
 
+use flate2::bufread::GzDecoder;
 use flate2::{Decompress, FlushDecompress, Status};
 use redeal_common::{Error, Result};
 
@@ -112,7 +113,7 @@ impl Codec {
     /// Returns a reader of the bytes that `stored` holds in compressed form.
     pub fn decoder(self, stored: impl BufRead + Send + 'static) -> io::Result<Bytes> {
         Ok(match self {
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
+            Self::Gzip => Box::new(GzipStreams(Some(GzDecoder::new(stored)))),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(stored)?;
                 decoder.window_log_max(ZSTD_WINDOW_LOG)?;
@@ -178,6 +179,34 @@ fn inflates(input: &Input) -> bool {
         stream: None,
     };
     io::copy(&mut streams.take(TRIAL_BYTES), &mut io::sink()).is_ok()
+}
+
+/// A reader of gzip streams in a row. Like the `gzip` tool and unlike flate2's own reader, it
+/// accepts the zeros with which a file may be padded to a block's size.
+struct GzipStreams<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for GzipStreams<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(mut stream) = self.0.take() {
+            let length = stream.read(buffer)?;
+            if length > 0 || buffer.is_empty() {
+                self.0 = Some(stream);
+                return Ok(length);
+            }
+            let mut rest = stream.into_inner();
+            if rest.fill_buf()?.first().is_some_and(|byte| *byte != 0) {
+                self.0 = Some(GzDecoder::new(rest));
+                continue;
+            }
+            for byte in rest.bytes() {
+                if byte? != 0 {
+                    let cause = "zeros stand between its gzip streams";
+                    return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+                }
+            }
+        }
+        Ok(0)
+    }
 }
 
 /// A reader of zlib streams in a row. flate2's own readers stop after the first.

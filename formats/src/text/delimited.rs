@@ -1,6 +1,7 @@
 //! The rows of a CSV, TSV or Hive text file.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use arrow::datatypes::Fields;
 
@@ -199,9 +200,13 @@ impl Delimited {
                 } else {
                     split(raw, level)?
                 };
-                runs.push(Some(entries.len()));
+                let mut seen = HashSet::new();
                 for entry in entries {
                     let key = split(entry, level + 1)?[0];
+                    // Hive keeps the first value of a key.
+                    if !seen.insert(dialect.unescape(key)) {
+                        continue;
+                    }
                     if null_value.as_deref() == Some(key) {
                         return Err("a map has a NULL key".into());
                     }
@@ -209,6 +214,7 @@ impl Delimited {
                     let value = entry.get(key.len() + 1..).or(null_value.as_deref());
                     self.nested(values, value.unwrap_or_default(), level + 2)?;
                 }
+                runs.push(Some(seen.len()));
                 Ok(())
             }
             Values::Struct(nulls, Members { builders, .. }) => {
@@ -435,7 +441,7 @@ fn declared_names(layout: &Layout, declared: &Fields) -> Result<Vec<String>, Fla
             "the header ({}) and the table's columns match neither by name nor by position",
             header.join(", ")
         );
-        return Err(Flaw::at(0, cause));
+        return Err(Flaw::at(0, cause).hint("if the line is a row, give OPTIONS (header false)"));
     }
     // Hive adds columns at the end, so older files have fewer. But one field is what a wrong
     // delimiter gives.

@@ -185,11 +185,18 @@ impl Record {
             .filter(|cell| !cell.is_empty())
     }
 
+    fn may_be_either(&self) -> Flaw {
+        Flaw::at(self.start as u64, "this line could be a header or a row")
+            .hint("say which, with OPTIONS (header true) or OPTIONS (header false)")
+    }
+
+    fn count_names(&self, declared: &Fields) -> usize {
+        let is_name = |name: &&str| position_of(declared, name).is_some();
+        self.filled().filter(is_name).count()
+    }
+
     fn names_columns_of(&self, declared: &Fields) -> bool {
-        let known = self
-            .filled()
-            .filter(|name| position_of(declared, name).is_some())
-            .count();
+        let known = self.count_names(declared);
         known > 0 && known * 2 >= self.cells.len().min(declared.len())
     }
 }
@@ -335,23 +342,45 @@ impl Trial {
         let record = &self.records[at];
         let Evidence { labels, values } = self.evidence(at);
         if labels && values {
-            return Err(
-                Flaw::at(record.start as u64, "this line could be a header or a row")
-                    .hint("say which, with OPTIONS (header true) or OPTIONS (header false)"),
-            );
+            return Err(record.may_be_either());
         }
         if labels {
             return Ok(true);
         }
-        let is_header = !values;
+        notices.push(self.guess(record, !values));
+        Ok(!values)
+    }
+
+    /// Decides from the declared columns whether a record is the header. A value may happen to be
+    /// the name of a column, so a record that has only some of the names is a guess.
+    fn is_header_of(
+        &self,
+        declared: &Fields,
+        at: usize,
+        notices: &mut Vec<String>,
+    ) -> Result<bool, Flaw> {
+        let record = &self.records[at];
+        if !record.names_columns_of(declared) {
+            return Ok(false);
+        }
+        let names = record.count_names(declared);
+        let Evidence { labels, values } = self.evidence(at);
+        if labels || names == record.filled().count() || names >= declared.len() {
+            return Ok(true);
+        }
+        if values {
+            return Err(record.may_be_either());
+        }
+        notices.push(self.guess(record, true));
+        Ok(true)
+    }
+
+    fn guess(&self, record: &Record, is_header: bool) -> String {
         let taken = if is_header { "the header" } else { "a row" };
         let other = !is_header;
         let line = record.cells.join(&self.dialect.delimiter);
         let line: String = line.chars().take(60).collect();
-        notices.push(format!(
-            "'{line}' is taken for {taken}; otherwise give OPTIONS (header {other})"
-        ));
-        Ok(is_header)
+        format!("'{line}' is taken for {taken}; otherwise give OPTIONS (header {other})")
     }
 
     fn into_layout(
@@ -380,7 +409,7 @@ impl Trial {
             (None, ..) => false,
             (_, Some(told), _) => told,
             _ if is_hive => false,
-            (Some(first), _, Some(declared)) => first.names_columns_of(declared),
+            (Some(_), _, Some(declared)) => self.is_header_of(declared, preamble, &mut notices)?,
             (Some(_), _, None) => self.is_header(preamble, &mut notices)?,
         };
         let header = table.first().filter(|_| has_header);

@@ -333,7 +333,8 @@ impl TextRows {
         if rows == 0 {
             return Ok(None);
         }
-        let columns = self.columns.finish().map_err(Error::internal)?;
+        let unfit = |error| Error::data(error).at(self.file.origin.input.path());
+        let columns = self.columns.finish().map_err(unfit)?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options);
         batch.map(Some).map_err(Error::internal)

@@ -4,6 +4,10 @@
 //! Their zones have no history before 1900. To *rebase* a value is to find the number that shows
 //! the same date and time of day in redeal's calendar.
 
+use arrow::array::{Array, AsArray, make_array};
+use arrow::compute::min;
+use arrow::datatypes::{DataType, Date32Type, TimeUnit, TimestampMicrosecondType};
+
 use super::calendar::{CivilDate, date_of, local_time, time_of_day};
 use super::{DAY, Zone};
 
@@ -14,6 +18,24 @@ pub(crate) const START_OF_ZONE_HISTORY: i64 = -25_567 * DAY;
 /// The days from the first of March of the Julian year 0 to 1970.
 const DAYS_BEFORE_1970: i64 = 719_470;
 const DAYS_IN_4_YEARS: i64 = 1461;
+
+/// Says whether values, or any nested in them, are so early that the two calendars may differ.
+pub fn holds_old_time(values: &dyn Array) -> bool {
+    match values.data_type() {
+        DataType::Date32 => {
+            min(values.as_primitive::<Date32Type>()).is_some_and(|day| day < FIRST_GREGORIAN_DAY)
+        }
+        DataType::Timestamp(TimeUnit::Microsecond, _) => {
+            let first = min(values.as_primitive::<TimestampMicrosecondType>());
+            first.is_some_and(|micros| micros < START_OF_ZONE_HISTORY)
+        }
+        _ => {
+            let data = values.to_data();
+            let mut parts = data.child_data().iter().cloned().map(make_array);
+            parts.any(|part| holds_old_time(&part))
+        }
+    }
+}
 
 /// Rebases a date. A leap day that only the Julian calendar has becomes the first of March.
 /// Returns `None` if the result is out of range.

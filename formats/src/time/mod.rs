@@ -13,6 +13,7 @@ pub(crate) mod text;
 mod zone;
 
 pub use calendar::{add_interval, add_months, add_months_to_local_time};
+pub use hybrid::holds_old_time;
 pub use pattern::{MONTH_NAMES, Pattern, WEEKDAY_NAMES};
 pub use text::{
     WrittenTime, has_zone, parse_date, parse_timestamp, parse_timestamp_ntz, write_date,

@@ -150,6 +150,27 @@ fn orc_timestamps_are_the_times_on_their_writers_clocks() {
 }
 
 #[test]
+fn times_before_1970_in_pyarrows_orc_keep_their_fractions() {
+    let sandbox = Sandbox::new();
+    let files = sandbox.python("early_times.write", &[]);
+    assert_eq!(files.as_array().unwrap().len(), 4);
+    let read = |source: &str| {
+        sandbox.sql(&format!(
+            "SET redeal.dropNanoseconds=true;
+             SELECT unix_micros(t) t, unix_micros(instant) instant, string(s.amount) amount,
+                    transform(s.times, t -> unix_micros(t)) times
+             FROM {source} ORDER BY id"
+        ))
+    };
+    let expected = read("parquet.`early.parquet`");
+    assert_eq!(expected.len(), 3000);
+    for name in files.as_array().unwrap() {
+        let found = read(&format!("orc.`{}`", name.as_str().unwrap()));
+        assert!(found == expected, "{name}");
+    }
+}
+
+#[test]
 fn an_orc_char_is_padded_unless_it_is_declared_as_a_string() {
     let sandbox = Sandbox::new();
     let read = |options: &str| {
@@ -317,4 +338,26 @@ fn the_setting_drops_the_nanoseconds_of_a_table_which_takes_no_options() {
     sandbox.try_sql(distinct).failed(1, &["nanoseconds"]);
     let rows = sandbox.sql(&format!("SET redeal.dropNanoseconds=true; {distinct}"));
     assert_eq!(rows.len(), 1);
+}
+
+#[test]
+fn what_duckdb_writes_beyond_redeals_types_and_libraries_is_refused_by_name() {
+    let sandbox = Sandbox::new();
+    sandbox.python("write_with_duckdb", &[]);
+    for (query, cause) in [
+        (
+            "SELECT i FROM parquet.`interval.parquet`",
+            "column `i` is a Parquet INTERVAL",
+        ),
+        ("SELECT * FROM parquet.`v2.parquet`", "PARQUET_VERSION v2"),
+        ("SELECT d FROM parquet.`infinite.parquet`", "2147483647"),
+        (
+            "SELECT t FROM parquet.`infinite.parquet`",
+            "9223372036854775807",
+        ),
+    ] {
+        let outcome = sandbox.try_sql(query);
+        outcome.failed(1, &[cause]);
+        assert!(!outcome.stderr.contains("damaged"), "{outcome:?}");
+    }
 }

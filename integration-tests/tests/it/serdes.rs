@@ -84,3 +84,47 @@ fn a_property_that_would_change_the_rows_is_refused_by_name() {
         }
     }
 }
+
+#[test]
+fn each_serde_heeds_only_its_own_properties_wherever_they_are_given() {
+    for (text, clauses, b) in [
+        (
+            "1,x\n",
+            format!("{OPEN_CSV} WITH SERDEPROPERTIES ('field.delim'='\\t')"),
+            "x",
+        ),
+        (
+            "1,x\n",
+            format!("{OPEN_CSV} TBLPROPERTIES ('serialization.null.format'='x')"),
+            "x",
+        ),
+        (
+            "1,x\n",
+            format!("{LAZY_SIMPLE} TBLPROPERTIES ('serialization.format'=',')"),
+            "x",
+        ),
+        (
+            "1\x01\"x\"\n",
+            format!("{LAZY_SIMPLE} TBLPROPERTIES ('quoteChar'='\"')"),
+            "\"x\"",
+        ),
+        (
+            "1,x\\,y\n",
+            format!("{LAZY_SIMPLE} WITH SERDEPROPERTIES ('field.delim'=',', 'escape.delim'='')"),
+            "x,y",
+        ),
+        (
+            r#"{"a": 1, "b": "x"}"#,
+            format!("{OPENX} WITH SERDEPROPERTIES ('ignore.malformed.json'='true')"),
+            "x",
+        ),
+    ] {
+        assert_eq!(
+            read(text, &clauses).rows(),
+            [json!({"a": 1, "b": b})],
+            "{clauses}"
+        );
+    }
+    read("1||x\n", "ROW FORMAT DELIMITED FIELDS TERMINATED BY '||'")
+        .failed(0, &["Hive would take only its first character"]);
+}

@@ -193,3 +193,58 @@ fn json_may_hold_the_words_that_python_writes_for_numbers_that_are_not_finite() 
         refused.failed(1, &["this is not JSON"]);
     }
 }
+
+#[test]
+fn gzip_may_be_padded_with_zeros_but_nothing_may_follow_them() {
+    let stream = fixture("rows.gz");
+    let padded = [&stream[..], &stream, &[0; 700]].concat();
+    let continued = [&padded[..], &stream].concat();
+    let sandbox = with_files(&[
+        ("once", &stream),
+        ("padded", &padded),
+        ("continued", &continued),
+    ]);
+    let query = |name| format!("SELECT * FROM csv.`{name}` OPTIONS (header false)");
+    assert_eq!(
+        sandbox.sql(&query("padded")).len(),
+        2 * sandbox.sql(&query("once")).len()
+    );
+    sandbox
+        .try_sql(&query("continued"))
+        .failed(1, &["zeros stand between"]);
+}
+
+#[test]
+fn no_reader_makes_a_map_with_one_key_twice() {
+    let sandbox = with_files(&[
+        ("texts/a", b"k\x031\x02k\x032\x02j\x033\n"),
+        ("numbers/a", b"1\x031\x0201\x032\n"),
+        ("a.json", br#"{"m": {"1": 1, "01": 2}}"#),
+    ]);
+    assert_eq!(
+        sandbox.sql(&format!(
+            "{} WHERE size(m) = 2",
+            read_hive_text("texts", "m map<string, int>")
+        )),
+        [json!({"m": {"k": 1, "j": 3}})]
+    );
+    for query in [
+        &read_hive_text("numbers", "m map<int, int>"),
+        "SELECT * FROM json.`a.json` OPTIONS (schema 'm map<int, int>')",
+    ] {
+        sandbox
+            .try_sql(query)
+            .failed(1, &["two keys that are equal"]);
+    }
+}
+
+#[test]
+fn a_row_that_holds_a_columns_name_is_not_taken_for_a_header_in_silence() {
+    let sandbox = with_files(&[("a", b"city,17\nstate,3\n"), ("b", b"city,x\nstate,y\n")]);
+    sandbox
+        .try_sql("SELECT * FROM csv.`a` OPTIONS (schema 'city string, n int')")
+        .failed(1, &["could be a header or a row"]);
+    sandbox
+        .try_sql("SELECT * FROM csv.`b` OPTIONS (schema 'city string, n string')")
+        .failed(0, &["'city,x' is taken for the header"]);
+}

@@ -13,7 +13,7 @@ use super::interface::NewTable;
 use super::pins::Pins;
 use crate::delta::schema;
 use crate::files::{Described, FilesTable, PlainFiles};
-use crate::hive::{check_property, position_option, with_hive_delimiters};
+use crate::hive::{check_property, has_no_effect, position_option, with_hive_delimiters};
 use crate::interface::properties::Properties;
 use crate::interface::{ColumnRules, Evolution, Partitioning, Redefinition};
 
@@ -60,15 +60,25 @@ impl ExternalTable {
                 .ok_or_else(|| unsupported(format!("the format {}", name.to_uppercase())))
         };
         let format = new.format.as_ref().map(format).transpose()?;
+        let is_open_csv = new.options.iter().any(|(key, _)| key == "serde");
         let mut entry = Self {
             version: ENTRY_VERSION,
             location: location.text()?,
             format,
-            options: checked_options(format, &new.options)?,
+            options: checked_options(format, is_open_csv, &new.options)?,
             comment: new.comment.clone(),
             ..Self::default()
         };
         entry.set_properties(&new.properties)?;
+        if (is_open_csv || format == Some(Format::HiveText))
+            && let Some(delimiter) = entry.options.get("delimiter")
+            && delimiter.replace("\\t", "\t").chars().count() > 1
+        {
+            pins.notices.push(format!(
+                "warning: fields are separated by the whole of '{delimiter}', \
+                 but Hive would take only its first character"
+            ));
+        }
         let columns = new.declared.clone()?;
         entry.partition_columns = Partitioning::named(&columns, &new.partition_columns)?.names();
         if columns.is_empty() {
@@ -163,9 +173,14 @@ impl ExternalTable {
                 return Err(unsupported(format!("the property '{key}'='{value}'")));
             }
             check_property(self.format, key, value)?;
-            if Options::name_of(key).is_some() && key != "comment" {
+            let is_delimiter = key == "serialization.format"
+                && self.format == Some(Format::HiveText)
+                && !self.options.contains_key("delimiter");
+            if is_delimiter || (Options::name_of(key).is_some() && key != "comment") {
+                let is_open_csv = self.options.contains_key("serde");
+                let given = std::slice::from_ref(pair);
                 self.options
-                    .extend(checked_options(self.format, std::slice::from_ref(pair))?);
+                    .extend(checked_options(self.format, is_open_csv, given)?);
             } else {
                 self.properties.insert(key.clone(), value.clone());
             }
@@ -176,12 +191,14 @@ impl ExternalTable {
 
 fn checked_options(
     format: Option<Format>,
+    is_open_csv: bool,
     given: &[(String, String)],
 ) -> Result<BTreeMap<String, String>> {
-    let mut given = match format {
-        Some(Format::HiveText) => with_hive_delimiters(given)?,
-        _ => given.to_vec(),
-    };
+    let mut given = given.to_vec();
+    given.retain(|(key, _)| !has_no_effect(format, is_open_csv, key));
+    if format == Some(Format::HiveText) {
+        given = with_hive_delimiters(&given)?;
+    }
     for (key, value) in &given {
         check_property(format, key, value)?;
     }

@@ -4,23 +4,29 @@
 //! and a wall-clock time otherwise. redeal does not know Hive's zone, so it never converts between
 //! the two. It keeps each value as it is, and marks the new file like the files that the value came
 //! from. Every reader then sees the time that it saw before.
+//!
+//! The hybrid calendar is the exception. redeal rebases such values as it reads them, and does not
+//! write that calendar, so a value for which it matters fails the job.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use parquet::basic::{LogicalType, Type};
 use parquet::file::metadata::FileMetaData;
 use redeal_common::{Error, Result};
-use redeal_formats::{Format, footer_of};
+use redeal_formats::{Format, footer_of, has_hybrid_calendar};
 use redeal_proto::FooterMarks;
 use redeal_storage::for_each_file;
 
+use super::statement::{PartitionKey, Scanned};
 use super::table::HiveTable;
 use super::wire::Pairs;
 use crate::interface::properties::{Properties, property};
-use crate::interface::{Partition, ScanFile};
+use crate::interface::{Footers, Partition, ScanFile};
 
 /// The table property that decides the marks in place of the files that a job reads.
 pub(super) const TIMESTAMPS: &str = "redeal.timestamps";
+/// The table property that lets old dates move from the hybrid calendar to the Gregorian one.
+pub(super) const CALENDAR: &str = "redeal.calendar";
 /// The keys under which Hive 3 says in which zone, and by which rules, an instant is shown.
 const WRITER_ZONE: &str = "writer.time.zone";
 const WRITER_RULES: &str = "writer.zone.conversion.legacy";
@@ -32,6 +38,8 @@ const UNMARKED_WRITER: &str = "parquet-rs";
 pub(super) struct ScannedPartition {
     pub values: Partition,
     pub format: Option<Format>,
+    /// Whether its table has timestamps, and not only dates.
+    pub has_timestamps: bool,
     pub files: Vec<ScanFile>,
 }
 
@@ -108,6 +116,17 @@ impl Clock {
     }
 }
 
+/// Says whether a table's properties accept that old dates are written in the Gregorian calendar.
+pub(super) fn allows_gregorian(properties: &Properties) -> Result<bool> {
+    match property(properties, CALENDAR) {
+        None => Ok(false),
+        Some(value) if value.eq_ignore_ascii_case("gregorian") => Ok(true),
+        Some(value) => Err(Error::invalid(format!(
+            "{CALENDAR} must be gregorian, not '{value}'"
+        ))),
+    }
+}
+
 /// The clocks of some files.
 #[derive(Default)]
 struct Clocks {
@@ -116,12 +135,14 @@ struct Clocks {
     /// Whether some files keep their times only if they are marked as local, though no writer said
     /// so. That counts only where no clock is stated.
     leans_to_local: bool,
+    has_hybrid_calendar: bool,
 }
 
 impl Clocks {
     fn add(&mut self, other: &Self) {
         self.stated.extend(other.stated.iter().cloned());
         self.leans_to_local |= other.leans_to_local;
+        self.has_hybrid_calendar |= other.has_hybrid_calendar;
     }
 
     /// Says whether no one clock keeps the times of all the files. Plain instants go with those of
@@ -144,15 +165,17 @@ impl Clocks {
         stated.or(self.leans_to_local.then_some(Clock::Local))
     }
 
-    fn of_file(file: &ScanFile, format: Option<Format>, session_zone: &str) -> Result<Self> {
+    fn of_file(file: &ScanFile, partition: &ScannedPartition, session_zone: &str) -> Result<Self> {
         let mut clocks = Self::default();
-        if format != Some(Format::Parquet) {
+        if partition.format != Some(Format::Parquet) {
             // Text and ORC hold wall-clock times, which were read in the session's zone.
-            clocks.leans_to_local = session_zone == "UTC";
+            clocks.leans_to_local = partition.has_timestamps && session_zone == "UTC";
             return Ok(clocks);
         }
         let footer = footer_of(&file.path, file.size)?;
         let footer = footer.file_metadata();
+        clocks.has_hybrid_calendar =
+            has_hybrid_calendar(footer).map_err(|error| error.at(&file.path))?;
         let is_unmarked = |writer: &str| file.has_digest() && writer.starts_with(UNMARKED_WRITER);
         match Clock::of(footer) {
             Some(Clock::Local) if footer.created_by().is_some_and(is_unmarked) => {
@@ -165,31 +188,51 @@ impl Clocks {
 }
 
 impl HiveTable {
-    /// Returns the marks of the files that the statement writes to this table, by the folders of
-    /// their partitions. The empty folder stands for every other partition.
-    pub(super) fn footer_marks(&self, session_zone: &str) -> Result<BTreeMap<String, FooterMarks>> {
-        if !self.has_timestamps() {
-            return Ok(BTreeMap::new());
+    /// Returns what the footers of the files that the statement writes to this table say.
+    pub(super) fn footers(&self, session_zone: &str) -> Result<Footers> {
+        if !self.has_dates() && !self.has_timestamps() {
+            return Ok(Footers::default());
         }
-        if let Some(chosen) = Clock::chosen_by(&self.entry.parameters())? {
-            return Ok([(String::new(), chosen.marks())].into());
-        }
-        let scanned = self.statement.with_timestamps().clone();
+        let scanned = self.statement.with_times().clone();
         let mut files = Vec::new();
         for (key, partition) in &scanned {
-            let format = partition.format;
-            files.extend(partition.files.iter().map(|file| (key, format, file)));
+            files.extend(partition.files.iter().map(|file| (key, partition, file)));
         }
-        let found = for_each_file(&files, |(key, format, file)| {
-            Ok((*key, Clocks::of_file(file, *format, session_zone)?))
+        let found = for_each_file(&files, |(key, partition, file)| {
+            Ok((*key, Clocks::of_file(file, partition, session_zone)?))
         })?;
 
+        let properties = self.entry.parameters();
+        let marks = match Clock::chosen_by(&properties)? {
+            _ if !self.has_timestamps() => BTreeMap::new(),
+            Some(chosen) => [(String::new(), chosen.marks())].into(),
+            None => self.marks_following(&scanned, &found)?,
+        };
+        if session_zone != "UTC" && marks.values().any(|own| *own == Clock::Local.marks()) {
+            self.statement.notices.push(format!(
+                "warning: Hive shows the timestamps of this job's files as they are stored, which is \
+                 in UTC and not in {session_zone}; if the job writes literals or text, run it in UTC"
+            ));
+        }
+        let reads_hybrid = found.iter().any(|(_, clocks)| clocks.has_hybrid_calendar);
+        Ok(Footers {
+            marks,
+            drop_a_calendar: !allows_gregorian(&properties)? && reads_hybrid,
+        })
+    }
+
+    /// Returns the marks that keep the times of the scanned files, by the folders of partitions.
+    fn marks_following(
+        &self,
+        scanned: &Scanned,
+        found: &[(&PartitionKey, Clocks)],
+    ) -> Result<BTreeMap<String, FooterMarks>> {
         let own_name = self.handle.to_string();
         let mut by_partition = BTreeMap::<_, Clocks>::new();
         let mut of_this_table = Clocks::default();
         let mut of_other_tables = Clocks::default();
         let mut of_all = Clocks::default();
-        for (key @ (table, _), clocks) in &found {
+        for (key @ (table, _), clocks) in found {
             of_all.add(clocks);
             if *table == own_name {
                 of_this_table.add(clocks);

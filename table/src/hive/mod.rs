@@ -27,7 +27,9 @@ mod write;
 
 pub use client::Metastore;
 pub(crate) use handle::Hive;
-pub(crate) use serde_properties::{check_property, position_option, with_hive_delimiters};
+pub(crate) use serde_properties::{
+    check_property, has_no_effect, position_option, with_hive_delimiters,
+};
 pub(crate) use statement::Statement;
 pub(crate) use table::HiveTable;
 pub(crate) use write::{begin_creation, set_properties};

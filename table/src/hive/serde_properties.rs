@@ -123,6 +123,17 @@ pub(crate) fn position_option(format: Option<Format>, given: &Pairs) -> Option<(
     is_asked.then(|| ("byPosition".into(), "true".into()))
 }
 
+/// Says whether a property of a `CREATE TABLE` changes nothing that its SerDe gives to redeal.
+/// Tables that were copied or converted often carry the properties of another SerDe.
+pub(crate) fn has_no_effect(format: Option<Format>, is_open_csv: bool, key: &str) -> bool {
+    match key {
+        "ignore.malformed.json" | "quote.delim" | "serialization.escape.crlf" => true,
+        "separatorChar" | "quoteChar" | "escapeChar" => format == Some(Format::HiveText),
+        "field.delim" | "escape.delim" | "serialization.null.format" => is_open_csv,
+        _ => false,
+    }
+}
+
 /// Returns the options of a `CREATE TABLE` for Hive text, with its delimiters as Hive reads them.
 /// A delimiter that is no number stays whole, since a statement may give one of any length.
 pub(crate) fn with_hive_delimiters(given: &[(String, String)]) -> Result<Vec<(String, String)>> {
@@ -135,6 +146,9 @@ pub(crate) fn with_hive_delimiters(given: &[(String, String)]) -> Result<Vec<(St
             None if key == FALLBACK_DELIMITER && !has_delimiter => "delimiter",
             _ => return Ok((key.clone(), value.clone())),
         };
+        if key == "escape.delim" && value.is_empty() {
+            return Ok((name.to_owned(), "\\".into()));
+        }
         if value.parse::<i8>().is_ok() {
             return Ok((name.to_owned(), delimiter(key, value)?.into()));
         }

@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::clock::ScannedPartition;
 use crate::interface::Notices;
 
-/// The partitions that scans have listed, by the name of their table and then their own.
-type Scanned = BTreeMap<(String, String), ScannedPartition>;
+/// The name of a partition's table, and then its own.
+pub(super) type PartitionKey = (String, String);
+/// The partitions that scans have listed.
+pub(super) type Scanned = BTreeMap<PartitionKey, ScannedPartition>;
 
 /// The statement for which a table was opened. Clones share what it has scanned.
 #[derive(Clone, Default)]
@@ -15,7 +17,7 @@ pub(crate) struct Statement {
     /// How often the statement's job may have been started before.
     pub(super) restarts: u32,
     pub(super) notices: Notices,
-    with_timestamps: Arc<Mutex<Scanned>>,
+    with_times: Arc<Mutex<Scanned>>,
 }
 
 impl Statement {
@@ -23,13 +25,13 @@ impl Statement {
         Self {
             restarts,
             notices,
-            with_timestamps: Arc::default(),
+            with_times: Arc::default(),
         }
     }
 
-    /// Lends the scanned partitions of the tables that have timestamps in their files.
-    pub(super) fn with_timestamps(&self) -> MutexGuard<'_, Scanned> {
-        self.with_timestamps
+    /// Lends the scanned partitions of the tables that have dates or timestamps in their files.
+    pub(super) fn with_times(&self) -> MutexGuard<'_, Scanned> {
+        self.with_times
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     }

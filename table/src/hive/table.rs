@@ -200,6 +200,12 @@ impl HiveTable {
         stored.any(|field| contains_type(field.data_type(), &is_timestamp))
     }
 
+    /// Says whether the table's files hold dates, at any depth.
+    pub(super) fn has_dates(&self) -> bool {
+        let mut stored = self.source.reading.fields.iter();
+        stored.any(|field| contains_type(field.data_type(), &|part| *part == DataType::Date32))
+    }
+
     pub(super) fn log(&self) -> Log {
         Log::new(&self.source.location)
     }
@@ -392,14 +398,15 @@ impl HiveTable {
             self.check_no_default_is_read(&reading, &listed.files)
                 .map_err(|error| error.at(self.describe(name)))?;
             let partition = self.values_in(name)?;
-            if self.has_timestamps() {
+            if self.has_dates() || self.has_timestamps() {
                 let scanned = ScannedPartition {
                     values: partition.clone(),
                     format: reading.format,
+                    has_timestamps: self.has_timestamps(),
                     files: listed.files.clone(),
                 };
                 let key = (self.handle.to_string(), name.to_owned());
-                self.statement.with_timestamps().insert(key, scanned);
+                self.statement.with_times().insert(key, scanned);
             }
             let reading = Some(Arc::new(reading));
             files.extend(listed.files.iter().map(|file| ScanFile {

@@ -1,20 +1,18 @@
 //! A write to a metastore table while it is being planned.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redeal_common::{Error, JobId, Result, unsupported};
 use redeal_formats::Format;
-use redeal_proto::FooterMarks;
 use redeal_storage::{Location, job_folder};
 
-use super::clock::{Clock, TIMESTAMPS};
+use super::clock::{CALENDAR, Clock, TIMESTAMPS, allows_gregorian};
 use super::handle::HiveCommit;
 use super::serde_properties::check_property;
 use super::table::{HEEDED_PROPERTIES, HiveTable};
 use crate::interface::properties::{ROW_COUNT_GUARD, file_retention_ms, flag, target_file_size};
 use crate::interface::{
-    CommitHandle, Definition, FileSpec, PendingWrite, Repair, Table, Target, WriteIntent,
+    CommitHandle, Definition, FileSpec, Footers, PendingWrite, Repair, Table, Target, WriteIntent,
     all_partitions, only_partitions,
 };
 
@@ -64,7 +62,10 @@ pub(crate) fn set_properties(table: &mut Definition, given: &[(String, String)])
         let is_reserved = RESERVED_KEYS
             .iter()
             .any(|start| key.to_lowercase().starts_with(start));
-        if is_reserved && !HEEDED_PROPERTIES.contains(&key.as_str()) && key != TIMESTAMPS {
+        if is_reserved
+            && !HEEDED_PROPERTIES.contains(&key.as_str())
+            && ![TIMESTAMPS, CALENDAR].contains(&key.as_str())
+        {
             return Err(unsupported(format!("the property '{key}' in a metastore")));
         }
         check_property(Some(Format::Parquet), key, value)?;
@@ -74,6 +75,7 @@ pub(crate) fn set_properties(table: &mut Definition, given: &[(String, String)])
     target_file_size(&table.properties)?;
     file_retention_ms(&table.properties)?;
     Clock::chosen_by(&table.properties)?;
+    allows_gregorian(&table.properties)?;
     Ok(())
 }
 
@@ -118,8 +120,8 @@ impl PendingWrite for HiveWrite {
         }))
     }
 
-    fn footer_marks(&self, session_zone: &str) -> Result<BTreeMap<String, FooterMarks>> {
-        self.table.footer_marks(session_zone)
+    fn footers(&self, session_zone: &str) -> Result<Footers> {
+        self.table.footers(session_zone)
     }
 
     fn only_overwrites(&self) -> bool {

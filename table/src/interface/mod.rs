@@ -37,4 +37,4 @@ pub use table::{AsOf, Capability, PartitionChange, Repair, Revision, Table};
 pub(crate) use verify::verify_file;
 pub use verify::{Finding, Problem, Verification};
 pub(crate) use write::PendingWrite;
-pub use write::{FileSpec, Target, WriteIntent};
+pub use write::{FileSpec, Footers, Target, WriteIntent};

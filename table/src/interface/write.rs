@@ -94,8 +94,8 @@ pub(crate) trait PendingWrite {
         intent: WriteIntent,
     ) -> Result<Box<dyn CommitHandle>>;
 
-    fn footer_marks(&self, _session_zone: &str) -> Result<BTreeMap<String, FooterMarks>> {
-        Ok(BTreeMap::new())
+    fn footers(&self, _session_zone: &str) -> Result<Footers> {
+        Ok(Footers::default())
     }
 
     fn only_overwrites(&self) -> bool {
@@ -139,10 +139,10 @@ impl Target {
         })
     }
 
-    /// Returns what the footers of the job's files must say, by the folders of their partitions. The
-    /// job's scans must have been planned, since the marks may follow the files that it reads.
-    pub fn footer_marks(&self, session_zone: &str) -> Result<BTreeMap<String, FooterMarks>> {
-        self.format.footer_marks(session_zone)
+    /// Returns what the footers of the job's files must say. The job's scans must have been planned,
+    /// since the marks may follow the files that it reads.
+    pub fn footers(&self, session_zone: &str) -> Result<Footers> {
+        self.format.footers(session_zone)
     }
 
     /// Says whether the table takes rows only by replacing partitions, even when it is created.
@@ -182,4 +182,14 @@ impl Target {
     pub fn into_commit(self, intent: WriteIntent) -> Result<Box<dyn CommitHandle>> {
         self.format.into_commit(self.definition, intent)
     }
+}
+
+/// What the footers of a job's files say.
+#[derive(Default)]
+pub struct Footers {
+    /// The marks by the folders of partitions. The empty folder stands for every other partition.
+    pub marks: BTreeMap<String, FooterMarks>,
+    /// Whether rows come from files that are marked with the hybrid calendar. The new files are not,
+    /// so some readers would take an old date for another.
+    pub drop_a_calendar: bool,
 }

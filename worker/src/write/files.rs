@@ -12,6 +12,7 @@ use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_formats::columns::position_of;
+use redeal_formats::time::holds_old_time;
 use redeal_formats::{FileStats, footer_of};
 use redeal_proto::{FooterMarks, PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
 use redeal_shuffle::packed::Packed;
@@ -49,6 +50,7 @@ pub(super) struct Files {
     legacy_encoding: bool,
     footer_marks: BTreeMap<String, FooterMarks>,
     marks_utc: bool,
+    refuses_old_times: bool,
     /// The position of each column whose length is limited, with the most characters that it takes.
     max_lengths: Vec<(usize, u32)>,
     rows_given: u64,
@@ -125,6 +127,7 @@ impl Files {
             legacy_encoding: sink.legacy_encoding,
             footer_marks: sink.footer_marks.clone(),
             marks_utc: sink.marks_utc,
+            refuses_old_times: sink.refuses_old_times,
             max_lengths: sink
                 .max_lengths
                 .iter()
@@ -162,6 +165,9 @@ impl Files {
         let stored = batch
             .project(&self.stored_columns)
             .map_err(Error::internal)?;
+        if self.refuses_old_times {
+            check_no_old_time(&stored)?;
+        }
         self.rows_given += batch.rows as u64;
         let rows_to_come = self.horizon.saturating_sub(self.rows_settled());
         let open = match self.open.take() {
@@ -368,6 +374,27 @@ fn check_length(batch: &Packed, at: usize, most: u32) -> Result<()> {
     Err(Error::data(format!(
         "column `{name}` takes {most} characters, but got '{start}'"
     )))
+}
+
+/// Fails on a date or a time that Hive would read as another, once its file's calendar is dropped.
+fn check_no_old_time(batch: &Packed) -> Result<()> {
+    for (at, field) in batch.schema.fields().iter().enumerate() {
+        let data_type = field.data_type();
+        if (data_type.is_temporal() || data_type.is_nested())
+            && holds_old_time(&batch.unpack_column(at).map_err(Error::internal)?)
+        {
+            return Err(Error::data(format!(
+                "column `{}` has a date before 1582-10-15 or a time before 1900, and the job reads \
+                 files in Java's old calendar, so Hive would read another value from the new file",
+                field.name()
+            ))
+            .with_hint(
+                "to write such values in the Gregorian calendar, as Spark 4 does, \
+                 give the table the property 'redeal.calendar'='gregorian'",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn failed(staging: &Staging, error: ParquetError) -> Error {

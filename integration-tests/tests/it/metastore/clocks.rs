@@ -55,7 +55,7 @@ fn a_restate_keeps_the_times_of_spark_impala_and_hive_3() {
         .try_sql(&format!(
             "USE hive.clocks; {restate}; SET TIME ZONE 'Asia/Tokyo'; {restate}"
         ))
-        .failed(0, &["by different clocks"]);
+        .failed(0, &["by different clocks", "in UTC and not in Asia/Tokyo"]);
     assert_eq!(read(), (by_hive, by_spark));
     // Hive 3 itself is not among the jars. It shows the instants in the zone that the footer names.
     assert_eq!(
@@ -94,4 +94,41 @@ fn new_files_follow_their_source_and_a_partition_of_two_clocks_is_refused() {
     sandbox.sql(restate);
     let count = "SELECT count(*) AS n FROM hive.follow.t WHERE writer = 'spark'";
     assert_eq!(sandbox.sql(count), [json!({"n": 2})]);
+}
+
+#[test]
+fn an_old_date_in_javas_old_calendar_is_restated_only_on_request() {
+    let sandbox = Sandbox::with_database("julian");
+    spark(&format!(
+        "CREATE EXTERNAL TABLE julian.t (d date, times array<timestamp>) PARTITIONED BY (p int)
+         STORED AS PARQUET LOCATION '{}';
+         SET spark.sql.hive.convertMetastoreParquet=true;
+         SET spark.sql.parquet.datetimeRebaseModeInWrite=LEGACY;
+         SET spark.sql.parquet.int96RebaseModeInWrite=LEGACY;
+         INSERT INTO julian.t PARTITION (p = 1) VALUES (DATE '0001-01-01', NULL);
+         INSERT INTO julian.t PARTITION (p = 2) VALUES (NULL, array(TIMESTAMP '1850-06-01 12:00:00'));
+         INSERT INTO julian.t PARTITION (p = 3) VALUES (DATE '1582-10-15', array(TIMESTAMP '{NOON}'));
+         RESET spark.sql.parquet.datetimeRebaseModeInWrite;
+         RESET spark.sql.parquet.int96RebaseModeInWrite",
+        sandbox.path("db/t").display()
+    ));
+    let read = |by_hive: bool| {
+        spark(&format!(
+            "SET spark.sql.hive.convertMetastoreParquet={};
+             SELECT cast(d AS string), cast(times AS string) FROM julian.t ORDER BY p",
+            !by_hive
+        ))
+    };
+    let before = (read(true), read(false));
+    let restate = |p| format!("USE hive.julian; INSERT OVERWRITE t SELECT * FROM t WHERE p = {p}");
+    for (p, column) in [(1, "`d`"), (2, "`times`")] {
+        let outcome = sandbox.try_sql(&restate(p));
+        outcome.failed(1, &[column, "'redeal.calendar'='gregorian'"]);
+    }
+    sandbox.sql(&restate(3));
+    assert_eq!((read(true), read(false)), before);
+
+    spark("MARK julian.t redeal.calendar gregorian");
+    sandbox.sql(&format!("{}; {}", restate(1), restate(2)));
+    assert_eq!(read(false), before.1);
 }

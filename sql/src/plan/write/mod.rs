@@ -91,6 +91,7 @@ pub(super) fn plan_write(
     };
     let routing_stage = stages.add(&plan, sink::Kind::Route(route))?;
     let tasks = Tasks::Buckets(vec![routing_stage]);
+    let footers = target.footers(&settings.timezone)?;
     stages.stages.push(Stage {
         branches: vec![Branch {
             plan: Default::default(),
@@ -102,7 +103,8 @@ pub(super) fn plan_write(
             layout: Some(layout),
             table_root: target.files.folder.text()?,
             legacy_encoding: target.files.legacy_encoding,
-            footer_marks: target.footer_marks(&settings.timezone)?,
+            footer_marks: footers.marks,
+            refuses_old_times: footers.drop_a_calendar,
             // Another engine in the session's zone would take an unmarked time for a local one.
             marks_utc: target.files.folders_hold_values && settings.timezone != "UTC",
             max_lengths: target.files.max_lengths.clone(),
