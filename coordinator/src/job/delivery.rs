@@ -27,7 +27,7 @@ use super::handle::{JobHandle, ResultReader};
 /// A result waits this long for a client that has lost its link.
 const READER_WAIT: Duration = Duration::from_secs(60);
 /// A piece of a result ends with the block at which it reaches this size.
-const PIECE_BYTES: u64 = 2 << 20;
+const PIECE_BYTES: u64 = 1 << 20;
 
 pub(crate) enum Rows {
     /// The coordinator has these rows itself.

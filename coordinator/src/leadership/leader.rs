@@ -25,7 +25,7 @@ use crate::observe::{Metrics, finish_report};
 /// Ticks only end waits. Tasks are handed out as soon as a slot is free.
 const TICK: Duration = Duration::from_millis(100);
 /// A client may leave this many events unread. Beyond them, rows wait and progress is skipped.
-const EVENT_BUFFER: usize = 2;
+const EVENT_BUFFER: usize = 1;
 
 /// A leader takes on workers and jobs for one term.
 pub struct Leader {
