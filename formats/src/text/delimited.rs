@@ -421,10 +421,10 @@ fn declared_names(layout: &Layout, declared: &Fields) -> Result<Vec<String>, Fla
         .map(|name| position_of(declared, name))
         .collect();
     let known = positions.iter().flatten().count();
-    if known > 0
-        && (known == declared.len()
-            || known == header.iter().filter(|name| !name.is_empty()).count())
-    {
+    let named = header.iter().filter(|name| !name.is_empty()).count();
+    // In a file as wide as the table, a column without a name may be one that the header lacks.
+    let may_be_unnamed = named < header.len() && header.len() == declared.len();
+    if known > 0 && (known == declared.len() || (known == named && !may_be_unnamed)) {
         return Ok(own_names(layout));
     }
     let names: Vec<_> = declared

@@ -179,9 +179,10 @@ impl Json {
                 let mut seen = HashSet::new();
                 runs.push(Some(pairs.len()));
                 for (key, value) in &pairs {
-                    if !seen.insert(key)
-                        || (key.trim_ascii().is_empty() && !matches!(keys.values, Values::Text(_)))
-                    {
+                    if !seen.insert(key) {
+                        return Err((value, format!("the map has the key '{key}' twice")));
+                    }
+                    if key.trim_ascii().is_empty() && !matches!(keys.values, Values::Text(_)) {
                         return Err((value, format!("the map cannot take the key '{key}' here")));
                     }
                     keys.text(key, &self.spelling, false).map_err(here)?;

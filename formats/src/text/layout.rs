@@ -365,7 +365,7 @@ impl Trial {
         }
         let names = record.count_names(declared);
         let Evidence { labels, values } = self.evidence(at);
-        if labels || names == record.filled().count() || names >= declared.len() {
+        if labels || names == record.cells.len() || names >= declared.len() {
             return Ok(true);
         }
         if values {

@@ -248,3 +248,17 @@ fn a_row_that_holds_a_columns_name_is_not_taken_for_a_header_in_silence() {
         .try_sql("SELECT * FROM csv.`b` OPTIONS (schema 'city string, n string')")
         .failed(0, &["'city,x' is taken for the header"]);
 }
+
+#[test]
+fn a_column_without_a_name_is_not_left_out_in_silence() {
+    let sandbox = with_files(&[("a", b"kind,\nphone,x\n"), ("b", b"email,\nphone,x\n")]);
+    let read = |name: &str| {
+        sandbox.try_sql(&format!(
+            "SELECT * FROM csv.`{name}` OPTIONS (schema 'kind string, email string')"
+        ))
+    };
+    let by_position = read("a");
+    by_position.failed(0, &["'kind,' is taken for the header"]);
+    assert_eq!(by_position.rows(), [json!({"kind": "phone", "email": "x"})]);
+    read("b").failed(1, &["neither by name nor by position", "header false"]);
+}

@@ -18,6 +18,7 @@ use redeal_proto::{StoredWrite, required};
 use redeal_storage::{Access, Location, Staging, files_below, is_draft};
 use serde::{Deserialize, Serialize};
 
+use super::listing::is_hidden;
 use crate::interface::{
     CommitHandle, CommitOutcome, Committed, Definition, FileSpec, JobOutput, Partitioning,
     PendingWrite, Repair, TableFormat, Target, WriteIntent,
@@ -99,7 +100,10 @@ pub fn holds_its_manifests_files(folder: &Location) -> Result<bool> {
     let manifest = str::from_utf8(&manifest).map_err(Error::data)?;
     let listed: HashSet<_> = manifest.lines().map(|path| folder.join(path)).collect();
     let files = files_below(folder)?.into_iter().map(|(file, _)| file);
-    let is_data = |file: &Location| !name_of(file, folder).starts_with(['.', '_']);
+    let is_data = |file: &Location| {
+        let names = file.below(folder).unwrap_or_default();
+        !names.iter().any(|name| is_hidden(name))
+    };
     Ok(listed == files.filter(is_data).collect())
 }
 

@@ -387,7 +387,7 @@ fn if_permitted<T>(look: Result<T>) -> Result<Option<T>> {
 
 /// Says whether a name is that of a marker, a checksum or an unfinished copy, which other tools
 /// leave beside data.
-fn is_hidden(name: &str) -> bool {
+pub(super) fn is_hidden(name: &str) -> bool {
     name.starts_with('.')
         || (name.starts_with('_') && !name.contains('='))
         || name.ends_with("._COPYING_")

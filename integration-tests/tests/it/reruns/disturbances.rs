@@ -114,7 +114,8 @@ fn a_full_refresh_never_ends_with_two_days() {
         "INSERT INTO fin SELECT '${ds}'",
     );
     run_day(&sandbox, "tue", &script).succeeded();
-    run_day(&sandbox, "mon", &script).failed(EXIT_CONFLICT, &[REFUSAL, "has put rows into fin"]);
+    run_day(&sandbox, "mon", &script)
+        .failed(EXIT_CONFLICT, &[REFUSAL, "may have put rows into fin"]);
     assert_eq!(days_in(&sandbox, "fin"), ["tue"]);
 }
 
@@ -149,4 +150,41 @@ fn a_database_that_another_run_has_dropped_is_named_and_no_draft_keeps_one() {
     fs::write(entries.join(".tmpAAAAAA"), "").unwrap();
     run_day(&sandbox, "tue", &script).succeeded();
     run_day(&sandbox, "mon", &script).failed(EXIT_CONFLICT, &["the database w has been dropped"]);
+}
+
+#[test]
+fn a_merge_that_inserts_is_an_append_and_a_compaction_brings_no_rows_back() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE TABLE t (n int, ds string) PARTITIONED BY (ds)");
+    let script = interrupted(
+        &sandbox,
+        "DELETE FROM t WHERE ds = '${ds}';
+         INSERT INTO t SELECT 1, '${ds}'; INSERT INTO t SELECT 2, '${ds}'",
+        "INSERT INTO t SELECT 3, '${ds}'",
+    );
+    sandbox.sql("INSERT INTO t SELECT 1, 'tue'; OPTIMIZE t");
+    run_day(&sandbox, "mon", &script).succeeded();
+    assert_eq!(days_in(&sandbox, "t"), ["mon", "mon", "mon", "tue"]);
+
+    let sandbox = with_fin();
+    let script = interrupted(
+        &sandbox,
+        "DELETE FROM fin WHERE ds = '${ds}'",
+        "MERGE INTO fin USING (SELECT '${ds}' ds) s ON false WHEN NOT MATCHED THEN INSERT *",
+    );
+    sandbox.sql(&script.replace("${ds}", "mon"));
+    run_day(&sandbox, "mon", &script).failed(EXIT_CONFLICT, &[REFUSAL]);
+}
+
+#[test]
+fn an_export_that_the_script_has_converted_and_changed_is_still_its_own() {
+    let sandbox = with_fin();
+    let script = interrupted(
+        &sandbox,
+        "COPY (SELECT '${ds}' ds) TO 'x'; CONVERT TO DELTA parquet.`x`;
+         INSERT INTO delta.`x` SELECT 'more'",
+        "INSERT INTO fin SELECT * FROM delta.`x`",
+    );
+    run_day(&sandbox, "mon", &script).succeeded();
+    assert_eq!(days_in(&sandbox, "fin"), ["mon", "more"]);
 }

@@ -4,9 +4,12 @@
 //! The rerun skips the `DELETE`, so its `INSERT` would load Monday a second time. A record holds no
 //! SQL, so this is found out when the `DELETE` is skipped, and noted for the statements after it.
 
-use redeal_common::{ErrorKind, Result};
-use redeal_table::{InputSnapshot, PastVersions, ScriptRun, Step, TableName};
+use std::sync::Arc;
 
+use redeal_common::{ErrorKind, Result};
+use redeal_table::{PartitionChange, PastVersions, ScriptRun, Step, TableName};
+
+use crate::input::ScanRecord;
 use crate::job::Plan;
 use crate::parse::{
     Alias, Alteration, Arrangement, Effect, Expr, ExprKind, Literal, Query, QueryBody, Relation,
@@ -15,6 +18,7 @@ use crate::parse::{
 use crate::plan::Repairs;
 use crate::plan::planner::Planner;
 use crate::plan::query::plan_query;
+use crate::scan::partition_filter;
 
 /// The rows that a statement removes, whatever they hold.
 pub(super) struct Cleared {
@@ -71,18 +75,32 @@ impl Cleared {
                 own = own.max(later.table_version.unwrap_or(own));
             }
         }
-        if table.changes_from(own + 1)?.is_empty() {
+        let changes = table.changes_from(own + 1)?;
+        if changes.is_empty() {
             return Ok(false);
         }
         let root = table.definition()?.root.to_string();
+        let timezone = &asker.context.request.settings.timezone;
         let compare = || -> Result<bool> {
-            let now = self.files(asker, None)?;
-            let then = self.files(asker, Some(own))?;
-            let is_new = |input: &InputSnapshot| {
-                let is_same = |old: &InputSnapshot| old.listing_digest == input.listing_digest;
-                input.location == root && input.files_read > 0 && !then.iter().any(is_same)
-            };
-            Ok(now.iter().any(is_new))
+            let then = self.scans(asker, Some(own))?;
+            for scan in self.scans(asker, None)? {
+                let now = &scan.input;
+                let is_same =
+                    |old: &Arc<ScanRecord>| old.input.listing_digest == now.listing_digest;
+                if now.location != root || now.files_read == 0 || then.iter().any(is_same) {
+                    continue;
+                }
+                // A compaction gives other files too, but is not among the changes.
+                let filter = partition_filter(&scan.partitions, timezone)?;
+                let is_cleared = |change: &PartitionChange| match &change.partition {
+                    Some(partition) => filter(std::slice::from_ref(partition)).contains(&true),
+                    None => true,
+                };
+                if changes.iter().any(is_cleared) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
         };
         match compare() {
             // The earlier version or a table in the condition may be gone, and then nobody can tell.
@@ -91,8 +109,8 @@ impl Cleared {
         }
     }
 
-    /// Returns the files that a query for the rows would read in a version, or in the latest.
-    fn files(&self, asker: &Planner, version: Option<u64>) -> Result<Vec<InputSnapshot>> {
+    /// Returns the scans of a query for the rows in a version, or in the latest.
+    fn scans(&self, asker: &Planner, version: Option<u64>) -> Result<Vec<Arc<ScanRecord>>> {
         let planner = Planner::new(
             asker.context.request,
             Repairs::Forbidden,
@@ -100,7 +118,7 @@ impl Cleared {
         )?;
         let query = planner.bind(&self.query(version))?;
         Ok(match plan_query(&planner, query)? {
-            Plan::Job(job) => job.inputs,
+            Plan::Job(job) => job.scans,
             _ => Vec::new(),
         })
     }

@@ -131,7 +131,8 @@ impl<'a> Guard<'a> {
         refilled: &[StepRecord],
     ) -> Result<Option<Disturbance>> {
         let commits = self.commits_to(&self.context.catalogs.identify(name)?);
-        let what = format!("another writer has put rows into {name} where the script removed them");
+        let what =
+            format!("another writer may have put rows into {name} where the script removed them");
         let is_refilled = |own: &&OwnCommit| {
             let mut refilled = refilled.iter();
             refilled.any(|record| record.transaction == own.record.transaction)
@@ -310,7 +311,11 @@ impl<'a> Guard<'a> {
         let mut seen = BTreeSet::new();
         // Of two exports to one folder, the later is the one that should be there.
         for record in self.records.iter().rev() {
-            if record.effect != StepEffect::Exports || !seen.insert(&record.place) {
+            // An export that the script has converted since is guarded as a table.
+            let is_of_files = record.effect == StepEffect::Exports;
+            let is_latest =
+                (is_of_files || record.table_version.is_some()) && seen.insert(&record.place);
+            if !is_of_files || !is_latest {
                 continue;
             }
             let folder = Location::from_text(&record.place)?;

@@ -263,7 +263,8 @@ fn plan_unrecorded(
             if let Some(disturbance) = guard.find_disturbance(planned.as_ref().ok())? {
                 return Err(disturbance.into_refusal());
             }
-            if let (Subject::Table(name), StepEffect::AddsRows) = (&work.subject, work.effect)
+            if let Subject::Table(name) = &work.subject
+                && work.appends
                 && planned.is_ok()
                 && let Some(disturbance) = guard.find_refill(name, &run.refilled()?)?
             {

@@ -5,12 +5,14 @@ use redeal_storage::Location;
 use redeal_table::{Identity, StepEffect, TableName};
 
 use crate::context::Context;
-use crate::parse::{Alteration, Maintenance, Statement};
+use crate::parse::{Alteration, Maintenance, Statement, When};
 
 /// The work of a statement that may change something.
 pub(super) struct Work {
     pub subject: Subject,
     pub effect: StepEffect,
+    /// Whether the statement may add rows beside those that its table has.
+    pub appends: bool,
 }
 
 /// What a statement changes.
@@ -64,7 +66,18 @@ impl Work {
             | Statement::ExplainAnalyze(_)
             | Statement::Verify(..) => return None,
         };
-        Some(Self { subject, effect })
+        let appends = match statement {
+            Statement::ChangeRows(change) => change
+                .clauses
+                .iter()
+                .any(|clause| clause.when == When::NotMatched),
+            _ => effect == StepEffect::AddsRows,
+        };
+        Some(Self {
+            subject,
+            effect,
+            appends,
+        })
     }
 }
 
