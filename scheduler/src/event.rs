@@ -13,8 +13,11 @@ pub type Millis = u64;
 pub struct Limits {
     /// Transient failures of one task that fail its job.
     pub failures: u32,
-    /// Workers that may die under one task before the task is taken for the cause.
+    /// Workers that may die under one task, with no sign of another cause, before the task is taken for
+    /// the cause.
     pub worker_deaths: u32,
+    /// How many times over a job may lose the cluster's workers without getting any further.
+    pub turnovers: u32,
     /// Times that a live worker may fail to serve one task's output.
     pub unreadable_outputs: u32,
     /// Workers whose disks may fail under one task, while there are others to try.
@@ -37,6 +40,7 @@ impl Default for Limits {
         Self {
             failures: 4,
             worker_deaths: 5,
+            turnovers: 10,
             unreadable_outputs: 8,
             worker_faults: 16,
             backoff: 250,
@@ -258,6 +262,11 @@ pub enum Effect {
     /// No worker that has joined could run the job's tasks.
     Waiting {
         /// The job that waits.
+        job: JobId,
+    },
+    /// Lost workers keep undoing the job's work. Given once for a job.
+    Stalled {
+        /// The job that gets no further.
         job: JobId,
     },
     /// The last stage's output is complete. Given again if a part of it was lost and has been made

@@ -4,8 +4,12 @@ use redeal_common::{
     AttemptId, Digest, Error, ErrorKind, JobId, Result, StageId, TaskId, WorkerId,
 };
 
+use crate::churn::{Headway, Position};
 use crate::stage::{Placed, Sizing, Stage, Task};
 use crate::{Accepted, Effect, JobShape, Limits, Millis, RetryCause, StageProgress, WorkerLoss};
+
+/// A job says that it is stalled once it has lost the cluster's workers this many times over.
+const TURNOVERS_BEFORE_NOTICE: u32 = 2;
 
 /// What a change to a job needs besides the job.
 pub(crate) struct Step<'a> {
@@ -35,6 +39,7 @@ pub(crate) struct Job {
     pub waiting_since: Option<Millis>,
     /// The position of the job's latest launch among those of all jobs.
     pub last_launch: u64,
+    headway: Headway,
 }
 
 impl Job {
@@ -52,6 +57,7 @@ impl Job {
             announced: false,
             waiting_since: None,
             last_launch: 0,
+            headway: Headway::default(),
         }
     }
 
@@ -158,6 +164,10 @@ impl Job {
                 });
             }
         }
+        self.headway.note_position(Position {
+            accepted: self.stages.iter().map(|stage| stage.accepted).sum(),
+            done: self.stages.iter().map(|stage| stage.done).sum(),
+        });
         let complete = self.stages.last().is_none_or(Stage::complete);
         if complete && !self.announced {
             effects.push(Effect::JobDone { job: self.id });
@@ -369,24 +379,11 @@ impl Job {
         Ok(Some(output.worker))
     }
 
-    /// Records that a running attempt went down with its worker.
-    pub fn interrupted(
-        &mut self,
-        id: TaskId,
-        attempt: Placed,
-        loss: WorkerLoss,
-        step: &mut Step,
-    ) -> Result<()> {
-        let Some(task) = self.task(id).filter(|task| task.runs(attempt)) else {
-            return Ok(());
-        };
-        task.worker_deaths += u32::from(loss == WorkerLoss::Died);
-        if task.worker_deaths >= step.limits.worker_deaths {
-            return Err(Error::transient(format!(
-                "{} workers died while running {id}",
-                task.worker_deaths
-            ))
-            .with_hint("the task may exhaust its worker's memory; see the workers' logs"));
+    /// Records that a running attempt went down with its worker. Returns whether the attempt was
+    /// wanted.
+    pub fn interrupted(&mut self, id: TaskId, attempt: Placed, loss: WorkerLoss) -> bool {
+        if !self.task(id).is_some_and(|task| task.runs(attempt)) {
+            return false;
         }
         let cause = if loss == WorkerLoss::Died {
             RetryCause::WorkerLost
@@ -394,6 +391,31 @@ impl Job {
             RetryCause::Preempted
         };
         self.stages[id.stage as usize].stop(id.index, attempt, cause, None);
+        true
+    }
+
+    /// Returns whether a task has finished before, and so has shown that it kills no worker.
+    pub fn has_finished(&mut self, id: TaskId) -> bool {
+        self.task(id).is_some_and(|task| task.digest.is_some())
+    }
+
+    /// Records that the loss of one of the cluster's `workers` has cost the job some work.
+    pub fn set_back(&mut self, workers: u32, step: &mut Step) -> Result<()> {
+        let turnovers = self.headway.note_loss(workers);
+        if turnovers >= step.limits.turnovers {
+            return Err(Error::transient(format!(
+                "the job makes no progress: it has lost {} workers since it last got further",
+                self.headway.losses
+            ))
+            .with_hint(
+                "workers are taken away faster than a stage can finish; \
+                 give the job workers that last longer, or a longer --drain-timeout",
+            ));
+        }
+        if turnovers >= TURNOVERS_BEFORE_NOTICE && !self.headway.has_warned {
+            self.headway.has_warned = true;
+            step.effects.push(Effect::Stalled { job: self.id });
+        }
         Ok(())
     }
 

@@ -13,6 +13,7 @@
 
 #![warn(missing_docs)]
 
+mod churn;
 mod event;
 mod job;
 mod scheduler;

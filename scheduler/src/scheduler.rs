@@ -6,6 +6,7 @@ use redeal_common::{
     AttemptId, Digest, Error, ErrorKind, JobId, Result, StageId, TaskId, WorkerId,
 };
 
+use crate::churn::Suspects;
 use crate::job::{Job, Step};
 use crate::stage::Placed;
 use crate::workers::{AVOIDED, Workers};
@@ -17,6 +18,7 @@ pub struct Scheduler {
     limits: Limits,
     workers: Workers,
     jobs: BTreeMap<JobId, Job>,
+    suspects: Suspects,
     /// Nothing is launched until this many workers have joined, or the wait for them is over.
     awaited_workers: usize,
     launches: u64,
@@ -143,6 +145,7 @@ impl Scheduler {
             }
             Event::JobClosed { job } => {
                 self.jobs.remove(&job);
+                self.suspects.clear_job(job);
             }
             Event::Tick => {
                 self.workers
@@ -184,6 +187,7 @@ impl Scheduler {
         };
         match outcome {
             Ok(digest) => {
+                self.suspects.clear(task);
                 self.change_job(task.job, |job, step| {
                     job.succeeded(task, placed, digest, step)
                 });
@@ -217,16 +221,46 @@ impl Scheduler {
         } else {
             loss
         };
+        let workers = self.workers.count() as u32;
         let Some(running) = self.workers.remove(worker) else {
             return;
         };
+        let mut set_back = BTreeSet::new();
+        let mut unproven = Vec::new();
         for AttemptId { task, number } in running {
-            self.change_job(task.job, |job, step| {
-                job.interrupted(task, Placed { number, worker }, loss, step)
-            });
+            if let Some(job) = self.jobs.get_mut(&task.job)
+                && job.interrupted(task, Placed { number, worker }, loss)
+            {
+                set_back.insert(task.job);
+                if !job.has_finished(task) {
+                    unproven.push(task);
+                }
+            }
         }
-        for job in self.jobs.values_mut() {
+        for (id, job) in &mut self.jobs {
+            if job.needs_output_on(worker) {
+                set_back.insert(*id);
+            }
             job.drop_outputs_of(worker);
+        }
+        if loss == WorkerLoss::Died {
+            self.blame_for_death(&unproven);
+        }
+        for id in set_back {
+            self.change_job(id, |job, step| job.set_back(workers, step));
+        }
+    }
+
+    /// Fails the job of any of a dead worker's tasks that has now seen too many deaths.
+    fn blame_for_death(&mut self, tasks: &[TaskId]) {
+        let most = self.limits.worker_deaths;
+        for task in self.suspects.note_death(tasks, most) {
+            let error = Error::transient(format!("{most} workers died while running {task}"))
+                .with_hint(
+                    "nothing shows that they died of another cause, so the task may exhaust its worker's memory, \
+                     or may take longer than the workers last; see the workers' logs",
+                );
+            self.change_job::<()>(task.job, |_, _| Err(error));
         }
     }
 

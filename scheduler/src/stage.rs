@@ -45,7 +45,6 @@ pub(crate) struct Task {
     pause: Option<Millis>,
     pub failures: u32,
     pub worker_faults: u32,
-    pub worker_deaths: u32,
     pub unreadable_outputs: u32,
 }
 
@@ -76,13 +75,16 @@ pub(crate) struct Stage {
     pub inherited: Vec<Accepted>,
     pub tasks: Vec<Task>,
     idle: BTreeSet<u32>,
+    /// The idle tasks whose workers have died under them. They start first, which tends to put them
+    /// on the dead workers' replacements, so that steady preemption does not strike them again.
+    orphaned: BTreeSet<u32>,
     backing_off: BTreeSet<(Millis, u32)>,
     busy: BTreeSet<u32>,
     /// The tasks whose live output lies on each worker.
     holders: BTreeMap<WorkerId, BTreeSet<u32>>,
     times: VecDeque<Millis>,
-    accepted: u32,
-    done: u32,
+    pub accepted: u32,
+    pub done: u32,
     pub running: u32,
 }
 
@@ -155,7 +157,7 @@ impl Stage {
     }
 
     pub fn next_idle(&self) -> Option<u32> {
-        self.idle.first().copied()
+        self.orphaned.first().or(self.idle.first()).copied()
     }
 
     pub fn end_pauses(&mut self, now: Millis) {
@@ -174,6 +176,7 @@ impl Stage {
             self.backing_off.remove(&(until, index));
         }
         self.idle.remove(&index);
+        self.orphaned.remove(&index);
         self.busy.insert(index);
         self.running += 1;
     }
@@ -185,6 +188,9 @@ impl Stage {
         task.running.retain(|(running, _)| *running != attempt);
         self.running -= 1;
         if task.running.is_empty() {
+            if cause == RetryCause::WorkerLost {
+                self.orphaned.insert(index);
+            }
             task.replaces = Some((attempt, cause));
             task.pause = pause;
             self.busy.remove(&index);

@@ -302,21 +302,106 @@ fn transient_failures_back_off_and_are_bounded() {
 }
 
 #[test]
-fn preemption_is_free_but_a_task_that_kills_its_workers_fails() {
-    let mut cluster = Cluster::new(1, &[1]);
-    for worker in 0..50 {
-        cluster.lose(worker, WorkerLoss::Preempted);
-        cluster.join(worker + 1);
+fn a_task_that_kills_its_workers_fails_and_so_does_one_of_two() {
+    for (killers, deaths) in [(1, 5), (2, 10)] {
+        let mut cluster = Cluster::new(100, &[killers]);
+        for death in 0..deaths {
+            assert_eq!(cluster.failure(), None);
+            let (_, worker) = cluster
+                .running
+                .iter()
+                .nth(death % killers as usize)
+                .unwrap();
+            cluster.lose(worker.0, WorkerLoss::Died);
+        }
+        let failure = cluster.failure().unwrap();
+        assert!(
+            failure.starts_with("5 workers died while running task"),
+            "{failure}"
+        );
     }
-    assert_eq!(cluster.failure(), None);
-    for worker in 50..55 {
+}
+
+#[test]
+fn no_task_is_blamed_while_workers_also_die_without_it() {
+    let mut cluster = Cluster::new(40, &[1]);
+    for idle in (30..40).rev() {
+        for _ in 0..2 {
+            let (_, worker) = cluster.running.first_key_value().unwrap();
+            cluster.lose(worker.0, WorkerLoss::Died);
+        }
+        cluster.lose(idle, WorkerLoss::Died);
+    }
+    cluster.finish(1);
+    assert_eq!(cluster.others, [Effect::JobDone { job: JOB }]);
+}
+
+#[test]
+fn no_task_is_blamed_once_another_has_survived_the_deaths_of_its_workers() {
+    let mut cluster = Cluster::new(40, &[2]);
+    let kill_last = |cluster: &mut Cluster| {
+        let (_, worker) = cluster.running.last_key_value().unwrap();
+        cluster.lose(worker.0, WorkerLoss::Died);
+    };
+    let (_, first) = cluster.running.first_key_value().unwrap();
+    cluster.lose(first.0, WorkerLoss::Died);
+    for deaths in [4, 4] {
+        for _ in 0..deaths {
+            kill_last(&mut cluster);
+        }
+        cluster.finish(1);
+    }
+    assert_eq!(cluster.others, [Effect::JobDone { job: JOB }]);
+}
+
+#[test]
+fn a_task_that_has_finished_once_is_never_blamed() {
+    let mut cluster = Cluster::new(1, &[1, 1]);
+    cluster.finish(1);
+    for worker in 0..9 {
         cluster.lose(worker, WorkerLoss::Died);
         cluster.join(worker + 1);
     }
-    assert_eq!(
-        cluster.failure(),
-        Some("5 workers died while running task 0 of stage 0")
-    );
+    cluster.finish_all();
+    assert_eq!(cluster.failure(), None);
+}
+
+#[test]
+fn preemption_is_free_for_as_long_as_the_job_gets_further() {
+    let mut cluster = Cluster::new(1, &[20]);
+    for worker in 0..180 {
+        cluster.lose(worker, WorkerLoss::Preempted);
+        cluster.join(worker + 1);
+        if worker % 9 == 8 {
+            cluster.finish(1);
+        }
+    }
+    assert_eq!(cluster.others.last(), Some(&Effect::JobDone { job: JOB }));
+}
+
+#[test]
+fn a_job_whose_work_is_undone_as_fast_as_it_is_done_says_so_and_ends() {
+    for loss in [WorkerLoss::Died, WorkerLoss::Preempted] {
+        let mut cluster = Cluster::new(4, &[17, 4]);
+        // A worker lasts for four tasks, so the stage's output is never whole.
+        for oldest in 0..200 {
+            for (attempt, worker) in std::mem::take(&mut cluster.running) {
+                let outcome = Ok(Digest([0; 32]));
+                cluster.send(Event::AttemptEnded {
+                    attempt,
+                    worker,
+                    outcome,
+                });
+            }
+            cluster.lose(oldest, loss);
+            cluster.join(oldest + 4);
+        }
+        assert_eq!(
+            cluster.failure(),
+            Some("the job makes no progress: it has lost 40 workers since it last got further")
+        );
+        assert!(cluster.others.contains(&Effect::Stalled { job: JOB }));
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ use crate::observe::Metrics;
 pub(crate) enum Signal {
     Progressed,
     Waiting,
-    /// A task has a notice for the user.
+    /// A task or the scheduler has a notice for the user.
     Noticed(String),
     Done,
     Failed(Error),
@@ -365,6 +365,11 @@ impl Cluster {
                 self.hang_up(worker);
             }
             Effect::Waiting { job } => self.signal(job, Signal::Waiting),
+            Effect::Stalled { job } => {
+                let notice = "warning: the job makes no progress, since lost workers keep undoing \
+                              its work; it fails if that goes on";
+                self.signal(job, Signal::Noticed(notice.into()));
+            }
             Effect::JobDone { job } => self.signal(job, Signal::Done),
             Effect::JobFailed { job, error } => self.signal(job, Signal::Failed(error)),
         }

@@ -4,7 +4,7 @@
 //! Nothing here depends on timing. Writers from the fourth on wait with their files staged, and the
 //! kill comes when the coordinator counts three finished and one waiting on every worker.
 
-use redeal_common::Fault;
+use redeal_common::{Fault, Phase};
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Outcome, Sandbox};
@@ -223,4 +223,28 @@ fn without_either_check_rows_are_lost_and_doubled() {
         let found = &sandbox.python("compare_with_whole", &["t"])["deltalake"];
         assert!(found["lost"] != 0 && found["extra"] != 0, "{found}");
     }
+}
+
+#[test]
+fn a_job_whose_every_worker_is_preempted_warns_and_then_fails_without_blaming_its_task() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("REDEAL_DRAIN_TIMEOUT", "0");
+    sandbox.allow_gates();
+    sandbox.hold(Phase::Map, 0);
+    let mut cluster = Cluster::start(&sandbox, 0);
+    let client = cluster.start_sql(&[], "CREATE TABLE t AS SELECT * FROM range(10)");
+    for _ in 0..10 {
+        cluster.add_worker();
+        let mut worker = cluster.workers.remove(0);
+        sandbox.wait_until_held(Phase::Map, &mut worker);
+        worker.signal("TERM");
+        worker.wait();
+    }
+    client.wait().failed(
+        1,
+        &[
+            "warning: the job makes no progress",
+            "it has lost 10 workers since it last got further",
+        ],
+    );
 }

@@ -40,7 +40,7 @@ impl World {
                 let message = &error.message;
                 let erratic = job.erratic.is_some() && message.contains("not deterministic");
                 let poisoned = job.poisoned.is_some() && message == "bad data";
-                let bound = ["times", "workers died", "after a wait"]
+                let bound = ["times", "workers died", "no progress", "after a wait"]
                     .iter()
                     .any(|bound| message.contains(bound));
                 assert!(

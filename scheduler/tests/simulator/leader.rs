@@ -228,6 +228,7 @@ impl World {
                 self.hang_up(worker, Command::Exit);
             }
             Effect::Waiting { .. } => self.note("Waiting"),
+            Effect::Stalled { .. } => self.note("Stalled"),
             Effect::JobDone { job } | Effect::JobFailed { job, .. } => {
                 self.leader.open_jobs.remove(&job);
                 self.enqueue(Pending::End(job));

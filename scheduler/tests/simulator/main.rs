@@ -16,7 +16,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use world::World;
 
 /// Each recovery must be reached, or its checks would pass for nothing.
-const RECOVERIES: [&str; 15] = [
+const RECOVERIES: [&str; 16] = [
     "WorkerLost",
     "Preempted",
     "OutputLost",
@@ -27,6 +27,7 @@ const RECOVERIES: [&str; 15] = [
     "Evict",
     "Drained",
     "Waiting",
+    "Stalled",
     "leader change",
     "adopted",
     "message lost",

@@ -111,12 +111,14 @@ impl World {
             heartbeat_timeout: 3000,
             blame_time: 5000,
             backoff: 20,
+            turnovers: 3,
             ..Limits::default()
         };
         if weather != Weather::Bounded {
             limits = Limits {
                 failures: 40,
                 worker_deaths: u32::MAX,
+                turnovers: u32::MAX,
                 unreadable_outputs: u32::MAX,
                 backoff: 1,
                 ..limits
