@@ -199,7 +199,7 @@ pub(crate) struct Resources {
         value_parser = clap::value_parser!(u32).range(1..=4096)
     )]
     pub slots: Option<u32>,
-    /// Memory for tasks and shuffle blocks [default: half of the machine's, and at least 1GB]
+    /// Memory for tasks and shuffle blocks [default: half of the machine's or the cgroup's]
     #[arg(
         long,
         env = "REDEAL_MEMORY",
@@ -457,31 +457,9 @@ impl Resources {
             slots: self.slots.unwrap_or_else(|| {
                 std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
             }),
-            memory: self
-                .memory
-                .unwrap_or_else(|| (machine_memory().unwrap_or(8 << 30) / 2).max(1 << 30)),
+            memory: self.memory.unwrap_or_else(crate::memory::default_budget),
             scratch: self.scratch.unwrap_or_else(std::env::temp_dir),
             security,
         }
     }
-}
-
-/// Returns the machine's memory, or its container's if that is less. Only Linux tells either.
-fn machine_memory() -> Option<u64> {
-    let read = |path: &str| std::fs::read_to_string(Path::new(path)).ok();
-    let kilobytes: u64 = read("/proc/meminfo")?
-        .strip_prefix("MemTotal:")?
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()?;
-    let limits = [
-        "/sys/fs/cgroup/memory.max",
-        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
-    ];
-    limits
-        .into_iter()
-        .filter_map(|path| read(path)?.trim().parse().ok())
-        .chain([kilobytes << 10])
-        .min()
 }

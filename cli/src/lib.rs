@@ -10,6 +10,7 @@ mod args;
 mod connect;
 mod demo;
 mod inspect;
+mod memory;
 mod outcome;
 mod output;
 mod place;
