@@ -4,6 +4,7 @@
 //! operator that removes rows. Where it stops, a lenient copy goes on, so that it still prunes
 //! partitions.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use itertools::Itertools;
@@ -13,6 +14,10 @@ use super::Optimized;
 use super::conditions::{factored, inlined, is_movable, movable_form};
 use super::joins::push_into_join;
 use crate::logical::*;
+
+/// The most nodes in all the conditions that grow as they pass one projection. In a long chain of
+/// queries, every condition would otherwise be rewritten, and larger, at every link below it.
+const MAX_GROWN_NODES: usize = 2 * MAX_INLINED_NODES;
 
 pub(super) fn push_down(builder: &Builder, plans: Optimized) -> Result<Optimized> {
     let Optimized {
@@ -132,7 +137,15 @@ impl Pusher<'_> {
             }
             Plan::Extend { columns, .. } | Plan::Project { columns, .. } => {
                 let values = by_definitions(columns);
-                Split::of(conditions, |condition| inlined(builder, condition, &values))
+                let grown = Cell::new(0);
+                Split::of(conditions, |condition| {
+                    let moved = inlined(builder, condition, &values)?;
+                    if moved.size <= condition.size {
+                        return Some(moved);
+                    }
+                    grown.set(grown.get() + moved.size);
+                    (grown.get() <= MAX_GROWN_NODES).then_some(moved)
+                })
             }
             // An aggregate without keys gives its row even if a condition has left it no input.
             Plan::Aggregate { keys, .. } if !keys.is_empty() => {

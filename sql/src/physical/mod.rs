@@ -250,8 +250,13 @@ impl Lowering<'_> {
                 filters,
             } => {
                 let (leaf, positions) = source.scan(columns, filters)?;
+                let by_position: HashMap<_, _> = columns
+                    .iter()
+                    .rev()
+                    .map(|wanted| (wanted.1, wanted))
+                    .collect();
                 self.leaf(Arc::new(leaf), |position| {
-                    columns.iter().find(|(_, own)| *own == positions[position])
+                    by_position.get(&positions[position]).copied()
                 })
             }
             Plan::Shared { query, columns } => {
