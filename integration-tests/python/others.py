@@ -98,6 +98,15 @@ def write_with_duckdb():
     duckdb.sql("COPY (SELECT 'infinity'::date AS d, 'infinity'::timestamp AS t) TO 'infinite.parquet'")
 
 
+def write_long_texts():
+    """Writes two small files whose many rows share three long texts."""
+    keys = pa.array([row % 3 for row in range(20_000)], pa.int32())
+    texts = pa.DictionaryArray.from_arrays(keys, [letter * 300_000 for letter in "xyz"])
+    pq.write_table(pa.table({"s": texts}), "pyarrow.parquet", store_schema=False)
+    rows = "SELECT repeat(['x', 'y', 'z'][1 + i % 3], 100000) AS s FROM range(10000) t(i)"
+    duckdb.sql(f"COPY ({rows}) TO 'duckdb.parquet' (STRING_DICTIONARY_PAGE_SIZE_LIMIT 10000000)")
+
+
 def write_odd_types():
     times = pa.array([datetime(9999, 12, 31, tzinfo=UTC), None], pa.timestamp("us", "UTC"))
     pq.write_table(pa.table({"id": [1, 2], "t": times}), "int96.parquet", use_deprecated_int96_timestamps=True)

@@ -21,7 +21,7 @@ use redeal_common::{Error, Result};
 
 use crate::bounds::{Bound, Bounds};
 use crate::columns::position_of;
-use crate::file::{Group, Input};
+use crate::file::{BatchSize, Group, Input};
 use crate::stored::{Leaf, as_meant};
 pub use marks::has_hybrid_calendar;
 pub use statistics::FileStats;
@@ -93,7 +93,7 @@ impl ParquetFile {
         &self,
         groups: Range<usize>,
         roots: Vec<usize>,
-        batch_rows: usize,
+        batch: BatchSize,
     ) -> Result<ParquetRows> {
         let mask = ProjectionMask::roots(&self.layout, roots);
         let chunks = self.footer.row_groups()[groups.clone()].iter();
@@ -104,18 +104,20 @@ impl ParquetFile {
         for (_, chunk) in &wanted {
             check_readable(chunk).map_err(|error| error.at(self.input.path()))?;
         }
+        let groups = pages::Groups {
+            input: Arc::new(self.input.clone()),
+            footer: Arc::clone(&self.footer),
+            chosen: groups,
+        };
         let reader = self.input.guard(KIND, || {
+            let row_bytes = groups.text_bytes_per_row(&mask)?;
+            let batch_rows = (batch.bytes / row_bytes.max(1)).clamp(1, batch.rows);
             self.input.expect(wanted.iter().map(|(leaf, chunk)| {
                 let (start, length) = chunk.byte_range();
                 (start..start.saturating_add(length), *leaf)
             }));
-            let types = self.with_dictionaries(&groups);
+            let types = self.with_dictionaries(&groups.chosen);
             let levels = parquet_to_arrow_field_levels(&self.layout, mask, types.as_ref())?;
-            let groups = pages::Groups {
-                input: Arc::new(self.input.clone()),
-                footer: Arc::clone(&self.footer),
-                chosen: groups,
-            };
             ParquetRecordBatchReader::try_new_with_row_groups(&levels, &groups, batch_rows, None)
         })?;
         Ok(ParquetRows {

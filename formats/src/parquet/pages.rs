@@ -7,8 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::RowGroups;
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
@@ -18,6 +19,8 @@ use crate::file::Input;
 
 /// LZ4 never expands its input by more than this factor.
 const MAX_EXPANSION: usize = 255;
+/// A smaller column chunk holds no text that is long enough to swell a batch by much.
+const LARGE_DICTIONARY_BYTES: i64 = 16 << 10;
 
 /// Some row groups of a file.
 #[derive(Clone)]
@@ -25,6 +28,62 @@ pub(super) struct Groups {
     pub input: Arc<Input>,
     pub footer: Arc<ParquetMetaData>,
     pub chosen: Range<usize>,
+}
+
+impl Groups {
+    /// Estimates how many bytes of text a row has in the widest of the groups. The size of a group
+    /// does not tell, since a dictionary holds a text once for any number of rows.
+    pub fn text_bytes_per_row(&self, mask: &ProjectionMask) -> Result<usize> {
+        let mut widest = 0;
+        for at in self.chosen.clone() {
+            let group = self.footer.row_group(at);
+            let mut bytes = 0_usize;
+            for leaf in (0..group.num_columns()).filter(|leaf| mask.leaf_included(*leaf)) {
+                bytes = bytes.saturating_add(self.text_bytes(at, leaf)?);
+            }
+            widest = widest.max(bytes / group.num_rows().max(1) as usize);
+        }
+        Ok(widest)
+    }
+
+    /// Gives zero for a chunk that is about as large in the file as it is once it is decoded.
+    fn text_bytes(&self, group: usize, leaf: usize) -> Result<usize> {
+        let chunk = self.footer.row_group(group).column(leaf);
+        if let Some(stated) = chunk.unencoded_byte_array_data_bytes() {
+            return Ok(stated.max(0) as usize);
+        }
+        // Some writers state no offset of the dictionary, which then lies at that of the data.
+        let start = chunk.dictionary_page_offset();
+        let stored_dictionary = start.map(|start| chunk.data_page_offset().saturating_sub(start));
+        let stored_values = chunk
+            .compressed_size()
+            .saturating_sub(stored_dictionary.unwrap_or(0));
+        let may_repeat_long_texts = chunk.column_type() == Type::BYTE_ARRAY
+            && (start.is_none() || stored_values < chunk.num_values().saturating_mul(2))
+            && chunk.uncompressed_size() > LARGE_DICTIONARY_BYTES
+            && chunk.encodings().any(|encoding| {
+                matches!(
+                    encoding,
+                    Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY
+                )
+            });
+        if !may_repeat_long_texts {
+            return Ok(0);
+        }
+        let chunks = Chunks {
+            groups: self.clone(),
+            leaf,
+        };
+        Ok(match chunks.pages(group)?.get_next_page()? {
+            Some(Page::DictionaryPage {
+                buf, num_values, ..
+            }) => {
+                let mean = buf.len() / num_values.max(1) as usize;
+                mean.saturating_mul(chunk.num_values().max(0) as usize)
+            }
+            _ => 0,
+        })
+    }
 }
 
 impl RowGroups for Groups {

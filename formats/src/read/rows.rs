@@ -110,7 +110,11 @@ impl Reading {
         let leaves = columnar.leaves();
         let reader = match &columnar {
             Columnar::Parquet(file) => {
-                Reader::Parquet(Box::new(file.reader(chosen, roots.clone(), batch_rows)?))
+                let batch = BatchSize {
+                    rows: batch_rows,
+                    ..batch
+                };
+                Reader::Parquet(Box::new(file.reader(chosen, roots.clone(), batch)?))
             }
             Columnar::Orc(file) => Reader::Orc(Box::new(file.reader(chosen, &roots, batch_rows)?)),
         };

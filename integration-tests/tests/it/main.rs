@@ -1,6 +1,7 @@
 //! Runs the `redeal` binary as users do, and checks its tables with other engines.
 #![cfg(test)]
 
+mod budget;
 mod changes;
 mod cluster;
 mod command_line;

@@ -11,6 +11,7 @@ pub(crate) mod map_output_stats;
 mod oom_fallback;
 mod scan;
 pub(crate) mod sinks;
+mod widening;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -38,6 +39,7 @@ use tokio_util::sync::CancellationToken;
 
 use cancellation::{CheckedPool, with_checks};
 use inputs::TaskInputs;
+use widening::with_bounded_batches;
 use windows::with_bounded_windows;
 
 /// What a worker lends to its tasks.
@@ -188,7 +190,9 @@ impl Task {
             });
             task.with_file(from_datafusion(&error, ErrorKind::Data))
         };
-        let plan = with_checks(plan).map_err(&failed)?;
+        let plan = with_bounded_batches(plan, self.batch_size().bytes)
+            .and_then(with_checks)
+            .map_err(&failed)?;
         let rows = plan
             .execute(0, self.context(memory)?)
             .map_err(&failed)?

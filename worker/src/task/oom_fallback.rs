@@ -1,6 +1,6 @@
 //! The way out for a plan that has run out of memory. Its hash joins sort both sides instead and
-//! its cross joins become nested loops, both of which can spill, and its sorts stop competing for
-//! one pool.
+//! its cross joins become nested loops, both of which can spill. Its sorts stop competing for one
+//! pool, and one with a limit sorts all rows, since only that can spill.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
 };
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -33,20 +34,21 @@ fn sortable(plan: &Plan) -> Option<&HashJoinExec> {
         .filter(|join| !join.null_aware)
 }
 
-fn count_sorts(plan: &Plan) -> u64 {
-    let own = 2 * u64::from(sortable(plan).is_some()) + u64::from(plan.is::<SortExec>());
-    own + plan.children().into_iter().map(count_sorts).sum::<u64>()
+/// A merge join has a pool for the rows of one key, and one for the sort of each side.
+fn count_pools(plan: &Plan) -> u64 {
+    let own = 3 * u64::from(sortable(plan).is_some()) + u64::from(plan.is::<SortExec>());
+    own + plan.children().into_iter().map(count_pools).sum::<u64>()
 }
 
-/// Rewrites a plan to need less memory, or returns `None` if nothing would change. The sorts share
-/// `memory`, each with a pool of its own, since a sort that has begun to give its rows never gives
-/// memory back.
+/// Rewrites a plan to need less memory, or returns `None` if nothing would change. The sorts and
+/// joins share `memory`, each with a pool of its own, since neither gives memory back to an operator
+/// that cannot spill.
 pub(crate) fn rewrite(task: &Arc<Task>, plan: Plan, memory: u64) -> Result<Option<Plan>> {
-    let share = (memory / count_sorts(&plan).max(1)).max(MIN_SORT_BYTES);
-    let with_own_pool = |sort: Plan| {
+    let share = (memory / count_pools(&plan).max(1)).max(MIN_SORT_BYTES);
+    let with_own_pool = |operator: Plan| {
         Ok(as_input_like(
-            sort.as_ref(),
-            task.execute(Arc::clone(&sort), share)
+            operator.as_ref(),
+            task.execute(Arc::clone(&operator), share)
                 .map_err(to_datafusion)?,
         ))
     };
@@ -58,7 +60,7 @@ pub(crate) fn rewrite(task: &Arc<Task>, plan: Plan, memory: u64) -> Result<Optio
     };
     let replace = |node: Plan| {
         let replacement = match (sortable(&node), node.downcast_ref::<CrossJoinExec>()) {
-            (Some(join), _) => merge_join(join, side)?,
+            (Some(join), _) => with_own_pool(merge_join(join, side)?)?,
             (_, Some(cross)) => {
                 let left = Arc::clone(cross.left());
                 let right = Arc::clone(cross.right());
@@ -70,7 +72,13 @@ pub(crate) fn rewrite(task: &Arc<Task>, plan: Plan, memory: u64) -> Result<Optio
                     None,
                 )?)
             }
-            _ if node.is::<SortExec>() => return with_own_pool(node).map(Transformed::yes),
+            _ if let Some(sort) = node.downcast_ref::<SortExec>() => {
+                let all = with_own_pool(Arc::new(sort.with_fetch(None)))?;
+                return Ok(Transformed::yes(match sort.fetch() {
+                    Some(rows) => Arc::new(LocalLimitExec::new(all, rows)),
+                    None => all,
+                }));
+            }
             _ => return Ok(Transformed::no(node)),
         };
         Ok(Transformed::yes(sorted(

@@ -5,11 +5,13 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{BufWriter, Seek};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches, partition};
 use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -22,11 +24,16 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
 use crate::task::Task;
+use crate::task::widening::bytes_of;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Output = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// A partition of up to this many rows cannot repeat its aggregates often enough to matter.
+const FEW_ROWS: usize = 64;
 
 /// Replaces each of DataFusion's unbounded window operators in a plan.
 pub(crate) fn with_bounded_windows(task: &Arc<Task>, plan: Plan) -> Result<Plan> {
@@ -170,45 +177,24 @@ impl Partitions {
             return Ok(Box::new(std::iter::empty()));
         };
         let ended = self.end_partition()?;
-        let whole = runs.first().map(|first| {
-            let parts: Vec<_> = runs
-                .iter()
-                .map(|run| batch.slice(run.start, run.len()))
-                .collect();
-            self.evaluate(&batch.slice(first.start, last.start - first.start), &parts)
-        });
+        let whole = self.evaluate(&batch, &runs)?;
         self.hold(batch.slice(last.start, last.len()))?;
         Ok(Box::new(ended.chain(whole)))
     }
 
     fn hold(&mut self, rows: RecordBatch) -> Result<()> {
-        self.held_bytes += rows
-            .columns()
-            .iter()
-            .map(|column| column.to_data().get_slice_memory_size())
-            .sum::<Result<usize, _>>()? as u64;
+        self.held_bytes += bytes_of(rows.columns())? as u64;
         self.held.push(rows);
         // Joining the batches doubles them, and the sort below has its share of the budget.
         if self.held_bytes <= self.task.spec.memory / 8 {
             return Ok(());
         }
         if self.spill.is_none() {
-            let accumulator = |function: &Arc<dyn WindowExpr>| match function
-                .as_any()
-                .downcast_ref::<PlainAggregateWindowExpr>(
-            ) {
-                Some(plain) if function.get_window_frame().end_bound.is_unbounded() => {
-                    plain.get_aggregate_expr().create_accumulator()
-                }
-                _ => resources_err!(
+            let Some(aggregates) = self.aggregates()? else {
+                return resources_err!(
                     "one partition of a window that looks ahead to its end is over an eighth of it"
-                ),
+                );
             };
-            let aggregates = self
-                .functions
-                .iter()
-                .map(accumulator)
-                .collect::<Result<_>>()?;
             let file = tempfile::tempfile_in(self.task.services.scratch.folder())?;
             self.spill = Some(Spill {
                 file: StreamWriter::try_new_buffered(file, self.held[0].schema_ref())?,
@@ -235,47 +221,96 @@ impl Partitions {
 
     fn end_partition(&mut self) -> Result<Output> {
         self.spill_held_rows()?;
-        let Some(Spill {
-            file,
-            mut aggregates,
-        }) = self.spill.take()
-        else {
+        let Some(Spill { file, aggregates }) = self.spill.take() else {
             let held = std::mem::take(&mut self.held);
             self.held_bytes = 0;
-            let rows = held
-                .first()
-                .map(|first| concat_batches(first.schema_ref(), &held))
-                .transpose()?;
-            return Ok(Box::new(
-                rows.map(|rows| self.evaluate(&rows, std::slice::from_ref(&rows)))
-                    .into_iter(),
-            ));
+            let Some(first) = held.first() else {
+                return Ok(Box::new(std::iter::empty()));
+            };
+            let rows = concat_batches(first.schema_ref(), &held)?;
+            return self.evaluate(&rows, std::slice::from_ref(&(0..rows.num_rows())));
         };
-        let values = aggregates
-            .iter_mut()
-            .map(|aggregate| aggregate.evaluate())
-            .collect::<Result<Vec<_>>>()?;
         let mut file = file
             .into_inner()?
             .into_inner()
             .map_err(|error| error.into_error())?;
-        let schema = Arc::clone(&self.schema);
         file.rewind()?;
-        Ok(Box::new(StreamReader::try_new_buffered(file, None)?.map(
-            move |rows| {
-                let rows = rows?;
-                extended(
-                    &schema,
-                    &rows,
-                    values
-                        .iter()
-                        .map(|value| value.to_array_of_size(rows.num_rows())),
-                )
-            },
-        )))
+        self.beside(StreamReader::try_new_buffered(file, None)?, aggregates)
     }
 
-    fn evaluate(&self, rows: &RecordBatch, partitions: &[RecordBatch]) -> Result<RecordBatch> {
+    /// Returns a new accumulator for each function, if all of them aggregate whole partitions.
+    fn aggregates(&self) -> Result<Option<Vec<Box<dyn Accumulator>>>> {
+        let accumulator = |function: &Arc<dyn WindowExpr>| {
+            let plain = function
+                .as_any()
+                .downcast_ref::<PlainAggregateWindowExpr>()?;
+            let is_whole = function.get_window_frame().end_bound.is_unbounded();
+            is_whole.then(|| plain.get_aggregate_expr().create_accumulator())
+        };
+        let all: Option<Vec<_>> = self.functions.iter().map(accumulator).collect();
+        all.map(|all| all.into_iter().collect()).transpose()
+    }
+
+    /// Repeats the aggregates of a partition beside each of its rows. An aggregate may be as large
+    /// as its partition, so the batches are cut to fit.
+    fn beside(
+        &self,
+        batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
+        mut aggregates: Vec<Box<dyn Accumulator>>,
+    ) -> Result<Output> {
+        let values = aggregates
+            .iter_mut()
+            .map(|aggregate| aggregate.evaluate())
+            .collect::<Result<Vec<_>>>()?;
+        let once = values.iter().map(ScalarValue::to_array);
+        let row_bytes = bytes_of(&once.collect::<Result<Vec<_>>>()?)?;
+        let most = (self.task.batch_size().bytes / row_bytes.max(1)).max(1);
+        let pieces = batches.map_ok(move |rows| {
+            let starts = (0..rows.num_rows()).step_by(most);
+            starts.map(move |start| rows.slice(start, most.min(rows.num_rows() - start)))
+        });
+        let schema = Arc::clone(&self.schema);
+        Ok(Box::new(pieces.flatten_ok().map(move |rows| {
+            let rows = rows?;
+            let columns = values
+                .iter()
+                .map(|value| value.to_array_of_size(rows.num_rows()));
+            extended(&schema, &rows, columns)
+        })))
+    }
+
+    /// Evaluates the functions on whole partitions, which are neighbouring runs of a batch.
+    fn evaluate(&self, batch: &RecordBatch, runs: &[Range<usize>]) -> Result<Output> {
+        let results = &self.schema.fields()[batch.num_columns()..];
+        let may_be_large = results
+            .iter()
+            .any(|field| !field.data_type().is_primitive());
+        let stands_alone = |run: &Range<usize>| may_be_large && run.len() > FEW_ROWS;
+        let slice = |run: &Range<usize>| batch.slice(run.start, run.len());
+        let mut outputs: Vec<Output> = Vec::new();
+        for runs in runs.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
+            let rows = slice(&(runs[0].start..runs[runs.len() - 1].end));
+            if stands_alone(&runs[0])
+                && let Some(mut aggregates) = self.aggregates()?
+            {
+                for (aggregate, function) in aggregates.iter_mut().zip(&self.functions) {
+                    aggregate.update_batch(&function.evaluate_args(&rows)?)?;
+                }
+                outputs.push(self.beside(std::iter::once(Ok(rows)), aggregates)?);
+            } else {
+                let partitions: Vec<_> = runs.iter().map(slice).collect();
+                let output = self.evaluate_at_once(&rows, &partitions);
+                outputs.push(Box::new(std::iter::once(output)));
+            }
+        }
+        Ok(Box::new(outputs.into_iter().flatten()))
+    }
+
+    fn evaluate_at_once(
+        &self,
+        rows: &RecordBatch,
+        partitions: &[RecordBatch],
+    ) -> Result<RecordBatch> {
         let column = |function: &Arc<dyn WindowExpr>| {
             let parts = partitions
                 .iter()
