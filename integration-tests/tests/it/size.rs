@@ -345,3 +345,19 @@ fn fifty_thousand_files_become_one() {
     );
     assert!(shuffled_bytes(&sandbox) < 8 * 150_000);
 }
+
+#[test]
+fn partitions_get_their_own_writers_however_large_the_input_seems() {
+    let sandbox = Sandbox::new();
+    // The second arm makes the planner expect 160 GB.
+    sandbox.sql(
+        "CREATE TABLE t PARTITIONED BY (p) AS SELECT id, md5(string(id)) text, id % 100 p
+         FROM (SELECT id FROM range(100000) UNION ALL (SELECT id FROM range(20000000000) LIMIT 1))
+         DISTRIBUTE BY p",
+    );
+    let report = sandbox.last_report();
+    let writers = report["stages"].as_array().unwrap().last().unwrap();
+    assert!(writers["tasks"].as_u64() >= Some(12), "{writers}");
+    assert_eq!(report["files_written"], 100);
+    assert_eq!(report["rows_written"], 100_001);
+}

@@ -51,13 +51,29 @@ pub(super) struct WriteHashes<'a> {
 /// The row's table partition picks a bucket group, which is a run of `layout.lanes` buckets. The
 /// lane in that group is picked by the distribution key, or else by the row's hash, so that equal
 /// rows meet. A row with neither takes `own_lane`, the lane of its task.
+///
+/// The lanes of keys are rotated by the partition. A large input has few bucket groups, and all of
+/// its partitions would otherwise meet in the buckets of the same few keys.
 pub(super) fn for_write(layout: &RowLayout, hashes: &WriteHashes<'_>, own_lane: u32) -> Vec<u32> {
     let bucket_groups = layout.bucket_groups;
     let first_buckets = hashes
         .partitions
         .iter()
         .map(|hash| bucket_of_hash(*hash, bucket_groups) * layout.lanes);
-    match hashes.keys.or(hashes.rows) {
+    if let Some(keys) = hashes.keys {
+        let lane = |(key, partition): (&u64, &u64)| {
+            // The high half of the partition's hash has picked the group.
+            let offset = bucket_of_hash(partition << 32, layout.lanes);
+            let lane = bucket_of_hash(*key, layout.lanes) + offset;
+            lane.checked_sub(layout.lanes).unwrap_or(lane)
+        };
+        let lanes = keys.iter().zip(hashes.partitions).map(lane);
+        return first_buckets
+            .zip(lanes)
+            .map(|(first, lane)| first + lane)
+            .collect();
+    }
+    match hashes.rows {
         Some(hashes) => first_buckets
             .zip(hashes)
             .map(|(first, hash)| first + bucket_of_hash(*hash, layout.lanes))
