@@ -9,13 +9,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use redeal_common::{Error, ErrorKind, JobId, Result};
+use redeal_common::{Error, ErrorKind, Result};
 use redeal_storage::Location;
 use redeal_table::{
-    ExportState, Identity, Partition, PartitionChange, Repair, StepEffect, StepRecord, Table,
-    TableName, export_state, holds_its_manifests_files,
+    Identity, Partition, PartitionChange, StepEffect, StepRecord, Table, TableName,
 };
 
+use super::exports::find_replaced_export;
 use super::work::as_committed;
 use crate::context::Context;
 use crate::input::ScanRecord;
@@ -39,7 +39,7 @@ struct OwnCommit<'a> {
 pub(super) struct Disturbance(String);
 
 impl Disturbance {
-    fn after(record: &StepRecord, what: &str) -> Self {
+    pub fn after(record: &StepRecord, what: &str) -> Self {
         let number = record.ordinal + 1;
         Self(format!(
             "after its job {number}, in line {}, {what}",
@@ -63,26 +63,6 @@ impl Disturbance {
 impl fmt::Display for Disturbance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
-    }
-}
-
-/// What has become of a finished export.
-pub(super) enum Export {
-    Whole,
-    /// The export is there, beside what another job with its key has left.
-    Untidy(Repair),
-    /// The folder is empty, or holds other files than were exported.
-    Gone,
-}
-
-pub(super) fn find_export(record: &StepRecord, job: JobId) -> Result<Export> {
-    let folder = Location::from_text(&record.place)?;
-    match export_state(&folder, job, Some(&record.transaction)) {
-        Ok(ExportState::Finished) if holds_its_manifests_files(&folder)? => Ok(Export::Whole),
-        Ok(ExportState::Unfinished(repair)) => Ok(Export::Untidy(repair)),
-        Ok(ExportState::Finished | ExportState::Vacant) => Ok(Export::Gone),
-        Err(error) if error.kind == ErrorKind::Invalid => Ok(Export::Gone),
-        Err(error) => Err(error),
     }
 }
 
@@ -120,7 +100,7 @@ impl<'a> Guard<'a> {
         if let Some(disturbance) = self.find_change_behind_files(&scans)? {
             return Ok(Some(disturbance));
         }
-        self.find_replaced_export(&scans)
+        find_replaced_export(&self.records, &scans, self.context.request.job)
     }
 
     /// Looks for another writer's rows where the script has made room for those that it is about to
@@ -306,39 +286,6 @@ impl<'a> Guard<'a> {
         }
         Ok(false)
     }
-
-    fn find_replaced_export(&self, scans: &[&ScanRecord]) -> Result<Option<Disturbance>> {
-        let mut seen = BTreeSet::new();
-        // Of two exports to one folder, the later is the one that should be there.
-        for record in self.records.iter().rev() {
-            // An export that the script has converted since is guarded as a table.
-            let is_of_files = record.effect == StepEffect::Exports;
-            let is_latest =
-                (is_of_files || record.table_version.is_some()) && seen.insert(&record.place);
-            if !is_of_files || !is_latest {
-                continue;
-            }
-            let folder = Location::from_text(&record.place)?;
-            let mut is_read = false;
-            for scan in scans {
-                let read = Location::from_text(&scan.input.location)?.resolved();
-                is_read |= may_reach(&read, &folder);
-            }
-            let job = self.context.request.job;
-            if is_read && matches!(find_export(record, job)?, Export::Gone) {
-                let what = format!("{folder} no longer holds the script's export");
-                return Ok(Some(Disturbance::after(record, &what)));
-            }
-        }
-        Ok(None)
-    }
-}
-
-/// Says whether a path or a glob may include files of a folder.
-fn may_reach(read: &Location, folder: &Location) -> bool {
-    let is_plain = |path: &Location| !path.to_string().contains(['*', '?', '[']);
-    let base = read.ancestors().find(is_plain);
-    read.below(folder).is_some() || base.is_some_and(|base| folder.below(&base).is_some())
 }
 
 fn by_others<'c>(

@@ -5,9 +5,11 @@
 //!
 //! 1. A statement that has finished is skipped, whatever has become of its table since.
 //! 2. A statement that is left runs only if the tables that the script has written are still as it
-//!    left them, as far as the statement can see. `guard.rs` checks this.
+//!    left them, as far as the statement can see. `guard.rs` checks this, with the help of
+//!    `clearing.rs` and `exports.rs`.
 
 mod clearing;
+mod exports;
 mod guard;
 mod inputs;
 mod work;
@@ -21,6 +23,7 @@ use crate::job::{Action, Plan};
 use crate::parse::Statement;
 use crate::script::code_tokens;
 use clearing::Cleared;
+use exports::{Export, find_export};
 use guard::{Disturbance, Guard};
 use work::{Subject, Work};
 
@@ -196,14 +199,14 @@ fn plan_committed(
 }
 
 fn plan_exported(planner: &Planner, folder: &str, record: &StepRecord) -> Result<Plan> {
-    match guard::find_export(record, planner.context.request.job)? {
-        guard::Export::Whole => {}
-        guard::Export::Untidy(repair) => {
+    match find_export(record, planner.context.request.job)? {
+        Export::Whole => {}
+        Export::Untidy(repair) => {
             if let Some(plan) = planner.repair_first(Some(repair)) {
                 return Ok(plan);
             }
         }
-        guard::Export::Gone => planner.context.notices.push(format!(
+        Export::Gone => planner.context.notices.push(format!(
             "warning: {folder} no longer holds this statement's export; \
              to export again, use a new job key"
         )),
