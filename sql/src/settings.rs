@@ -18,6 +18,8 @@ use redeal_table::properties::{ROW_COUNT_GUARD, flag, property};
 /// a quarter of its memory for shuffle blocks.
 pub const DEFAULT_TASK_MEMORY: u64 = 384 << 20;
 const MIN_TASK_MEMORY: u64 = 16 << 20;
+const DEFAULT_INPUT_SIZE: u64 = 64 << 20;
+const MIN_INPUT_SIZE: u64 = 1 << 10;
 const DEFAULT_TASK_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_SPECULATION: Duration = Duration::from_secs(10);
 const DEFAULT_WORKER_WAIT: Duration = Duration::from_secs(600);
@@ -60,6 +62,8 @@ pub struct Settings {
     pub compression: Compression,
     /// The memory budget of each task, in bytes. It decides where tasks spill.
     pub task_memory: u64,
+    /// About the most input that a map task reads, in bytes. Other stages are sized in proportion.
+    pub input_size: u64,
     /// The most tasks that a job runs at once, or `None` for no limit.
     pub max_slots: Option<u32>,
     /// How long a task may go without reading or writing a row before it counts as stuck.
@@ -90,6 +94,7 @@ impl Default for Settings {
         Self {
             compression: Compression::Snappy,
             task_memory: DEFAULT_TASK_MEMORY,
+            input_size: DEFAULT_INPUT_SIZE,
             max_slots: None,
             task_timeout: DEFAULT_TASK_TIMEOUT,
             speculation: Some(DEFAULT_SPECULATION),
@@ -132,6 +137,12 @@ impl Settings {
                     .ok()
                     .filter(|bytes| *bytes >= MIN_TASK_MEMORY);
                 self.task_memory = bytes.ok_or_else(|| bad("a size of at least 16MB"))?;
+            }
+            "redeal.task.inputsize" => {
+                let bytes = parse_size(value)
+                    .ok()
+                    .filter(|bytes| *bytes >= MIN_INPUT_SIZE);
+                self.input_size = bytes.ok_or_else(|| bad("a size of at least 1KB"))?;
             }
             "redeal.job.maxslots" => {
                 let slots = value.parse().ok().filter(|slots| *slots > 0);
@@ -205,6 +216,7 @@ impl Settings {
                     "redeal.now",
                     "redeal.optimizer",
                     "redeal.rerunGuard",
+                    "redeal.task.inputSize",
                     ROW_COUNT_GUARD,
                 ]);
                 let known: Vec<_> = known.collect();
@@ -227,6 +239,10 @@ impl Settings {
                 Some(self.compression.as_str_name().to_lowercase()),
             ),
             ("redeal.task.memory", Some(self.task_memory.to_string())),
+            (
+                "redeal.task.inputSize",
+                (self.input_size != DEFAULT_INPUT_SIZE).then(|| self.input_size.to_string()),
+            ),
             (
                 "redeal.job.maxSlots",
                 self.max_slots.map(|slots| slots.to_string()),

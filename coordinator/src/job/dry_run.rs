@@ -15,6 +15,7 @@ pub(crate) fn settings_for(purpose: Option<&DryRun>, own: &Settings) -> Result<S
     if let Some(DryRun::Replay(replay)) = purpose {
         let recorded = Settings::of(&replay.settings)?;
         settings.task_memory = recorded.task_memory;
+        settings.input_size = recorded.input_size;
         settings.timezone = recorded.timezone;
     }
     Ok(settings)
