@@ -16,7 +16,7 @@ BUGS = [
     ("repeated digests are not compared", "job.rs", "*accepted != digest &&", "*accepted != digest && false &&"),
     ("every attempt is accepted", "job.rs", "if task.digest.is_none() {", "if true {"),
     ("a task starts before its inputs are whole", "job.rs", "stages[*input].complete()", "stages[*input].settled()"),
-    ("a new leader writes files again", "stage.rs", "if self.durable {", "if false {"),
+    ("a new leader writes files again", "stage.rs", "if self.durable || is_stored {", "if is_stored {"),
     (
         "a new leader does not wait for workers",
         "scheduler.rs",
@@ -24,7 +24,7 @@ BUGS = [
         ">= self.awaited_workers / 2",
     ),
     ("a new leader reuses attempt numbers", "job.rs", "task.attempts.max(attempt.number)", "0"),
-    ("a drain abandons needed output", "job.rs", "|(_, stage)| stage.has_output_on(worker)", "|_| false"),
+    ("a drain abandons needed output", "job.rs", "|(_, stage)| stage.outputs.depend_on(worker)", "|_| false"),
     (
         "a speculative attempt runs beside the slow one",
         "scheduler.rs",
@@ -33,6 +33,14 @@ BUGS = [
     ),
     ("a stuck attempt is never replaced", "scheduler.rs", "self.abort_stuck_attempts();", ""),
     ("a silent worker is never evicted", "scheduler.rs", "self.evict_silent_workers();", ""),
+    ("waiting readers keep every slot", "scheduler.rs", "self.make_room_for_lost_inputs();", ""),
+    ("readers are not told of moves", "scheduler.rs", "job.announce_moves(&mut self.effects);", "let _ = job;"),
+    ("a failed copy counts as whole", "job.rs", "} else if is_whole {", "} else if true {"),
+    ("output goes to a draining worker", "workers.rs", "!worker.draining && worker.blame <", "worker.blame <"),
+    ("an upload that was cut off counts", "stage.rs", "if self.durable || is_stored {", "if true {"),
+    ("a damaged object stays live", "scheduler.rs", "job.drop_stored(task);", "let _ = job;"),
+    ("a new leader forgets the store", "stage.rs", "if self.durable || is_stored {", "if self.durable {"),
+    ("writers skip the second pass", "job.rs", "last.inputs = last_inputs", "let _: Vec<_> = last_inputs"),
     ("memory is handed out twice", "workers.rs", "&& used <= self.memory", "&& budget <= self.memory"),
 ]
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use redeal_common::{AttemptId, Digest, Error, JobId, StageId, WorkerId};
+use redeal_common::{AttemptId, Digest, Error, JobId, StageId, TaskId, WorkerId};
 
 /// Milliseconds on any monotonic clock.
 pub type Millis = u64;
@@ -79,6 +79,17 @@ pub struct Accepted {
     pub worker: WorkerId,
     /// The digest that every later attempt of the task must match.
     pub digest: Digest,
+    /// Whether the shuffle store was known to hold the task's output.
+    pub is_stored: bool,
+}
+
+/// The place from which a task's live output is to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// A worker holds the output, under the id of this attempt.
+    Held(AttemptId, WorkerId),
+    /// Only the shuffle store holds the output.
+    Stored,
 }
 
 /// All that the scheduler knows of a stage before it is sized.
@@ -123,6 +134,40 @@ pub enum Event {
         /// The attempts that got further since the last heartbeat.
         advanced: Vec<AttemptId>,
     },
+    /// A worker has said which of its attempts wait for a lost input. This replaces its last word.
+    AttemptsWaiting {
+        /// The worker that runs the attempts.
+        worker: WorkerId,
+        /// All of the worker's attempts that wait.
+        attempts: Vec<AttemptId>,
+    },
+    /// A worker could not read some outputs, and waits to be told of other places for them.
+    InputsUnreadable {
+        /// The worker that tried to read.
+        worker: WorkerId,
+        /// The outputs that their workers did not serve.
+        held: Vec<AttemptId>,
+        /// The outputs that the shuffle store did not serve.
+        stored: Vec<TaskId>,
+        /// The text of the failure.
+        cause: String,
+    },
+    /// A worker has put an attempt's output into the shuffle store.
+    OutputStored {
+        /// The attempt whose output was uploaded.
+        attempt: AttemptId,
+        /// The worker that holds the output.
+        worker: WorkerId,
+    },
+    /// The answer to [`Effect::HandOver`].
+    CopyEnded {
+        /// The id that the copy was given.
+        copy: AttemptId,
+        /// The worker that was to make the copy.
+        worker: WorkerId,
+        /// Whether the worker now holds the whole output.
+        is_whole: bool,
+    },
     /// The worker is to get no more tasks.
     WorkerDraining {
         /// The worker that is draining.
@@ -152,6 +197,18 @@ pub enum Event {
         stage: StageId,
         /// The number of the stage's tasks.
         tasks: u32,
+    },
+    /// Another answer to [`Effect::SizeStage`], for a job's last stage alone: a new stage takes its
+    /// position, and it moves back by one. Its size is asked for again once its inputs are known.
+    StageInserted {
+        /// The job that gets another stage.
+        job: JobId,
+        /// The stages that the new one reads.
+        inputs: Vec<StageId>,
+        /// The number of the new stage's tasks.
+        tasks: u32,
+        /// The stages that the last one now reads, the new one among them.
+        last_inputs: Vec<StageId>,
     },
     /// A worker has reported the end of an attempt.
     AttemptEnded {
@@ -185,7 +242,7 @@ pub enum RetryCause {
     Preempted,
     /// The attempt had finished, but its output went with its worker or could not be read.
     OutputLost,
-    /// The attempt could not fetch a map output.
+    /// The attempt could not fetch a map output, or gave its slot to the task that makes one.
     InputLost,
     /// The attempt took much longer than the others of its stage, so a speculative attempt joins
     /// it.
@@ -238,6 +295,32 @@ pub enum Effect {
     Accept {
         /// The attempt that is accepted.
         attempt: AttemptId,
+    },
+    /// The shuffle store now holds the task's output. A later leader will want to know.
+    Stored {
+        /// The task whose output is stored.
+        task: TaskId,
+    },
+    /// The outputs of these tasks are now elsewhere, or nowhere: tell those who read the stage. This
+    /// is given only once every task of the stage is accepted.
+    Relocated {
+        /// The job that the stage belongs to.
+        job: JobId,
+        /// The stage whose outputs have moved.
+        stage: StageId,
+        /// The positions of the tasks in the stage.
+        tasks: Vec<u32>,
+    },
+    /// Have a worker copy an output from one that is draining. Making the copy takes no slot.
+    HandOver {
+        /// The attempt whose output is copied.
+        source: AttemptId,
+        /// The draining worker.
+        from: WorkerId,
+        /// The id under which the copy is to be held.
+        copy: AttemptId,
+        /// The worker that is to make the copy.
+        to: WorkerId,
     },
     /// The task of this earlier attempt is about to be launched again.
     Retry {

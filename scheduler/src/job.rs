@@ -6,7 +6,12 @@ use redeal_common::{
 
 use crate::churn::{Headway, Position};
 use crate::stage::{Placed, Sizing, Stage, Task};
-use crate::{Accepted, Effect, JobShape, Limits, Millis, RetryCause, StageProgress, WorkerLoss};
+use crate::waiting::Backlog;
+use crate::workers::Workers;
+use crate::{
+    Accepted, Effect, JobShape, Limits, Millis, Output, RetryCause, StageProgress, StageShape,
+    WorkerLoss,
+};
 
 /// A job says that it is stalled once it has lost the cluster's workers this many times over.
 const TURNOVERS_BEFORE_NOTICE: u32 = 2;
@@ -15,6 +20,7 @@ const TURNOVERS_BEFORE_NOTICE: u32 = 2;
 pub(crate) struct Step<'a> {
     pub now: Millis,
     pub limits: &'a Limits,
+    pub workers: &'a Workers,
     pub effects: &'a mut Vec<Effect>,
 }
 
@@ -71,6 +77,21 @@ impl Job {
         }
     }
 
+    /// Puts a stage before the last one, whose size must have been asked for.
+    pub fn insert_stage(&mut self, inputs: Vec<StageId>, tasks: u32, last_inputs: Vec<StageId>) {
+        let Some(mut last) = self.stages.pop_if(|last| last.sizing == Sizing::Asked) else {
+            return;
+        };
+        let mut inserted = Stage::new(StageShape {
+            inputs,
+            durable: false,
+        });
+        inserted.size(tasks);
+        last.sizing = Sizing::NotAsked;
+        last.inputs = last_inputs.iter().map(|input| *input as usize).collect();
+        self.stages.extend([inserted, last]);
+    }
+
     pub fn running(&self) -> u32 {
         self.stages.iter().map(|stage| stage.running).sum()
     }
@@ -79,27 +100,14 @@ impl Job {
         self.stages.iter().map(Stage::progress).collect()
     }
 
-    pub fn outputs(&self, stage: StageId) -> Vec<(AttemptId, WorkerId)> {
-        let tasks = self
-            .stages
-            .get(stage as usize)
-            .into_iter()
-            .flat_map(|stage| (0..).zip(&stage.tasks));
-        let output = |(index, task): (u32, &Task)| {
-            let Placed { number, worker } = task.live()?;
-            Some((
-                AttemptId {
-                    task: TaskId {
-                        job: self.id,
-                        stage,
-                        index,
-                    },
-                    number,
-                },
-                worker,
-            ))
-        };
-        tasks.filter_map(output).collect()
+    pub fn output(&self, task: TaskId) -> Option<Output> {
+        let outputs = &self.stages.get(task.stage as usize)?.outputs;
+        match outputs.held(task.index) {
+            Some(Placed { number, worker }) => {
+                Some(Output::Held(AttemptId { task, number }, worker))
+            }
+            None => outputs.is_stored(task.index).then_some(Output::Stored),
+        }
     }
 
     fn task(&mut self, id: TaskId) -> Option<&mut Task> {
@@ -132,19 +140,129 @@ impl Job {
             .shape
             .max_slots
             .is_none_or(|most| self.running() < most);
-        let ready = move |stage: &Stage| {
-            has_room
-                && stage
-                    .inputs
-                    .iter()
-                    .all(|input| self.stages[*input].complete())
-        };
-        self.needed_stages().filter(move |(_, stage)| ready(stage))
+        self.needed_stages()
+            .filter(move |(_, stage)| has_room && self.has_inputs(stage))
+    }
+
+    fn has_inputs(&self, stage: &Stage) -> bool {
+        let mut inputs = stage.inputs.iter();
+        inputs.all(|input| self.stages[*input].complete())
+    }
+
+    /// Returns whether a wanted attempt runs while some of its stage's input is lost.
+    pub fn lacks_input_of(&self, id: TaskId, attempt: Placed) -> bool {
+        self.stages.get(id.stage as usize).is_some_and(|stage| {
+            let task = stage.tasks.get(id.index as usize);
+            task.is_some_and(|task| task.runs(attempt)) && !self.has_inputs(stage)
+        })
+    }
+
+    /// Returns the work that could run now, however many slots the job has.
+    pub fn backlog(&self) -> Backlog {
+        let mut backlog = Backlog::default();
+        for (_, stage) in self.needed_stages() {
+            if self.has_inputs(stage) {
+                backlog.idle += stage.idle_tasks();
+                backlog.running += stage.running;
+                backlog.time += Millis::from(stage.idle_tasks()) * stage.usual_time().unwrap_or(0);
+            }
+        }
+        backlog
+    }
+
+    /// Stops a running attempt that waits for a lost input, so that its slot is free for that input.
+    pub fn yield_slot(&mut self, id: TaskId, attempt: Placed, step: &mut Step) {
+        self.stages[id.stage as usize].stop(id.index, attempt, RetryCause::InputLost, None);
+        step.abort(id, attempt);
     }
 
     pub fn needs_output_on(&self, worker: WorkerId) -> bool {
         self.needed_stages()
-            .any(|(_, stage)| stage.has_output_on(worker))
+            .any(|(_, stage)| stage.outputs.depend_on(worker))
+    }
+
+    /// Has the heirs copy, by turns, the needed outputs that would be lost with a draining worker.
+    pub fn hand_over(&mut self, from: WorkerId, heirs: &[WorkerId], effects: &mut Vec<Effect>) {
+        let needed: Vec<_> = self.needed_stages().map(|(position, _)| position).collect();
+        for position in needed {
+            let stage = &mut self.stages[position as usize];
+            let due = stage.outputs.to_hand_over(from);
+            for ((index, held), to) in due.into_iter().zip(heirs.iter().cycle()) {
+                let attempts = &mut stage.tasks[index as usize].attempts;
+                *attempts += 1;
+                let copy = Placed {
+                    number: *attempts,
+                    worker: *to,
+                };
+                stage.outputs.start_copy(index, copy);
+                let task = TaskId {
+                    job: self.id,
+                    stage: position,
+                    index,
+                };
+                effects.push(Effect::HandOver {
+                    source: AttemptId {
+                        task,
+                        number: held.number,
+                    },
+                    from,
+                    copy: AttemptId {
+                        task,
+                        number: copy.number,
+                    },
+                    to: *to,
+                });
+            }
+        }
+    }
+
+    /// Records the end of a copy. The draining worker keeps its own, for readers that have yet to
+    /// hear of the move.
+    pub fn copy_ended(&mut self, id: TaskId, copy: Placed, is_whole: bool, step: &mut Step) {
+        let Some(stage) = self.stages.get_mut(id.stage as usize) else {
+            return;
+        };
+        if !stage.outputs.awaits_copy(id.index, copy) {
+            if is_whole && stage.outputs.held(id.index) != Some(copy) {
+                step.abort(id, copy);
+            }
+        } else if is_whole {
+            stage.move_output(id.index, Some(copy));
+        } else {
+            stage.outputs.fail_copy(id.index);
+        }
+    }
+
+    /// Records an upload. Only that of the held output counts, since its digest has been checked.
+    pub fn stored(&mut self, id: TaskId, attempt: Placed, step: &mut Step) {
+        if let Some(stage) = self.stages.get_mut(id.stage as usize)
+            && stage.outputs.held(id.index) == Some(attempt)
+            && !stage.outputs.is_stored(id.index)
+        {
+            stage.outputs.set_stored(id.index, true);
+            step.effects.push(Effect::Stored { task: id });
+        }
+    }
+
+    /// Forgets an output that the shuffle store did not serve. That counts against no bound, since
+    /// a bad store must never fail a job.
+    pub fn drop_stored(&mut self, id: TaskId) {
+        if let Some(stage) = self.stages.get_mut(id.stage as usize) {
+            stage.drop_stored(id.index);
+        }
+    }
+
+    /// Tells the caller of the outputs that have moved.
+    pub fn announce_moves(&mut self, effects: &mut Vec<Effect>) {
+        for (position, stage) in (0..).zip(&mut self.stages) {
+            if !stage.relocated.is_empty() {
+                effects.push(Effect::Relocated {
+                    job: self.id,
+                    stage: position,
+                    tasks: std::mem::take(&mut stage.relocated),
+                });
+            }
+        }
     }
 
     /// Ends the back-offs that are over, asks for the sizes that can be known, and announces a
@@ -257,14 +375,15 @@ impl Job {
 
     /// Takes over an attempt that a joining worker runs or holds. Returns false if there is no use
     /// for it.
-    pub fn adopt(&mut self, id: TaskId, attempt: Placed) -> bool {
+    pub fn adopt(&mut self, id: TaskId, attempt: Placed, is_finished: bool) -> bool {
         let Some(task) = self.task(id) else {
             return false;
         };
         task.attempts = task.attempts.max(attempt.number);
-        let wanted = task.live().is_none();
+        let stage = &mut self.stages[id.stage as usize];
+        let wanted = stage.wants(id.index, is_finished);
         if wanted {
-            self.stages[id.stage as usize].start(id.index, attempt, None);
+            stage.start(id.index, attempt, None);
         }
         wanted
     }
@@ -357,24 +476,28 @@ impl Job {
         Ok(holders)
     }
 
-    /// Drops the output of this attempt, unless it is already dropped or replaced. Returns the
+    /// Drops a worker's copy of this attempt's output, unless it is already dropped or replaced. Returns the
     /// worker that held it.
     pub fn unreadable(&mut self, attempt: AttemptId, step: &mut Step) -> Result<Option<WorkerId>> {
         let id = attempt.task;
-        let Some(task) = self.task(id) else {
+        let Some(stage) = self.stages.get_mut(id.stage as usize) else {
             return Ok(None);
         };
-        let Some(output) = task.live().filter(|output| output.number == attempt.number) else {
+        let held = stage.outputs.held(id.index);
+        let Some(output) = held.filter(|output| output.number == attempt.number) else {
             return Ok(None);
         };
-        task.unreadable_outputs += 1;
-        if task.unreadable_outputs >= step.limits.unreadable_outputs {
-            let times = task.unreadable_outputs;
+        // A reader often finds a worker gone before the scheduler does, which is no fault of the task.
+        let failed_on = &mut stage.tasks[id.index as usize].unreadable_on;
+        failed_on.retain(|worker| step.workers.is_live(*worker));
+        failed_on.push(output.worker);
+        let times = failed_on.len() as u32;
+        if times >= step.limits.unreadable_outputs {
             return Err(Error::transient(format!(
                 "the output of {id} was made {times} times and never could be read"
             )));
         }
-        self.stages[id.stage as usize].drop_output(id.index);
+        stage.drop_held(id.index);
         step.abort(id, output);
         Ok(Some(output.worker))
     }

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redeal_common::{
-    AttemptId, Digest, Error, ErrorKind, JobId, Result, StageId, TaskId, WorkerId,
-};
+use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, TaskId, WorkerId};
 
 use crate::churn::Suspects;
 use crate::job::{Job, Step};
 use crate::stage::Placed;
-use crate::workers::{AVOIDED, Workers};
-use crate::{Effect, Event, Limits, Millis, StageProgress, WorkerLoss};
+use crate::workers::{AVOIDED, Reader, Workers};
+use crate::{Effect, Event, Limits, Millis, Output, StageProgress, WorkerLoss};
 
 /// The state of a cluster's workers and jobs, which changes only in [`Self::step`].
 #[derive(Debug, Default)]
@@ -45,6 +43,7 @@ impl Scheduler {
         }
         self.now = now;
         let is_tick = matches!(event, Event::Tick);
+        let draining = self.draining_with_news(&event);
         self.apply(event);
 
         for job in self.jobs.values_mut() {
@@ -54,21 +53,23 @@ impl Scheduler {
             self.awaited_workers = 0;
             self.launch_tasks();
             if is_tick {
+                self.make_room_for_lost_inputs();
                 self.launch_speculative_attempts();
             }
+            self.hand_over(&draining);
             self.watch_starved_jobs();
             self.release_drained_workers();
+        }
+        for job in self.jobs.values_mut() {
+            job.announce_moves(&mut self.effects);
         }
         std::mem::take(&mut self.effects)
     }
 
-    /// Returns the live outputs of a stage, in task order. When a task is launched, those of its
-    /// inputs are complete.
-    pub fn outputs(&self, job: JobId, stage: StageId) -> Vec<(AttemptId, WorkerId)> {
-        self.jobs
-            .get(&job)
-            .map(|job| job.outputs(stage))
-            .unwrap_or_default()
+    /// Returns the place of a task's output, if that is live. When a task is launched, all outputs
+    /// of its inputs are.
+    pub fn output(&self, task: TaskId) -> Option<Output> {
+        self.jobs.get(&task.job)?.output(task)
     }
 
     /// Returns the progress of each stage of a job, or nothing for an unknown job.
@@ -102,7 +103,7 @@ impl Scheduler {
             } => {
                 if self.workers.join(worker, slots, memory, self.now) {
                     for (attempt, finished) in attempts {
-                        self.adopt(attempt, worker);
+                        self.adopt(attempt, worker, finished.is_some());
                         if let Some(digest) = finished {
                             self.end_attempt(attempt, worker, Ok(digest));
                         }
@@ -115,6 +116,32 @@ impl Scheduler {
             Event::Heartbeat { worker, advanced } => {
                 self.workers.heard(worker, &advanced, self.now)
             }
+            Event::AttemptsWaiting { worker, attempts } => {
+                self.workers.note_waiting(worker, &attempts)
+            }
+            Event::InputsUnreadable {
+                worker,
+                held,
+                stored,
+                cause,
+            } => self.drop_unreadable(worker, held, stored, &cause),
+            Event::OutputStored { attempt, worker } => {
+                self.change_job(attempt.task.job, |job, step| {
+                    job.stored(attempt.task, Placed::of(attempt, worker), step);
+                    Ok(())
+                });
+            }
+            Event::CopyEnded {
+                copy,
+                worker,
+                is_whole,
+            } if self.workers.is_live(worker) => {
+                self.change_job(copy.task.job, |job, step| {
+                    job.copy_ended(copy.task, Placed::of(copy, worker), is_whole, step);
+                    Ok(())
+                });
+            }
+            Event::CopyEnded { .. } => {}
             Event::WorkerDraining { worker } => self.workers.drain(worker),
             Event::WorkerLost { worker, loss } => self.lose_worker(worker, loss),
             Event::JobSubmitted {
@@ -129,6 +156,16 @@ impl Scheduler {
             Event::StageSized { job, stage, tasks } => {
                 if let Some(job) = self.jobs.get_mut(&job) {
                     job.size_stage(stage, tasks);
+                }
+            }
+            Event::StageInserted {
+                job,
+                inputs,
+                tasks,
+                last_inputs,
+            } => {
+                if let Some(job) = self.jobs.get_mut(&job) {
+                    job.insert_stage(inputs, tasks, last_inputs);
                 }
             }
             Event::AttemptEnded {
@@ -156,7 +193,7 @@ impl Scheduler {
         }
     }
 
-    fn adopt(&mut self, attempt: AttemptId, worker: WorkerId) {
+    fn adopt(&mut self, attempt: AttemptId, worker: WorkerId, is_finished: bool) {
         let job = self.jobs.get_mut(&attempt.task.job);
         // The attempt of a job that has ended gets as long to stop as a worker gets to answer.
         let unknown = (0, self.limits.heartbeat_timeout);
@@ -165,11 +202,8 @@ impl Scheduler {
         });
         self.workers
             .start(worker, attempt, budget, timeout, self.now);
-        let placed = Placed {
-            number: attempt.number,
-            worker,
-        };
-        let is_wanted = job.is_some_and(|job| job.adopt(attempt.task, placed));
+        let placed = Placed::of(attempt, worker);
+        let is_wanted = job.is_some_and(|job| job.adopt(attempt.task, placed, is_finished));
         if !is_wanted {
             self.effects.push(Effect::Abort { attempt, worker });
         }
@@ -181,10 +215,7 @@ impl Scheduler {
             return;
         }
         let task = attempt.task;
-        let placed = Placed {
-            number: attempt.number,
-            worker,
-        };
+        let placed = Placed::of(attempt, worker);
         match outcome {
             Ok(digest) => {
                 self.suspects.clear(task);
@@ -208,9 +239,98 @@ impl Scheduler {
         let holders = self.change_job(task.job, |job, step| {
             job.failed(task, attempt, error, elsewhere, step)
         });
-        for holder in BTreeSet::from_iter(holders.unwrap_or_default()) {
+        self.blame_for_fetches(attempt.worker, holders.unwrap_or_default());
+    }
+
+    fn blame_for_fetches(&mut self, reader: WorkerId, holders: Vec<WorkerId>) {
+        for holder in BTreeSet::from_iter(holders) {
             self.workers.blame(holder, 1, self.now);
-            self.workers.blame(attempt.worker, 1, self.now);
+            self.workers.blame(reader, 1, self.now);
+        }
+    }
+
+    /// Forgets the copies of outputs that a worker could not read.
+    fn drop_unreadable(
+        &mut self,
+        reader: WorkerId,
+        held: Vec<AttemptId>,
+        stored: Vec<TaskId>,
+        cause: &str,
+    ) {
+        if !self.workers.is_live(reader) {
+            return;
+        }
+        let mut holders = Vec::new();
+        for attempt in held {
+            let explain = |bound: Error| Error::transient(format!("{bound}: {cause}"));
+            let holder = self.change_job(attempt.task.job, |job, step| {
+                job.unreadable(attempt, step).map_err(explain)
+            });
+            holders.extend(holder.flatten());
+        }
+        self.blame_for_fetches(reader, holders);
+        for task in stored {
+            if let Some(job) = self.jobs.get_mut(&task.job) {
+                job.drop_stored(task);
+            }
+        }
+    }
+
+    /// Stops as many waiting readers as it pays to stop. All free slots have been filled by now.
+    fn make_room_for_lost_inputs(&mut self) {
+        let mut by_job = BTreeMap::<JobId, Vec<Reader>>::new();
+        for reader in self.workers.waiting() {
+            let Reader {
+                attempt, worker, ..
+            } = reader;
+            if let Some(job) = self.jobs.get(&attempt.task.job)
+                && job.lacks_input_of(attempt.task, Placed::of(attempt, worker))
+            {
+                self.workers.excuse(reader, self.now);
+                by_job.entry(attempt.task.job).or_default().push(reader);
+            }
+        }
+        for (id, mut readers) in by_job {
+            readers.sort_by_key(|reader| std::cmp::Reverse(reader.started));
+            let yielding = self.workers.yielding().into_iter();
+            let freed = yielding.filter(|other| other.attempt.task.job == id);
+            let ages = readers.iter().map(|reader| self.now - reader.started);
+            let backlog = self.jobs[&id].backlog();
+            let count = backlog.readers_to_stop(ages, freed.count() as u32);
+            for reader in readers.into_iter().take(count) {
+                self.workers.note_yielding(reader);
+                let attempt = Placed::of(reader.attempt, reader.worker);
+                self.change_job(id, |job, step| {
+                    job.yield_slot(reader.attempt.task, attempt, step);
+                    Ok(())
+                });
+            }
+        }
+    }
+
+    /// Returns the draining workers that may have something new to hand over after this event.
+    /// Looking through all their outputs after every event would take too long.
+    fn draining_with_news(&self, event: &Event) -> Vec<WorkerId> {
+        match event {
+            Event::Tick | Event::WorkerJoined { .. } => self.workers.draining(),
+            Event::WorkerDraining { worker } => vec![*worker],
+            Event::AttemptEnded { worker, .. } if self.is_draining(*worker) => vec![*worker],
+            _ => Vec::new(),
+        }
+    }
+
+    fn hand_over(&mut self, draining: &[WorkerId]) {
+        if draining.is_empty() {
+            return;
+        }
+        let mut heirs = self.workers.heirs();
+        for from in draining {
+            // Workers that hold few outputs would otherwise all give them to the first heirs.
+            let turn = self.launches as usize % heirs.len().max(1);
+            heirs.rotate_left(turn);
+            for job in self.jobs.values_mut() {
+                job.hand_over(*from, &heirs, &mut self.effects);
+            }
         }
     }
 
@@ -280,14 +400,7 @@ impl Scheduler {
             self.workers.blame(worker, AVOIDED, self.now);
             let error = Error::transient(format!("it was stuck for {} s", timeout as f64 / 1000.0))
                 .with_hint("if the task is only slow, raise redeal.task.timeout");
-            self.fail_attempt(
-                attempt.task,
-                Placed {
-                    number: attempt.number,
-                    worker,
-                },
-                error,
-            );
+            self.fail_attempt(attempt.task, Placed::of(attempt, worker), error);
         }
     }
 
@@ -309,6 +422,7 @@ impl Scheduler {
         let mut step = Step {
             now: self.now,
             limits: &self.limits,
+            workers: &self.workers,
             effects: &mut self.effects,
         };
         match change(self.jobs.get_mut(&id)?, &mut step) {
@@ -375,6 +489,7 @@ impl Scheduler {
         let mut step = Step {
             now: self.now,
             limits: &self.limits,
+            workers: &self.workers,
             effects: &mut self.effects,
         };
         let attempt = job.launch(task, worker, slow, &mut step);

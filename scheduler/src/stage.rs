@@ -1,10 +1,11 @@
 //! The tasks of one stage. Each is in exactly one state: idle, backing off, running, or with live
 //! output.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
-use redeal_common::{Digest, WorkerId};
+use redeal_common::{AttemptId, Digest, WorkerId};
 
+use crate::outputs::Outputs;
 use crate::{Accepted, Millis, RetryCause, StageShape};
 
 /// The usual time of a task is the median of this many of the latest.
@@ -30,29 +31,34 @@ pub(crate) struct Placed {
     pub worker: WorkerId,
 }
 
+impl Placed {
+    pub fn of(attempt: AttemptId, worker: WorkerId) -> Self {
+        Self {
+            number: attempt.number,
+            worker,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Task {
     /// The highest number that an attempt is known to have had.
     pub attempts: u32,
     /// The running attempts, each with its start unless that was under an earlier link.
     running: Vec<(Placed, Option<Millis>)>,
-    live: Option<Placed>,
     /// The digest of the first attempt to finish. Every later one must match it.
     pub digest: Option<Digest>,
-    /// The attempt that the next one replaces, and why.
+    /// The attempt that the next one would replace, and why.
     pub replaces: Option<(Placed, RetryCause)>,
     /// The end of the task's back-off.
     pause: Option<Millis>,
     pub failures: u32,
     pub worker_faults: u32,
-    pub unreadable_outputs: u32,
+    /// The workers that have failed to serve the task's output, once for each time.
+    pub unreadable_on: Vec<WorkerId>,
 }
 
 impl Task {
-    pub fn live(&self) -> Option<Placed> {
-        self.live
-    }
-
     pub fn runs(&self, attempt: Placed) -> bool {
         self.running.iter().any(|(running, _)| *running == attempt)
     }
@@ -80,8 +86,9 @@ pub(crate) struct Stage {
     orphaned: BTreeSet<u32>,
     backing_off: BTreeSet<(Millis, u32)>,
     busy: BTreeSet<u32>,
-    /// The tasks whose live output lies on each worker.
-    holders: BTreeMap<WorkerId, BTreeSet<u32>>,
+    pub outputs: Outputs,
+    /// The tasks whose output has moved since the caller was last told.
+    pub relocated: Vec<u32>,
     times: VecDeque<Millis>,
     pub accepted: u32,
     pub done: u32,
@@ -106,17 +113,16 @@ impl Stage {
         self.sizing = Sizing::Known;
         self.tasks.resize_with(tasks as usize, Task::default);
         self.idle = (0..tasks).collect();
+        self.outputs = Outputs::new(tasks);
         for Accepted {
             attempt,
             worker,
             digest,
+            is_stored,
         } in std::mem::take(&mut self.inherited)
         {
             let index = attempt.task.index;
-            let placed = Placed {
-                number: attempt.number,
-                worker,
-            };
+            let placed = Placed::of(attempt, worker);
             let Some(task) = self
                 .tasks
                 .get_mut(index as usize)
@@ -127,12 +133,11 @@ impl Stage {
             task.attempts = placed.number;
             task.digest = Some(digest);
             self.accepted += 1;
-            if self.durable {
-                task.live = Some(placed);
+            task.replaces = Some((placed, RetryCause::OutputLost));
+            if self.durable || is_stored {
+                self.outputs.set_stored(index, true);
                 self.done += 1;
                 self.idle.remove(&index);
-            } else {
-                task.replaces = Some((placed, RetryCause::OutputLost));
             }
         }
     }
@@ -160,6 +165,24 @@ impl Stage {
         self.orphaned.first().or(self.idle.first()).copied()
     }
 
+    pub fn idle_tasks(&self) -> u32 {
+        self.idle.len() as u32
+    }
+
+    /// Returns the median time of the latest tasks, if any has been timed.
+    pub fn usual_time(&self) -> Option<Millis> {
+        let mut times = Vec::from(self.times.clone());
+        times.sort_unstable();
+        times.get(times.len() / 2).copied()
+    }
+
+    /// Returns whether there is use for an attempt that a joining worker offers. A worker's copy of
+    /// an output is worth having even if the shuffle store has one too.
+    pub fn wants(&self, index: u32, is_finished: bool) -> bool {
+        let is_only_stored = !self.durable && self.outputs.held(index).is_none();
+        !self.outputs.is_live(index) || (is_finished && is_only_stored)
+    }
+
     pub fn end_pauses(&mut self, now: Millis) {
         while let Some(&(_, index)) = self.backing_off.first().filter(|(until, _)| *until <= now) {
             self.backing_off.pop_first();
@@ -168,7 +191,7 @@ impl Stage {
         }
     }
 
-    /// Records that an attempt runs. The task must have no live output.
+    /// Records that an attempt runs. No worker may hold the task's output.
     pub fn start(&mut self, index: u32, attempt: Placed, since: Option<Millis>) {
         let task = &mut self.tasks[index as usize];
         task.running.push((attempt, since));
@@ -212,18 +235,16 @@ impl Stage {
     ) -> Vec<Placed> {
         let task = &mut self.tasks[index as usize];
         let running = std::mem::take(&mut task.running);
-        self.accepted += u32::from(task.digest.replace(digest).is_none());
-        task.live = Some(attempt);
-        task.replaces = None;
+        let is_first = task.digest.replace(digest).is_none();
         self.running -= running.len() as u32;
-        self.done += 1;
         self.busy.remove(&index);
-        if !self.durable {
-            self.holders
-                .entry(attempt.worker)
-                .or_default()
-                .insert(index);
+        self.done += u32::from(!self.outputs.is_live(index));
+        if self.durable {
+            self.outputs.set_stored(index, true);
+        } else {
+            self.move_output(index, Some(attempt));
         }
+        self.accepted += u32::from(is_first);
         if let Some((_, Some(since))) = running.iter().find(|(running, _)| *running == attempt) {
             self.times.push_front(now.saturating_sub(*since));
             self.times.truncate(TIMES_KEPT);
@@ -235,41 +256,54 @@ impl Stage {
             .collect()
     }
 
-    pub fn drop_output(&mut self, index: u32) {
-        let task = &mut self.tasks[index as usize];
-        let Some(output) = task.live.take() else {
-            return;
-        };
-        task.replaces = Some((output, RetryCause::OutputLost));
-        if let Some(held) = self.holders.get_mut(&output.worker) {
-            held.remove(&index);
+    /// Records which worker holds a task's output, if any does.
+    pub fn move_output(&mut self, index: u32, held: Option<Placed>) {
+        self.outputs.set_held(index, held);
+        if let Some(held) = held {
+            self.tasks[index as usize].replaces = Some((held, RetryCause::OutputLost));
         }
-        self.done -= 1;
-        self.idle.insert(index);
+        if self.settled() {
+            self.relocated.push(index);
+        }
+    }
+
+    /// Forgets a worker's copy of an output, which it must hold.
+    pub fn drop_held(&mut self, index: u32) {
+        self.move_output(index, None);
+        self.make_idle_if_lost(index);
+    }
+
+    /// Forgets the shuffle store's copy of an output, if it has one.
+    pub fn drop_stored(&mut self, index: u32) {
+        if self.outputs.is_stored(index) && !self.durable {
+            self.outputs.set_stored(index, false);
+            self.relocated.push(index);
+            self.make_idle_if_lost(index);
+        }
+    }
+
+    fn make_idle_if_lost(&mut self, index: u32) {
+        if !self.outputs.is_live(index) {
+            self.done -= 1;
+            self.idle.insert(index);
+        }
     }
 
     pub fn drop_outputs_of(&mut self, worker: WorkerId) {
-        for index in self.holders.remove(&worker).unwrap_or_default() {
-            self.drop_output(index);
+        self.outputs.forget_copies_to(worker);
+        for index in self.outputs.held_by(worker) {
+            self.drop_held(index);
         }
-    }
-
-    pub fn has_output_on(&self, worker: WorkerId) -> bool {
-        self.holders
-            .get(&worker)
-            .is_some_and(|held| !held.is_empty())
     }
 
     /// Returns the slow attempts that run alone, once half of the stage is done and nothing else is
     /// left to start.
     pub fn stragglers(&self, now: Millis, at_least: Millis) -> Vec<(u32, Placed)> {
-        let mut times = Vec::from(self.times.clone());
-        if times.is_empty() || !self.idle.is_empty() || (self.done as usize) < self.tasks.len() / 2
-        {
+        let is_ending = self.idle.is_empty() && self.done as usize >= self.tasks.len() / 2;
+        let Some(usual) = self.usual_time().filter(|_| is_ending) else {
             return Vec::new();
-        }
-        times.sort_unstable();
-        let limit = (times[times.len() / 2] * SLOW_FACTOR).max(at_least);
+        };
+        let limit = (usual * SLOW_FACTOR).max(at_least);
         let slow = |index: &u32| match self.tasks[*index as usize].running[..] {
             [(attempt, Some(since))] if now.saturating_sub(since) > limit => {
                 Some((*index, attempt))

@@ -11,11 +11,30 @@ use crate::Millis;
 /// out after the second.
 pub(crate) const AVOIDED: u32 = 2;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Activity {
+    Working,
+    /// The attempt waits for a lost input.
+    Waiting,
+    /// The attempt has been told to stop, so that its slot can make the input that it waited for.
+    Yielding,
+}
+
+/// An attempt that waits for a lost input.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reader {
+    pub attempt: AttemptId,
+    pub worker: WorkerId,
+    pub started: Millis,
+}
+
 /// A slot that an attempt occupies.
 #[derive(Debug)]
 struct Slot {
     budget: u64,
     timeout: Millis,
+    started: Millis,
+    activity: Activity,
     /// When the attempt last advanced. This is `None` once it is taken for stuck, since it may
     /// never give its slot back.
     last_advance: Option<Millis>,
@@ -98,6 +117,66 @@ impl Workers {
         }
     }
 
+    /// Records which of a worker's attempts wait for lost inputs.
+    pub fn note_waiting(&mut self, id: WorkerId, waiting: &[AttemptId]) {
+        let Some(worker) = self.live.get_mut(&id) else {
+            return;
+        };
+        for (attempt, slot) in &mut worker.running {
+            if slot.activity == Activity::Yielding {
+                continue;
+            }
+            slot.activity = if waiting.contains(attempt) {
+                Activity::Waiting
+            } else {
+                Activity::Working
+            };
+        }
+    }
+
+    /// Returns the attempts with this activity, leaving out those that are taken for stuck.
+    fn readers(&self, activity: Activity) -> Vec<Reader> {
+        let mut readers = Vec::new();
+        for (id, worker) in &self.live {
+            for (attempt, slot) in &worker.running {
+                if slot.activity == activity && slot.last_advance.is_some() {
+                    readers.push(Reader {
+                        attempt: *attempt,
+                        worker: *id,
+                        started: slot.started,
+                    });
+                }
+            }
+        }
+        readers
+    }
+
+    pub fn waiting(&self) -> Vec<Reader> {
+        self.readers(Activity::Waiting)
+    }
+
+    pub fn yielding(&self) -> Vec<Reader> {
+        self.readers(Activity::Yielding)
+    }
+
+    fn slot_of(&mut self, reader: Reader) -> Option<&mut Slot> {
+        let worker = self.live.get_mut(&reader.worker)?;
+        worker.running.get_mut(&reader.attempt)
+    }
+
+    /// Counts a reader as advancing, since its input really is lost.
+    pub fn excuse(&mut self, reader: Reader, now: Millis) {
+        if let Some(slot) = self.slot_of(reader) {
+            slot.last_advance = Some(now);
+        }
+    }
+
+    pub fn note_yielding(&mut self, reader: Reader) {
+        if let Some(slot) = self.slot_of(reader) {
+            slot.activity = Activity::Yielding;
+        }
+    }
+
     /// Counts every silence from `now` on.
     pub fn forgive_silence(&mut self, now: Millis) {
         for worker in self.live.values_mut() {
@@ -156,6 +235,21 @@ impl Workers {
 
     pub fn is_draining(&self, id: WorkerId) -> bool {
         self.draining.contains(&id)
+    }
+
+    pub fn is_live(&self, id: WorkerId) -> bool {
+        self.live.contains_key(&id)
+    }
+
+    pub fn draining(&self) -> Vec<WorkerId> {
+        self.draining.iter().copied().collect()
+    }
+
+    /// Returns the workers that may take over the outputs of a draining one.
+    pub fn heirs(&self) -> Vec<WorkerId> {
+        let is_fit = |worker: &Worker| !worker.draining && worker.blame < AVOIDED;
+        let fit = self.live.iter().filter(|(_, worker)| is_fit(worker));
+        fit.map(|(id, _)| *id).collect()
     }
 
     pub fn draining_and_idle(&self) -> Vec<WorkerId> {
@@ -219,6 +313,8 @@ impl Workers {
                 Slot {
                     budget,
                     timeout,
+                    started: now,
+                    activity: Activity::Working,
                     last_advance: Some(now),
                 },
             )

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, TaskId, WorkerId};
 use redeal_scheduler::{
-    Effect, Event, JobShape, Limits, RetryCause, Scheduler, StageShape, WorkerLoss,
+    Effect, Event, JobShape, Limits, Output, RetryCause, Scheduler, StageShape, WorkerLoss,
 };
 
 const JOB: JobId = JobId(1);
@@ -21,6 +21,7 @@ struct Cluster {
     launched: Vec<(u32, u32)>,
     accepted: Vec<TaskId>,
     causes: Vec<RetryCause>,
+    copies: Vec<(AttemptId, WorkerId)>,
     others: Vec<Effect>,
 }
 
@@ -34,6 +35,7 @@ impl Cluster {
             launched: Vec::new(),
             accepted: Vec::new(),
             causes: Vec::new(),
+            copies: Vec::new(),
             others: Vec::new(),
         };
         for worker in 0..workers {
@@ -79,7 +81,7 @@ impl Cluster {
                     Effect::Launch { attempt, worker } => {
                         let task = attempt.task;
                         if let Some(input) = task.stage.checked_sub(1) {
-                            let live = self.scheduler.outputs(task.job, input).len();
+                            let live = self.outputs(task.job, input).len();
                             assert_eq!(
                                 live as u32, self.tasks[input as usize],
                                 "launched without its inputs"
@@ -90,9 +92,42 @@ impl Cluster {
                     }
                     Effect::Accept { attempt } => self.accepted.push(attempt.task),
                     Effect::Retry { cause, .. } => self.causes.push(cause),
+                    Effect::Relocated { .. } | Effect::Stored { .. } => {}
+                    Effect::HandOver { copy, to, .. } => self.copies.push((copy, to)),
                     other => self.others.push(other),
                 }
             }
+        }
+    }
+
+    /// Returns the live outputs of a stage.
+    fn outputs(&self, job: JobId, stage: u32) -> Vec<Output> {
+        let output = |index| self.scheduler.output(TaskId { job, stage, index });
+        (0..self.tasks[stage as usize]).filter_map(output).collect()
+    }
+
+    /// Returns the outputs of the first stage that workers hold.
+    fn held(&self) -> Vec<(AttemptId, WorkerId)> {
+        let held = |output| match output {
+            Output::Held(attempt, worker) => Some((attempt, worker)),
+            Output::Stored => None,
+        };
+        self.outputs(JOB, 0).into_iter().filter_map(held).collect()
+    }
+
+    /// Has every running attempt of the second stage say that it waits for a lost input.
+    fn block_readers(&mut self) {
+        for (attempt, worker) in self.running.clone() {
+            if attempt.task.stage == 1 {
+                let attempts = vec![attempt];
+                self.send(Event::AttemptsWaiting { worker, attempts });
+            }
+        }
+    }
+
+    fn upload_all(&mut self) {
+        for (attempt, worker) in self.held() {
+            self.send(Event::OutputStored { attempt, worker });
         }
     }
 
@@ -410,7 +445,7 @@ fn an_unreadable_output_is_made_again_a_bounded_number_of_times() {
     cluster.finish(1);
     while cluster.failure().is_none() {
         cluster.finish(1);
-        let producer = cluster.scheduler.outputs(JOB, 0)[1].0;
+        let producer = cluster.held()[1].0;
         cluster.end_first(Err(Error::new(
             ErrorKind::InputLost(vec![producer]),
             "bad checksum",
@@ -546,7 +581,7 @@ fn a_stuck_attempt_is_replaced_and_one_that_advances_is_not() {
 }
 
 #[test]
-fn a_draining_worker_stays_until_its_output_has_been_read() {
+fn a_draining_worker_whose_output_is_not_copied_stays_until_that_has_been_read() {
     let mut cluster = Cluster::new(2, &[2, 3]);
     cluster.send(Event::WorkerDraining {
         worker: WorkerId(0),
@@ -594,7 +629,7 @@ fn a_worker_that_is_cut_off_from_its_peers_alone_does_not_fail_the_job() {
     for cut_off in (0..3).map(WorkerId) {
         let mut cluster = Cluster::new(3, &[6, 30]);
         while let Some((&attempt, &worker)) = cluster.running.first_key_value() {
-            let outputs = cluster.scheduler.outputs(JOB, 0).into_iter();
+            let outputs = cluster.held().into_iter();
             let unreachable =
                 outputs.filter(|(_, holder)| (*holder == cut_off) != (worker == cut_off));
             let lost: Vec<_> = unreachable.take(2).map(|(producer, _)| producer).collect();
@@ -606,4 +641,97 @@ fn a_worker_that_is_cut_off_from_its_peers_alone_does_not_fail_the_job() {
         }
         assert!(cluster.done(), "{:?}", cluster.failure());
     }
+}
+
+#[test]
+fn a_draining_worker_leaves_once_its_peers_have_its_output() {
+    let mut cluster = Cluster::new(3, &[6, 2]);
+    cluster.finish(6);
+    let worker = WorkerId(2);
+    cluster.send(Event::WorkerDraining { worker });
+    let heirs: Vec<_> = cluster.copies.iter().map(|(_, to)| to.0).collect();
+    assert_eq!(heirs, [0, 1]);
+    for (copy, worker) in cluster.copies.clone() {
+        assert_eq!(cluster.others, []);
+        cluster.send(Event::CopyEnded {
+            copy,
+            worker,
+            is_whole: true,
+        });
+    }
+    assert_eq!(cluster.others, [Effect::Drained { worker }]);
+    cluster.finish_all();
+    assert_eq!((cluster.done(), &cluster.causes[..]), (true, &[][..]));
+}
+
+#[test]
+fn waiting_readers_keep_their_work_while_a_free_slot_makes_their_input() {
+    let mut cluster = Cluster::new(3, &[3, 2]);
+    cluster.finish(3);
+    cluster.join(3);
+    cluster.lose(2, WorkerLoss::Died);
+    cluster.block_readers();
+    let (map, worker) = cluster.running.pop_first().unwrap();
+    // This is far longer than a task may go without advancing.
+    for _ in 0..3 {
+        cluster.wait(90, &[0, 1, 3]);
+        let advanced = vec![map];
+        cluster.send(Event::Heartbeat { worker, advanced });
+    }
+    assert_eq!(cluster.others, []);
+    assert_eq!(cluster.runs_of(1), [1, 1]);
+}
+
+#[test]
+fn the_youngest_reader_gives_up_its_slot_if_there_is_no_other() {
+    let mut cluster = Cluster::new(3, &[3, 4]);
+    cluster.finish(3);
+    cluster.wait(5, &[0, 1, 2]);
+    cluster.finish(1);
+    cluster.lose(2, WorkerLoss::Died);
+    cluster.block_readers();
+    cluster.wait(3, &[0, 1]);
+    let (attempt, worker) = cluster.running.pop_last().unwrap();
+    assert_eq!(attempt.task.index, 3);
+    assert_eq!(cluster.others, [Effect::Abort { attempt, worker }]);
+    cluster.send(Event::AttemptEnded {
+        attempt,
+        worker,
+        outcome: Err(Error::cancelled()),
+    });
+    cluster.finish_all();
+    assert_eq!(cluster.runs_of(1), [1, 1, 2, 2]);
+}
+
+#[test]
+fn stored_output_outlives_its_worker() {
+    let mut cluster = Cluster::new(2, &[4, 4]);
+    cluster.finish(4);
+    cluster.upload_all();
+    cluster.lose(1, WorkerLoss::Died);
+    cluster.finish_all();
+    assert_eq!(cluster.causes, [RetryCause::WorkerLost]);
+    assert!(cluster.done());
+}
+
+#[test]
+fn an_output_that_the_store_does_not_serve_is_made_again() {
+    let mut cluster = Cluster::new(2, &[2, 1]);
+    cluster.finish(2);
+    cluster.upload_all();
+    let (output, holder) = cluster.held()[1];
+    cluster.join(2);
+    cluster.lose(holder.0, WorkerLoss::Died);
+    assert_eq!(cluster.runs_of(0), [1, 1]);
+    cluster.send(Event::InputsUnreadable {
+        worker: WorkerId(0),
+        held: Vec::new(),
+        stored: vec![output.task],
+        cause: "it is away".into(),
+    });
+    cluster.finish_all();
+    assert_eq!(
+        [cluster.runs_of(0), cluster.runs_of(1)],
+        [&[1, 2][..], &[1]]
+    );
 }

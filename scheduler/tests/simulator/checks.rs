@@ -1,10 +1,11 @@
 //! The invariants. Each effect is checked against what the leader has been told, never against the
 //! scheduler's word.
 
-use redeal_common::{AttemptId, JobId, StageId, TaskId, WorkerId};
-use redeal_scheduler::Effect;
+use redeal_common::{AttemptId, Digest, JobId, StageId, TaskId, WorkerId};
+use redeal_scheduler::{Effect, Output};
 
 use crate::leader::Link;
+use crate::shuffle::Place;
 use crate::world::{Weather, World};
 
 impl World {
@@ -33,6 +34,18 @@ impl World {
                     link.draining && link.running.is_empty(),
                     "{worker} was sent away too early"
                 );
+            }
+            Effect::Stored { task } => assert!(
+                self.leader.uploaded.contains(&task),
+                "{task} was never uploaded"
+            ),
+            Effect::HandOver {
+                source, from, to, ..
+            } => {
+                let holder = &self.leader.links[&from];
+                assert!(holder.draining, "{from} is not draining");
+                assert!(holder.finished.contains_key(&source), "nothing to copy");
+                assert!(!self.leader.links[&to].draining, "{to} is draining too");
             }
             Effect::JobDone { job } => self.check_done(job),
             Effect::JobFailed { job, ref error } => {
@@ -110,17 +123,14 @@ impl World {
             !stage.durable || !self.leader.accepted.contains_key(&attempt.task),
             "files are written again"
         );
-        let live = self.leader.scheduler.outputs(job, attempt.task.stage);
-        assert!(
-            live.iter().all(|(output, _)| output.task != attempt.task),
-            "its output is still there"
-        );
+        let live = self.leader.scheduler.output(attempt.task);
+        assert_eq!(live, None, "its output is still there");
         for input in &stage.inputs {
             self.check_readable(job, *input);
         }
     }
 
-    fn tasks(&self, job: JobId, stage: StageId) -> impl Iterator<Item = TaskId> + use<> {
+    pub fn tasks(&self, job: JobId, stage: StageId) -> impl Iterator<Item = TaskId> + use<> {
         (0..self.jobs[&job].tasks[stage as usize]).map(move |index| TaskId { job, stage, index })
     }
 
@@ -132,18 +142,24 @@ impl World {
         );
     }
 
-    /// A reader gets each task's output once, in order, from a live worker, and with the accepted
-    /// bytes.
+    /// Whatever a reader gets, from any place and under any leader, has the accepted bytes.
+    pub fn check_read(&mut self, input: TaskId, digest: Digest, place: Place) {
+        if place == Place::Store {
+            self.note("read from the store");
+        }
+        let accepted = self.jobs[&input.job].stored[&input].digest;
+        assert_eq!(digest, accepted, "{input} was read with other bytes");
+    }
+
+    /// Each task's output is in the store, or on a live worker and with the accepted bytes.
     fn check_readable(&self, job: JobId, stage: StageId) {
-        let outputs = self.leader.scheduler.outputs(job, stage);
-        assert!(
-            outputs
-                .iter()
-                .map(|(output, _)| output.task)
-                .eq(self.tasks(job, stage)),
-            "an input is incomplete"
-        );
-        for (output, holder) in outputs {
+        for task in self.tasks(job, stage) {
+            let output = self.leader.scheduler.output(task);
+            let Output::Held(output, holder) = output.expect("an input is incomplete") else {
+                let is_uploaded = self.leader.uploaded.contains(&task);
+                assert!(is_uploaded, "an input was never uploaded");
+                continue;
+            };
             let link = self
                 .leader
                 .links

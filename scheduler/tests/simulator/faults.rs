@@ -17,7 +17,7 @@ impl World {
         match self.random.below(if self.weather == Weather::Gentle {
             2
         } else {
-            10
+            11
         }) {
             0 => self.change_leader(),
             1 => {
@@ -36,6 +36,7 @@ impl World {
             }
             // It vanishes without a word, as when its host loses power.
             7 => self.bury(at),
+            10 => self.damage_objects(),
             kind => {
                 lose(
                     self,
@@ -58,7 +59,7 @@ impl World {
         self.add_machine();
     }
 
-    fn tell(&mut self, worker: WorkerId, event: Event) {
+    pub fn tell(&mut self, worker: WorkerId, event: Event) {
         self.transmit(worker, Happening::ToLeader(worker, event));
     }
 

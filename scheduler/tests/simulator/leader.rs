@@ -3,9 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use redeal_common::{AttemptId, Digest, JobId, TaskId, WorkerId};
-use redeal_scheduler::{Accepted, Effect, Event, Limits, Millis, RetryCause, Scheduler};
+use redeal_common::{AttemptId, Digest, JobId, StageId, TaskId, WorkerId};
+use redeal_scheduler::{Accepted, Effect, Event, Limits, Millis, Output, RetryCause, Scheduler};
 
+use crate::shuffle::Place;
 use crate::world::{Command, Happening, World};
 
 /// What the leader has been told about a worker, kept apart from the scheduler's own books.
@@ -20,11 +21,14 @@ pub struct Link {
     pub running: BTreeSet<AttemptId>,
     pub aborted: BTreeSet<AttemptId>,
     pub finished: BTreeMap<AttemptId, Digest>,
+    /// The copies that the worker has been told to make.
+    pub copies: BTreeSet<AttemptId>,
 }
 
 /// Waits for the store. It is lost with its leader.
 enum Pending {
     Accept(Accepted),
+    Stored(TaskId),
     Send(usize, WorkerId, Command),
     End(JobId),
 }
@@ -36,6 +40,10 @@ pub struct Leader {
     pub links: BTreeMap<WorkerId, Link>,
     pub accepted: BTreeMap<TaskId, Digest>,
     pub open_jobs: BTreeSet<JobId>,
+    /// The jobs whose second pass the scheduler has yet to hear of.
+    pub unrefined: BTreeSet<JobId>,
+    /// The outputs that workers have said they uploaded.
+    pub uploaded: BTreeSet<TaskId>,
     pending: Vec<Pending>,
 }
 
@@ -48,6 +56,8 @@ impl Leader {
             links: BTreeMap::new(),
             accepted: BTreeMap::new(),
             open_jobs: BTreeSet::new(),
+            unrefined: BTreeSet::new(),
+            uploaded: BTreeSet::new(),
             pending: Vec::new(),
         }
     }
@@ -83,7 +93,15 @@ impl World {
                 .iter()
                 .map(|(task, accepted)| (*task, accepted.digest)),
         );
-        let shape = job.shape.clone();
+        let stored = job.stored.iter().filter(|(_, accepted)| accepted.is_stored);
+        self.leader.uploaded.extend(stored.map(|(task, _)| *task));
+        let mut shape = job.shape.clone();
+        let is_late = |task: &TaskId| task.stage as usize + 2 >= shape.stages.len();
+        if job.has_second_pass && !job.stored.keys().any(is_late) {
+            let last = shape.stages.pop().unwrap();
+            shape.stages.last_mut().unwrap().durable = last.durable;
+            self.leader.unrefined.insert(id);
+        }
         let accepted = job.stored.values().copied().collect();
         self.step(Event::JobSubmitted {
             job: id,
@@ -117,8 +135,12 @@ impl World {
                 None => _ = link.running.insert(*attempt),
             }
         }
+        let running = link.running.clone();
         self.leader.links.insert(worker, link);
         self.step(event);
+        for attempt in running {
+            self.locate(worker, self.inputs_of(attempt.task));
+        }
     }
 
     pub fn receive(&mut self, from: WorkerId, event: Event) {
@@ -132,6 +154,15 @@ impl World {
                 link.running.remove(attempt);
                 link.finished
                     .extend(outcome.as_ref().ok().map(|digest| (*attempt, *digest)));
+            }
+            (Some(link), Event::CopyEnded { copy, is_whole, .. })
+                if *is_whole && link.copies.contains(copy) =>
+            {
+                link.finished
+                    .insert(*copy, self.leader.accepted[&copy.task]);
+            }
+            (Some(_), Event::OutputStored { attempt, .. }) => {
+                self.leader.uploaded.insert(attempt.task);
             }
             (Some(link), Event::WorkerDraining { .. }) => link.draining = true,
             (Some(_), Event::WorkerLost { .. }) => self.hang_up(from, Command::HangUp),
@@ -167,6 +198,17 @@ impl World {
     fn carry_out(&mut self, effect: Effect, reporter: Option<WorkerId>) -> Option<Event> {
         match effect {
             Effect::SizeStage { job, stage } => {
+                let stages = &self.jobs[&job].shape.stages;
+                if stage as usize + 2 == stages.len() && self.leader.unrefined.remove(&job) {
+                    let inserted = Event::StageInserted {
+                        job,
+                        inputs: stages[stage as usize].inputs.clone(),
+                        tasks: self.jobs[&job].tasks[stage as usize],
+                        last_inputs: stages[stage as usize + 1].inputs.clone(),
+                    };
+                    self.note("stage inserted");
+                    return Some(inserted);
+                }
                 return Some(Event::StageSized {
                     job,
                     stage,
@@ -174,21 +216,26 @@ impl World {
                 });
             }
             Effect::Launch { attempt, worker } => {
-                let stages =
-                    &self.jobs[&attempt.task.job].shape.stages[attempt.task.stage as usize].inputs;
-                let outputs = stages
-                    .iter()
-                    .flat_map(|stage| self.leader.scheduler.outputs(attempt.task.job, *stage));
-                let inputs = outputs
-                    .map(|(input, holder)| (input, self.leader.links[&holder].machine))
-                    .collect();
+                self.locate(worker, self.inputs_of(attempt.task));
                 self.leader
                     .links
                     .get_mut(&worker)
                     .unwrap()
                     .running
                     .insert(attempt);
-                self.command(worker, Command::Run(attempt, inputs));
+                self.command(worker, Command::Run(attempt));
+            }
+            Effect::Relocated { job, stage, tasks } => self.announce(job, stage, &tasks),
+            Effect::Stored { task } => self.enqueue(Pending::Stored(task)),
+            Effect::HandOver {
+                source,
+                from,
+                copy,
+                to,
+            } => {
+                let from = self.leader.links[&from].machine;
+                self.leader.links.get_mut(&to).unwrap().copies.insert(copy);
+                self.command(to, Command::Copy(source, from, copy));
             }
             Effect::Abort { attempt, worker } => {
                 self.leader
@@ -207,13 +254,14 @@ impl World {
                     attempt,
                     worker,
                     digest,
+                    is_stored: false,
                 }));
             }
             Effect::Retry { cause, .. } => self.note(match cause {
                 RetryCause::WorkerLost => "WorkerLost",
                 RetryCause::Preempted => "Preempted",
                 RetryCause::OutputLost => "OutputLost",
-                RetryCause::InputLost => "InputLost",
+                RetryCause::InputLost => "reader yielded",
                 RetryCause::Slow => "Slow",
                 RetryCause::Failed(cause) => ["stuck", "bad disk"]
                     .into_iter()
@@ -240,6 +288,33 @@ impl World {
             }
         }
         None
+    }
+
+    fn announce(&mut self, job: JobId, stage: StageId, tasks: &[u32]) {
+        let task = |index: &u32| TaskId {
+            job,
+            stage,
+            index: *index,
+        };
+        let workers: Vec<_> = self.leader.links.keys().copied().collect();
+        for worker in workers {
+            self.locate(worker, tasks.iter().map(task).collect());
+        }
+    }
+
+    /// Tells a worker where the scheduler has these outputs.
+    fn locate(&mut self, worker: WorkerId, tasks: Vec<TaskId>) {
+        let place = |task| match self.leader.scheduler.output(task)? {
+            Output::Held(attempt, holder) => {
+                Some(Place::Machine(attempt, self.leader.links[&holder].machine))
+            }
+            Output::Stored => Some(Place::Store),
+        };
+        let places = tasks.into_iter().map(|task| (task, place(task))).collect();
+        if self.leader.links.contains_key(&worker) {
+            self.planned += 1;
+            self.command(worker, Command::Locate(self.planned, places));
+        }
     }
 
     fn command(&mut self, worker: WorkerId, command: Command) {
@@ -283,6 +358,10 @@ impl World {
                         .stored
                         .insert(task, accepted);
                     assert!(earlier.is_none(), "{task} was stored twice");
+                }
+                Pending::Stored(task) => {
+                    let stored = &mut self.jobs.get_mut(&task.job).unwrap().stored;
+                    stored.get_mut(&task).unwrap().is_stored = true;
                 }
                 // The end of a link is no message, and is never lost.
                 Pending::Send(at, link, end @ (Command::HangUp | Command::Exit)) => {

@@ -2,14 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redeal_common::{AttemptId, Digest, Error, ErrorKind, Result, WorkerId};
+use redeal_common::{AttemptId, Digest, Error, Result, TaskId, WorkerId};
 use redeal_scheduler::{Event, Millis};
 
+use crate::shuffle::Place;
 use crate::world::{BUDGET, Command, Happening, Weather, World, true_digest};
 
+/// A waiting reader looks for its inputs this often.
+const POLL: Millis = 300;
+
 pub enum Attempt {
-    /// With the map outputs that it reads, and the machine of each.
-    Running(Vec<(AttemptId, usize)>),
+    Running,
+    /// With the outputs that it has yet to read.
+    Waiting(Vec<TaskId>),
     Stuck,
     Finished(Digest),
 }
@@ -25,6 +30,8 @@ pub struct Machine {
     pub draining: bool,
     pub link: Option<WorkerId>,
     pub attempts: BTreeMap<AttemptId, Attempt>,
+    /// The latest word on each output, with the count of the message that brought it.
+    pub places: BTreeMap<TaskId, (u64, Option<Place>)>,
     /// Tells a repeated command from a new one.
     started: BTreeSet<AttemptId>,
 }
@@ -97,12 +104,15 @@ impl World {
             let running = machine
                 .attempts
                 .iter()
-                .filter(|(_, attempt)| matches!(attempt, Attempt::Running(_)));
+                .filter(|(_, attempt)| matches!(attempt, Attempt::Running));
             let advanced = running.map(|(id, _)| *id).collect();
-            self.transmit(
-                worker,
-                Happening::ToLeader(worker, Event::Heartbeat { worker, advanced }),
-            );
+            let waiting = machine
+                .attempts
+                .iter()
+                .filter(|(_, attempt)| matches!(attempt, Attempt::Waiting(_)));
+            let attempts = waiting.map(|(id, _)| *id).collect();
+            self.tell(worker, Event::Heartbeat { worker, advanced });
+            self.tell(worker, Event::AttemptsWaiting { worker, attempts });
         }
     }
 
@@ -116,8 +126,18 @@ impl World {
             return self.plan(delay, Happening::ToWorker(at, link, command));
         }
         match command {
-            Command::Run(attempt, _) if !machine.started.insert(attempt) => {}
-            Command::Run(attempt, inputs) => {
+            Command::Run(attempt) | Command::Copy(_, _, attempt)
+                if !machine.started.insert(attempt) => {}
+            Command::Copy(source, from, copy) => self.copy(at, source, from, copy),
+            Command::Locate(count, places) => {
+                for (task, place) in places {
+                    let known = machine.places.entry(task).or_default();
+                    if count >= known.0 {
+                        *known = (count, place);
+                    }
+                }
+            }
+            Command::Run(attempt) => {
                 let slowness = if machine.slow { 10 } else { 1 };
                 let sticks = self.is_stormy() && self.random.one_in(40);
                 self.machines[at].attempts.insert(
@@ -125,7 +145,7 @@ impl World {
                     if sticks {
                         Attempt::Stuck
                     } else {
-                        Attempt::Running(inputs)
+                        Attempt::Running
                     },
                 );
                 *self.runs.entry(attempt.task).or_default() += 1;
@@ -164,8 +184,10 @@ impl World {
 
     pub fn end_attempt(&mut self, at: usize, attempt: AttemptId) {
         let machine = &self.machines[at];
-        let Some(Attempt::Running(inputs)) = machine.attempts.get(&attempt) else {
-            return;
+        let inputs = match machine.attempts.get(&attempt) {
+            Some(Attempt::Running) => self.inputs_of(attempt.task),
+            Some(Attempt::Waiting(left)) => left.clone(),
+            _ => return,
         };
         if machine.frozen_until > self.now {
             return self.plan(
@@ -173,28 +195,22 @@ impl World {
                 Happening::AttemptDue(at, attempt),
             );
         }
-        let is_gone = |(input, holder): &&(AttemptId, usize)| {
-            !matches!(
-                self.machines[*holder].attempts.get(input),
-                Some(Attempt::Finished(_))
-            )
-        };
-        let mut lost: Vec<_> = inputs
-            .iter()
-            .filter(is_gone)
-            .map(|(input, _)| *input)
-            .collect();
+        let left = self.read(at, inputs);
+        if !left.is_empty() {
+            self.have_waited.insert(attempt);
+            self.machines[at]
+                .attempts
+                .insert(attempt, Attempt::Waiting(left));
+            return self.plan(POLL, Happening::AttemptDue(at, attempt));
+        }
+        if self.have_waited.contains(&attempt) {
+            self.note("reader resumed");
+        }
+        let machine = &self.machines[at];
         let job = &self.jobs[&attempt.task.job];
         let stormy = self.is_stormy();
-        lost.extend(
-            inputs
-                .first()
-                .filter(|_| stormy && self.random.one_in(20))
-                .map(|(corrupt, _)| *corrupt),
-        );
         let outcome = match Some(attempt.task) {
             _ if machine.bad_disk => Err(Error::worker_fault("bad disk")),
-            _ if !lost.is_empty() => Err(Error::new(ErrorKind::InputLost(lost), "cannot fetch")),
             _ if stormy && self.random.one_in(20) => Err(Error::transient("hiccup")),
             task if task == job.poisoned => Err(Error::data("bad data")),
             task if task == job.erratic => Ok(Digest([self.random.below(256) as u8; 32])),
@@ -206,6 +222,9 @@ impl World {
                 .insert(attempt, Attempt::Finished(digest)),
             Err(_) => self.machines[at].attempts.remove(&attempt),
         };
+        if outcome.is_ok() {
+            self.start_upload(at, attempt);
+        }
         self.report(at, attempt, outcome);
     }
 

@@ -8,6 +8,7 @@ mod checks;
 mod faults;
 mod leader;
 mod machine;
+mod shuffle;
 mod world;
 
 use std::collections::BTreeMap;
@@ -16,11 +17,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use world::World;
 
 /// Each recovery must be reached, or its checks would pass for nothing.
-const RECOVERIES: [&str; 16] = [
+const RECOVERIES: [&str; 23] = [
     "WorkerLost",
     "Preempted",
     "OutputLost",
-    "InputLost",
     "Slow",
     "stuck",
     "bad disk",
@@ -33,6 +33,14 @@ const RECOVERIES: [&str; 16] = [
     "message lost",
     "message repeated",
     "not deterministic",
+    "reader resumed",
+    "reader yielded",
+    "handed over",
+    "copy failed",
+    "read from the store",
+    "upload cut off",
+    "damaged object",
+    "stage inserted",
 ];
 
 fn number(variable: &str) -> Option<u64> {

@@ -1,12 +1,13 @@
 //! Time, chance, the jobs to run, and the messages on their way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use redeal_common::{AttemptId, Digest, JobId, TaskId, WorkerId};
+use redeal_common::{AttemptId, Digest, JobId, StageId, TaskId, WorkerId};
 use redeal_scheduler::{Accepted, Event, JobShape, Limits, Millis, StageShape};
 
 use crate::leader::Leader;
 use crate::machine::Machine;
+use crate::shuffle::Place;
 
 /// Faults strike until then.
 pub const CALM: Millis = 12_000;
@@ -44,6 +45,8 @@ pub enum Weather {
 pub struct Job {
     pub shape: JobShape,
     pub tasks: Vec<u32>,
+    /// The shape's last stage but one is unknown to a leader until it sizes the last.
+    pub has_second_pass: bool,
     /// This task gives another digest on every attempt.
     pub erratic: Option<TaskId>,
     /// This task fails on bad data.
@@ -56,7 +59,11 @@ pub struct Job {
 
 #[derive(Clone, Debug)]
 pub enum Command {
-    Run(AttemptId, Vec<(AttemptId, usize)>),
+    Run(AttemptId),
+    /// The places of some outputs, as of this count of the leader's messages.
+    Locate(u64, Vec<(TaskId, Option<Place>)>),
+    /// The first attempt's output is copied from that machine, and held as the second's.
+    Copy(AttemptId, usize, AttemptId),
     Abort(AttemptId),
     Close(JobId),
     Exit,
@@ -73,6 +80,7 @@ pub enum Happening {
     Stored(u32),
     Join(usize),
     AttemptDue(usize, AttemptId),
+    UploadDue(usize, AttemptId),
     /// A message is void once the link that it was sent on is gone.
     ToLeader(WorkerId, Event),
     ToWorker(usize, WorkerId, Command),
@@ -87,10 +95,14 @@ pub struct World {
     pub machines: Vec<Machine>,
     pub leader: Leader,
     pub last_worker: u64,
+    /// What the shuffle store holds undamaged, if the cluster has one.
+    pub store: Option<BTreeMap<TaskId, Digest>>,
+    /// The attempts that have waited for a lost input.
+    pub have_waited: BTreeSet<AttemptId>,
     pub runs: BTreeMap<TaskId, u32>,
     pub reached: BTreeMap<&'static str, u64>,
     agenda: BTreeMap<(Millis, u64), Happening>,
-    planned: u64,
+    pub planned: u64,
     transcript: bool,
 }
 
@@ -133,12 +145,15 @@ impl World {
             machines: Vec::new(),
             leader: Leader::new(0, 0, limits, 0),
             last_worker: 0,
+            store: None,
+            have_waited: BTreeSet::new(),
             runs: BTreeMap::new(),
             reached: BTreeMap::new(),
             agenda: BTreeMap::new(),
             planned: 0,
             transcript,
         };
+        world.store = world.random.one_in(2).then(BTreeMap::new);
         for _ in 0..=world.random.below(4) {
             world.add_machine();
         }
@@ -176,6 +191,18 @@ impl World {
             stage.inputs.dedup();
         }
         stages[count as usize - 1].durable = !random.one_in(3);
+        // Such a stage reads what the last one would have, which then may or may not read that too.
+        let has_second_pass = count > 1 && random.one_in(3);
+        if has_second_pass {
+            let mut last = stages[count as usize - 1].clone();
+            stages[count as usize - 1].durable = false;
+            if random.one_in(2) {
+                last.inputs.clear();
+            }
+            last.inputs.push(count - 1);
+            stages.push(last);
+        }
+        let count = stages.len() as StageId;
         let shape = JobShape {
             stages,
             task_memory: BUDGET * (1 + random.below(2)),
@@ -201,6 +228,7 @@ impl World {
         let job = Job {
             shape,
             tasks,
+            has_second_pass,
             erratic,
             poisoned,
             submitted: false,
@@ -260,6 +288,7 @@ impl World {
                 Happening::Stored(term) => self.stored(term),
                 Happening::Join(machine) => self.join(machine),
                 Happening::AttemptDue(machine, attempt) => self.end_attempt(machine, attempt),
+                Happening::UploadDue(machine, attempt) => self.end_upload(machine, attempt),
                 Happening::ToLeader(link, event) => self.receive(link, event),
                 Happening::ToWorker(machine, link, command) => self.obey(machine, link, command),
             }
