@@ -248,6 +248,9 @@ pub(crate) struct CoordinatorArgs {
     pub allow_path: Vec<String>,
     #[command(flatten)]
     pub hive: HiveArgs,
+    /// Keep the output of tasks here too, so that it outlives their workers
+    #[arg(long, env = "REDEAL_SHUFFLE_STORE", value_name = "DIR|URL")]
+    pub shuffle_store: Option<String>,
     /// Keep jobs in this etcd, and lead by turns with the other coordinators of the same warehouse
     #[arg(long, env = "REDEAL_ETCD", value_delimiter = ',', value_name = "URL")]
     pub etcd: Vec<String>,

@@ -91,7 +91,7 @@ fn show(report: &Report) {
         );
     }
     let map = report.ledger.first().copied().unwrap_or_default();
-    let write = report.ledger.get(1).copied().unwrap_or_default();
+    let write = report.ledger.last().copied().unwrap_or_default();
     say!(
         "  ledger: {} rows in the inputs = {} read",
         map.rows_in_splits,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use redeal_common::{Error, Result};
 use redeal_coordinator::{Config, Coordinator, EtcdAccess, serve};
 use redeal_proto::{Peers, Security, Tls, channel, listen};
+use redeal_storage::ShuffleStore;
 use redeal_worker::Worker;
 use tokio_util::sync::CancellationToken;
 
@@ -19,8 +20,11 @@ pub(crate) async fn coordinator(
     let security = server_security(tls)?;
     let insecure = args.server.insecure;
     let scheme = security.tls.scheme();
+    let warehouse = absolute(&args.warehouse)?;
+    let shuffle_store = args.shuffle_store.as_deref().map(absolute).transpose()?;
     let config = Config {
-        warehouse: absolute(&args.warehouse)?,
+        warehouse: warehouse.clone(),
+        shuffle_store: shuffle_store.map(|folder| ShuffleStore::new(&folder, &warehouse)),
         allowed_paths: Some(
             args.allow_path
                 .iter()
@@ -40,7 +44,6 @@ pub(crate) async fn coordinator(
         tracing::info!("pages at {scheme}://{address}");
         http = Some(listener);
     }
-    let warehouse = config.warehouse.clone();
     let peers = Arc::new(Peers::new(security.clone(), None));
     let coordinator = if args.etcd.is_empty() {
         Coordinator::in_memory(config, peers)

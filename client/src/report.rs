@@ -134,6 +134,8 @@ pub struct StageReport {
     pub median_task_ms: u64,
     /// The longest time of an accepted attempt.
     pub slowest_task_ms: u64,
+    /// The number of blocks that hold the `shuffle_bytes`.
+    pub shuffle_blocks: u64,
 }
 
 /// An attempt whose task had to run again.

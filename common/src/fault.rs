@@ -74,6 +74,12 @@ pub enum Phase {
     Drop,
     /// The keyed statement with this ordinal has done its work, and is about to be recorded.
     Record,
+    /// A task's output is about to be uploaded to the shuffle store.
+    Upload,
+    /// A worker is about to copy a task's output from one that is draining.
+    HandOver,
+    /// A task is about to deal the rows of a write for a second time.
+    Refine,
 }
 
 impl Phase {

@@ -24,7 +24,8 @@ pub struct TaskCounts {
     pub rows_read_in_part: u64,
     /// Rows given to the shuffle for the next stage.
     pub rows_sent: u64,
-    /// Rows of a bucket that several writers share, which belong to another of them.
+    /// Rows that a writer fetched and left to another. Only the receipts of the first release have
+    /// any.
     pub rows_left_to_others: u64,
     /// Rows that a writer dropped because they equal an earlier row.
     pub rows_dropped_as_duplicates: u64,
@@ -217,8 +218,23 @@ impl Ledger {
     }
 
     /// Checks that every row that `feeder` sent was written by `writer`, or dropped there as a
-    /// duplicate.
+    /// duplicate. The stages between them each pass some of the rows on.
     pub fn check_write(&self, feeder: StageId, writer: StageId) -> Result<()> {
+        for pass in feeder + 1..writer {
+            for (index, task) in self.tasks_of(pass).iter().enumerate() {
+                balance(
+                    || format!("task {index} of stage {pass}"),
+                    Side {
+                        label: "received",
+                        rows: task.rows_received,
+                    },
+                    Side {
+                        label: "sent on",
+                        rows: task.rows_sent,
+                    },
+                )?;
+            }
+        }
         for (index, task) in self.tasks_of(writer).iter().enumerate() {
             let place = || format!("task {index} of stage {writer}");
             let settled =

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redeal_storage::Location;
+use redeal_storage::{Location, ShuffleStore};
 use redeal_table::Metastore;
 
 use crate::file_budget::FileBudget;
@@ -15,6 +15,8 @@ pub struct Config {
     pub allowed_paths: Option<Vec<Location>>,
     /// The Hive Metastore whose tables are named `hive.<db>.<table>`.
     pub metastore: Option<Metastore>,
+    /// Where the output of tasks outlives their workers.
+    pub shuffle_store: Option<ShuffleStore>,
     /// The id of this build. A worker of another build gets no tasks.
     pub build: String,
     /// This is false where no other worker can ever join, so that a job which fits no worker fails
@@ -35,6 +37,7 @@ impl Config {
             warehouse,
             allowed_paths: None,
             metastore: None,
+            shuffle_store: None,
             build,
             wait_for_workers: false,
             max_jobs: usize::MAX,

@@ -11,11 +11,12 @@ use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use redeal_common::{AttemptId, Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::pace::{Pace, Transfer};
 use crate::{
-    Authorized, BlockHeader, BlockRequest, MAX_MESSAGE_BYTES, Security, channel, describe,
+    Attempt, Authorized, BlockHeader, BlockRequest, MAX_MESSAGE_BYTES, Security, channel, describe,
 };
 
 const MAX_LZ4_RATIO: usize = 256;
@@ -108,7 +109,7 @@ pub type BlockStream = BoxStream<'static, Result<Block>>;
 /// A block server holds the output of map tasks.
 pub trait BlockServer: Send + Sync {
     /// Streams the blocks of each requested map in turn, by bucket and then in the order in which
-    /// they were made.
+    /// they were made. An [`ErrorKind::InputLost`] names the one map whose output is missing.
     fn blocks(&self, request: &BlockRequest) -> BlockStream;
 }
 
@@ -202,7 +203,13 @@ impl Peers {
                 Some(block.header.map),
                 "a block does not match its checksum",
             )),
-            Err(error) => Err(lost(None, &error.message)),
+            Err(error) => {
+                let missing = match &error.kind {
+                    ErrorKind::InputLost(maps) => maps.first().map(|map| map.task.index),
+                    _ => None,
+                };
+                Err(lost(missing, &error.message))
+            }
         };
         blocks.map(check).boxed()
     }
@@ -221,7 +228,12 @@ impl Peers {
             ..request.clone()
         };
         let ticket = Ticket::new(request.encode_to_vec());
-        let failed = |status| Error::transient(describe(&status));
+        let failed = |status: Status| match Attempt::decode(status.details()) {
+            Ok(map) if status.code() == Code::NotFound && !status.details().is_empty() => {
+                Error::new(ErrorKind::InputLost(vec![map.into()]), describe(&status))
+            }
+            _ => Error::transient(describe(&status)),
+        };
         let open = async move {
             let response = client.do_get(ticket).await.map_err(failed)?;
             Ok::<_, Error>(response.into_inner().map_err(failed))
@@ -255,7 +267,6 @@ impl Peers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Attempt;
 
     struct Fixed(Vec<Block>);
 

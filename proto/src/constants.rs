@@ -9,5 +9,5 @@ pub const SMALLEST_HASHES: usize = 1024;
 /// Plans, file lists and single rows may all be far larger than gRPC's default limit of 4 MiB.
 pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
 
-/// The new rows of neighbouring tasks that find changes share one of so many buckets.
-pub const CHANGE_BUCKETS: u32 = 256;
+/// The tasks of a write sample this many of their rows for each file that those would fill.
+pub const SAMPLES_PER_FILE: u64 = 16;

@@ -18,6 +18,12 @@ pub fn digest_from(bytes: &[u8]) -> Result<Digest> {
         .map_err(|_| Error::internal(format!("a digest has {} bytes", bytes.len())))
 }
 
+/// Names a group: the rows of one distribution key in one partition.
+#[inline]
+pub fn group_id(partition_hash: u64, key_hash: u64) -> u64 {
+    partition_hash.rotate_left(1) ^ key_hash
+}
+
 impl Numbers {
     /// Returns the number at a position. The product may wrap around, but for a position below the
     /// count the sum comes out right.

@@ -10,6 +10,7 @@ mod convert;
 mod leaders;
 mod link;
 mod pace;
+mod places;
 mod security;
 
 #[allow(clippy::large_enum_variant, missing_docs)]
@@ -21,8 +22,9 @@ pub use generated::*;
 
 pub use accept::{Acceptor, Connection, open_file_limit};
 pub use blocks::{Block, BlockServer, BlockStream, Peers};
-pub use constants::{CHANGE_BUCKETS, MAX_KEYS_WITH_OWN_FILE, MAX_MESSAGE_BYTES, SMALLEST_HASHES};
-pub use convert::{digest_from, required};
+pub use constants::{MAX_KEYS_WITH_OWN_FILE, MAX_MESSAGE_BYTES, SAMPLES_PER_FILE, SMALLEST_HASHES};
+pub use convert::{digest_from, group_id, required};
 pub use leaders::{Coordinators, LEADERLESS_WAIT, Leader, Search, call_failed};
 pub use link::{Authorized, ControlLink, channel, describe, listen, server};
+pub use places::{PLACES_PER_TASK, Places};
 pub use security::{Security, Tls, as_bearer};

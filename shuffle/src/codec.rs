@@ -50,7 +50,12 @@ pub(crate) fn encode(columns: &[Column], rows: usize) -> Result<Bytes> {
         options,
     )?;
     writer.write(&batch)?;
-    Ok(writer.into_inner()?.into())
+    let mut body = writer.into_inner()?;
+    // The spare room would be much of a small block, and the worker's budget counts only the length.
+    if body.capacity() > body.len() + body.len() / 8 {
+        body = body.clone();
+    }
+    Ok(body.into())
 }
 
 /// Returns the field name and the array as which a column is stored.

@@ -10,13 +10,13 @@ use arrow_flight::{
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
-use redeal_common::Error;
+use redeal_common::{Error, ErrorKind};
 use redeal_proto::{
-    Acceptor, BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Security, open_file_limit,
+    Acceptor, Attempt, BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Security, open_file_limit,
 };
 use tokio::net::TcpListener;
 use tonic::service::interceptor::InterceptedService;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::BlockStore;
 
@@ -42,6 +42,16 @@ pub async fn serve_flight(
 
 struct BlockService(Arc<BlockStore>);
 
+/// Words a failure to serve blocks. If one map's output is missing, the details name that map.
+fn not_served(error: Error) -> Status {
+    let missing = match &error.kind {
+        ErrorKind::InputLost(maps) => maps.first().copied().map(Attempt::from),
+        _ => None,
+    };
+    let details = missing.map(|map| map.encode_to_vec()).unwrap_or_default();
+    Status::with_details(Code::NotFound, error.message, details.into())
+}
+
 fn not_offered<T>() -> Reply<T> {
     Err(Status::unimplemented("a redeal worker offers only DoGet"))
 }
@@ -66,11 +76,7 @@ impl FlightService for BlockService {
                 block
             })
         });
-        Ok(Response::new(
-            blocks
-                .map_err(|error| Status::not_found(error.message))
-                .boxed(),
-        ))
+        Ok(Response::new(blocks.map_err(not_served).boxed()))
     }
 
     async fn handshake(
@@ -118,7 +124,7 @@ impl FlightService for BlockService {
 
 #[cfg(test)]
 mod tests {
-    use redeal_proto::{Attempt, Block, Peers};
+    use redeal_proto::{Block, Peers};
 
     use super::*;
     use crate::BlockSet;
@@ -141,7 +147,7 @@ mod tests {
             set.append(block.clone()).unwrap();
         }
         let store = Arc::new(BlockStore::default());
-        store.insert(Attempt::default().into(), set);
+        store.insert(Attempt::default().into(), Arc::new(set));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(async { serve_flight(listener, store, &Security::default()).await });

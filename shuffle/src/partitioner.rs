@@ -17,17 +17,18 @@ use crate::packed::{Column, FewStrings, Numbers, Packed};
 use crate::scratch::Scratch;
 use crate::{BLOCK_ROWS, BlockSet};
 
-/// Rows are gathered first, since a block of a few rows costs more in headers than in data.
-const MAX_GATHERED_BYTES: u64 = 32 << 20;
 /// Sorting by bucket takes this many bytes for each row.
 const INDEX_BYTES: usize = 24;
+/// A column of a batch takes about this many bytes besides its values.
+const COLUMN_BYTES: usize = 256;
 
 /// What a partitioner needs to know of the task that it works for.
 pub struct PartitionerConfig {
     /// The task's index in its stage, which goes into the header of each block.
     pub map: u32,
-    /// The task's memory budget in bytes, of which the partitioner buffers up to a twelfth.
-    pub task_memory: u64,
+    /// This many bytes of rows are gathered first, since a block of a few rows costs more in headers
+    /// than in data.
+    pub buffer_bytes: u64,
     /// About how many bytes the rows of one block take when they are unpacked.
     pub block_bytes: usize,
     /// The room in which the finished blocks are kept.
@@ -61,7 +62,7 @@ impl Partitioner {
     pub fn new(config: PartitionerConfig) -> Self {
         Self {
             map: config.map,
-            limit: (config.task_memory / 12).min(MAX_GATHERED_BYTES) as usize,
+            limit: config.buffer_bytes as usize,
             block_bytes: config.block_bytes,
             gathered: Vec::new(),
             buckets: Vec::new(),
@@ -74,7 +75,9 @@ impl Partitioner {
     /// blocks.
     pub fn push(&mut self, batch: Packed, buckets: &[u32]) -> Result<()> {
         if batch.rows > 0 {
-            self.gathered_bytes += batch.logical_bytes() + INDEX_BYTES * batch.rows;
+            self.gathered_bytes += batch.logical_bytes()
+                + INDEX_BYTES * batch.rows
+                + COLUMN_BYTES * batch.columns.len();
             self.gathered.push(batch);
             self.buckets.extend_from_slice(buckets);
         }
@@ -102,7 +105,8 @@ impl Partitioner {
         let mut buckets = Vec::new();
         let mut ranges = Vec::new();
         let mut start = 0;
-        for (bucket, end) in (0..).zip(sort_by_bucket(&mut self.buckets)) {
+        let lowest = self.buckets.iter().copied().min().unwrap_or(0);
+        for (bucket, end) in (lowest..).zip(sort_by_bucket(&mut self.buckets, lowest)) {
             ranges.extend(
                 (start..end)
                     .step_by(block_rows)
@@ -206,18 +210,19 @@ impl Order<'_> {
 }
 
 /// A stable counting sort. It replaces each row's bucket with its place, and returns where each
-/// bucket's rows end.
-fn sort_by_bucket(rows: &mut [u32]) -> Vec<usize> {
-    let mut next = vec![0; rows.iter().max().map_or(0, |last| *last as usize + 1)];
+/// bucket's rows end, from the `lowest` on.
+fn sort_by_bucket(rows: &mut [u32], lowest: u32) -> Vec<usize> {
+    let highest = rows.iter().copied().max().unwrap_or(lowest);
+    let mut next = vec![0; (highest - lowest) as usize + 1];
     for bucket in rows.iter() {
-        next[*bucket as usize] += 1;
+        next[(bucket - lowest) as usize] += 1;
     }
     let mut total = 0;
     for count in &mut next {
         total += std::mem::replace(count, total);
     }
     for row in rows {
-        let place = &mut next[*row as usize];
+        let place = &mut next[(*row - lowest) as usize];
         *row = *place as u32;
         *place += 1;
     }
@@ -310,7 +315,7 @@ mod tests {
                 .collect();
             let mut partitioner = Partitioner::new(PartitionerConfig {
                 map: 0,
-                task_memory: 1 << 30,
+                buffer_bytes: 1 << 30,
                 block_bytes: crate::BLOCK_BYTES,
                 scratch: Scratch::for_test(),
             });

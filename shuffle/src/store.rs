@@ -10,31 +10,29 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use redeal_common::{AttemptId, Digest, Error, Hasher, Result};
-use redeal_proto::{Block, BlockHeader, BlockRequest, BlockServer, BlockStream, BucketSize};
+use redeal_common::{AttemptId, Digest, Error, ErrorKind, Result};
+use redeal_proto::{Block, BlockRequest, BlockServer, BlockStream, BucketSize};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::Batches;
 use crate::codec::decode;
+use crate::index::{Entry, Index};
 use crate::packed::Packed;
 use crate::scratch::Scratch;
 
-enum Place {
+/// Blocks are read from disk in runs of about this size, since each read has a fixed cost.
+const RUN_BYTES: u64 = 2 << 20;
+
+pub(crate) enum Place {
     Memory(Bytes),
     Disk { offset: u64 },
-}
-
-struct StoredBlock {
-    header: BlockHeader,
-    size: u64,
-    place: Place,
 }
 
 /// The blocks of one map task, or of one spill: an index, and one data file for those that memory
 /// had no room for.
 pub struct BlockSet {
     scratch: Arc<Scratch>,
-    index: Vec<StoredBlock>,
+    pub(crate) index: Index<Place>,
     reserved: u64,
     path: Option<TempPath>,
     /// The file is closed once the set is complete, since a worker may hold more sets than it can
@@ -47,12 +45,31 @@ impl BlockSet {
     pub(crate) fn new(scratch: Arc<Scratch>) -> Self {
         Self {
             scratch,
-            index: Vec::new(),
+            index: Index(Vec::new()),
             reserved: 0,
             path: None,
             writer: None,
             disk_bytes: 0,
         }
+    }
+
+    /// Gathers a copy of another worker's set from all of its blocks.
+    pub async fn copy_of(blocks: BlockStream, scratch: Arc<Scratch>) -> Result<Self> {
+        const BLOCKS_AT_ONCE: usize = 16;
+        let mut set = Self::new(scratch);
+        let mut runs = blocks.try_ready_chunks(BLOCKS_AT_ONCE);
+        while let Some(run) = runs.try_next().await.map_err(|failure| failure.1)? {
+            let append = move || {
+                for block in run {
+                    set.append(block)?;
+                }
+                Ok::<_, Error>(set)
+            };
+            let appended = tokio::task::spawn_blocking(append).await;
+            set = appended.map_err(Error::internal)??;
+        }
+        set.seal();
+        Ok(set)
     }
 
     pub(crate) fn append(&mut self, Block { header, body }: Block) -> Result<()> {
@@ -66,7 +83,7 @@ impl BlockSet {
                 .map_err(|error| self.failed("write to", &error))?;
             Place::Disk { offset }
         };
-        self.index.push(StoredBlock {
+        self.index.0.push(Entry {
             header,
             size,
             place,
@@ -98,7 +115,8 @@ impl BlockSet {
     /// Ends the appending. The sort is stable, so each bucket's blocks keep their order.
     pub(crate) fn seal(&mut self) {
         self.writer = None;
-        self.index.sort_by_key(|block| block.header.bucket);
+        self.index.0.sort_by_key(|block| block.header.bucket);
+        self.index.0.shrink_to_fit();
     }
 
     /// Returns the bytes of the blocks that went to disk.
@@ -108,90 +126,91 @@ impl BlockSet {
 
     /// Returns a digest of which rows went to which bucket, and in what order.
     pub fn digest(&self) -> Digest {
-        let mut digest = Hasher::default();
-        for StoredBlock { header, .. } in &self.index {
-            digest
-                .number(header.bucket.into())
-                .number(header.rows)
-                .number(header.checksum);
-        }
-        digest.finish()
+        self.index.digest()
     }
 
     /// Returns the size of each bucket that has rows.
     pub fn sizes(&self) -> BTreeMap<u32, BucketSize> {
-        let mut sizes = BTreeMap::<u32, BucketSize>::new();
-        for block in &self.index {
-            let size = sizes.entry(block.header.bucket).or_default();
-            size.rows += block.header.rows;
-            size.bytes += block.size;
-        }
-        sizes
+        self.index.sizes()
     }
 
-    /// Returns the positions in the index of the blocks that a request asks for.
-    fn positions(&self, request: &BlockRequest) -> Range<usize> {
-        let first_of = |bucket| {
-            self.index
-                .partition_point(|block| block.header.bucket < bucket)
-        };
-        let first = first_of(request.first_bucket);
-        let count = first_of(request.end_bucket).saturating_sub(first);
-        let parts = request.parts.max(1) as usize;
-        let bound = |part: usize| first + count.min(count * part / parts);
-        let end = bound(request.part as usize + 1);
-        let start = bound(request.part as usize)
-            .saturating_add(request.skip_blocks as usize)
-            .min(end);
+    /// Returns the number of blocks.
+    pub fn count(&self) -> u64 {
+        self.index.0.len() as u64
+    }
+
+    /// Cuts some positions of the index into the runs that are read at once.
+    pub(crate) fn runs(&self, positions: Range<usize>) -> Vec<Range<usize>> {
+        let mut runs: Vec<Range<usize>> = Vec::new();
         let mut bytes = 0;
-        let last = self.index[start..end].iter().position(|block| {
-            bytes += block.size;
-            request.max_bytes > 0 && bytes >= request.max_bytes
-        });
-        start..last.map_or(end, |last| start + last + 1)
+        for at in positions {
+            match runs.last_mut() {
+                Some(run) if bytes < RUN_BYTES => run.end += 1,
+                _ => {
+                    runs.push(at..at + 1);
+                    bytes = 0;
+                }
+            }
+            bytes += self.index.0[at].size;
+        }
+        runs
     }
 
-    fn blocks(self: &Arc<Self>, request: &BlockRequest) -> BlockStream {
-        let positions = self.positions(request);
+    fn blocks(self: &Arc<Self>, request: &BlockRequest, task: u32) -> BlockStream {
+        let runs = self.runs(self.index.positions(request, task));
         let set = Arc::clone(self);
-        stream::iter(positions)
-            .then(move |at| Arc::clone(&set).read(at))
+        stream::iter(runs)
+            .then(move |run| Arc::clone(&set).read_apart(run))
+            .map_ok(|blocks| stream::iter(blocks).map(Ok))
+            .try_flatten()
             .boxed()
     }
 
-    async fn read(self: Arc<Self>, at: usize) -> Result<Block> {
-        let StoredBlock {
-            header,
-            size,
-            ref place,
-        } = self.index[at];
-        let offset = match place {
-            Place::Memory(body) => {
-                return Ok(Block {
-                    header,
-                    body: body.clone(),
-                });
-            }
-            Place::Disk { offset } => *offset,
-        };
-        // The buffer is not allocated on the blocking thread: there may be dozens of those, and
+    /// Reads a run of blocks, on another thread if any is on disk.
+    async fn read_apart(self: Arc<Self>, run: Range<usize>) -> Result<Vec<Block>> {
+        // The buffers are not allocated on the blocking thread: there may be dozens of those, and
         // the allocator keeps memory for each.
-        let mut body = vec![0; size as usize];
-        let read = move || {
-            let file = self
-                .path
-                .as_ref()
-                .map_or(Err(io::ErrorKind::NotFound.into()), File::open);
-            file.and_then(|file| file.read_exact_at(&mut body, offset))
-                .map_err(|error| self.failed("read from", &error))?;
-            Ok(Block {
-                header,
-                body: body.into(),
-            })
-        };
-        tokio::task::spawn_blocking(read)
+        let buffers = self.buffers_for(run.clone());
+        if buffers.is_empty() {
+            return self.read(run, buffers);
+        }
+        tokio::task::spawn_blocking(move || self.read(run, buffers))
             .await
             .map_err(Error::internal)?
+    }
+
+    /// Returns a buffer for each block of a run that is on disk.
+    pub(crate) fn buffers_for(&self, run: Range<usize>) -> Vec<Vec<u8>> {
+        let blocks = self.index.0[run].iter();
+        let on_disk = blocks.filter(|block| matches!(block.place, Place::Disk { .. }));
+        on_disk.map(|block| vec![0; block.size as usize]).collect()
+    }
+
+    /// Reads a run of blocks, with the buffers that [`Self::buffers_for`] gave.
+    pub(crate) fn read(&self, run: Range<usize>, buffers: Vec<Vec<u8>>) -> Result<Vec<Block>> {
+        let read = || {
+            let path = self.path.as_ref().filter(|_| !buffers.is_empty());
+            let file = path.map(File::open).transpose()?;
+            let mut buffers = buffers.into_iter();
+            let mut blocks = Vec::new();
+            for Entry { header, place, .. } in &self.index.0[run] {
+                let body = match place {
+                    Place::Memory(body) => body.clone(),
+                    Place::Disk { offset } => {
+                        let (file, mut body) =
+                            (file.as_ref().zip(buffers.next())).ok_or(io::ErrorKind::NotFound)?;
+                        file.read_exact_at(&mut body, *offset)?;
+                        body.into()
+                    }
+                };
+                blocks.push(Block {
+                    header: *header,
+                    body,
+                });
+            }
+            Ok(blocks)
+        };
+        read().map_err(|error| self.failed("read from", &error))
     }
 
     /// Reads back one bucket of a task's own spill.
@@ -210,7 +229,7 @@ impl BlockSet {
             end_bucket: bucket + 1,
             ..BlockRequest::default()
         };
-        self.blocks(&request).map(rows).boxed()
+        self.blocks(&request, 0).map(rows).boxed()
     }
 }
 
@@ -230,16 +249,14 @@ impl BlockStore {
     }
 
     /// Offers an attempt's blocks to readers.
-    pub fn insert(&self, attempt: AttemptId, blocks: BlockSet) {
-        self.held().insert(attempt, Arc::new(blocks));
+    pub fn insert(&self, attempt: AttemptId, blocks: Arc<BlockSet>) {
+        self.held().insert(attempt, blocks);
     }
 
-    /// Drops the blocks of each attempt for which `keep` is false.
-    pub fn retain(&self, keep: impl Fn(&AttemptId) -> bool) {
-        let dropped: Vec<_> = self
-            .held()
-            .extract_if(|attempt, _| !keep(attempt))
-            .collect();
+    /// Drops the blocks of these attempts.
+    pub fn remove(&self, attempts: &[AttemptId]) {
+        let mut held = self.held();
+        let dropped: Vec<_> = attempts.iter().filter_map(|id| held.remove(id)).collect();
         // Freeing gigabytes, or deleting their files, must not hold up heartbeats.
         tokio::task::spawn_blocking(move || drop(dropped));
     }
@@ -250,19 +267,13 @@ impl BlockServer for BlockStore {
         let held = self.held();
         let blocks = |attempt: AttemptId| {
             let set = held.get(&attempt).ok_or_else(|| {
-                Error::transient(format!("the output of {} is not here", attempt.task))
+                let message = format!("the output of {} is not here", attempt.task);
+                Error::new(ErrorKind::InputLost(vec![attempt]), message)
             });
-            set.map(|set| set.blocks(request))
+            set.map(|set| set.blocks(request, attempt.task.index))
         };
-        stream::iter(
-            request
-                .maps
-                .iter()
-                .map(|map| blocks((*map).into()))
-                .collect::<Vec<_>>(),
-        )
-        .try_flatten()
-        .boxed()
+        let maps = request.maps.iter().map(|map| blocks((*map).into()));
+        stream::iter(maps.collect::<Vec<_>>()).try_flatten().boxed()
     }
 }
 
@@ -296,7 +307,7 @@ mod tests {
                 max_bytes,
                 ..BlockRequest::default()
             };
-            assert_eq!(set.positions(&request), expected, "{request:?}");
+            assert_eq!(set.index.positions(&request, 0), expected, "{request:?}");
         }
     }
 
@@ -309,18 +320,19 @@ mod tests {
                 .unwrap();
         }
         set.seal();
-        store.insert(Attempt::default().into(), set);
-        let ask = |part, parts| BlockRequest {
+        store.insert(Attempt::default().into(), Arc::new(set));
+        let ask = |from, to| BlockRequest {
             maps: vec![Attempt::default()],
             first_bucket: 1,
             end_bucket: 3,
-            part,
-            parts,
+            from,
+            to,
             compress: false,
             skip_blocks: 1,
             max_bytes: 10,
         };
-        let samples = [ask(1, 2), ask(u32::MAX, u32::MAX)].map(|request| request.encode_to_vec());
+        let samples =
+            [ask(9000, 60_000), ask(u64::MAX, u64::MAX)].map(|request| request.encode_to_vec());
         let tickets = redeal_common::fuzz::mutant_bytes(samples.into(), 3000);
         for request in tickets.filter_map(|ticket| BlockRequest::decode(&ticket[..]).ok()) {
             for block in store

@@ -56,3 +56,4 @@ pub use scan::partition_filter;
 pub use script::{Piece, Script, substitute};
 pub use settings::{DEFAULT_TASK_MEMORY, Settings};
 pub use stage::{Branch, Stage, Tasks};
+pub use stages::{WriteBuckets, WriteEstimate};

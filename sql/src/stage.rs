@@ -23,6 +23,9 @@ pub struct Branch {
     pub tasks: Tasks,
     /// The stages whose whole output every task reads.
     pub broadcasts: Vec<StageId>,
+    /// Of the stages in [`Tasks::Buckets`], those of which a bucket may be divided among several
+    /// tasks, if each of them reads that bucket of all others whole.
+    pub divisible: Vec<StageId>,
 }
 
 /// How the input of a branch is divided among its tasks.
@@ -37,6 +40,21 @@ pub enum Tasks {
 }
 
 impl Stage {
+    /// Makes a stage that has no plan, and gives the rows of these stages straight to its sink.
+    pub fn without_plan(inputs: Vec<StageId>, sink: sink::Kind) -> Self {
+        let branch = Branch {
+            plan: Bytes::new(),
+            text: String::new(),
+            tasks: Tasks::Buckets(inputs),
+            broadcasts: Vec::new(),
+            divisible: Vec::new(),
+        };
+        Self {
+            branches: vec![branch],
+            sink,
+        }
+    }
+
     /// Returns the stages whose output this one reads, ascending.
     pub fn inputs(&self) -> Vec<StageId> {
         let mut inputs = Vec::new();

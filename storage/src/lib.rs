@@ -11,6 +11,7 @@ mod bucket;
 mod location;
 mod parallel;
 mod runtime;
+mod shuffle_store;
 mod small_files;
 mod staging;
 pub mod store;
@@ -21,6 +22,7 @@ pub use access::Access;
 pub use location::{Location, path_to_uri, unescape};
 pub use parallel::for_each_file;
 pub use runtime::SharedRuntime;
+pub use shuffle_store::{ShuffleStore, StoredOutput};
 pub use small_files::{create_folder, draft_in, is_draft, sync_folder};
 pub use staging::{
     JOBS_FOLDER, STAGING_PREFIX, StagedFile, Staging, digest_in_name, job_folder, job_of_folder,

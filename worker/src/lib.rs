@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 mod attempts;
+mod outputs;
 mod resources;
 mod runner;
 mod session;

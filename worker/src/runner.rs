@@ -8,7 +8,7 @@ use redeal_proto::sink::Kind;
 use redeal_proto::{TaskSpec, required};
 use redeal_shuffle::packed::Packed;
 
-use crate::task::{Finished, Services, Task, TaskHandle, changes, sinks};
+use crate::task::{Finished, Services, Task, TaskHandle, changes, refine, sinks};
 use crate::write;
 use crate::write::parquet::encoded_size;
 
@@ -33,10 +33,10 @@ pub(crate) fn run(
 
 async fn run_task(task: Arc<Task>) -> Result<Finished> {
     let started = Instant::now();
-    let phase = if task.spec.inputs.is_empty() {
-        Phase::Map
-    } else {
-        Phase::Fetch
+    let phase = match task.spec.sink.as_ref().and_then(|sink| sink.kind.as_ref()) {
+        Some(Kind::Refine(_)) => Phase::Refine,
+        _ if task.spec.inputs.is_empty() => Phase::Map,
+        _ => Phase::Fetch,
     };
     task.pass(phase).await;
     let mut finished = run_sink(&task).await?;
@@ -54,6 +54,7 @@ async fn run_sink(task: &Arc<Task>) -> Result<Finished> {
     let kind = task.spec.sink.as_ref().and_then(|sink| sink.kind.as_ref());
     match required(kind, "sink")? {
         Kind::Write(sink) => write::run(task, sink).await,
+        Kind::Refine(sink) => refine::run(task, sink).await,
         Kind::Hash(sink) => task.run_plan(|rows| sinks::hash(task, rows, sink)).await,
         Kind::Range(sink) => task.run_plan(|rows| sinks::range(task, rows, sink)).await,
         Kind::Change(sink) => task.run_plan(|rows| changes::run(task, rows, sink)).await,

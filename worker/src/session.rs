@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use redeal_common::{AttemptId, Error, ErrorKind, Result, WorkerId};
+use prost::Message as _;
+use redeal_common::{Error, ErrorKind, Result, WorkerId};
 use redeal_proto::worker_command::Kind as Command;
 use redeal_proto::worker_message::Kind as Message;
 use redeal_proto::{
-    Empty, Heartbeat, Hello, LEADERLESS_WAIT, WorkerCommand, WorkerMessage, required,
+    Empty, Heartbeat, Hello, LEADERLESS_WAIT, Locations, Waiting, WorkerCommand, WorkerMessage,
+    required,
 };
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -120,7 +122,7 @@ impl<'a> Session<'a> {
             }
             pause = RECONNECT_PAUSE;
         };
-        self.attempts.abort(|_| true);
+        self.attempts.close(|_| true);
         ended
     }
 
@@ -141,7 +143,7 @@ impl<'a> Session<'a> {
         }
         let is_overdue = self.keep_until.is_some_and(|until| until <= Instant::now());
         if !self.durable || is_overdue {
-            self.attempts.abort(|_| true);
+            self.attempts.close(|_| true);
         }
     }
 
@@ -152,6 +154,7 @@ impl<'a> Session<'a> {
         let send = |kind| {
             let _ = sender.send(WorkerMessage { kind: Some(kind) });
         };
+        self.attempts.outputs.stop_copying();
         let (running, finished) = self.attempts.offer();
         send(Message::Hello(Hello {
             running,
@@ -159,6 +162,13 @@ impl<'a> Session<'a> {
             draining: self.draining,
             ..self.worker.hello.clone()
         }));
+        for attempt in self.attempts.outputs.stored() {
+            send(Message::Stored(attempt.into()));
+        }
+        // A new link gets all locations anew, so what failed under the last one is no news.
+        let directory = &self.worker.services.fetcher.directory;
+        directory.take_unreadable();
+        let mut waiting = Vec::new();
         let mut commands = attach(UnboundedReceiverStream::new(receiver));
         let mut heartbeats = tokio::time::interval(HEARTBEAT);
         heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -172,7 +182,13 @@ impl<'a> Session<'a> {
                         return Ok(());
                     }
                 }
-                Some(report) = self.attempts.next_report() => send(Message::Report(report)),
+                Some(message) = self.attempts.next_message() => send(message),
+                () = directory.news() => {
+                    for unreadable in directory.take_unreadable() {
+                        tracing::info!("{}; waiting for another copy", unreadable.cause);
+                        send(Message::Unreadable(unreadable));
+                    }
+                }
                 _ = heartbeats.tick() => {
                     let advanced = self.attempts.advanced();
                     send(Message::Heartbeat(Heartbeat { advanced }));
@@ -186,8 +202,13 @@ impl<'a> Session<'a> {
                     send(Message::Draining(Empty {}));
                 }
             }
+            let attempts = self.attempts.waiting();
+            if attempts != waiting {
+                waiting.clone_from(&attempts);
+                send(Message::Waiting(Waiting { attempts }));
+            }
         }
-        self.attempts.abort(|_| true);
+        self.attempts.close(|_| true);
         send(Message::Goodbye(Empty {}));
         let _ =
             tokio::time::timeout(GOODBYE_WAIT, commands.try_for_each(|_| async { Ok(()) })).await;
@@ -196,6 +217,7 @@ impl<'a> Session<'a> {
 
     /// Carries out a command, and breaks if the worker is dismissed.
     fn obey(&mut self, command: Command) -> Result<ControlFlow<()>> {
+        let fetcher = &self.worker.services.fetcher;
         match command {
             Command::Welcome(welcome) => {
                 tracing::info!("joined as worker {}", WorkerId(welcome.worker));
@@ -209,11 +231,14 @@ impl<'a> Session<'a> {
                 return Err(failure.into());
             }
             Command::Run(spec) => self.attempts.start(spec)?,
-            Command::Close(job) => self.attempts.abort(|attempt| attempt.task.job.0 == job.job),
-            Command::Abort(aborted) => self
-                .attempts
-                .abort(|attempt| *attempt == AttemptId::from(aborted)),
-            Command::PeerLost(address) => self.worker.services.peers.give_up_on(&address),
+            Command::Close(job) => self.attempts.close(|id| id.0 == job.job),
+            Command::Abort(aborted) => self.attempts.abort(aborted.into()),
+            Command::Locations(encoded) => {
+                let locations = Locations::decode(encoded).map_err(Error::internal)?;
+                fetcher.directory.update(locations)?;
+            }
+            Command::Copy(order) => self.attempts.outputs.copy(order)?,
+            Command::PeerLost(address) => fetcher.peers.give_up_on(&address),
             Command::Drain(_) => self.draining = true,
             Command::Dismiss(_) => {
                 tracing::info!("drained");

@@ -9,7 +9,7 @@ use redeal_common::{Error, Fault, Result};
 use redeal_proto::{
     BlockServer, Coordinators, Hello, Leader, Peers, Search, Security, call_failed,
 };
-use redeal_shuffle::{BlockStore, Scratch, serve_flight};
+use redeal_shuffle::{BlockStore, Fetcher, Scratch, serve_flight};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -63,10 +63,10 @@ impl Worker {
         } else {
             memory / 4
         };
+        let peers = Arc::new(Peers::new(security.clone(), Some(local)));
         let services = Services {
             scratch: Arc::new(Scratch::new(&scratch, block_memory)?),
-            peers: Arc::new(Peers::new(security.clone(), Some(local))),
-            io: tokio::runtime::Handle::current(),
+            fetcher: Arc::new(Fetcher::new(peers, tokio::runtime::Handle::current())),
         };
         let task_memory = memory - memory / 4;
         let pid = std::process::id();
@@ -93,7 +93,7 @@ impl Worker {
 
     /// Returns the pool of peers, which reaches this worker's own blocks without the network.
     pub fn peers(&self) -> Arc<Peers> {
-        Arc::clone(&self.resources.services.peers)
+        Arc::clone(&self.resources.services.fetcher.peers)
     }
 
     /// Serves blocks on `listener`, and works for whichever of the coordinators leads.

@@ -5,19 +5,22 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redeal_common::{AttemptId, Digest, Error, ErrorKind, Fault, JobId, Result, StageId, WorkerId};
-use redeal_proto::record::Kind as Record;
+use redeal_common::{
+    AttemptId, Digest, Error, ErrorKind, Fault, JobId, Result, StageId, TaskId, WorkerId,
+};
 use redeal_proto::worker_command::Kind as Command;
 use redeal_proto::{
-    Acceptance, Empty, Hello, JobRef, MapOutput, Peers, Progress, StageProgress, StoredRetry,
-    TaskOutput, TaskReport, Welcome, WorkerCommand, WorkerState, digest_from, required,
+    CopyOrder, Empty, Hello, JobRef, Locations, Peers, Progress, StageProgress, StoredRetry,
+    TaskOutput, TaskReport, Unreadable, Welcome, WorkerCommand, WorkerState, digest_from, required,
     task_report,
 };
-use redeal_scheduler::{Accepted, Effect, Event, Scheduler, WorkerLoss};
+use redeal_scheduler::{Accepted, Effect, Event, Output, Scheduler, WorkerLoss};
+use redeal_storage::ShuffleStore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::execution::Execution;
+use super::execution::{Execution, Sizing};
 use super::journal::Journal;
+use super::locations::LocationTable;
 use crate::observe::Metrics;
 
 /// A signal tells a job's driver what the scheduler has done with the job.
@@ -47,6 +50,8 @@ struct ScheduledJob {
     signals: UnboundedSender<Signal>,
     /// Whether a task's notice has been passed on. Those of later tasks would only repeat it.
     has_noticed: bool,
+    /// The stages whose locations some worker has been told.
+    locations: BTreeMap<StageId, LocationTable>,
 }
 
 /// The cluster feeds events to the scheduler, and carries out its effects.
@@ -55,6 +60,8 @@ pub(crate) struct Cluster {
     journal: Journal,
     peers: Arc<Peers>,
     metrics: Metrics,
+    /// The shuffle store as workers are told it, or the empty text.
+    shuffle_store: String,
     /// The scheduler's clock. It stands still while the journal is stalled, since a task whose
     /// launch is held up is neither slow nor stuck.
     clock: Duration,
@@ -70,6 +77,7 @@ impl Cluster {
         journal: Journal,
         peers: Arc<Peers>,
         metrics: Metrics,
+        shuffle_store: Option<&ShuffleStore>,
         last_worker: u64,
     ) -> Self {
         Self {
@@ -77,6 +85,7 @@ impl Cluster {
             journal,
             peers,
             metrics,
+            shuffle_store: shuffle_store.map(ShuffleStore::text).unwrap_or_default(),
             clock: Duration::ZERO,
             clock_read: Instant::now(),
             last_worker,
@@ -109,6 +118,7 @@ impl Cluster {
             .drain(..)
             .map(|attempt| (attempt.into(), None))
             .collect();
+        let running: Vec<AttemptId> = attempts.keys().copied().collect();
         for report in std::mem::take(&mut hello.finished) {
             let EndedAttempt { attempt, outcome } = unpack(report, worker, &mut reported)?;
             if let Ok(digest) = outcome {
@@ -160,6 +170,9 @@ impl Cluster {
             },
             reported,
         );
+        for attempt in running {
+            self.locate_inputs(attempt.task, worker);
+        }
         for job in self.jobs.keys() {
             self.signal(*job, Signal::Progressed);
         }
@@ -168,6 +181,13 @@ impl Cluster {
 
     fn hang_up(&mut self, worker: WorkerId) -> Option<WorkerLink> {
         let link = self.workers.remove(&worker)?;
+        // The worker will not be there to offer its attempts to a later leader.
+        self.save_all();
+        for job in self.jobs.values_mut() {
+            for table in job.locations.values_mut() {
+                table.unsubscribe(worker);
+            }
+        }
         self.journal.roster(self.workers.len(), self.last_worker);
         Some(link)
     }
@@ -232,6 +252,24 @@ impl Cluster {
         Ok(())
     }
 
+    /// Passes on that a worker could not read some outputs, and tells it at once of any other copy.
+    pub fn note_unreadable(&mut self, worker: WorkerId, unreadable: Unreadable) {
+        let stored = unreadable.stored.into_iter();
+        self.step(Event::InputsUnreadable {
+            worker,
+            held: unreadable.held.into_iter().map(Into::into).collect(),
+            stored: stored.map(|task| AttemptId::from(task).task).collect(),
+            cause: unreadable.cause,
+        });
+        self.send_all_locations();
+    }
+
+    /// Lets time pass, and tells workers of the outputs that have moved.
+    pub fn tick(&mut self) {
+        self.step(Event::Tick);
+        self.send_all_locations();
+    }
+
     pub fn submit(&mut self, job: JobId, execution: Execution, accepted: Vec<Accepted>) -> Signals {
         let shape = execution.shape();
         let (sender, signals) = unbounded_channel();
@@ -241,6 +279,7 @@ impl Cluster {
                 execution,
                 signals: sender,
                 has_noticed: false,
+                locations: BTreeMap::new(),
             },
         );
         self.step(Event::JobSubmitted {
@@ -254,6 +293,7 @@ impl Cluster {
     /// Stops what is left of the job, and frees its shuffle output.
     pub fn close(&mut self, job: JobId) -> Option<Execution> {
         let mut execution = self.jobs.remove(&job)?.execution;
+        self.journal.record_together(job, execution.take_batch());
         execution.timeline.close();
         for worker in self.workers.keys() {
             self.send(*worker, Command::Close(JobRef { job: job.0 }));
@@ -288,19 +328,54 @@ impl Cluster {
     fn carry_out(&mut self, effect: Effect, reported: &mut ReportedOutputs) -> Option<Event> {
         match effect {
             Effect::SizeStage { job, stage } => {
-                return Some(Event::StageSized {
-                    job,
-                    stage,
-                    tasks: self.execution_mut(job)?.size_stage(stage),
+                return Some(match self.execution_mut(job)?.size_stage(stage) {
+                    Sizing::Tasks(tasks) => Event::StageSized { job, stage, tasks },
+                    Sizing::Inserted {
+                        inputs,
+                        tasks,
+                        writer_inputs,
+                    } => Event::StageInserted {
+                        job,
+                        inputs,
+                        tasks,
+                        last_inputs: writer_inputs,
+                    },
                 });
             }
             Effect::Launch { attempt, worker } => {
                 let job = attempt.task.job;
-                let inputs = |stage| locate(&self.scheduler, &self.workers, job, stage);
-                let execution = &mut self.jobs.get_mut(&job)?.execution;
-                let spec = execution.launch(attempt, worker, inputs);
+                let mut spec = self.execution_mut(job)?.launch(attempt, worker);
+                spec.shuffle_store = self.store_for(attempt.task);
+                self.locate_inputs(attempt.task, worker);
                 self.send(worker, Command::Run(spec));
                 self.signal(job, Signal::Progressed);
+            }
+            Effect::Stored { task } => {
+                self.execution_mut(task.job)?.note_stored(task);
+                self.save_if_due(task.job);
+            }
+            Effect::Relocated { job, stage, tasks } => {
+                let table = self.jobs.get_mut(&job)?.locations.get_mut(&stage)?;
+                table.note_moves(tasks);
+            }
+            Effect::HandOver {
+                source,
+                from,
+                copy,
+                to,
+            } => {
+                let outcome = self.execution(copy.task.job)?.outcome(copy.task)?;
+                let order = CopyOrder {
+                    source: Some(source.into()),
+                    address: self.workers.get(&from)?.hello.address.clone(),
+                    copy: Some(copy.into()),
+                    digest: outcome.digest.0.to_vec().into(),
+                    blocks_digest: outcome.blocks_digest,
+                    shuffle_store: self.store_for(copy.task),
+                };
+                // A copy comes without a report, so a later leader must know the task already.
+                self.save_all();
+                self.send(to, Command::Copy(order));
             }
             Effect::Abort { attempt, worker } => self.send(worker, Command::Abort(attempt.into())),
             Effect::Accept { attempt } => {
@@ -310,20 +385,15 @@ impl Cluster {
                     self.signal(job, Signal::Failed(Error::internal(lost)));
                     return None;
                 };
-                if let Err(error) = self.execution_mut(job)?.accept(attempt.task, &output) {
-                    self.signal(job, Signal::Failed(error));
-                }
                 if let Some(notice) = &output.notice
                     && !std::mem::replace(&mut self.jobs.get_mut(&job)?.has_noticed, true)
                 {
                     self.signal(job, Signal::Noticed(notice.clone()));
                 }
-                let acceptance = Acceptance {
-                    attempt: Some(attempt.into()),
-                    worker: worker.0,
-                    output: Some(output),
-                };
-                self.journal.record(job, || Record::Accepted(acceptance));
+                if let Err(error) = self.execution_mut(job)?.accept(attempt, worker, output) {
+                    self.signal(job, Signal::Failed(error));
+                }
+                self.save_if_due(job);
             }
             Effect::Retry {
                 attempt,
@@ -348,8 +418,8 @@ impl Cluster {
                     worker: worker.0,
                     cause,
                 };
-                execution.retries.push(retry.clone());
-                self.journal.record(job, || Record::Retried(retry));
+                execution.note_retry(retry);
+                self.save_if_due(job);
             }
             Effect::Evict { worker } => {
                 self.note_loss(worker, "stopped sending heartbeats");
@@ -361,6 +431,7 @@ impl Cluster {
             }
             Effect::Drained { worker } => {
                 tracing::info!("worker {worker} is drained");
+                self.save_all();
                 self.send(worker, Command::Dismiss(Empty {}));
                 self.hang_up(worker);
             }
@@ -382,8 +453,102 @@ impl Cluster {
         }
     }
 
-    pub fn outputs(&self, job: JobId, stage: StageId) -> Vec<MapOutput> {
-        locate(&self.scheduler, &self.workers, job, stage)
+    fn save_if_due(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id)
+            && job.execution.has_batch_due()
+        {
+            self.journal.record_together(id, job.execution.take_batch());
+        }
+    }
+
+    fn save_all(&mut self) {
+        for (id, job) in &mut self.jobs {
+            self.journal
+                .record_together(*id, job.execution.take_batch());
+        }
+    }
+
+    /// Returns the store that is to get a task's output. A job's result is read from its workers.
+    fn store_for(&self, task: TaskId) -> String {
+        if self.execution(task.job).and_then(Execution::last_stage) == Some(task.stage) {
+            return String::new();
+        }
+        self.shuffle_store.clone()
+    }
+
+    /// Makes sure that a worker knows where a task's inputs are, now and from now on.
+    fn locate_inputs(&mut self, task: TaskId, worker: WorkerId) {
+        let Some(job) = self.jobs.get_mut(&task.job) else {
+            return;
+        };
+        let mut is_known = true;
+        for stage in job.execution.inputs_of(task.stage) {
+            let new = || LocationTable::new(job.execution.task_count(stage));
+            let table = job.locations.entry(stage).or_insert_with(new);
+            is_known &= table.is_known_to(worker);
+            table.subscribe(worker);
+        }
+        if !is_known {
+            self.send_locations(task.job);
+        }
+    }
+
+    fn send_all_locations(&mut self) {
+        for job in Vec::from_iter(self.jobs.keys().copied()) {
+            self.send_locations(job);
+        }
+    }
+
+    fn send_locations(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let mut news = Vec::new();
+        for (&stage, table) in &mut job.locations {
+            news.extend(table.news(|tasks| {
+                let mut locations = Locations {
+                    job: id.0,
+                    stage,
+                    shuffle_store: self.shuffle_store.clone(),
+                    ..Locations::default()
+                };
+                for index in tasks {
+                    let task = TaskId {
+                        job: id,
+                        stage,
+                        index,
+                    };
+                    match self.scheduler.output(task).zip(job.execution.outcome(task)) {
+                        Some((Output::Held(attempt, holder), _))
+                            if let Some(link) = self.workers.get(&holder) =>
+                        {
+                            let address = || link.hello.address.clone();
+                            locations.addresses.entry(holder.0).or_insert_with(address);
+                            locations.held.push(index);
+                            locations.holders.push(holder.0);
+                            locations.numbers.push(attempt.number);
+                        }
+                        Some((Output::Stored, outcome)) => {
+                            locations.stored.push(index);
+                            locations.digests.push(outcome.blocks_digest);
+                        }
+                        _ => locations.lost.push(index),
+                    }
+                }
+                locations
+            }));
+        }
+        for (worker, message) in news {
+            self.send(worker, Command::Locations(message));
+        }
+    }
+
+    /// Returns the attempt whose output of a task is live, and the address of its worker.
+    pub fn holder_of(&self, task: TaskId) -> Option<(AttemptId, String)> {
+        let Output::Held(attempt, worker) = self.scheduler.output(task)? else {
+            return None;
+        };
+        Some((attempt, self.workers.get(&worker)?.hello.address.clone()))
     }
 
     pub fn execution(&self, job: JobId) -> Option<&Execution> {
@@ -448,25 +613,4 @@ fn unpack(
         }
     };
     Ok(EndedAttempt { attempt, outcome })
-}
-
-/// Returns the live outputs of a stage, each with the address of its worker.
-fn locate(
-    scheduler: &Scheduler,
-    workers: &BTreeMap<WorkerId, WorkerLink>,
-    job: JobId,
-    stage: StageId,
-) -> Vec<MapOutput> {
-    let output = |(attempt, worker): (AttemptId, WorkerId)| MapOutput {
-        attempt: Some(attempt.into()),
-        address: workers
-            .get(&worker)
-            .map(|link| link.hello.address.clone())
-            .unwrap_or_default(),
-    };
-    scheduler
-        .outputs(job, stage)
-        .into_iter()
-        .map(output)
-        .collect()
 }

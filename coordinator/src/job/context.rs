@@ -7,6 +7,7 @@ use redeal_common::{Error, JobId, Result};
 use redeal_proto::{Peers, Statement};
 use redeal_sql::{Request, Settings};
 use redeal_storage::Access;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::{Cluster, Signal, Signals};
@@ -30,6 +31,8 @@ pub(crate) struct JobContext {
     pub turns: Turns,
     /// Cancelling this token ends the term.
     pub deposed: CancellationToken,
+    /// This is notified when a job's shuffle output is no longer needed.
+    pub job_closed: Notify,
     cluster: Mutex<Cluster>,
     jobs: Mutex<JobRegistry>,
 }
@@ -55,6 +58,7 @@ impl JobContext {
             metrics,
             turns: Turns::new(&FileBudget::of_this_process()),
             deposed: CancellationToken::new(),
+            job_closed: Notify::new(),
             cluster: Mutex::new(cluster),
             jobs: Mutex::new(jobs),
         }

@@ -15,7 +15,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use futures::TryStreamExt;
-use redeal_common::{Error, ErrorKind, Result, StageId};
+use redeal_common::{Error, ErrorKind, Result, StageId, TaskId};
 use redeal_proto::job_event::Kind;
 use redeal_proto::{Block, BlockRequest, Empty, JobEvent};
 use redeal_scheduler::Event;
@@ -134,19 +134,17 @@ async fn send_blocks(
     // This many blocks of the current task have been offered.
     let mut delivered = 0;
     while Some(task) != tasks {
-        let outputs = context.cluster().outputs(job.id, stage);
-        let live = outputs.into_iter().find_map(|output| {
-            Some((
-                output.attempt.filter(|map| map.task == task)?,
-                output.address,
-            ))
+        let live = context.cluster().holder_of(TaskId {
+            job: job.id,
+            stage,
+            index: task,
         });
         let Some((attempt, address)) = live else {
             context.wait_until_done(job, signals).await?;
             continue;
         };
         let request = BlockRequest {
-            maps: vec![attempt],
+            maps: vec![attempt.into()],
             end_bucket: 1,
             skip_blocks: delivered,
             max_bytes: PIECE_BYTES,
@@ -156,9 +154,7 @@ async fn send_blocks(
             Ok(piece) => piece,
             Err(error) => {
                 tracing::warn!(job = %job.id, stage, task, "{error}");
-                context.cluster().step(Event::ResultUnreadable {
-                    attempt: attempt.into(),
-                });
+                context.cluster().step(Event::ResultUnreadable { attempt });
                 continue;
             }
         };

@@ -418,6 +418,7 @@ impl Driver {
     /// Takes the job from the scheduler, if that still has it.
     fn close(&mut self) -> Option<Execution> {
         let execution = self.context.cluster().close(self.job.id)?;
+        self.context.job_closed.notify_one();
         execution.describe(&mut self.report);
         *self.job.detail() = execution.detail();
         Some(execution)

@@ -9,7 +9,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 /// An item is something to store, or an action that waits for the items before it.
 pub(crate) enum JournalItem {
-    Record(JobId, Box<Record>),
+    /// Records of one job, which are stored together or not at all.
+    Records(JobId, Vec<Record>),
     /// The summary of an ended job replaces the job's records.
     Archive(JobId, EndedJob),
     /// An archived job, which had this number, is dropped.
@@ -111,7 +112,14 @@ impl Journal {
     }
 
     pub fn record(&self, job: JobId, kind: impl FnOnce() -> record::Kind) {
-        self.push(|| JournalItem::Record(job, Box::new(Record { kind: Some(kind()) })));
+        self.push(|| JournalItem::Records(job, vec![Record { kind: Some(kind()) }]));
+    }
+
+    pub fn record_together(&self, job: JobId, kinds: Vec<record::Kind>) {
+        if !kinds.is_empty() {
+            let records = kinds.into_iter().map(|kind| Record { kind: Some(kind) });
+            self.push(|| JournalItem::Records(job, records.collect()));
+        }
     }
 
     pub fn archive(&self, job: JobId, ended: &EndedJob) {

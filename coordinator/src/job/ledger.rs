@@ -18,8 +18,8 @@ pub(super) fn check_stages(execution: &Execution) -> Result<()> {
     for shuffle in execution.shuffles() {
         ledger.check_shuffle(shuffle)?;
     }
-    match execution.writer() {
-        Some(writer) => ledger.check_write(writer - 1, writer),
+    match execution.router().zip(execution.writer()) {
+        Some((router, writer)) => ledger.check_write(router, writer),
         None => Ok(()),
     }
 }

@@ -13,15 +13,16 @@ mod delivery;
 mod driver;
 mod dry_run;
 mod execution;
-
 mod handle;
 mod history;
 mod journal;
 mod ledger;
+mod locations;
 mod output;
 mod registry;
 mod resume;
 mod step;
+mod sweeper;
 mod turns;
 
 pub(crate) use cluster::Cluster;
@@ -30,3 +31,4 @@ pub(crate) use driver::Driver;
 pub(crate) use history::History;
 pub(crate) use journal::{Journal, JournalItem, JournalReader, Stall};
 pub(crate) use registry::{JobRegistry, Lookup};
+pub(crate) use sweeper::keep_store_clean;

@@ -58,6 +58,7 @@ impl Driver {
             admission,
             plan,
             accepted,
+            mut uploaded,
             retries,
             leader_changes,
             committing,
@@ -126,7 +127,7 @@ impl Driver {
             .context
             .effective_settings(&settings_for(purpose.as_ref(), &request.settings)?);
         let mut execution = Execution::new(stages, digest_from(&key)?, settings);
-        let accepted = execution.replay(accepted, retries)?;
+        execution.retries = retries;
         let inputs = serde_json::from_str(&inputs).map_err(Error::internal)?;
         let action = required(action, "action")?;
         let provenance = Provenance::new(id, &admission, request, inputs);
@@ -136,9 +137,14 @@ impl Driver {
             Phase::Running
         });
         let work = if committing {
+            execution.replay_finished(accepted)?;
             execution.describe(&mut self.report);
             Work::Committing(Box::new(execution))
         } else {
+            if self.context.config.shuffle_store.is_none() {
+                uploaded.clear();
+            }
+            let accepted = execution.replay(accepted, &uploaded)?;
             Work::Running(self.context.cluster().submit(id, execution, accepted))
         };
         Ok(Start::Resumed(Box::new(Resumed {

@@ -1,5 +1,6 @@
 //! One term of a coordinator. All that it starts, and every link to it, ends when it is deposed.
 
+use std::ops::ControlFlow;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -8,9 +9,10 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, Stream, StreamExt};
 use redeal_client::{Report, random_bits};
 use redeal_common::{Error, Fault, JobId, Result, WorkerId};
+use redeal_proto::worker_message::Kind as Message;
 use redeal_proto::{
     ClusterRecord, ClusterState, Hello, Inspection, JobEvent, Peers, Role, Subscription,
-    WorkerCommand, WorkerMessage, worker_command, worker_message,
+    WorkerCommand, WorkerMessage, worker_command,
 };
 use redeal_scheduler::{Event, Limits, Scheduler, WorkerLoss};
 use tokio::sync::mpsc;
@@ -19,7 +21,7 @@ use tokio_util::task::TaskTracker;
 
 use super::state::Inherited;
 use crate::config::Config;
-use crate::job::{Cluster, Driver, JobContext, JobRegistry, Journal, Lookup};
+use crate::job::{Cluster, Driver, JobContext, JobRegistry, Journal, Lookup, keep_store_clean};
 use crate::observe::{Metrics, finish_report};
 
 /// Ticks only end waits. Tasks are handed out as soon as a slot is free.
@@ -77,6 +79,7 @@ impl Leader {
             journal.clone(),
             Arc::clone(&peers),
             metrics.clone(),
+            config.shuffle_store.as_ref(),
             record.last_worker,
         );
         let registry = JobRegistry::new(&record, ended, journal.clone());
@@ -96,6 +99,9 @@ impl Leader {
             leader.drive(driver);
         }
         leader.spawn(tick(Arc::downgrade(&leader.context)));
+        if let Some(store) = leader.context.config.shuffle_store.clone() {
+            leader.spawn(keep_store_clean(Arc::clone(&leader.context), store));
+        }
         leader
     }
 
@@ -165,26 +171,9 @@ impl Leader {
         let leader = Arc::clone(self);
         self.spawn(async move {
             let loss = loop {
-                match messages.next().await.and_then(|message| message.kind) {
-                    Some(worker_message::Kind::Heartbeat(heartbeat)) => {
-                        let advanced = heartbeat.advanced.into_iter().map(Into::into).collect();
-                        leader
-                            .context
-                            .cluster()
-                            .step(Event::Heartbeat { worker, advanced });
-                    }
-                    Some(worker_message::Kind::Report(report)) => {
-                        if let Err(error) = leader.context.cluster().report(worker, report) {
-                            tracing::warn!("worker {worker} sent a malformed report: {error}");
-                            break WorkerLoss::Died;
-                        }
-                    }
-                    Some(worker_message::Kind::Draining(_)) => {
-                        // This fails only if the worker has been taken for lost already.
-                        let _ = leader.drain(worker);
-                    }
-                    Some(worker_message::Kind::Goodbye(_)) => break WorkerLoss::Preempted,
-                    Some(worker_message::Kind::Hello(_)) | None => break WorkerLoss::Died,
+                let message = messages.next().await.and_then(|message| message.kind);
+                if let ControlFlow::Break(loss) = leader.hear(worker, message) {
+                    break loss;
                 }
             };
             leader.context.cluster().lose(worker, loss);
@@ -194,16 +183,48 @@ impl Leader {
             .boxed()
     }
 
+    /// Acts on a worker's message, and breaks if its link is over.
+    fn hear(&self, worker: WorkerId, message: Option<Message>) -> ControlFlow<WorkerLoss> {
+        let mut cluster = self.context.cluster();
+        match message {
+            Some(Message::Heartbeat(heartbeat)) => {
+                let advanced = heartbeat.advanced.into_iter().map(Into::into).collect();
+                cluster.step(Event::Heartbeat { worker, advanced });
+            }
+            Some(Message::Report(report)) => {
+                if let Err(error) = cluster.report(worker, report) {
+                    tracing::warn!("worker {worker} sent a malformed report: {error}");
+                    return ControlFlow::Break(WorkerLoss::Died);
+                }
+            }
+            Some(Message::Waiting(waiting)) => {
+                let attempts = waiting.attempts.into_iter().map(Into::into).collect();
+                cluster.step(Event::AttemptsWaiting { worker, attempts });
+            }
+            Some(Message::Unreadable(unreadable)) => cluster.note_unreadable(worker, unreadable),
+            Some(Message::Stored(attempt)) => {
+                let attempt = attempt.into();
+                cluster.step(Event::OutputStored { attempt, worker });
+            }
+            Some(Message::Copied(report)) => cluster.step(Event::CopyEnded {
+                copy: report.copy.unwrap_or_default().into(),
+                worker,
+                is_whole: report.is_whole,
+            }),
+            // This fails only if the worker has been taken for lost already.
+            Some(Message::Draining(_)) => _ = cluster.drain(worker),
+            Some(Message::Goodbye(_)) => return ControlFlow::Break(WorkerLoss::Preempted),
+            Some(Message::Hello(_)) | None => return ControlFlow::Break(WorkerLoss::Died),
+        }
+        ControlFlow::Continue(())
+    }
+
     /// Refuses a worker of another build, since sums of floats, for one, may differ between builds.
     /// The error is transient, as an upgrade may be under way.
     fn check_build(&self, first: Option<WorkerMessage>) -> Result<Hello> {
         match first.and_then(|message| message.kind) {
-            Some(worker_message::Kind::Hello(hello))
-                if hello.build == self.context.config.build =>
-            {
-                Ok(hello)
-            }
-            Some(worker_message::Kind::Hello(hello)) => Err(Error::transient(format!(
+            Some(Message::Hello(hello)) if hello.build == self.context.config.build => Ok(hello),
+            Some(Message::Hello(hello)) => Err(Error::transient(format!(
                 "this worker is of build {}, but the leader of build {}",
                 hello.build, self.context.config.build
             ))
@@ -309,7 +330,7 @@ async fn tick(context: Weak<JobContext>) {
         let Some(context) = context.upgrade() else {
             return;
         };
-        context.cluster().step(Event::Tick);
+        context.cluster().tick();
         if let Some(stall) = context.journal.stall() {
             context.jobs().notify_all(&stall.as_error().message);
         }
@@ -334,7 +355,7 @@ mod tests {
         );
         let answer = async |build: &str| {
             let hello = WorkerMessage {
-                kind: Some(worker_message::Kind::Hello(Hello {
+                kind: Some(Message::Hello(Hello {
                     build: build.into(),
                     ..Hello::default()
                 })),

@@ -1,8 +1,19 @@
 //! Cuts a stage into tasks. It sees the sizes of the data alone, never the cluster, so that every
 //! run of a job gets the same tasks.
+//!
+//! `totals` adds up what a stage's tasks report, and `measured` answers questions about the sum.
+//! `shares` groups and divides the buckets for an ordinary stage. `writers` does so for a write,
+//! and has `routes` plan a further pass over the buckets that no writer could take.
 
-mod buckets;
+mod measured;
+mod routes;
+mod shares;
+mod totals;
 mod writers;
+#[cfg(test)]
+mod writers_at_scale;
 
-pub(crate) use buckets::{MAX_TASK_BYTES, MAX_UPSERT_BYTES, by_size, survivors};
-pub(crate) use writers::{BucketShare, MergedMapOutputStats};
+pub(crate) use measured::Measured;
+pub(crate) use shares::{Share, share_out, survivors};
+pub(crate) use totals::{add_totals, totals_of};
+pub(crate) use writers::{NextStage, WriteSizing, Writer};

@@ -1,194 +1,327 @@
 //! Gives a write's buckets to its writers, so that files come near their target size and no writer
 //! has far the most.
+//!
+//! The rows that should share a file if they fit, those of a partition or of one key in it, lie in
+//! one *run* of buckets. A small run stays whole. A large one is cut between its lanes, and a large
+//! lane is divided by the tasks that filled it, provided that this splits nothing small and parts no
+//! equal rows. What cannot be cut in either way goes through another pass.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use redeal_proto::{BucketSize, MAX_KEYS_WITH_OWN_FILE, SMALLEST_HASHES, Slice, WriteSink};
+use redeal_common::StageId;
+use redeal_proto::{BucketSize, MAX_KEYS_WITH_OWN_FILE, MapOutputStats, RefineSink, RowLayout};
 
-use super::buckets::{MAX_TASK_BYTES, by_partition, by_size};
+use super::Measured;
+use super::routes::plan_routes;
+use super::shares::{Packer, Share, task_bytes};
+use super::totals::joined;
 
-/// Each writer of a heavy group fetches its whole bucket, so a group gets one only for each such
-/// share of the job. Where that is fewer than its files, each writes several.
-const MAX_SLICES: u64 = 16;
 /// A key that fits one file must not be split, and the estimate of its size may be this much too
 /// high.
 const ESTIMATE_MARGIN: f64 = 1.15;
+/// A writer gets up to this many files' worth of rows where that saves a pass.
+const MAX_FILES_PER_WRITER: f64 = 2.0;
+/// Rows are split for speed alone only if they are over this share of the job.
+const LARGE_SHARE: f64 = 0.25;
+/// Even then their parts have at least this many bytes, so that their files are not small.
+const MIN_SHARE_BYTES: f64 = (32 << 20) as f64;
+/// Three further passes can make billions of buckets.
+const MAX_FURTHER_PASSES: u64 = 3;
+/// A bucket that has kept this share of its scope's rows holds copies of one row, and no pass would
+/// divide it.
+const STUCK_SHARE: f64 = 0.9;
+/// A task of a further pass reads at least this much for each bucket that it fills.
+const MIN_BYTES_PER_BUCKET: u64 = 32 << 10;
 
-/// The buckets that one task reads.
-pub(crate) struct BucketShare {
-    pub buckets: Range<u32>,
-    /// The task's part of a heavy group, if several writers share the bucket.
-    pub slice: Option<Slice>,
+/// The stage that follows a pass of a write.
+pub(crate) enum NextStage {
+    /// Another pass. Each scope has its sink, and the shares of its tasks.
+    Refine(Vec<(RefineSink, Vec<Share>)>),
+    /// The writers, which [`WriteSizing::into_writers`] gives.
+    Write,
 }
 
-impl BucketShare {
-    pub fn whole(buckets: Range<u32>) -> Self {
+/// What one writer reads.
+pub(crate) struct Writer {
+    /// The pass whose buckets it reads.
+    pub stage: StageId,
+    pub share: Share,
+    /// About this many bytes of that pass's blocks fill a file.
+    pub bytes_per_file: u64,
+}
+
+/// The state of a write's sizing from one pass to the next.
+pub(crate) struct WriteSizing {
+    layout: RowLayout,
+    pub file_per_key: bool,
+    input_size: u64,
+    rows_per_file: u64,
+    /// The size of the whole write, and of a writer that has only small runs, in files.
+    total_files: f64,
+    packed_files: f64,
+    /// The most files' worth that a writer gets of a run which no promise keeps together.
+    share_files: f64,
+    further_passes: u64,
+    /// The figures below are those of the latest pass.
+    bytes_per_file: f64,
+    /// The runs that have several lanes, ascending. Any other bucket is a run by itself.
+    runs: Vec<Range<u32>>,
+    /// The first of the buckets into which each scope was dealt, and the scope's size.
+    scopes: Vec<(u32, BucketSize)>,
+    writers: Vec<Writer>,
+}
+
+/// A pass whose buckets are being given out.
+struct Pass {
+    stage: StageId,
+    packer: Packer,
+    /// The runs and lanes that need another pass.
+    scopes: Vec<(Range<u32>, BucketSize)>,
+}
+
+impl Pass {
+    fn refine(&mut self, buckets: Range<u32>, size: BucketSize) {
+        self.packer.close();
+        self.scopes.push((buckets, size));
+    }
+}
+
+impl WriteSizing {
+    /// Starts from the output of the write's first pass.
+    pub fn new(
+        layout: RowLayout,
+        target_file_size: u64,
+        input_size: u64,
+        first: &Measured,
+    ) -> Self {
+        let rows = first.rows(0..u32::MAX);
+        let bytes = first.bytes().max(1);
+        let file_bytes = first.stats.file_bytes as f64 * distinct_share(&first.stats, rows);
+        let total_files = file_bytes.max(1.0) / target_file_size as f64;
+        let bytes_per_file = bytes as f64 / total_files;
+        let file_per_key = layout.keyed && first.stats.keys.len() <= MAX_KEYS_WITH_OWN_FILE;
+
+        // A distribution key lies in one bucket, and a partition in one bucket group.
+        let lanes = layout.lanes;
+        let groups = (0..layout.bucket_groups).map(|group| group * lanes..(group + 1) * lanes);
+        let share_bytes = (bytes as f64 * LARGE_SHARE).max(MIN_SHARE_BYTES);
         Self {
-            buckets,
-            slice: None,
-        }
-    }
-}
-
-/// The sum of the statistics that a stage's map tasks report about their output. It is the same in
-/// whatever order they finish.
-#[derive(Default)]
-pub(crate) struct MergedMapOutputStats {
-    file_bytes: u64,
-    keys: BTreeSet<u64>,
-    /// Each heavy group, named by its bucket and its key, has at least this many rows.
-    heavy: BTreeMap<(u32, u64), u64>,
-    smallest_hashes: BTreeSet<u64>,
-}
-
-impl MergedMapOutputStats {
-    pub fn add(&mut self, reported: &redeal_proto::MapOutputStats) {
-        self.file_bytes += reported.file_bytes;
-        if self.keys.len() <= MAX_KEYS_WITH_OWN_FILE {
-            self.keys.extend(&reported.keys);
-        }
-        for heavy in &reported.heavy {
-            *self.heavy.entry((heavy.bucket, heavy.group)).or_default() += heavy.rows;
-        }
-        self.smallest_hashes.extend(&reported.smallest_hashes);
-        while self.smallest_hashes.len() > SMALLEST_HASHES {
-            self.smallest_hashes.pop_last();
+            runs: groups.filter(|_| !file_per_key).collect(),
+            layout,
+            file_per_key,
+            input_size,
+            rows_per_file: (rows as f64 / total_files) as u64,
+            total_files,
+            packed_files: (task_bytes(bytes, input_size / 2) as f64 / bytes_per_file).min(1.0),
+            share_files: (share_bytes / bytes_per_file).min(1.0),
+            further_passes: 0,
+            bytes_per_file,
+            scopes: Vec::new(),
+            writers: Vec::new(),
         }
     }
 
-    /// Estimates the share of the rows that are no duplicates. Hashes are spread evenly, so the
-    /// smallest tell how many there are.
-    fn distinct_share(&self, rows: u64) -> f64 {
-        let distinct = match self.smallest_hashes.last() {
-            None => return 1.0,
-            Some(_) if self.smallest_hashes.len() < SMALLEST_HASHES => {
-                self.smallest_hashes.len() as f64
-            }
-            Some(last) => (SMALLEST_HASHES - 1) as f64 * u64::MAX as f64 / *last as f64,
+    /// Gives out the buckets of the latest pass, which is `stage`, and returns what must run next.
+    pub fn advance(&mut self, stage: StageId, measured: &Measured) -> NextStage {
+        if !self.scopes.is_empty() {
+            // The same rows take fewer bytes in larger blocks.
+            let before: u64 = self.scopes.iter().map(|(_, size)| size.bytes).sum();
+            self.bytes_per_file *= measured.bytes().max(1) as f64 / before as f64;
+        }
+        let mut pass = Pass {
+            stage,
+            packer: Packer::new((self.packed_files * self.bytes_per_file) as u64),
+            scopes: Vec::new(),
         };
-        (distinct / rows as f64).min(1.0)
+        let buckets: Vec<_> = measured.all_sizes().collect();
+        for run in buckets.chunk_by(|one, next| self.is_one_run(one.0, next.0)) {
+            self.give_run(run, &mut pass);
+        }
+        let bytes_per_file = (self.bytes_per_file as u64).max(1);
+        let writer = |share| Writer {
+            stage,
+            share,
+            bytes_per_file,
+        };
+        self.writers
+            .extend(pass.packer.shares.into_iter().map(writer));
+        if pass.scopes.is_empty() {
+            return NextStage::Write;
+        }
+        NextStage::Refine(self.plan_pass(stage, measured, pass.scopes))
     }
 
-    /// Returns each writer's buckets, and completes the sink with what the statistics imply.
-    pub fn share_out(&self, buckets: &[BucketSize], sink: &mut WriteSink) -> Vec<BucketShare> {
-        let layout = sink.layout.clone().unwrap_or_default();
-        let mut bytes: Vec<u64> = buckets.iter().map(|size| size.bytes).collect();
-        let file_bytes = self.file_bytes as f64
-            * self.distinct_share(buckets.iter().map(|size| size.rows).sum());
-        let total = bytes.iter().sum::<u64>().max(1);
-        let per_file = sink.target_file_size as f64 * total as f64 / file_bytes.max(1.0);
-        sink.block_bytes_per_file = (per_file as u64).max(1);
-        sink.file_per_key = layout.keyed && self.keys.len() <= MAX_KEYS_WITH_OWN_FILE;
+    /// Returns the passes of which writers read some bucket, ascending.
+    pub fn passes_read(&self) -> Vec<StageId> {
+        let mut stages: Vec<_> = self.writers.iter().map(|writer| writer.stage).collect();
+        stages.dedup();
+        stages
+    }
 
-        let mut sliced = BTreeMap::new();
-        for (&(bucket, group), rows) in &self.heavy {
-            let Some(size) = buckets.get(bucket as usize) else {
-                continue;
-            };
-            let files = size.bytes as f64 * *rows as f64 / size.rows as f64 / per_file;
-            let parts = (files.ceil() as u64).min(size.bytes * MAX_SLICES / total);
-            if files > ESTIMATE_MARGIN && parts > 1 {
-                sliced.insert(bucket, (group, parts as u32));
-                bytes[bucket as usize] = 0;
-            }
-        }
-        let mut ranges = if sink.file_per_key {
-            by_size(&bytes, MAX_TASK_BYTES)
+    /// Returns the writers, the largest first. One that started last would leave other slots idle.
+    pub fn into_writers(mut self) -> Vec<Writer> {
+        let files = |writer: &Writer| writer.share.bytes as f64 / writer.bytes_per_file as f64;
+        self.writers
+            .sort_by(|one, other| files(other).total_cmp(&files(one)));
+        self.writers
+    }
+
+    fn is_one_run(&self, bucket: u32, next: u32) -> bool {
+        let at = self.runs.partition_point(|run| run.end <= bucket);
+        let run = self.runs.get(at);
+        run.is_some_and(|run| run.contains(&bucket) && run.contains(&next))
+    }
+
+    fn files(&self, size: BucketSize) -> f64 {
+        size.bytes as f64 / self.bytes_per_file
+    }
+
+    /// Returns how many files' worth of these rows one writer should get at most.
+    fn limit(&self, size: BucketSize) -> f64 {
+        let is_one_key = self.layout.keyed && size.partition.is_some() && size.key.is_some();
+        if self.file_per_key || is_one_key {
+            ESTIMATE_MARGIN
         } else {
-            by_partition(&bytes, layout.lanes, sink.block_bytes_per_file)
-        };
-        for bucket in sliced.keys() {
-            ranges = ranges
-                .into_iter()
-                .flat_map(|range| without(range, *bucket))
-                .collect();
+            self.share_files
         }
-        let size = |range: &Range<u32>| {
-            bytes[range.start as usize..range.end as usize]
-                .iter()
-                .sum::<u64>()
-        };
-        ranges.retain(|range| sliced.is_empty() || size(range) > 0);
-        // Partitions are uneven, and a large one that starts last would leave the other slots idle.
-        if !sink.file_per_key {
-            ranges.sort_by_cached_key(|range| std::cmp::Reverse(size(range)));
+    }
+
+    /// Returns the number of writers that so many rows should be cut among.
+    fn writers_for(&self, size: BucketSize, limit: f64) -> u32 {
+        (self.files(size) / limit.min(1.0)).ceil() as u32
+    }
+
+    fn give_run(&self, run: &[(u32, BucketSize)], pass: &mut Pass) {
+        let (buckets, size) = sum(run);
+        let limit = self.limit(size);
+        if self.files(size) <= limit {
+            return pass.packer.add(buckets, size.bytes);
         }
-        let slices = sliced.into_iter().flat_map(|(bucket, (group, parts))| {
-            (0..parts).map(move |part| BucketShare {
-                buckets: bucket..bucket + 1,
-                slice: Some(Slice { group, part, parts }),
-            })
-        });
-        slices
-            .chain(ranges.into_iter().map(BucketShare::whole))
-            .collect()
+        // Cutting a run that has several partitions or keys might split a small one.
+        if size.partition.is_none() || (self.file_per_key && size.key.is_none()) {
+            if self.needs_pass(buckets.start, size) {
+                return pass.refine(buckets, size);
+            }
+            return pass.packer.add_alone(buckets, size.bytes);
+        }
+        let mut start = 0;
+        for (at, &(bucket, size)) in run.iter().enumerate() {
+            let own_limit = self.limit(size);
+            let is_divisible = !self.layout.distinct && size.key.is_some();
+            if is_divisible && self.files(size) > own_limit {
+                self.cut(&run[start..at], limit, pass);
+                let count = self.writers_for(size, own_limit);
+                pass.packer.divide(pass.stage, bucket, size.bytes, count);
+                start = at + 1;
+            } else if self.needs_pass(bucket, size) {
+                self.cut(&run[start..at], limit, pass);
+                pass.refine(bucket..bucket + 1, size);
+                start = at + 1;
+            }
+        }
+        self.cut(&run[start..], limit, pass);
+    }
+
+    /// Cuts lanes into even parts, each going to the part that its middle byte falls in.
+    fn cut(&self, lanes: &[(u32, BucketSize)], limit: f64, pass: &mut Pass) {
+        if lanes.is_empty() {
+            return;
+        }
+        let (_, size) = sum(lanes);
+        let part_bytes = size.bytes.div_ceil(self.writers_for(size, limit).into());
+        let mut before = 0;
+        let mut start = 0;
+        let mut current = 0;
+        for (at, (_, lane)) in lanes.iter().enumerate() {
+            let part = (before + lane.bytes / 2) / part_bytes;
+            if part != current && at > start {
+                let (buckets, size) = sum(&lanes[start..at]);
+                pass.packer.add_alone(buckets, size.bytes);
+                start = at;
+            }
+            before += lane.bytes;
+            current = part;
+        }
+        let (buckets, size) = sum(&lanes[start..]);
+        pass.packer.add_alone(buckets, size.bytes);
+    }
+
+    fn needs_pass(&self, bucket: u32, size: BucketSize) -> bool {
+        let most = (self.total_files * LARGE_SHARE).clamp(ESTIMATE_MARGIN, MAX_FILES_PER_WRITER);
+        let scopes_before = self.scopes.partition_point(|(first, _)| *first <= bucket);
+        let is_stuck = self.scopes[..scopes_before]
+            .last()
+            .is_some_and(|(_, scope)| size.rows as f64 > scope.rows as f64 * STUCK_SHARE);
+        self.files(size) > most && self.further_passes < MAX_FURTHER_PASSES && !is_stuck
+    }
+
+    /// Plans the pass that deals these scopes of a stage, and makes it the latest.
+    fn plan_pass(
+        &mut self,
+        stage: StageId,
+        measured: &Measured,
+        scopes: Vec<(Range<u32>, BucketSize)>,
+    ) -> Vec<(RefineSink, Vec<Share>)> {
+        self.further_passes += 1;
+        self.runs.clear();
+        self.scopes.clear();
+        let total = scopes.iter().map(|(_, size)| size.bytes).sum();
+        // Such a task only copies, so it takes several times the bytes of any other.
+        let usual_bytes = task_bytes(total, self.input_size.saturating_mul(4));
+        let mut first_bucket = 0;
+        let mut planned = Vec::new();
+        for (buckets, size) in scopes {
+            let mut sink = RefineSink {
+                layout: Some(self.layout.clone()),
+                salt: self.further_passes,
+                file_per_key: self.file_per_key,
+                rows_per_file: self.rows_per_file,
+                first_bucket,
+                ..RefineSink::default()
+            };
+            plan_routes(
+                &mut sink,
+                size,
+                measured.sample(&buckets),
+                self.bytes_per_file,
+            );
+            let lanes = sink.groups.iter().chain(&sink.partitions);
+            let runs = lanes.filter(|lanes| lanes.count > 1);
+            self.runs
+                .extend(runs.map(|lanes| lanes.first_bucket..lanes.first_bucket + lanes.count));
+            self.scopes.push((first_bucket, size));
+
+            let others = sink.others.unwrap_or_default();
+            let fan_out = others.first_bucket + others.count - first_bucket;
+            first_bucket += fan_out;
+            let target = usual_bytes.max(u64::from(fan_out) * MIN_BYTES_PER_BUCKET);
+            let mut packer = Packer::new(target);
+            for (bucket, BucketSize { bytes, .. }) in measured.sizes(buckets) {
+                match bytes.div_ceil(target) {
+                    ..=1 => packer.add(bucket..bucket + 1, bytes),
+                    count => packer.divide(stage, bucket, bytes, count as u32),
+                }
+            }
+            planned.push((sink, packer.shares));
+        }
+        self.runs.sort_by_key(|run| run.start);
+        planned
     }
 }
 
-fn without(range: Range<u32>, bucket: u32) -> Vec<Range<u32>> {
-    if range.contains(&bucket) {
-        vec![range.start..bucket, bucket + 1..range.end]
-    } else {
-        vec![range]
-    }
+/// Returns the range and the size of some buckets, of which there must be at least one.
+fn sum(buckets: &[(u32, BucketSize)]) -> (Range<u32>, BucketSize) {
+    let range = buckets[0].0..buckets[buckets.len() - 1].0 + 1;
+    let sizes = buckets.iter().map(|(_, size)| *size);
+    (range, sizes.reduce(joined).unwrap_or_default())
 }
 
-#[cfg(test)]
-mod tests {
-    use redeal_proto::{HeavyGroup, RowLayout};
-
-    use super::*;
-
-    /// Each bucket has one key, and takes this many files. Returns the number of writers of each.
-    fn writers_of(files: &[u64]) -> Vec<usize> {
-        let buckets: Vec<_> = files
-            .iter()
-            .map(|files| BucketSize {
-                rows: *files,
-                bytes: files << 30,
-            })
-            .collect();
-        let heavy = (0..)
-            .zip(files)
-            .map(|(bucket, rows)| HeavyGroup {
-                bucket,
-                group: 7,
-                rows: *rows,
-            })
-            .collect();
-        let mut stats = MergedMapOutputStats::default();
-        stats.add(&redeal_proto::MapOutputStats {
-            file_bytes: files.iter().sum::<u64>() * 100,
-            heavy,
-            ..redeal_proto::MapOutputStats::default()
-        });
-        let layout = Some(RowLayout {
-            keyed: true,
-            ..RowLayout::default()
-        });
-        let shares = stats.share_out(
-            &buckets,
-            &mut WriteSink {
-                layout,
-                target_file_size: 100,
-                ..WriteSink::default()
-            },
-        );
-        (0..files.len() as u32)
-            .map(|bucket| {
-                shares
-                    .iter()
-                    .filter(|share| share.buckets.contains(&bucket))
-                    .count()
-            })
-            .collect()
+/// Estimates the share of the rows that are no duplicates. Hashes are spread evenly, so the number
+/// of those below a bound tells how many there are.
+fn distinct_share(stats: &MapOutputStats, rows: u64) -> f64 {
+    if stats.smallest_hashes.is_empty() {
+        return 1.0;
     }
-
-    #[test]
-    fn a_key_is_shared_only_if_it_is_over_a_file_and_much_of_the_job() {
-        assert_eq!(writers_of(&[1, 3, 1]), [1, 3, 1]);
-        assert_eq!(writers_of(&[50, 900, 50]), [1, 14, 1]);
-        assert_eq!(writers_of(&[500; 10]), [1; 10]);
-    }
+    let share_seen = stats.hash_bound.unwrap_or(u64::MAX) as f64 / u64::MAX as f64;
+    (stats.smallest_hashes.len() as f64 / share_seen / rows as f64).min(1.0)
 }

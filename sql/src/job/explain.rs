@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::{Action, JobPlan, Overwrite, WritePlan};
 use crate::stage::{Stage, Tasks};
 
+const REFINE: &str = "shuffle the buckets that are too large for a writer into finer ones";
+
 pub(crate) fn explain(job: &JobPlan) -> Result<RecordBatch> {
     let Explanation { stages, commit } = Explanation::of(job);
     let mut lines: Vec<_> = stages.into_iter().flatten().collect();
@@ -50,8 +52,21 @@ impl Explanation {
     }
 
     /// Returns the rows of `EXPLAIN ANALYZE`, which has a line of figures under each stage's
-    /// heading.
-    pub fn with_figures(self, figures: impl Iterator<Item = String>) -> Result<RecordBatch> {
+    /// heading. Figures beyond the plan's stages are of the passes that came before its writers.
+    pub fn with_figures(
+        mut self,
+        figures: impl ExactSizeIterator<Item = String>,
+    ) -> Result<RecordBatch> {
+        if figures.len() > self.stages.len()
+            && let Some(mut writers) = self.stages.pop()
+        {
+            let planned = format!("Stage {}:", self.stages.len());
+            let last = figures.len() - 1;
+            let pass = |id| vec![format!("Stage {id}: {REFINE}")];
+            self.stages.extend((self.stages.len()..last).map(pass));
+            writers[0] = writers[0].replacen(&planned, &format!("Stage {last}:"), 1);
+            self.stages.push(writers);
+        }
         let mut lines = Vec::new();
         for (mut stage, figures) in self.stages.into_iter().zip(figures) {
             stage.insert(1, format!("  ran: {figures}"));
@@ -123,6 +138,7 @@ fn describe_sink(sink: &sink::Kind) -> String {
             RowLayout { distinct: true, .. } => "shuffle by table partition and #row_hash".into(),
             _ => "shuffle by table partition".into(),
         },
+        sink::Kind::Refine(_) => REFINE.into(),
         sink::Kind::Write(write) => {
             let layout = layout(&write.layout);
             let mut steps = Vec::new();

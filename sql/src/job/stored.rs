@@ -68,6 +68,7 @@ fn store_branch(branch: &Branch) -> StoredBranch {
     let mut stored = StoredBranch {
         plan: branch.plan.clone(),
         broadcasts: branch.broadcasts.clone(),
+        divisible: branch.divisible.clone(),
         ..StoredBranch::default()
     };
     match branch.tasks.clone() {
@@ -97,6 +98,7 @@ fn restore_branch(stored: StoredBranch) -> Branch {
         text: String::new(),
         tasks,
         broadcasts: stored.broadcasts,
+        divisible: stored.divisible,
     }
 }
 

@@ -48,6 +48,7 @@ pub(crate) fn lower(
     builder: &Builder,
     plans: Optimized,
     stages: &mut Vec<Stage>,
+    input_size: u64,
 ) -> Result<Lowered> {
     let mut scans = Vec::new();
     let Optimized { root, shared } = plans;
@@ -64,7 +65,7 @@ pub(crate) fn lower(
             .collect();
         let rows = lowering.select(rows, &kept)?;
         collect_scans(&rows.plan, &mut scans);
-        let stage = share(&rows.plan, stages).map_err(internal)?;
+        let stage = share(&rows.plan, stages, input_size).map_err(internal)?;
         let positions = columns
             .iter()
             .map(|column| rows.positions.get(column).copied())

@@ -15,6 +15,10 @@ pub(super) fn plan_query(planner: &Planner, query: Query) -> Result<Plan> {
     let schema = Arc::new(Schema::new(planner.context.fields_of(&query.columns)));
     let mut stages = StageList::default();
     let operators = stages.operators(&planner.context, query)?;
-    stages.add(&operators, sink::Kind::Gather(GatherSink { plain: true }))?;
+    stages.add(
+        &planner.context,
+        &operators,
+        sink::Kind::Gather(GatherSink { plain: true }),
+    )?;
     Ok(planner.job(stages, Action::Query(schema)))
 }

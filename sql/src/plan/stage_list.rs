@@ -30,14 +30,22 @@ impl StageList {
     /// Returns the operators of a query. The stages of its shared queries are added.
     pub fn operators(&mut self, context: &Context, query: Query) -> Result<Arc<dyn ExecutionPlan>> {
         let optimized = optimize(&context.builder, query, context.request.settings.optimizer)?;
-        let lowered = lower(&context.builder, optimized, &mut self.stages)?;
+        let input_size = context.request.settings.input_size;
+        let lowered = lower(&context.builder, optimized, &mut self.stages, input_size)?;
         self.scans.extend(lowered.scans);
         Ok(lowered.plan)
     }
 
     /// Adds the stages of some operators. Returns the last, which gives its rows to the sink.
-    pub fn add(&mut self, operators: &Arc<dyn ExecutionPlan>, sink: sink::Kind) -> Result<StageId> {
-        self.stages = split(operators, sink, std::mem::take(&mut self.stages)).map_err(internal)?;
+    pub fn add(
+        &mut self,
+        context: &Context,
+        operators: &Arc<dyn ExecutionPlan>,
+        sink: sink::Kind,
+    ) -> Result<StageId> {
+        let earlier = std::mem::take(&mut self.stages);
+        let input_size = context.request.settings.input_size;
+        self.stages = split(operators, sink, earlier, input_size).map_err(internal)?;
         Ok(self.stages.len() as StageId - 1)
     }
 

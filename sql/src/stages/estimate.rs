@@ -11,6 +11,7 @@ use super::Plan;
 use crate::input::InputExec;
 use crate::logical::evaluate::Evaluated;
 use crate::logical::{Expr, Kind};
+use crate::stage::Tasks;
 
 /// The assumed size of a row in a file that does not say how many rows it has, and of a value
 /// without a fixed width.
@@ -40,6 +41,18 @@ pub(crate) fn scanned_bytes(plan: &Plan) -> u64 {
         .map(scanned_bytes)
         .fold(own, u64::saturating_add)
         .min(1 << 60)
+}
+
+/// The tasks that read the splits of the scans below a plan.
+pub(crate) fn scanning_tasks(plan: &Plan) -> u64 {
+    let leaf = plan.downcast_ref::<InputExec>();
+    match leaf
+        .and_then(|leaf| leaf.scan.as_ref())
+        .map(|scan| &scan.tasks)
+    {
+        Some(Tasks::Splits(tasks)) => tasks.len() as u64,
+        _ => plan.children().into_iter().map(scanning_tasks).sum(),
+    }
 }
 
 /// The estimated size of the plan's output in memory.

@@ -10,7 +10,8 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
 use redeal_common::{StageId, check_cancelled};
 
-use super::{Key, MIN_BUCKETS, Plan};
+use super::buckets::MIN_BUCKETS;
+use super::{Key, Plan};
 use crate::codec::encode_plan;
 use crate::errors::to_datafusion;
 use crate::input::InputExec;
@@ -29,6 +30,8 @@ struct OpenBranch {
     plan: Plan,
     tasks: Tasks,
     broadcasts: Vec<StageId>,
+    /// See [`Branch::divisible`].
+    divisible: Vec<StageId>,
 }
 
 impl Fragment {
@@ -38,16 +41,40 @@ impl Fragment {
                 plan,
                 tasks,
                 broadcasts,
+                divisible: Vec::new(),
             }],
             buckets: None,
         }
     }
 
+    /// Reads a stage whose rows may be divided among tasks in any way.
+    pub fn of_rows(plan: Plan, stage: StageId) -> Self {
+        let mut fragment = Self::new(plan, Tasks::Buckets(vec![stage]), Vec::new());
+        fragment.branches[0].divisible.push(stage);
+        fragment
+    }
+
+    /// Reads a stage that has hashed its rows into so many buckets.
     pub fn of_buckets(leaf: Plan, stage: StageId, buckets: u32) -> Self {
         Self {
             buckets: Some(buckets),
-            ..Self::new(leaf, Tasks::Buckets(vec![stage]), Vec::new())
+            ..Self::of_rows(leaf, stage)
         }
+    }
+
+    /// Keeps each bucket in one task, for an operator that needs rows with equal keys to meet.
+    pub fn undivided(mut self) -> Self {
+        for branch in &mut self.branches {
+            branch.divisible.clear();
+        }
+        self
+    }
+
+    /// Returns whether the fragment gives the rows of a stage as they are. Only such rows are sure
+    /// to be the same in several tasks, since each task has random numbers of its own.
+    pub fn is_leaf(&self) -> bool {
+        let is_leaf = |branch: &OpenBranch| branch.plan.is::<InputExec>();
+        self.branches.iter().all(is_leaf)
     }
 
     /// For each key that the fragment's rows were dealt by, gives its position among the given
@@ -70,6 +97,7 @@ impl Fragment {
         let mut inputs = Vec::new();
         let mut stages = Vec::new();
         let mut broadcasts = Vec::new();
+        let mut divisible = Vec::new();
         for side in left.branches.into_iter().chain(right.branches) {
             let Tasks::Buckets(own) = side.tasks else {
                 return internal_err!("a side of a join was not dealt");
@@ -77,10 +105,17 @@ impl Fragment {
             inputs.push(side.plan);
             stages.extend(own);
             broadcasts.extend(side.broadcasts);
+            divisible.extend(side.divisible);
         }
+        let branch = OpenBranch {
+            plan: attach(join, inputs)?,
+            tasks: Tasks::Buckets(stages),
+            broadcasts,
+            divisible,
+        };
         Ok(Self {
+            branches: vec![branch],
             buckets,
-            ..Self::new(attach(join, inputs)?, Tasks::Buckets(stages), broadcasts)
         })
     }
 
@@ -107,11 +142,12 @@ impl Fragment {
         let scan = plan
             .downcast_ref::<InputExec>()
             .and_then(|input| input.scan.as_ref());
-        Self::new(
-            Arc::clone(plan),
-            scan.map_or(Tasks::Splits(vec![Vec::new()]), |scan| scan.tasks.clone()),
-            Vec::new(),
-        )
+        let plan = Arc::clone(plan);
+        match scan.map(|scan| &scan.tasks) {
+            Some(Tasks::Buckets(stages)) if let [stage] = stages[..] => Self::of_rows(plan, stage),
+            Some(tasks) => Self::new(plan, tasks.clone(), Vec::new()),
+            None => Self::new(plan, Tasks::Splits(vec![Vec::new()]), Vec::new()),
+        }
     }
 
     pub fn union(arms: Vec<Self>) -> Self {
@@ -167,6 +203,13 @@ impl Fragment {
         Ok(self)
     }
 
+    /// Adds a last column.
+    pub fn with_column(self, value: Key, name: &str) -> Result<Self> {
+        let mut columns = columns_of(&self.schema());
+        columns.push((value, name.to_owned()));
+        self.map(|rows| Ok(Arc::new(ProjectionExec::try_new(columns.clone(), rows)?)))
+    }
+
     /// Runs an operator with one input in each task.
     pub fn under(self, operator: &Plan) -> Result<Self> {
         self.map(|input| attach(operator, vec![input]))
@@ -183,6 +226,7 @@ impl Fragment {
                           plan,
                           tasks,
                           broadcasts,
+                          divisible,
                       }| {
             let text = displayable(plan.as_ref()).indent(false).to_string();
             Ok(Branch {
@@ -190,6 +234,7 @@ impl Fragment {
                 text,
                 tasks,
                 broadcasts,
+                divisible,
             })
         };
         self.branches.into_iter().map(encode).collect()
@@ -197,7 +242,7 @@ impl Fragment {
 }
 
 /// The columns of a schema, each with its name, as a projection takes them.
-pub(crate) fn columns_of(schema: &Schema) -> Vec<(Key, String)> {
+pub(super) fn columns_of(schema: &Schema) -> Vec<(Key, String)> {
     schema
         .fields()
         .iter()

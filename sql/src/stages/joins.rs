@@ -1,14 +1,14 @@
 //! Chooses between broadcasting one side of a join and shuffling both. DataFusion builds on a
 //! join's left input.
 
-use datafusion::common::{JoinType, Result};
+use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
 
 use super::estimate::{estimate, estimated_bytes, is_one_row};
 use super::fragment::Fragment;
-use super::{Key, Plan, Splitter, buckets_for, scanned_bytes};
+use super::{Key, NullKeys, Plan, Splitter, scanned_bytes};
 
 /// A side that scans at most this many compressed bytes is read whole by every task of its join. So
 /// is a side of up to the second size, if building its table in each task should cost less than
@@ -40,27 +40,7 @@ impl Splitter {
             .filter(|join| !join.null_aware)
         {
             Some(join) if !(is_small && (broadcast || probe.is_one_task())) => {
-                let (left_keys, right_keys): (Vec<_>, Vec<_>) = join.on().iter().cloned().unzip();
-                // A side that lies in buckets by some of its keys stays there, and the other is
-                // dealt to match.
-                let dealt = |side: &Fragment, keys: &[Key]| side.dealt_by(keys).zip(side.buckets);
-                let anew = (
-                    (0..left_keys.len()).collect(),
-                    buckets_for(scanned_bytes(plan)),
-                );
-                let chosen = dealt(&probe, &right_keys)
-                    .or(dealt(&build, &left_keys))
-                    .filter(|(_, buckets)| buckets * 4 >= anew.1);
-                let chosen = chosen.unwrap_or(anew);
-                let mut deal = |side: Fragment, keys: &[Key]| {
-                    if dealt(&side, keys).as_ref() == Some(&chosen) {
-                        return Ok(side);
-                    }
-                    let (positions, buckets) = &chosen;
-                    let keys = positions.iter().map(|at| keys[*at].clone()).collect();
-                    self.shuffle(side, keys, *buckets)
-                };
-                Fragment::zip(plan, deal(build, &left_keys)?, deal(probe, &right_keys)?)
+                self.shuffled_join(plan, join, build, probe)
             }
             _ => {
                 let build = self.collect(build)?;
@@ -72,6 +52,78 @@ impl Splitter {
                 .joined_with(plan, build)
             }
         }
+    }
+
+    /// Runs a join in tasks that each hold the same buckets of both sides.
+    fn shuffled_join(
+        &mut self,
+        plan: &Plan,
+        join: &HashJoinExec,
+        build: Fragment,
+        probe: Fragment,
+    ) -> Result<Fragment> {
+        let (left_keys, right_keys): (Vec<_>, Vec<_>) = join.on().iter().cloned().unzip();
+        // A side that lies in buckets by some of its keys stays there, and the other is dealt to
+        // match.
+        let dealt = |side: &Fragment, keys: &[Key]| side.dealt_by(keys).zip(side.buckets);
+        let anew = ((0..left_keys.len()).collect(), self.buckets_for(plan));
+        let chosen = dealt(&probe, &right_keys)
+            .or(dealt(&build, &left_keys))
+            .filter(|(_, buckets)| buckets * 4 >= anew.1);
+        let chosen = chosen.unwrap_or(anew);
+        let mut deal = |side: Fragment, keys: &[Key], nulls| {
+            if dealt(&side, keys).as_ref() == Some(&chosen) {
+                return Ok(side);
+            }
+            let (positions, buckets) = &chosen;
+            let keys = positions.iter().map(|at| keys[*at].clone()).collect();
+            self.shuffle(side, keys, *buckets, nulls)
+        };
+        let mut left = deal(build, &left_keys, null_keys(join, JoinSide::Left))?;
+        let mut right = deal(probe, &right_keys, null_keys(join, JoinSide::Right))?;
+
+        // Several tasks may share a large bucket of one side, if each can have the other's whole.
+        let join_type = *join.join_type();
+        if !(may_repeat(join_type, JoinSide::Left) && left.is_leaf()) {
+            right = right.undivided();
+        }
+        if !(may_repeat(join_type, JoinSide::Right) && right.is_leaf()) {
+            left = left.undivided();
+        }
+        let mut joined = Fragment::zip(plan, left, right)?;
+        // Rows with NULL keys have been spread, so no later operator may take them to have met.
+        joined.buckets.take_if(|_| join_type == JoinType::Full);
+        Ok(joined)
+    }
+}
+
+/// Returns the type that a join has when `side` is its left one.
+fn seen_from(join_type: JoinType, side: JoinSide) -> JoinType {
+    match side {
+        JoinSide::Right => join_type.swap(),
+        _ => join_type,
+    }
+}
+
+/// Whether several tasks may each join all rows of one side. A side whose rows are emitted by
+/// whether they matched may not be repeated, because no task would see all of the matches.
+fn may_repeat(join_type: JoinType, side: JoinSide) -> bool {
+    use JoinType::*;
+    matches!(
+        seen_from(join_type, side),
+        Inner | Right | RightSemi | RightAnti | RightMark
+    )
+}
+
+/// Decides where one side's rows with NULL keys go.
+fn null_keys(join: &HashJoinExec, side: JoinSide) -> NullKeys {
+    use JoinType::*;
+    match seen_from(*join.join_type(), side) {
+        _ if join.null_equality() == NullEquality::NullEqualsNull => NullKeys::Meet,
+        Full => NullKeys::Spread,
+        // Their bucket is divided if it is large, unless a later operator needs them to have met.
+        Left | LeftAnti | LeftMark => NullKeys::Meet,
+        Inner | LeftSemi | Right | RightSemi | RightAnti | RightMark => NullKeys::Drop,
     }
 }
 
@@ -93,8 +145,7 @@ fn swap(plan: &Plan) -> Result<Option<Plan>> {
     }
 }
 
-/// Whether the join's left side may be broadcast. A side whose rows are emitted by whether they
-/// matched may not, because no task would see all of the matches.
+/// Whether the join's left side may be broadcast.
 fn can_broadcast_left(plan: &Plan) -> bool {
     let keyed = plan
         .downcast_ref::<HashJoinExec>()
@@ -103,10 +154,6 @@ fn can_broadcast_left(plan: &Plan) -> bool {
     let join_type = keyed.or(plan
         .downcast_ref::<NestedLoopJoinExec>()
         .map(NestedLoopJoinExec::join_type));
-    use JoinType::*;
     plan.is::<CrossJoinExec>()
-        || matches!(
-            join_type,
-            Some(Inner | Right | RightSemi | RightAnti | RightMark)
-        )
+        || join_type.is_some_and(|join_type| may_repeat(*join_type, JoinSide::Left))
 }

@@ -5,6 +5,7 @@
 //! boundary. An operator that is not known here gets all of its input in one task, which is always
 //! right.
 
+mod buckets;
 mod estimate;
 mod fragment;
 mod joins;
@@ -14,7 +15,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Result, not_impl_err};
+use datafusion::common::{Result, ScalarValue, not_impl_err};
+use datafusion::physical_expr::expressions::{CaseExpr, Column, is_null, lit};
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -35,29 +37,35 @@ use crate::input::InputExec;
 use crate::input::PlannedScan;
 use crate::logical::evaluate::Evaluated;
 use crate::stage::{Stage, Tasks};
-pub(crate) use estimate::scanned_bytes;
+use buckets::{MAX_BUCKETS_IN_ONE_PASS, buckets_for, coarse_buckets};
+pub use buckets::{WriteBuckets, WriteEstimate};
+pub(crate) use estimate::{scanned_bytes, scanning_tasks};
 use fragment::Fragment;
-pub(crate) use fragment::columns_of;
+
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Key = Arc<dyn PhysicalExpr>;
 
-/// Blocks grow as maps times buckets, so the number of buckets is capped.
-pub(crate) const MAX_BUCKETS: u32 = 4096;
-const MIN_BUCKETS: u32 = 16;
-/// Bytes of compressed input for one bucket.
-const BUCKET_BYTES: u64 = 8 << 20;
-
-pub(crate) fn buckets_for(bytes: u64) -> u32 {
-    (bytes / BUCKET_BYTES)
-        .next_power_of_two()
-        .clamp(MIN_BUCKETS.into(), MAX_BUCKETS.into()) as u32
+/// What a shuffle does with a row that has a NULL among its keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NullKeys {
+    /// Such rows meet, as those of any other key do.
+    Meet,
+    /// The row matches nothing in its join, which emits it all the same. It may go to any task.
+    Spread,
+    /// The row matches nothing in its join, which would drop it.
+    Drop,
 }
 
 /// Cuts a plan into stages, which follow the stages that exist already. The last stage runs the
 /// plan's root, and writes to `sink`.
-pub(crate) fn split(plan: &Plan, sink: sink::Kind, stages: Vec<Stage>) -> Result<Vec<Stage>> {
-    let mut splitter = Splitter { stages };
+pub(crate) fn split(
+    plan: &Plan,
+    sink: sink::Kind,
+    stages: Vec<Stage>,
+    input_size: u64,
+) -> Result<Vec<Stage>> {
+    let mut splitter = Splitter { stages, input_size };
     let root = splitter.visit(&Arc::clone(plan).transform_up(narrow)?.data)?;
     splitter.close(root, sink)?;
     Ok(splitter.stages)
@@ -92,6 +100,20 @@ fn row_hash(keys: Vec<Key>) -> Result<Key> {
     Evaluated::row_hash(keys).map_err(to_datafusion)
 }
 
+/// Hashes the keys as [`row_hash`] does, but gives NULL where any of them is NULL.
+fn hash_unless_null(keys: Vec<Key>) -> Result<Key> {
+    let null = lit(ScalarValue::UInt64(None));
+    let cases = keys
+        .iter()
+        .map(|key| Ok((is_null(Arc::clone(key))?, Arc::clone(&null))));
+    let cases = cases.collect::<Result<_>>()?;
+    Ok(Arc::new(CaseExpr::try_new(
+        None,
+        cases,
+        Some(row_hash(keys)?),
+    )?))
+}
+
 /// A stage whose rows several plans read.
 pub(crate) struct SharedStage {
     stage: StageId,
@@ -116,10 +138,10 @@ impl SharedStage {
     }
 }
 
-/// Adds the stages of a plan whose rows several others read. The last stage spreads the rows by
-/// their content.
-pub(crate) fn share(plan: &Plan, stages: &mut Vec<Stage>) -> Result<SharedStage> {
+/// Adds the stages of a plan whose rows several others read.
+pub(crate) fn share(plan: &Plan, stages: &mut Vec<Stage>, input_size: u64) -> Result<SharedStage> {
     let mut splitter = Splitter {
+        input_size,
         stages: std::mem::take(stages),
     };
     let rows = splitter.visit(&Arc::clone(plan).transform_up(narrow)?.data)?;
@@ -129,11 +151,7 @@ pub(crate) fn share(plan: &Plan, stages: &mut Vec<Stage>) -> Result<SharedStage>
     } else {
         scanned_bytes(plan)
     };
-    let keys = columns_of(&schema)
-        .into_iter()
-        .map(|(column, _)| column)
-        .collect();
-    let (stage, _) = splitter.deal(rows, keys, buckets_for(bytes))?;
+    let (stage, _) = splitter.collect(rows)?;
     *stages = splitter.stages;
     Ok(SharedStage {
         stage,
@@ -145,9 +163,15 @@ pub(crate) fn share(plan: &Plan, stages: &mut Vec<Stage>) -> Result<SharedStage>
 
 struct Splitter {
     stages: Vec<Stage>,
+    /// The most input that a map task reads.
+    input_size: u64,
 }
 
 impl Splitter {
+    fn buckets_for(&self, plan: &Plan) -> u32 {
+        buckets_for(scanned_bytes(plan), self.input_size)
+    }
+
     fn visit(&mut self, plan: &Plan) -> Result<Fragment> {
         if plan.is::<UnionExec>() {
             let arms = plan
@@ -165,7 +189,7 @@ impl Splitter {
     }
 
     fn unary(&mut self, plan: &Plan, child: &Plan) -> Result<Fragment> {
-        let buckets = buckets_for(scanned_bytes(plan));
+        let buckets = self.buckets_for(plan);
         let mut input = self.visit(child)?;
         if let Some(sort) = plan.downcast_ref::<SortExec>() {
             return self.sort(sort, input, buckets);
@@ -177,11 +201,10 @@ impl Splitter {
             let is_dealt = input
                 .dealt_by(keys)
                 .is_some_and(|dealt| dealt.len() == keys.len());
-            return if is_dealt {
-                Ok(input)
-            } else {
-                self.shuffle(input, keys.clone(), buckets)
-            };
+            if !is_dealt {
+                input = self.shuffle(input, keys.clone(), buckets, NullKeys::Meet)?;
+            }
+            return Ok(input.undivided());
         }
         if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
             if *aggregate.mode() != AggregateMode::Partial {
@@ -214,16 +237,47 @@ impl Splitter {
 
     /// Brings rows with equal keys into one task.
     fn group(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<Fragment> {
-        match input.dealt_by(&keys) {
-            Some(_) => Ok(input),
-            None if keys.is_empty() || input.is_one_task() => self.gather(input),
-            None => self.shuffle(input, keys, buckets),
-        }
+        let grouped = match input.dealt_by(&keys) {
+            Some(_) => input,
+            None if keys.is_empty() || input.is_one_task() => self.gather(input)?,
+            None => self.shuffle(input, keys, buckets, NullKeys::Meet)?,
+        };
+        Ok(grouped.undivided())
     }
 
-    fn shuffle(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<Fragment> {
-        let (stage, leaf) = self.deal(input, keys, buckets)?;
-        Ok(Fragment::of_buckets(leaf, stage, buckets))
+    /// Ends a stage that hashes its rows into buckets, and reads those. Where the buckets are too
+    /// many for one pass, a stage between divides each of a few coarse ones. Both passes keep the
+    /// order of a bucket's rows.
+    fn shuffle(
+        &mut self,
+        mut input: Fragment,
+        keys: Vec<Key>,
+        buckets: u32,
+        nulls: NullKeys,
+    ) -> Result<Fragment> {
+        let schema = input.schema();
+        let hash = match nulls {
+            NullKeys::Meet => row_hash(keys.clone())?,
+            NullKeys::Spread | NullKeys::Drop => hash_unless_null(keys.clone())?,
+        };
+        let sink = |buckets| {
+            sink::Kind::Hash(HashSink {
+                buckets,
+                drops_unmatchable: nulls == NullKeys::Drop,
+            })
+        };
+        input = input.with_column(hash, "#hash")?;
+        if buckets > MAX_BUCKETS_IN_ONE_PASS {
+            let hashed = input.schema();
+            // The sink drops the last column, and the second pass needs the hash again.
+            let hash = Arc::new(Column::new("#hash", schema.fields().len()));
+            let twice = input.with_column(hash, "#coarse_hash")?;
+            let coarse = self.close(twice, sink(coarse_buckets(buckets)))?;
+            input = Fragment::of_rows(Arc::new(InputExec::new(Some(coarse), hashed)), coarse);
+        }
+        let stage = self.close(input, sink(buckets))?;
+        let leaf = InputExec::new(Some(stage), schema).dealt_by(keys);
+        Ok(Fragment::of_buckets(Arc::new(leaf), stage, buckets))
     }
 
     /// Brings all rows into one task, in the order of the tasks that they come from.
@@ -236,23 +290,6 @@ impl Splitter {
             leaf,
             Tasks::Splits(vec![Vec::new()]),
             vec![stage],
-        ))
-    }
-
-    /// Ends a stage that hashes its rows into buckets. Returns the stage with the leaf that reads
-    /// it.
-    fn deal(&mut self, input: Fragment, keys: Vec<Key>, buckets: u32) -> Result<(StageId, Plan)> {
-        let schema = input.schema();
-        let columns: Vec<_> = columns_of(&schema)
-            .into_iter()
-            .chain([(row_hash(keys.clone())?, "#hash".to_owned())])
-            .collect();
-        let hashed =
-            input.map(|rows| Ok(Arc::new(ProjectionExec::try_new(columns.clone(), rows)?)))?;
-        let stage = self.close(hashed, sink::Kind::Hash(HashSink { buckets }))?;
-        Ok((
-            stage,
-            Arc::new(InputExec::new(Some(stage), schema).dealt_by(keys)),
         ))
     }
 

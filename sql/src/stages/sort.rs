@@ -19,6 +19,8 @@ use crate::stage::Tasks;
 /// Up to about this size one task sorts all rows, which saves a shuffle.
 const ONE_TASK_BYTES: f64 = (16 << 20) as f64;
 const SAMPLES_PER_BUCKET: usize = 32;
+/// Every task that fills the ranges reads the whole sample, which grows with their number.
+const MAX_RANGES: u32 = 4096;
 
 impl Splitter {
     pub(super) fn sort(
@@ -35,7 +37,7 @@ impl Splitter {
             && estimated_bytes(sort.input()) > ONE_TASK_BYTES
         {
             return sorted(
-                self.by_ranges(input, sort.expr(), buckets)?,
+                self.by_ranges(input, sort.expr(), buckets.min(MAX_RANGES))?,
                 sort.expr(),
                 None,
             );
@@ -77,21 +79,10 @@ impl Splitter {
                 .map(|(column, _)| Arc::clone(column))
                 .collect(),
         )?;
-        let (held, rows) = self.deal(
-            input,
-            columns
-                .iter()
-                .map(|(column, _)| Arc::clone(column))
-                .collect(),
-            buckets,
-        )?;
+        let (held, rows) = self.collect(input)?;
         let reading = |columns: Vec<(Key, String)>| {
             let plan = Arc::new(ProjectionExec::try_new(columns, Arc::clone(&rows))?);
-            Ok::<_, datafusion::error::DataFusionError>(Fragment::new(
-                plan,
-                Tasks::Buckets(vec![held]),
-                Vec::new(),
-            ))
+            Ok::<_, datafusion::error::DataFusionError>(Fragment::of_rows(plan, held))
         };
 
         let hashed = reading(

@@ -70,6 +70,13 @@ impl Object {
         .wait()
     }
 
+    /// Reads a range in one request. The range must start within the object, and may end after it.
+    pub fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        let Self { store, path, .. } = self.clone();
+        self.call("read", async move { store.get_range(&path, range).await })?
+            .wait()
+    }
+
     /// Returns the object's metadata, or `None` if there is no such object.
     pub fn head(&self) -> Result<Option<ObjectMeta>> {
         let Self { store, path, .. } = self.clone();

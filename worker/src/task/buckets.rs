@@ -4,20 +4,19 @@
 //! sends each row where the first attempt did. The hashes of keys and of whole rows are columns
 //! that the task's plan has computed.
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::UInt64Type;
 use arrow::row::{Row, Rows};
-use redeal_proto::RowLayout;
+use redeal_proto::{Lanes, RefineSink, RowLayout, group_id};
 use redeal_sql::bucket_of_hash;
 
 use super::Task;
 
-/// Chooses each row's bucket for a join, an aggregate or a window, by the hash of its keys.
-pub(super) fn by_hash(hashes: &[u64], buckets: u32) -> Vec<u32> {
-    hashes
-        .iter()
-        .map(|hash| bucket_of_hash(*hash, buckets))
-        .collect()
+/// Chooses each row's bucket for a join, an aggregate or a window, by the hash of its keys. A row
+/// without a hash can match no other, and takes `own_bucket`.
+pub(super) fn by_hash(hashes: &UInt64Array, buckets: u32, own_bucket: u32) -> Vec<u32> {
+    let bucket = |hash: Option<u64>| hash.map_or(own_bucket, |hash| bucket_of_hash(hash, buckets));
+    hashes.iter().map(bucket).collect()
 }
 
 /// Chooses each row's bucket for a sort, by the rank of its key in a sorted sample of all keys.
@@ -29,7 +28,7 @@ pub(super) fn by_range(keys: &Rows, sample: &[Row<'_>], buckets: u32) -> Vec<u32
     keys.iter().map(bucket).collect()
 }
 
-/// Chooses one bucket or lane for all rows of a task. Neighbouring tasks share a choice, so rows
+/// Chooses one bucket for all rows of a task. Neighbouring tasks share a choice, so rows
 /// keep their order.
 pub(super) fn by_task(task: &Task, choices: u32) -> u32 {
     let index = u64::from(task.id.task.index);
@@ -46,15 +45,23 @@ pub(super) struct WriteHashes<'a> {
     pub rows: Option<&'a [u64]>,
 }
 
-/// Chooses each row's bucket for a write, and so the writer that gets the row.
+impl WriteHashes<'_> {
+    /// Returns the hash of a row's distribution key, which is 0 if the write has none.
+    #[inline]
+    pub fn key(&self, row: usize) -> u64 {
+        self.keys.map_or(0, |keys| keys[row])
+    }
+}
+
+/// Chooses each row's bucket for a write, and so the writer or the second pass that gets the row.
 ///
 /// The row's table partition picks a bucket group, which is a run of `layout.lanes` buckets. The
 /// lane in that group is picked by the distribution key, or else by the row's hash, so that equal
-/// rows meet. A row with neither takes `own_lane`, the lane of its task.
+/// rows meet. A write with neither has only one lane.
 ///
-/// The lanes of keys are rotated by the partition. A large input has few bucket groups, and all of
-/// its partitions would otherwise meet in the buckets of the same few keys.
-pub(super) fn for_write(layout: &RowLayout, hashes: &WriteHashes<'_>, own_lane: u32) -> Vec<u32> {
+/// The lanes of keys are rotated by the partition. The partitions of a bucket group would
+/// otherwise meet in the buckets of the same few keys.
+pub(super) fn for_write(layout: &RowLayout, hashes: &WriteHashes<'_>) -> Vec<u32> {
     let bucket_groups = layout.bucket_groups;
     let first_buckets = hashes
         .partitions
@@ -78,8 +85,41 @@ pub(super) fn for_write(layout: &RowLayout, hashes: &WriteHashes<'_>, own_lane: 
             .zip(hashes)
             .map(|(first, hash)| first + bucket_of_hash(*hash, layout.lanes))
             .collect(),
-        None => first_buckets.map(|first| first + own_lane).collect(),
+        None => first_buckets.collect(),
     }
+}
+
+/// Chooses each row's bucket in a later pass of a write. Equal rows still meet, and so do the rows
+/// of any group that has a single lane or none.
+pub(super) fn for_refining(sink: &RefineSink, others: Lanes, hashes: &WriteHashes<'_>) -> Vec<u32> {
+    let find = |all: &[Lanes], id: u64| {
+        let found = all.binary_search_by_key(&id, |lanes| lanes.id);
+        found.ok().map(|at| all[at])
+    };
+    let bucket = |(row, partition): (usize, &u64)| {
+        let key = hashes.key(row);
+        let group = group_id(*partition, key);
+        let (lanes, hash) = if let Some(lanes) = find(&sink.groups, group) {
+            (lanes, hashes.rows.map_or(0, |hashes| hashes[row]))
+        } else if let Some(lanes) = find(&sink.partitions, *partition) {
+            (lanes, key)
+        } else if sink.file_per_key {
+            (others, group)
+        } else {
+            (others, *partition)
+        };
+        lanes.first_bucket + bucket_of_hash(remix(hash, sink.salt), lanes.count)
+    };
+    hashes.partitions.iter().enumerate().map(bucket).collect()
+}
+
+/// Returns another hash for each salt, so that rows which have shared a bucket can be told apart.
+#[inline]
+pub(super) fn remix(hash: u64, salt: u64) -> u64 {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mixed = (hash ^ salt.wrapping_add(1).wrapping_mul(ODD)).wrapping_mul(ODD);
+    let mixed = (mixed ^ (mixed >> 32)).wrapping_mul(ODD);
+    mixed ^ (mixed >> 29)
 }
 
 /// Returns the values of a column of hashes.

@@ -9,12 +9,12 @@ use arrow::datatypes::Int64Type;
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use redeal_common::{Error, Hasher, Result};
 use redeal_proto::change_sink::Rule;
-use redeal_proto::{CHANGE_BUCKETS, ChangeSink, PartitionValue, PartitionValues};
+use redeal_proto::{ChangeSink, PartitionValue, PartitionValues};
 use redeal_shuffle::Batches;
 use redeal_table::{Partition, Partitioning, RowIdSet};
 
 use crate::task::sinks::{Assigned, partition_rows};
-use crate::task::{Finished, Task, buckets};
+use crate::task::{Finished, Task};
 
 /// Sends the new rows on, all in one bucket. The task's digest covers the removed rows too.
 pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result<Finished> {
@@ -25,12 +25,11 @@ pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result
         rows_inserted: 0,
         run: None,
     };
-    let bucket = buckets::by_task(task, CHANGE_BUCKETS);
     let mut finished = partition_rows(task, rows, |batch| {
         let kept = filter.apply(&batch)?;
         Ok(Assigned {
             rows: task.scanned_text.pack(&kept),
-            buckets: vec![bucket; kept.num_rows()],
+            buckets: vec![0; kept.num_rows()],
         })
     })
     .await?;

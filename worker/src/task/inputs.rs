@@ -1,8 +1,9 @@
 //! The leaves of a task's plan, and their side of the row ledger.
 
-use std::ops::Range;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
@@ -10,12 +11,16 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, StageId, TaskCounts};
-use redeal_proto::required;
+use redeal_proto::{InputBucket, ShuffleInput, required};
 use redeal_shuffle::packed::Packed;
 use redeal_shuffle::{Batches, ShuffleReader};
 use redeal_sql::{InputExec, Inputs, to_datafusion};
 
 use crate::task::{Task, scan};
+
+/// A block with fewer rows and bytes than these costs more to pass on by itself than to copy.
+const SMALL_BLOCK_ROWS: usize = 128;
+const SMALL_BLOCK_BYTES: usize = 32 << 10;
 
 /// Opens the leaves of a plan on the task's splits and shuffle inputs.
 pub(crate) struct TaskInputs(pub Arc<Task>);
@@ -40,8 +45,9 @@ pub(crate) fn read_stage(
     schema: &SchemaRef,
 ) -> Result<Batches, Error> {
     let input = task.spec.inputs.iter().find(|input| input.stage == stage);
-    let reader = task.shuffle_reader(required(input, "input")?, schema);
-    let rows = read_buckets(task, &reader, reader.buckets(), |rows| rows);
+    let input = required(input, "input")?;
+    let reader = task.shuffle_reader(input, schema)?;
+    let rows = read_buckets(task, &reader, input, &input.buckets, |rows| rows);
     let next = move |(task, mut rows, seen): (Arc<Task>, Batches, u64)| async move {
         let Some(batch) = rows.try_next().await? else {
             task.tally(|tally| tally.rows_received_from.insert(stage, seen));
@@ -53,20 +59,22 @@ pub(crate) fn read_stage(
     Ok(stream::try_unfold((Arc::clone(task), coalesce(task, rows), 0), next).boxed())
 }
 
-/// Streams the rows of some buckets, and enters them in the ledger. The rows of each bucket pass
+/// Streams some buckets of an input, and enters them in the ledger. The rows of each bucket pass
 /// through `step` by themselves. Buckets must be read in ascending order.
 pub(crate) fn read_buckets(
     task: &Arc<Task>,
     reader: &ShuffleReader,
-    buckets: Range<u32>,
+    input: &ShuffleInput,
+    buckets: &[InputBucket],
     step: impl Fn(Batches<Packed>) -> Batches<Packed> + Send + 'static,
 ) -> Batches<Packed> {
     let task = Arc::clone(task);
     let reader = reader.clone();
-    let read = move |bucket| {
-        let addressed = reader.rows_addressed(bucket);
+    let is_partial = input.is_partial;
+    let read = move |InputBucket { bucket, rows, .. }| {
         let settle = move |counts: &mut TaskCounts, received: u64| {
-            counts.rows_addressed += addressed;
+            // No task knows the rows of its part of a bucket. The coordinator checks their sum.
+            counts.rows_addressed += if is_partial { received } else { rows };
             counts.rows_received += received;
         };
         step(counted(
@@ -76,7 +84,7 @@ pub(crate) fn read_buckets(
             settle,
         ))
     };
-    stream::iter(buckets).flat_map(read).boxed()
+    stream::iter(buckets.to_vec()).flat_map(read).boxed()
 }
 
 /// Makes a stream of rows the input of an operator.
@@ -170,15 +178,50 @@ pub(crate) fn coalesce(task: &Task, rows: Batches<Packed>) -> Batches {
             bytes += batch.logical_bytes();
             batches.push(batch.unpack().map_err(Error::internal)?);
         }
-        let Some(first) = batches.first().cloned() else {
-            return Ok::<_, Error>(None);
-        };
-        // A single batch would be passed on as it is.
-        batches.push(first.slice(0, 0));
-        Ok(Some((
-            concat_batches(first.schema_ref(), &batches).map_err(Error::data)?,
-            rows,
-        )))
+        let joined = (!batches.is_empty()).then(|| concatenate(batches));
+        Ok::<_, Error>(joined.transpose()?.map(|batch| (batch, rows)))
     };
     stream::try_unfold(rows.fuse(), next).boxed()
+}
+
+/// Copies at least one batch into a new one.
+fn concatenate(mut batches: Vec<RecordBatch>) -> Result<RecordBatch, Error> {
+    // A single batch would be passed on as it is.
+    batches.push(batches[0].slice(0, 0));
+    concat_batches(batches[0].schema_ref(), &batches).map_err(Error::data)
+}
+
+/// Joins each run of small blocks into batches, and passes all other blocks on as they are.
+pub(crate) fn join_small_blocks(task: &Task, rows: Batches<Packed>) -> Batches<Packed> {
+    let size = task.batch_size();
+    let is_small = |block: &Result<Packed, Error>| {
+        block.as_ref().is_ok_and(|block| {
+            block.rows < SMALL_BLOCK_ROWS && block.logical_bytes() < SMALL_BLOCK_BYTES
+        })
+    };
+    let next = move |mut rows: stream::Peekable<Batches<Packed>>| async move {
+        let mut small = Vec::new();
+        let mut count = 0;
+        let mut bytes = 0;
+        while count < size.rows / 2
+            && bytes < size.bytes / 2
+            && let Some(block) = Pin::new(&mut rows).next_if(is_small).await.transpose()?
+        {
+            count += block.rows;
+            bytes += block.logical_bytes();
+            small.push(block);
+        }
+        let batch = match small.len() {
+            0 => rows.try_next().await?,
+            1 => small.pop(),
+            _ => {
+                let unpacked: Result<_, _> = small.iter().map(Packed::unpack).collect();
+                Some(Packed::of(&concatenate(
+                    unpacked.map_err(Error::internal)?,
+                )?))
+            }
+        };
+        Ok::<_, Error>(batch.map(|batch| (batch, rows)))
+    };
+    stream::try_unfold(rows.peekable(), next).boxed()
 }

@@ -4,22 +4,16 @@
 use std::collections::BTreeSet;
 
 use redeal_common::{Error, Result};
-use redeal_proto::{
-    HeavyGroup, MAX_KEYS_WITH_OWN_FILE, MapOutputStats, RowLayout, SMALLEST_HASHES,
-};
+use redeal_proto::{MAX_KEYS_WITH_OWN_FILE, MapOutputStats, RowLayout, SMALLEST_HASHES};
 use redeal_shuffle::packed::Packed;
 
 /// The first rows of a task are encoded on trial, to see how much they shrink.
 const SAMPLE_ROWS: usize = 16 << 10;
 const SAMPLE_BYTES: usize = 4 << 20;
-/// A group is reported if it has at least one in this many of the task's rows.
-const HEAVY_SHARE: u64 = 32;
-
-/// Names the rows of one distribution key in one partition.
-#[inline]
-pub(crate) fn group_of(partition_hash: u64, key_hash: u64) -> u64 {
-    partition_hash.rotate_left(1) ^ key_hash
-}
+/// The tasks of a stage report about this many row hashes in all, and each at least the second
+/// number.
+const HASHES_PER_STAGE: usize = 64 << 10;
+const MIN_HASHES: usize = 32;
 
 /// Collects the statistics of one map task's output as its rows are routed.
 pub(crate) struct StatsCollector {
@@ -33,19 +27,14 @@ pub(crate) struct StatsCollector {
     keys: BTreeSet<u64>,
     /// This cache spares most rows the lookup in `keys`.
     recent_keys: [Option<u64>; 256],
-    /// For each bucket, the leader of a running majority vote among its groups, and its lead.
-    votes: Vec<(u64, u64)>,
-    voters: u64,
+    /// The smallest row hashes, up to one more than `hashes_wanted`.
     smallest: BTreeSet<u64>,
+    hashes_wanted: usize,
 }
 
 impl StatsCollector {
-    pub fn new(layout: &RowLayout) -> Self {
-        let keyed_buckets = if layout.keyed {
-            layout.buckets() as usize
-        } else {
-            0
-        };
+    pub fn new(layout: &RowLayout, tasks_in_stage: u32) -> Self {
+        let share = HASHES_PER_STAGE / tasks_in_stage.max(1) as usize;
         Self {
             stored: layout.stored_columns(),
             sample: Vec::new(),
@@ -54,8 +43,7 @@ impl StatsCollector {
             bytes: 0,
             keys: BTreeSet::new(),
             recent_keys: [None; 256],
-            votes: vec![(0, 0); keyed_buckets],
-            voters: 0,
+            hashes_wanted: share.clamp(MIN_HASHES, SMALLEST_HASHES),
             smallest: BTreeSet::new(),
         }
     }
@@ -73,38 +61,26 @@ impl StatsCollector {
         Ok(())
     }
 
-    /// Counts the distribution keys, and lets each row vote for its group in its bucket.
-    pub fn note_keys(&mut self, keys: &[u64], partitions: &[u64], buckets: &[u32]) {
-        for ((key, partition), bucket) in keys.iter().zip(partitions).zip(buckets) {
-            let group = group_of(*partition, *key);
-            let (leader, lead) = &mut self.votes[*bucket as usize];
-            *leader = if *lead == 0 { group } else { *leader };
-            *lead = if *leader == group {
-                *lead + 1
-            } else {
-                *lead - 1
-            };
+    /// Counts the distribution keys.
+    pub fn note_keys(&mut self, keys: &[u64]) {
+        for key in keys {
             if self.recent_keys[usize::from(*key as u8)].replace(*key) != Some(*key)
                 && self.keys.len() <= MAX_KEYS_WITH_OWN_FILE
             {
                 self.keys.insert(*key);
             }
         }
-        self.voters += keys.len() as u64;
     }
 
     /// Keeps the smallest row hashes, from which the share of duplicates follows.
     pub fn note_row_hashes(&mut self, hashes: &[u64]) {
-        let bound = |smallest: &BTreeSet<u64>| {
-            smallest
-                .last()
-                .copied()
-                .filter(|_| smallest.len() == SMALLEST_HASHES)
-        };
+        let most = self.hashes_wanted + 1;
+        let bound =
+            |smallest: &BTreeSet<u64>| smallest.last().copied().filter(|_| smallest.len() == most);
         let mut below = bound(&self.smallest).unwrap_or(u64::MAX);
         for hash in hashes {
             if *hash < below && self.smallest.insert(*hash) {
-                if self.smallest.len() > SMALLEST_HASHES {
+                if self.smallest.len() > most {
                     self.smallest.pop_last();
                 }
                 below = bound(&self.smallest).unwrap_or(u64::MAX);
@@ -122,20 +98,14 @@ impl StatsCollector {
             let shrinkage = encoded_size(&self.sample)? as f64 / self.sampled_bytes.max(1) as f64;
             file_bytes = (self.bytes as f64 * shrinkage) as u64;
         }
-        let heavy = (0..)
-            .zip(self.votes)
-            .filter(|(_, (_, lead))| *lead > self.voters / HEAVY_SHARE);
+        let mut smallest_hashes = Vec::from_iter(self.smallest);
+        let is_cut_off = smallest_hashes.len() > self.hashes_wanted;
         Ok(MapOutputStats {
             file_bytes,
             keys: self.keys.into_iter().collect(),
-            heavy: heavy
-                .map(|(bucket, (group, rows))| HeavyGroup {
-                    bucket,
-                    group,
-                    rows,
-                })
-                .collect(),
-            smallest_hashes: self.smallest.into_iter().collect(),
+            hash_bound: smallest_hashes.pop_if(|_| is_cut_off),
+            smallest_hashes,
+            sample: Vec::new(),
         })
     }
 }

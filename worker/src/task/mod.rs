@@ -4,11 +4,14 @@
 //! `buckets` choose the bucket of each, and gives them to the partitioner.
 
 pub(crate) mod buckets;
+mod build_sides;
 mod cancellation;
 pub(crate) mod changes;
+mod group_stats;
 pub(crate) mod inputs;
 pub(crate) mod map_output_stats;
 mod oom_fallback;
+pub(crate) mod refine;
 mod scan;
 pub(crate) mod sinks;
 mod widening;
@@ -26,29 +29,34 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
-use redeal_common::{AttemptId, Error, ErrorKind, Fault, Phase, Result, StageId, TaskCounts};
+use redeal_common::{
+    AttemptId, Error, ErrorKind, Fault, Phase, Result, StageId, TaskCounts, TaskId,
+};
 use redeal_formats::BatchSize;
-use redeal_proto::{Peers, ShuffleInput, TaskOutput, TaskSpec, digest_from};
+use redeal_proto::{ShuffleInput, TaskOutput, TaskSpec, digest_from};
 use redeal_shuffle::packed::ScannedText;
 use redeal_shuffle::{
-    BLOCK_BYTES, BLOCK_ROWS, Batches, BlockSet, Partitioner, PartitionerConfig, Scratch,
-    ShuffleReader,
+    BLOCK_BYTES, BLOCK_ROWS, Batches, BlockSet, FetchState, Fetcher, Partitioner,
+    PartitionerConfig, Scratch, ShuffleReader,
 };
 use redeal_sql::{decode_plan, from_datafusion, is_from_expression, task_context};
 use tokio_util::sync::CancellationToken;
 
+use build_sides::with_smaller_build_sides;
 use cancellation::{CheckedPool, with_checks};
 use inputs::TaskInputs;
 use widening::with_bounded_batches;
 use windows::with_bounded_windows;
 
+/// A partitioner gathers this many bytes of rows before it makes blocks, or a twelfth of its task's
+/// budget if that is less.
+const BUFFER_BYTES: u64 = 32 << 20;
+
 /// What a worker lends to its tasks.
 #[derive(Clone)]
 pub(crate) struct Services {
     pub scratch: Arc<Scratch>,
-    pub peers: Arc<Peers>,
-    /// Fetches run here, where computing cannot starve them.
-    pub io: tokio::runtime::Handle,
+    pub fetcher: Arc<Fetcher>,
 }
 
 /// The handle through which a worker cancels a running attempt and sees that it advances.
@@ -57,6 +65,7 @@ pub(crate) struct TaskHandle {
     pub cancel: CancellationToken,
     /// The attempt sets this as it works, and each heartbeat clears it.
     pub advanced: AtomicBool,
+    pub fetches: Arc<FetchState>,
 }
 
 /// The result of an attempt: its report, and its shuffle blocks unless it wrote files.
@@ -116,18 +125,30 @@ impl Task {
 
     /// Returns a partitioner for the task's output, or for rows that the task spills.
     pub fn partitioner(&self) -> Partitioner {
+        self.partitioner_with(BUFFER_BYTES.min(self.spec.memory / 12))
+    }
+
+    /// Returns a partitioner that gathers this many bytes of rows before it makes blocks.
+    pub fn partitioner_with(&self, buffer_bytes: u64) -> Partitioner {
         Partitioner::new(PartitionerConfig {
             map: self.id.task.index,
-            task_memory: self.spec.memory,
+            buffer_bytes,
             block_bytes: self.batch_size().bytes,
             scratch: Arc::clone(&self.services.scratch),
         })
     }
 
     /// Returns a reader of one of the task's shuffle inputs.
-    pub fn shuffle_reader(&self, input: &ShuffleInput, schema: &SchemaRef) -> ShuffleReader {
-        let peers = Arc::clone(&self.services.peers);
-        ShuffleReader::new(input, schema, peers, self.services.io.clone())
+    pub fn shuffle_reader(
+        &self,
+        input: &ShuffleInput,
+        schema: &SchemaRef,
+    ) -> Result<ShuffleReader> {
+        // The tables of a job that has been closed are gone.
+        self.check_wanted()?;
+        let fetcher = Arc::clone(&self.services.fetcher);
+        let state = Arc::clone(&self.handle.fetches);
+        ShuffleReader::new(self.id.task.job, input, schema, fetcher, state)
     }
 
     /// Returns a context whose memory pool is private and of a fixed size, so that every attempt
@@ -176,7 +197,8 @@ impl Task {
             digest_from(&self.spec.seed)?,
             inputs,
         );
-        plan.and_then(|plan| with_bounded_windows(self, plan))
+        plan.and_then(|plan| with_smaller_build_sides(&self.spec, plan))
+            .and_then(|plan| with_bounded_windows(self, plan))
             .map_err(|error| from_datafusion(&error, ErrorKind::Internal))
     }
 
@@ -253,9 +275,14 @@ impl Task {
 
     /// Waits while a test holds the task at this phase.
     pub async fn pass(&self, phase: Phase) {
-        while phase.is_held(self.id.task.index) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        pass(phase, self.id.task).await;
+    }
+}
+
+/// Waits while a test holds a task's work at this phase.
+pub(crate) async fn pass(phase: Phase, task: TaskId) {
+    while phase.is_held(task.index) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
 
@@ -271,10 +298,13 @@ fn spilled(plan: &Arc<dyn ExecutionPlan>) -> u64 {
 impl Task {
     /// A task with no inputs, whose blocks all go to disk.
     pub fn for_test(memory: u64) -> Arc<Self> {
+        let peers = redeal_proto::Peers::new(redeal_proto::Security::default(), None);
         let services = Services {
             scratch: Arc::new(Scratch::new(&std::env::temp_dir(), 0).unwrap()),
-            peers: Arc::new(Peers::new(redeal_proto::Security::default(), None)),
-            io: tokio::runtime::Handle::current(),
+            fetcher: Arc::new(Fetcher::new(
+                peers.into(),
+                tokio::runtime::Handle::current(),
+            )),
         };
         let spec = TaskSpec {
             memory,

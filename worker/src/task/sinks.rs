@@ -4,20 +4,21 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use arrow::compute::SortOptions;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::compute::{SortOptions, filter_record_batch, is_not_null};
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt};
 use redeal_common::{Error, Result};
 use redeal_formats::{Conversion, decode_schema};
 use redeal_proto::{GatherSink, HashSink, RangeSink, RouteSink, RowLayout, TaskOutput, required};
-use redeal_shuffle::Batches;
 use redeal_shuffle::packed::Packed;
+use redeal_shuffle::{Batches, Partitioner};
 use redeal_sql::hash_rows;
 use redeal_table::normalize_partition_column;
 
 use crate::task::buckets::{self, WriteHashes, hash_column};
+use crate::task::group_stats::GroupStats;
 use crate::task::inputs::read_stage;
 use crate::task::map_output_stats::StatsCollector;
 use crate::task::{Finished, Task};
@@ -30,11 +31,18 @@ pub(super) struct Assigned {
 
 /// Partitions rows by the hash in their last column, and drops that column.
 pub(crate) async fn hash(task: &Task, rows: Batches, sink: &HashSink) -> Result<Finished> {
+    let own_bucket = buckets::by_task(task, sink.buckets);
     partition_rows(task, rows, |mut batch| {
-        let hashes = batch.remove_column(batch.num_columns() - 1);
+        let last = batch.num_columns() - 1;
+        if sink.drops_unmatchable && batch.column(last).null_count() > 0 {
+            batch = is_not_null(batch.column(last))
+                .and_then(|kept| filter_record_batch(&batch, &kept))
+                .map_err(Error::data)?;
+        }
+        let hashes = batch.remove_column(last);
         Ok(Assigned {
             rows: task.scanned_text.pack(&batch),
-            buckets: buckets::by_hash(hash_column(&hashes), sink.buckets),
+            buckets: buckets::by_hash(hashes.as_primitive(), sink.buckets, own_bucket),
         })
     })
     .await
@@ -119,21 +127,34 @@ pub(crate) async fn route(
         task,
         layout,
         schema: decode_schema(&layout.schema)?,
-        own_lane: buckets::by_task(task, layout.lanes),
-        stats: StatsCollector::new(layout),
+        stats: StatsCollector::new(layout, task.spec.tasks_in_stage),
+        groups: GroupStats::new(task.id.task, 0..layout.buckets()),
     };
     let mut finished = partition_rows(task, rows, |batch| router.route(&batch)).await?;
-    finished.output.stats = Some(router.stats.finish(encoded_size)?);
+    let mut stats = router.stats.finish(encoded_size)?;
+    let files = stats.file_bytes.max(1) as f64 / sink.target_file_size as f64;
+    let rows_per_file = (router.groups.rows() as f64 / files) as u64;
+    stats.sample = (router.groups).finish(&mut finished.output.buckets, rows_per_file);
+    finished.output.stats = Some(stats);
     Ok(finished)
 }
 
 /// Drains a task's rows into shuffle blocks. `assign` packs each batch and chooses its buckets.
 pub(super) async fn partition_rows(
     task: &Task,
-    mut rows: Batches,
-    mut assign: impl FnMut(RecordBatch) -> Result<Assigned>,
+    rows: Batches,
+    assign: impl FnMut(RecordBatch) -> Result<Assigned>,
 ) -> Result<Finished> {
-    let mut partitioner = task.partitioner();
+    partition_with(task, task.partitioner(), rows, assign).await
+}
+
+/// Does the same with a partitioner of the caller's, and batches of any form.
+pub(super) async fn partition_with<B>(
+    task: &Task,
+    mut partitioner: Partitioner,
+    mut rows: Batches<B>,
+    mut assign: impl FnMut(B) -> Result<Assigned>,
+) -> Result<Finished> {
     // The blocks are counted apart from this, so the ledger also covers the partitioner.
     let mut rows_sent = 0;
     while let Some(batch) = rows.try_next().await? {
@@ -143,13 +164,14 @@ pub(super) async fn partition_rows(
         partitioner.push(assigned.rows, &assigned.buckets)?;
     }
     let blocks = partitioner.finish()?;
-    let digest = blocks.digest().0.to_vec().into();
-    let buckets = blocks.sizes();
+    let digest = blocks.digest();
     task.tally(|tally| tally.counts.rows_sent = rows_sent);
     Ok(Finished {
         output: TaskOutput {
-            digest,
-            buckets,
+            digest: digest.0.to_vec().into(),
+            blocks_digest: digest.prefix(),
+            blocks: blocks.count(),
+            buckets: blocks.sizes(),
             ..TaskOutput::default()
         },
         blocks: Some(blocks),
@@ -161,10 +183,8 @@ struct Router<'a> {
     task: &'a Task,
     layout: &'a RowLayout,
     schema: SchemaRef,
-    /// The lane of rows that may go anywhere. Neighbouring tasks share lanes, so the rows keep
-    /// their order.
-    own_lane: u32,
     stats: StatsCollector,
+    groups: GroupStats,
 }
 
 impl Router<'_> {
@@ -205,11 +225,11 @@ impl Router<'_> {
                 .distinct
                 .then(|| hash_column(&columns[layout.row_hash_column()])),
         };
-        let buckets = buckets::for_write(layout, &hashes, self.own_lane);
-        self.stats
-            .note_keys(hashes.keys.unwrap_or_default(), &partitions, &buckets);
-        if let Some(hashes) = hashes.rows {
-            self.stats.note_row_hashes(hashes);
+        let buckets = buckets::for_write(layout, &hashes);
+        self.groups.note(&hashes, &buckets);
+        self.stats.note_keys(hashes.keys.unwrap_or_default());
+        self.stats.note_row_hashes(hashes.rows.unwrap_or_default());
+        if let Some(hashes) = hashes.rows.filter(|_| !layout.keeps_whole_hash) {
             // The high half has chosen the bucket. The low half is enough to find candidates in it.
             let halves =
                 UInt64Array::from_iter_values(hashes.iter().map(|hash| hash & u64::from(u32::MAX)));

@@ -142,16 +142,16 @@ impl Files {
         })
     }
 
-    /// Announces the rows of the next unit, duplicates and other writers' rows included.
+    /// Announces the rows of the next unit, duplicates included.
     pub fn expect(&mut self, rows: u64) {
         self.horizon = self.rows_settled() + rows;
     }
 
     fn rows_settled(&self) -> u64 {
         self.rows_given
-            + self.task.tally(|tally| {
-                tally.counts.rows_dropped_as_duplicates + tally.counts.rows_left_to_others
-            })
+            + self
+                .task
+                .tally(|tally| tally.counts.rows_dropped_as_duplicates)
     }
 
     /// Adds rows of the current group.

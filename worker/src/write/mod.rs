@@ -9,9 +9,7 @@ mod equal;
 mod files;
 mod groups;
 pub(crate) mod parquet;
-mod slice;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
@@ -26,7 +24,7 @@ use redeal_proto::{RowLayout, WriteSink, required};
 use redeal_shuffle::Batches;
 use redeal_shuffle::packed::Packed;
 
-use crate::task::inputs::{as_input, coalesce, read_buckets};
+use crate::task::inputs::{as_input, coalesce, join_small_blocks, read_buckets};
 use crate::task::{Finished, Task};
 use files::Files;
 use groups::Groups;
@@ -36,25 +34,21 @@ pub(crate) async fn run(task: &Arc<Task>, sink: &WriteSink) -> Result<Finished> 
     let layout = required(sink.layout.as_ref(), "layout")?;
     let schema = decode_schema(&layout.schema)?;
     let input = required(task.spec.inputs.first(), "input")?;
-    let reader = task.shuffle_reader(input, &schema);
+    let reader = task.shuffle_reader(input, &schema)?;
     let mut files = Files::new(task, sink, layout, &schema)?;
 
-    // A distribution key lies in one bucket, and a partition in one bucket group.
-    let unit_width = if sink.file_per_key { 1 } else { layout.lanes };
-    for unit in units(reader.buckets(), unit_width) {
-        let sizes = &input.buckets[(unit.start - input.first_bucket) as usize..][..unit.len()];
-        let total = sizes.iter().map(|size| size.rows).sum();
-        files.expect(total);
+    let mut rest = &input.buckets[..];
+    for end in &sink.unit_ends {
+        let unit;
+        (unit, rest) = rest.split_at(rest.partition_point(|next| next.bucket < *end));
+        files.expect(unit.iter().map(|bucket| bucket.rows).sum());
         if !layout.keyed {
-            files.target_size = even_file_size(sink, sizes.iter().map(|size| size.bytes).sum());
+            files.target_size = even_file_size(sink, unit.iter().map(|bucket| bucket.bytes).sum());
         }
         let owner = Arc::clone(task);
         let shape = layout.clone();
-        let slice = input.slice;
-        let rows = read_buckets(task, &reader, unit, move |mut rows| {
-            if let Some(slice) = slice {
-                rows = slice::keep(&owner, &shape, slice, total, rows);
-            }
+        let rows = read_buckets(task, &reader, input, unit, move |rows| {
+            let rows = join_small_blocks(&owner, rows);
             // Equal rows share a bucket, so each bucket is searched for duplicates by itself.
             if shape.distinct {
                 dedup::distinct(&owner, &shape, rows)
@@ -85,12 +79,6 @@ fn even_file_size(sink: &WriteSink, block_bytes: u64) -> u64 {
     let files = block_bytes as f64 / sink.block_bytes_per_file.max(1) as f64;
     let share = (files.max(1.0) + SLACK) / files.ceil().max(1.0);
     (sink.target_file_size as f64 * share) as u64
-}
-
-/// Cuts a range of buckets at each multiple of `width`.
-fn units(buckets: Range<u32>, width: u32) -> impl Iterator<Item = Range<u32>> {
-    let all = buckets.start / width..buckets.end.div_ceil(width);
-    all.map(move |unit| (unit * width).max(buckets.start)..((unit + 1) * width).min(buckets.end))
 }
 
 /// Writes the groups of one unit. The first group goes straight to its file. The others are set

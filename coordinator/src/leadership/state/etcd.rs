@@ -11,7 +11,8 @@ use etcd_client::{
 use redeal_common::{Error, Fault, Hasher, Result};
 use redeal_proto::Tls;
 use redeal_storage::{Location, redact};
-use tokio::time::Instant;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout};
 use tonic::codegen::http::uri::Authority;
 
 use crate::job::Stall;
@@ -26,6 +27,8 @@ static LEASE_TTL: LazyLock<Duration> = LazyLock::new(|| {
     })
 });
 const RENEWAL: Duration = Duration::from_secs(1);
+/// A leader whose other threads are stuck for this long gives its lease up.
+const LONGEST_STALL: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// This limit is short enough to try a second member before the lease is over.
 const QUICK_CALL: Duration = Duration::from_millis(1500);
@@ -147,6 +150,20 @@ impl Etcd {
         }))
     }
 
+    /// Returns the same etcd with no connection yet, since one is tied to the runtime that made it.
+    fn with_own_connections(&self) -> Arc<Self> {
+        let unconnected = |member: &Member| Member {
+            url: member.url.clone(),
+            options: member.options.clone(),
+            client: Mutex::default(),
+        };
+        Arc::new(Self {
+            members: self.members.iter().map(unconnected).collect(),
+            turn: AtomicUsize::new(self.turn.load(Ordering::Relaxed)),
+            prefix: self.prefix.clone(),
+        })
+    }
+
     fn key(&self, name: &str) -> String {
         format!("{}{name}", self.prefix)
     }
@@ -161,21 +178,18 @@ impl Etcd {
     {
         let turn = self.turn.load(Ordering::Relaxed);
         let member = &self.members[turn % self.members.len()];
-        let cause =
-            match tokio::time::timeout(limit, async { request(member.connect().await?).await })
-                .await
+        let cause = match timeout(limit, async { request(member.connect().await?).await }).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            // The member is sound, and the others would say the same.
+            Ok(Err(etcd_client::Error::GRpcStatus(status)))
+                if status.message().contains(NO_SPACE) =>
             {
-                Ok(Ok(answer)) => return Ok(answer),
-                // The member is sound, and the others would say the same.
-                Ok(Err(etcd_client::Error::GRpcStatus(status)))
-                    if status.message().contains(NO_SPACE) =>
-                {
-                    return Err(out_of_space());
-                }
-                Ok(Err(etcd_client::Error::GRpcStatus(status))) => redeal_proto::describe(&status),
-                Ok(Err(error)) => error.to_string(),
-                Err(_) => "it does not answer".into(),
-            };
+                return Err(out_of_space());
+            }
+            Ok(Err(etcd_client::Error::GRpcStatus(status))) => redeal_proto::describe(&status),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "it does not answer".into(),
+        };
         // etcd forgets a login when it restarts.
         member.client().take();
         let _ = self
@@ -279,8 +293,44 @@ fn out_of_space() -> Stall {
 }
 
 impl Lease {
-    /// Renews the lease, and returns when it may have run out.
+    /// Renews the lease, and returns when it may have run out. The renewals have a thread and
+    /// connections of their own, so that no long piece of the leader's work can hold them up. They
+    /// end when this future is dropped, or when it has not been polled for so long that the leader
+    /// must be stuck.
     pub async fn hold(&self) -> Error {
+        let lease = Self {
+            etcd: self.etcd.with_own_connections(),
+            ..self.clone()
+        };
+        let (alive, mut signs_of_life) = watch::channel(());
+        let (sender, mut ended) = oneshot::channel();
+        let renew = async move {
+            let is_alive = async {
+                while let Ok(Ok(())) = timeout(LONGEST_STALL, signs_of_life.changed()).await {}
+            };
+            let _ = sender.send(tokio::select! {
+                cause = lease.renew() => cause,
+                () = is_alive => Error::transient("this process was held up"),
+            });
+        };
+        let run = || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build();
+            runtime.map(|runtime| runtime.block_on(renew))
+        };
+        if let Err(error) = std::thread::Builder::new().name("lease".into()).spawn(run) {
+            return Error::transient(format!("cannot start a thread for the lease: {error}"));
+        }
+        loop {
+            if let Ok(cause) = timeout(RENEWAL, &mut ended).await {
+                return cause.unwrap_or_else(|_| Error::transient("the lease cannot be renewed"));
+            }
+            alive.send_replace(());
+        }
+    }
+
+    async fn renew(&self) -> Error {
         let mut until = self.granted + *LEASE_TTL;
         let mut cause = Error::transient("this process was held up");
         let mut pause = RENEWAL;

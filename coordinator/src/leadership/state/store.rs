@@ -206,8 +206,8 @@ impl Store {
         let before = self.cluster;
         for item in items {
             match item {
-                JournalItem::Record(job, record) => {
-                    records.entry(job).or_default().records.push(*record)
+                JournalItem::Records(job, more) => {
+                    records.entry(job).or_default().records.extend(more)
                 }
                 JournalItem::Archive(job, summary) => {
                     records.remove(&job);

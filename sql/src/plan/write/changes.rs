@@ -61,7 +61,7 @@ pub(in crate::plan) fn plan_changes(
             .map(|file| (file.file_rank, file.file_number))
             .collect(),
     });
-    let found = stages.add(&plan, sink)?;
+    let found = stages.add(context, &plan, sink)?;
 
     let arm = |stage, tasks, reading| {
         let columns = context.columns_for(table);

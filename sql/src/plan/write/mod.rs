@@ -21,15 +21,15 @@ use super::stage_list::StageList;
 use crate::context::Context;
 use crate::job::Overwrite;
 use crate::logical::Query;
-use crate::stage::{Branch, Stage, Tasks};
-use crate::stages::{MAX_BUCKETS, buckets_for, scanned_bytes};
+use crate::stage::Stage;
+use crate::stages::{WriteEstimate, scanned_bytes, scanning_tasks};
 pub(super) use changes::{Changes, plan_changes, stored};
 pub(super) use columns::Naming;
 use columns::{Fill, fill_columns};
 pub(super) use upsert::{key_values, upsert};
 
-/// Enough for a few dozen distribution keys to rarely share a bucket.
-const MIN_LANES: u32 = 64;
+/// Beyond this much input, one key may have so many rows that 32 bits of their hashes often collide.
+const WHOLE_HASH_BYTES: u64 = 8 << 30;
 
 /// Adds the stages that write a query's rows to a table. Returns the partitions that an
 /// `INSERT OVERWRITE` of this shape replaces.
@@ -67,8 +67,14 @@ pub(super) fn plan_write(
     let carried = carried.fields().iter().skip(table.len());
     let carried =
         carried.map(|field| Arc::new(Field::new(field.name(), field.data_type().clone(), true)));
-    // A large input needs many lanes, since all of it may belong to one partition.
-    let lanes = (buckets_for(scanned_bytes(&plan) / 4)).max(MIN_LANES);
+    let estimate = WriteEstimate {
+        bytes: scanned_bytes(&plan),
+        tasks: scanning_tasks(&plan).max(scanned_bytes(&plan) / settings.input_size),
+        target_file_size: target_file_size(&definition.properties)?,
+        is_partitioned: !keys.is_empty(),
+        has_lanes: rows.keyed || rows.distinct,
+    };
+    let buckets = estimate.buckets();
     let layout = RowLayout {
         schema: encode_schema(&Schema::new(
             table.iter().cloned().chain(carried).collect::<Fields>(),
@@ -78,42 +84,33 @@ pub(super) fn plan_write(
         order: rows.order,
         keyed: rows.keyed,
         distinct: rows.distinct,
-        bucket_groups: if keys.is_empty() {
-            1
-        } else {
-            MAX_BUCKETS / lanes
-        },
-        lanes,
+        bucket_groups: buckets.bucket_groups,
+        lanes: buckets.lanes,
+        keeps_whole_hash: estimate.bytes > WHOLE_HASH_BYTES,
     };
     let route = RouteSink {
         layout: Some(layout.clone()),
         compression: settings.compression.into(),
+        target_file_size: estimate.target_file_size,
     };
-    let routing_stage = stages.add(&plan, sink::Kind::Route(route))?;
-    let tasks = Tasks::Buckets(vec![routing_stage]);
+    let routing_stage = stages.add(context, &plan, sink::Kind::Route(route))?;
     let footers = target.footers(&settings.timezone)?;
-    stages.stages.push(Stage {
-        branches: vec![Branch {
-            plan: Default::default(),
-            text: String::new(),
-            tasks,
-            broadcasts: Vec::new(),
-        }],
-        sink: sink::Kind::Write(WriteSink {
-            layout: Some(layout),
-            table_root: target.files.folder.text()?,
-            legacy_encoding: target.files.legacy_encoding,
-            footer_marks: footers.marks,
-            refuses_old_times: footers.drop_a_calendar,
-            // Another engine in the session's zone would take an unmarked time for a local one.
-            marks_utc: target.files.folders_hold_values && settings.timezone != "UTC",
-            max_lengths: target.files.max_lengths.clone(),
-            target_file_size: target_file_size(&definition.properties)?,
-            compression: settings.compression.into(),
-            allowed_paths: context.request.access.texts(),
-            ..WriteSink::default()
-        }),
-    });
+    let write = WriteSink {
+        layout: Some(layout),
+        table_root: target.files.folder.text()?,
+        legacy_encoding: target.files.legacy_encoding,
+        footer_marks: footers.marks,
+        refuses_old_times: footers.drop_a_calendar,
+        // Another engine in the session's zone would take an unmarked time for a local one.
+        marks_utc: target.files.folders_hold_values && settings.timezone != "UTC",
+        max_lengths: target.files.max_lengths.clone(),
+        target_file_size: estimate.target_file_size,
+        compression: settings.compression.into(),
+        allowed_paths: context.request.access.texts(),
+        ..WriteSink::default()
+    };
+    let writers = Stage::without_plan(vec![routing_stage], sink::Kind::Write(write));
+    stages.stages.push(writers);
     replaced(&definition.partitioning, &keys, &fills)
 }
 
