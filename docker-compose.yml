@@ -8,6 +8,7 @@ x-redeal: &redeal
     REDEAL_COORDINATOR: http://coordinator-a:7450,http://coordinator-b:7450
     REDEAL_ETCD: http://etcd:2379
     REDEAL_WAREHOUSE: s3://lake/warehouse
+    REDEAL_SHUFFLE_STORE: s3://lake/shuffle
     AWS_ENDPOINT_URL: http://minio:9000
     AWS_REGION: us-east-1
     AWS_ACCESS_KEY_ID: &user example-user

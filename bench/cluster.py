@@ -1,6 +1,7 @@
 """A cluster of real processes on loopback: one-slot workers, and one coordinator or two with etcd."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -17,6 +18,18 @@ def free_address() -> str:
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
+def cpu_seconds(process: subprocess.Popen[bytes]) -> float:
+    """The CPU time of a process that runs, or that has ended and has not been waited for."""
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_bytes(process: subprocess.Popen[bytes]) -> int:
+    """The most memory that a running process has had resident."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) << 10
+
+
 class Cluster:
     """The first coordinator leads. Every process is killed when the `with` block ends."""
 
@@ -30,6 +43,9 @@ class Cluster:
         self.flags = ["--coordinator", ",".join(self.urls)]
         self.data = data
         self.size = workers
+        # These may be set before the `with` block.
+        self.coordinator_flags: list[str] = []
+        self.worker_flags: list[str] = []
 
     def __enter__(self) -> "Cluster":
         try:
@@ -56,8 +72,7 @@ class Cluster:
         self.workers = [self.start_worker() for _ in range(self.size)]
         while len(self.ask("workers")) < self.size:
             time.sleep(POLL_SECONDS)
-        for standby in self.urls[1:]:
-            self.start_coordinator(standby)
+        self.standbys = [self.start_coordinator(url) for url in self.urls[1:]]
 
     def start(self, *command: str) -> subprocess.Popen[bytes]:
         with (self.folder / "log").open("a") as log:
@@ -67,10 +82,14 @@ class Cluster:
     def start_coordinator(self, url: str) -> subprocess.Popen[bytes]:
         listen = ["--listen", url.removeprefix("http://")]
         etcd = ["--etcd", self.etcd] if self.failover else []
-        return self.start(self.redeal, "coordinator", *listen, *etcd, "--allow-path", str(self.data))
+        return self.start(
+            self.redeal, "coordinator", *listen, *etcd, "--allow-path", str(self.data), *self.coordinator_flags
+        )
 
     def start_worker(self) -> subprocess.Popen[bytes]:
-        return self.start(self.redeal, "worker", *self.flags, "--slots", "1", "--scratch", "scratch")
+        return self.start(
+            self.redeal, "worker", *self.flags, "--slots", "1", "--scratch", "scratch", *self.worker_flags
+        )
 
     def start_sql(self, statement: str) -> subprocess.Popen[bytes]:
         return self.start(self.redeal, "sql", *self.flags, "--seed", "7", "--report", "report.jsonl", "-e", statement)

@@ -120,9 +120,8 @@ impl<'a> Attempts<'a> {
         };
         match outcome {
             Ok(Finished { output, blocks }) => {
-                let report = report(task_report::Outcome::Output(output));
-                self.outputs.keep(attempt, &report, blocks, store);
-                report
+                self.outputs.keep(attempt, output.clone(), blocks, store);
+                report(task_report::Outcome::Output(output))
             }
             Err(error) => report(task_report::Outcome::Failure(error.into())),
         }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use prost::Message as _;
+use bytes::Bytes;
 use redeal_common::{AttemptId, Cancellation, Error, Phase, Result};
 use redeal_proto::worker_message::Kind as Message;
 use redeal_proto::{
-    BlockRequest, CopyOrder, CopyReport, TaskOutput, TaskReport, required, task_report,
+    Attempt, BlockRequest, CopyOrder, CopyReport, TaskOutput, TaskReport, required, task_report,
 };
 use redeal_shuffle::{BlockSet, upload};
 use redeal_storage::ShuffleStore;
@@ -38,8 +38,8 @@ pub(crate) struct Outputs<'a> {
 }
 
 struct Held {
-    /// The attempt's report. It is encoded, which takes a fraction of the memory.
-    report: Vec<u8>,
+    /// What the attempt has reported. Once the journal has that, only the digest is kept.
+    output: Box<TaskOutput>,
     is_stored: bool,
     /// Dropping this stops the upload.
     _upload: DropGuard,
@@ -74,7 +74,7 @@ impl<'a> Outputs<'a> {
     pub fn keep(
         &mut self,
         attempt: AttemptId,
-        report: &TaskReport,
+        output: TaskOutput,
         blocks: Option<BlockSet>,
         store: Option<ShuffleStore>,
     ) {
@@ -88,7 +88,7 @@ impl<'a> Outputs<'a> {
             }
         }
         let held = Held {
-            report: report.encode_to_vec(),
+            output: Box::new(output),
             is_stored: false,
             _upload: stop.drop_guard(),
         };
@@ -171,28 +171,42 @@ impl<'a> Outputs<'a> {
         if blocks.digest().prefix() != order.blocks_digest {
             return Err(Error::transient("its blocks do not match their digest"));
         }
-        let report = TaskReport {
-            attempt: order.copy,
-            outcome: Some(task_report::Outcome::Output(TaskOutput {
-                digest: order.digest,
-                ..TaskOutput::default()
-            })),
-        };
         let store = ShuffleStore::from_text(&order.shuffle_store)?;
-        self.keep(copy, &report, Some(blocks), store);
+        self.keep(copy, only_digest(order.digest), Some(blocks), store);
         Ok(())
     }
 
     /// Returns the report of each output, for a new link.
     pub fn reports(&self) -> Vec<TaskReport> {
-        let decode = |held: &Held| TaskReport::decode(&held.report[..]).ok();
-        self.held.values().filter_map(decode).collect()
+        let report = |(attempt, held): (&AttemptId, &Held)| TaskReport {
+            attempt: Some((*attempt).into()),
+            outcome: Some(task_report::Outcome::Output(TaskOutput::clone(
+                &held.output,
+            ))),
+        };
+        self.held.iter().map(report).collect()
+    }
+
+    /// Keeps only the digests of these attempts' reports.
+    pub fn shorten_reports(&mut self, attempts: Vec<Attempt>) {
+        for attempt in attempts {
+            if let Some(held) = self.held.get_mut(&attempt.into()) {
+                *held.output = only_digest(held.output.digest.clone());
+            }
+        }
     }
 
     /// Returns the attempts whose output has been uploaded.
     pub fn stored(&self) -> impl Iterator<Item = AttemptId> {
         let stored = self.held.iter().filter(|(_, held)| held.is_stored);
         stored.map(|(attempt, _)| *attempt)
+    }
+}
+
+fn only_digest(digest: Bytes) -> TaskOutput {
+    TaskOutput {
+        digest,
+        ..TaskOutput::default()
     }
 }
 

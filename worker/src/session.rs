@@ -237,6 +237,7 @@ impl<'a> Session<'a> {
                 let locations = Locations::decode(encoded).map_err(Error::internal)?;
                 fetcher.directory.update(locations)?;
             }
+            Command::Saved(saved) => self.attempts.outputs.shorten_reports(saved.attempts),
             Command::Copy(order) => self.attempts.outputs.copy(order)?,
             Command::PeerLost(address) => fetcher.peers.give_up_on(&address),
             Command::Drain(_) => self.draining = true,

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use redeal_common::{
     AttemptId, Digest, Error, ErrorKind, Fault, JobId, Result, StageId, TaskId, WorkerId,
 };
+use redeal_proto::record::Kind as Record;
 use redeal_proto::worker_command::Kind as Command;
 use redeal_proto::{
-    CopyOrder, Empty, Hello, JobRef, Locations, Peers, Progress, StageProgress, StoredRetry,
+    CopyOrder, Empty, Hello, JobRef, Locations, Peers, Progress, Saved, StageProgress, StoredRetry,
     TaskOutput, TaskReport, Unreadable, Welcome, WorkerCommand, WorkerState, digest_from, required,
     task_report,
 };
@@ -351,6 +352,7 @@ impl Cluster {
                 self.signal(job, Signal::Progressed);
             }
             Effect::Stored { task } => {
+                tracing::debug!(job = %task.job, "the shuffle store has the output of {task}");
                 self.execution_mut(task.job)?.note_stored(task);
                 self.save_if_due(task.job);
             }
@@ -453,18 +455,31 @@ impl Cluster {
         }
     }
 
-    fn save_if_due(&mut self, id: JobId) {
-        if let Some(job) = self.jobs.get_mut(&id)
-            && job.execution.has_batch_due()
-        {
-            self.journal.record_together(id, job.execution.take_batch());
+    fn save_if_due(&mut self, job: JobId) {
+        if self.execution(job).is_some_and(Execution::has_batch_due) {
+            self.save(job);
         }
     }
 
     fn save_all(&mut self) {
-        for (id, job) in &mut self.jobs {
-            self.journal
-                .record_together(*id, job.execution.take_batch());
+        for job in Vec::from_iter(self.jobs.keys().copied()) {
+            self.save(job);
+        }
+    }
+
+    /// Gives the journal a job's unsaved records, and then lets workers drop their own copies.
+    fn save(&mut self, job: JobId) {
+        let batch = self.execution_mut(job).map(Execution::take_batch);
+        let mut saved = BTreeMap::<WorkerId, Saved>::new();
+        for record in batch.iter().flatten() {
+            if let Record::Accepted(acceptance) = record {
+                let own = saved.entry(WorkerId(acceptance.worker)).or_default();
+                own.attempts.extend(acceptance.attempt);
+            }
+        }
+        self.journal.record_together(job, batch.unwrap_or_default());
+        for (worker, saved) in saved {
+            self.send(worker, Command::Saved(saved));
         }
     }
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use futures::{FutureExt, Stream, StreamExt};
 use redeal_client::{Report, random_bits};
-use redeal_common::{Error, Fault, JobId, Result, WorkerId};
+use redeal_common::{AttemptId, Error, Fault, JobId, Result, WorkerId};
 use redeal_proto::worker_message::Kind as Message;
 use redeal_proto::{
-    ClusterRecord, ClusterState, Hello, Inspection, JobEvent, Peers, Role, Subscription,
-    WorkerCommand, WorkerMessage, worker_command,
+    ClusterRecord, ClusterState, CopyReport, Hello, Inspection, JobEvent, Peers, Role,
+    Subscription, WorkerCommand, WorkerMessage, worker_command,
 };
 use redeal_scheduler::{Event, Limits, Scheduler, WorkerLoss};
 use tokio::sync::mpsc;
@@ -198,7 +198,11 @@ impl Leader {
                 }
             }
             Some(Message::Waiting(waiting)) => {
-                let attempts = waiting.attempts.into_iter().map(Into::into).collect();
+                let attempts: Vec<AttemptId> =
+                    waiting.attempts.into_iter().map(Into::into).collect();
+                for AttemptId { task, .. } in &attempts {
+                    tracing::debug!(job = %task.job, "{task} waits for a lost input");
+                }
                 cluster.step(Event::AttemptsWaiting { worker, attempts });
             }
             Some(Message::Unreadable(unreadable)) => cluster.note_unreadable(worker, unreadable),
@@ -206,11 +210,17 @@ impl Leader {
                 let attempt = attempt.into();
                 cluster.step(Event::OutputStored { attempt, worker });
             }
-            Some(Message::Copied(report)) => cluster.step(Event::CopyEnded {
-                copy: report.copy.unwrap_or_default().into(),
-                worker,
-                is_whole: report.is_whole,
-            }),
+            Some(Message::Copied(CopyReport { copy, is_whole })) => {
+                let copy = AttemptId::from(copy.unwrap_or_default());
+                if is_whole {
+                    tracing::debug!("worker {worker} has taken over the output of {}", copy.task);
+                }
+                cluster.step(Event::CopyEnded {
+                    copy,
+                    worker,
+                    is_whole,
+                });
+            }
             // This fails only if the worker has been taken for lost already.
             Some(Message::Draining(_)) => _ = cluster.drain(worker),
             Some(Message::Goodbye(_)) => return ControlFlow::Break(WorkerLoss::Preempted),

@@ -14,6 +14,8 @@ const BUCKETS_PER_FILE: f64 = 4.0;
 const DISTINCT_BUCKET_BYTES: f64 = (32 << 20) as f64;
 /// A scope is dealt into about this many buckets at most, or its blocks would be small.
 const MAX_FAN_OUT: f64 = 2048.0;
+/// Beyond this many buckets, their smaller blocks cost more than that spill.
+const EASY_FAN_OUT: f64 = 512.0;
 
 /// Fills in the lanes of a sink, from its `first_bucket` on.
 pub(super) fn plan_routes(
@@ -24,7 +26,7 @@ pub(super) fn plan_routes(
 ) {
     let finest = scope.bytes as f64 / MAX_FAN_OUT;
     let bucket_bytes = (bytes_per_file / BUCKETS_PER_FILE).max(finest);
-    let lane_bytes = bucket_bytes.min(DISTINCT_BUCKET_BYTES).max(finest);
+    let lane_bytes = bucket_bytes.min(DISTINCT_BUCKET_BYTES.max(scope.bytes as f64 / EASY_FAN_OUT));
     let layout = sink.layout.as_ref();
     let is_distinct = layout.is_some_and(|layout| layout.distinct);
     let shares_files = layout.is_some_and(|layout| layout.keyed) && !sink.file_per_key;

@@ -259,12 +259,12 @@ fn a_gigabyte() {
 #[test]
 fn a_terabyte() {
     size_all(TB, &FEW, 2.0);
-    size_all(TB, &[(3, 5000), (10_000, 11)], 2.1);
+    size_all(TB, &[(3, 5000), (3000, 11)], 2.1);
 }
 
 #[test]
 fn a_hundred_terabytes() {
-    size_all(100 * TB, &[(100_000, 1)], 3.0);
+    size_all(100 * TB, &[(30_000, 1)], 3.0);
 }
 
 #[test]

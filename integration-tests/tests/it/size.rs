@@ -71,10 +71,13 @@ fn a_hot_key_is_shared_among_writers_and_no_other_key_is_split() {
              SELECT {distinct} id, md5(cast(id AS string)) AS text, CASE WHEN id % 10 < 9 THEN -1 ELSE id DIV 10 % {keys} END AS k
              FROM (SELECT id % 80000 AS id FROM range(120000)) r DISTRIBUTE BY k"
         ));
-        let writers = &sandbox.last_report()["ledger"][1];
+        let report = sandbox.last_report();
+        let writers = report["ledger"].as_array().unwrap().last().unwrap();
+        assert_eq!(writers["rows_received"], 120_000, "a row was fetched twice");
+        let stage = report["stages"].as_array().unwrap().last().unwrap();
         assert!(
-            writers["rows_left_to_others"].as_u64() > Some(3 * 100_000),
-            "fewer than four writers shared it: {writers}"
+            stage["tasks"].as_u64() >= Some(5),
+            "too few shared it: {stage}"
         );
         assert_eq!(
             sandbox.sql(

@@ -42,7 +42,6 @@ pub use buckets::{WriteBuckets, WriteEstimate};
 pub(crate) use estimate::{scanned_bytes, scanning_tasks};
 use fragment::Fragment;
 
-
 type Plan = Arc<dyn ExecutionPlan>;
 type Key = Arc<dyn PhysicalExpr>;
 

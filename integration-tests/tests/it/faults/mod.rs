@@ -6,6 +6,7 @@
 //! clear error and the table as it was.
 
 mod bookings;
+mod outputs;
 mod scene;
 mod strikes;
 

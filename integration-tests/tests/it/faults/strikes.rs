@@ -164,7 +164,7 @@ impl Scene<'_> {
             .for_each(|byte| *byte ^= 1 << bit);
         std::fs::write(scratch.join(name), bytes).unwrap();
         self.release();
-        Expected::Retries(&["input lost", "output lost"])
+        Expected::Retries(&["output lost"])
     }
 
     fn spoil_some_requests(&mut self) -> Expected {
