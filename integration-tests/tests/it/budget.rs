@@ -1,4 +1,5 @@
-//! Small inputs that swell inside a task. Each would take a gigabyte or more in a single batch.
+//! Inputs that strain a task or the planner: values that swell, keys that many rows share, and
+//! tables of many columns.
 
 use std::fs;
 
@@ -86,5 +87,39 @@ fn a_large_limit_and_a_join_of_mostly_null_keys_spill() {
     ] {
         let tight = sandbox.sql(&format!("SET redeal.task.memory=16MB; {query}"));
         assert_eq!(tight, sandbox.sql(query), "{query}");
+    }
+}
+
+/// Runs a query with the least budget, checks that it has spilled, and returns its rows.
+fn spilling(sandbox: &Sandbox, query: &str) -> Vec<Value> {
+    let rows = sandbox.sql(&format!("SET redeal.task.memory=16MB; {query}"));
+    let report = sandbox.last_report();
+    let stages = report["stages"].as_array().unwrap();
+    let has_spilled = stages.iter().any(|stage| stage["spill_bytes"] != 0);
+    assert!(has_spilled, "{query}");
+    rows
+}
+
+#[test]
+fn a_join_spills_the_rows_of_one_key_and_of_null_keys() {
+    let sandbox = Sandbox::new();
+    // Each side has 20,000 rows of one key, and as many with NULL. The other side has that key once.
+    let side = |hot: u32, other: u32| {
+        format!(
+            "(SELECT CASE WHEN id = 40000 THEN {other} WHEN id % 2 = 0 THEN {hot} END k,
+                     concat(repeat('x', 1000), id) s
+              FROM range(40001))"
+        )
+    };
+    let (a, b) = (side(1, 2), side(2, 1));
+    for (join, rows, of_a, of_b) in [
+        ("LEFT", 60_000, 60_000, 40_000),
+        ("FULL", 80_000, 60_000, 60_000),
+    ] {
+        let query = format!(
+            "SELECT count(*) n, count(a.s) a, count(b.s) b FROM {a} a {join} JOIN {b} b ON a.k = b.k"
+        );
+        let expected = json!({"n": rows, "a": of_a, "b": of_b});
+        assert_eq!(spilling(&sandbox, &query), [expected], "{join}");
     }
 }

@@ -11,6 +11,7 @@ pub(crate) mod map_output_stats;
 mod oom_fallback;
 mod scan;
 pub(crate) mod sinks;
+mod spool;
 mod widening;
 mod windows;
 
@@ -201,7 +202,7 @@ impl Task {
         let watched = Arc::clone(&plan);
         let rows = rows.map(move |batch| {
             while Fault::Gates.planted().is_some()
-                && spilled(&watched) > 0
+                && spilled(&watched) + task.tally(|tally| tally.spill_bytes) > 0
                 && Phase::Spill.is_held(task.id.task.index)
             {
                 std::thread::sleep(Duration::from_millis(10));
