@@ -123,3 +123,60 @@ fn a_join_spills_the_rows_of_one_key_and_of_null_keys() {
         assert_eq!(spilling(&sandbox, &query), [expected], "{join}");
     }
 }
+
+#[test]
+fn frames_of_range_spill_large_peer_groups() {
+    let sandbox = Sandbox::new();
+    let over = |frame: &str| format!("sum(x) OVER (ORDER BY k DESC RANGE BETWEEN {frame})");
+    let query = format!(
+        "SELECT k, count(*) n, max(length(s)) s, running, peers, near, ahead, rest
+         FROM (SELECT *, sum(x) OVER (ORDER BY k DESC) running, {} peers, {} near, {} ahead, {} rest
+               FROM (SELECT nullif(id % 4, 0) k, pow(10, id % 4) x, repeat(string(id % 2), 100) s
+                     FROM range(40000)))
+         GROUP BY ALL ORDER BY k",
+        over("CURRENT ROW AND CURRENT ROW"),
+        over("1 PRECEDING AND CURRENT ROW"),
+        over("1 FOLLOWING AND 2 FOLLOWING"),
+        over("CURRENT ROW AND UNBOUNDED FOLLOWING"),
+    );
+    // Each digit of a sum stands for one peer group. The NULL keys come last.
+    let row = |k: Option<u32>, sums: [Option<f64>; 5]| {
+        let [running, peers, near, ahead, rest] = sums.map(|sum| sum.map(|sum| sum * 10_000.0));
+        json!({"k": k, "n": 10_000, "s": 100,
+               "running": running, "peers": peers, "near": near, "ahead": ahead, "rest": rest})
+    };
+    let expected = [
+        row(None, [1111.0, 1.0, 1.0, 1.0, 1.0].map(Some)),
+        row(
+            Some(1),
+            [Some(1110.0), Some(10.0), Some(110.0), None, Some(11.0)],
+        ),
+        row(Some(2), [1100.0, 100.0, 1100.0, 10.0, 111.0].map(Some)),
+        row(Some(3), [1000.0, 1000.0, 1000.0, 110.0, 1111.0].map(Some)),
+    ];
+    let rows = spilling(&sandbox, &query);
+    let without_nulls = |row: &Value| {
+        let mut row = row.as_object().unwrap().clone();
+        row.retain(|_, value| !value.is_null());
+        row
+    };
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(without_nulls)),
+        Vec::from_iter(expected.iter().map(without_nulls))
+    );
+}
+
+#[test]
+fn nth_value_spills_large_peer_groups() {
+    let query = "
+        SELECT k, count(*) n, max(length(s)) s, count(early) early, sum(late) late, sum(known) known
+        FROM (SELECT k, s, nth_value(x, 2) OVER w early, nth_value(x, 20001) OVER w late,
+                     nth_value(x, 10001) IGNORE NULLS OVER w known
+              FROM (SELECT id % 3 k, nullif(id % 3, 0) x, repeat(string(id % 2), 100) s
+                    FROM range(30000))
+              WINDOW w AS (ORDER BY k))
+        GROUP BY k HAVING count(late) + count(known) > 0";
+    let expected =
+        json!({"k": 2, "n": 10_000, "s": 100, "early": 0, "late": 20_000, "known": 20_000});
+    assert_eq!(spilling(&Sandbox::new(), query), [expected]);
+}

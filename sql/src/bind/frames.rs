@@ -89,7 +89,50 @@ pub(super) fn over(
     {
         return over_local_days(builder, call, arguments, window, key);
     }
+    if compares_keys
+        && call.name == "nth_value"
+        && frame.start_bound.is_unbounded()
+        && !arguments.iter().any(|argument| argument.is_volatile)
+    {
+        return nth_value_as_aggregate(builder, call, arguments, window);
+    }
     builder.apply_window(call, arguments, partition_by, order_by, frame.clone())
+}
+
+/// In a frame that starts with its partition, `nth_value` is the value of one row, once the frame
+/// has reached that row. As an aggregate it need not hold a peer group in memory.
+fn nth_value_as_aggregate(
+    builder: &Builder,
+    call: Call,
+    arguments: Vec<Expr>,
+    window: &Window,
+) -> Result<Expr> {
+    let apply = |call, arguments, frame: &WindowFrame| {
+        builder.apply_window(
+            call,
+            arguments,
+            &window.partition_by,
+            &window.order_by,
+            frame.clone(),
+        )
+    };
+    let skips_nulls = call.modifiers.ignore_nulls == Some(true);
+    // Binding the call checks its arguments and casts them.
+    let bound = apply(call, arguments, &window.frame)?;
+    let value = bound.arguments[0].clone();
+    let position = builder.cast(bound.arguments[1].clone(), &Type::BigInt)?;
+
+    let counted = vec![if skips_nulls {
+        value.clone()
+    } else {
+        Expr::boolean(true)
+    }];
+    let rows_so_far = WindowFrame::new(Some(true));
+    let number = apply(builder.describe("count", &counted), counted, &rows_so_far)?;
+    let chosen = vec![builder.only_if(builder.call("=", vec![number, position])?, value)];
+    let mut first = builder.describe("first", &chosen);
+    first.modifiers.ignore_nulls = Some(true);
+    apply(first, chosen, &window.frame)
 }
 
 /// The other of `lag` and `lead`, if the call is one of them and looks ahead past NULLs.

@@ -1,7 +1,9 @@
 //! The operators for aggregates and window functions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use datafusion::logical_expr::{WindowFrameUnits, WindowFunctionDefinition};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
@@ -32,6 +34,9 @@ pub(super) fn aggregate(
         let Kind::Aggregate(call) = &value.kind else {
             return Err(Error::internal(format!("{value} is no aggregate")));
         };
+        if call.is_distinct {
+            return Err(Error::internal(format!("{value} still has its duplicates")));
+        }
         let mut arguments = lowering.compile_all(&value.arguments, &input)?;
         filters.push(arguments.pop_if(|_| call.has_filter));
         let function = AggregateExprBuilder::new(Arc::clone(&call.bound.function.udf), arguments);
@@ -76,6 +81,19 @@ pub(super) fn aggregate(
     ))
 }
 
+/// The rows that a window function needs at once.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Holding {
+    /// The function streams, and holds only its frame.
+    Frame,
+    /// The function aggregates a frame of `RANGE`, which takes in any number of equal rows. The
+    /// worker's operator for whole partitions computes it from scratch files.
+    Ranges,
+    WholePartition,
+    /// The function's frame moves, but always reaches the end of the partition.
+    RestOfPartition,
+}
+
 /// An operator for each way in which the functions hold rows. `stages` adds the sort that they
 /// need.
 pub(super) fn window(
@@ -88,9 +106,7 @@ pub(super) fn window(
         .flat_map(|(_, function)| function.arguments.clone())
         .collect();
     let mut rows = lowering.with_columns(input, &mut arguments)?;
-    let mut streaming = Vec::new();
-    let mut of_partition = Vec::new();
-    let mut looking_ahead = Vec::new();
+    let mut groups: BTreeMap<Holding, Vec<_>> = BTreeMap::new();
     for (column, function) in functions {
         let Kind::Window(call) = &function.kind else {
             return Err(Error::internal(format!("{function} has no window")));
@@ -118,21 +134,31 @@ pub(super) fn window(
             None,
         )
         .map_err(internal)?;
-        let group = if compiled.uses_bounded_memory() {
-            &mut streaming
-        } else if call.frame.start_bound.is_unbounded() && call.frame.end_bound.is_unbounded() {
-            &mut of_partition
+        let is_aggregate = matches!(
+            call.function.definition,
+            WindowFunctionDefinition::AggregateUDF(_)
+        );
+        let frame = &call.frame;
+        let holding = if frame.start_bound.is_unbounded()
+            && frame.end_bound.is_unbounded()
+            && !compiled.uses_bounded_memory()
+        {
+            Holding::WholePartition
+        } else if is_aggregate && frame.units == WindowFrameUnits::Range {
+            Holding::Ranges
+        } else if compiled.uses_bounded_memory() {
+            Holding::Frame
         } else {
-            &mut looking_ahead
+            Holding::RestOfPartition
         };
-        group.push((column.clone(), compiled));
+        groups
+            .entry(holding)
+            .or_default()
+            .push((column.clone(), compiled));
     }
-    for group in [streaming, of_partition, looking_ahead]
-        .into_iter()
-        .filter(|group| !group.is_empty())
-    {
+    for (holding, group) in groups {
         let (added, functions): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-        let plan: Arc<dyn ExecutionPlan> = if functions[0].uses_bounded_memory() {
+        let plan: Arc<dyn ExecutionPlan> = if holding == Holding::Frame {
             Arc::new(
                 BoundedWindowAggExec::try_new(functions, rows.plan, InputOrderMode::Sorted, false)
                     .map_err(internal)?,

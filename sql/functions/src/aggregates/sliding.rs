@@ -42,26 +42,24 @@ impl<F> Recomputed<F> {
         }
     }
 
-    /// Joins the runs into one if they are many, since each costs as much as dozens of rows.
+    /// Joins the short runs at the end into one if they are many, since each costs as much as
+    /// dozens of rows. Long runs stay, so that a large frame is not copied again and again.
     fn join_runs(&mut self) -> Result<()> {
-        const MOST_RUNS: usize = 8;
-        if self.runs.len() <= MOST_RUNS {
+        const MOST_SHORT_RUNS: usize = 8;
+        const LONG_RUN_ROWS: usize = 1024;
+        let is_short = |run: &&Vec<ArrayRef>| row_count(run) < LONG_RUN_ROWS;
+        let short_runs = self.runs.iter().rev().take_while(is_short).count();
+        if short_runs <= MOST_SHORT_RUNS {
             return Ok(());
         }
-        let join = |column: usize| {
-            concat(
-                &self
-                    .runs
-                    .iter()
-                    .map(|run| run[column].as_ref())
-                    .collect_vec(),
-            )
-        };
-        let joined = (0..self.runs[0].len())
+        let short = self.runs.split_off(self.runs.len() - short_runs);
+        let join =
+            |column: usize| concat(&short.iter().map(|run| run[column].as_ref()).collect_vec());
+        let joined = (0..short[0].len())
             .map(join)
             .try_collect()
             .map_err(Error::data)?;
-        self.runs = VecDeque::from([joined]);
+        self.runs.push_back(joined);
         Ok(())
     }
 }

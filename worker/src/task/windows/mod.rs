@@ -1,25 +1,24 @@
-//! Window functions that need the end of their partition. DataFusion's operator holds all of a
-//! task's rows, outside any budget. This one holds one partition, and sets it aside on scratch if
-//! it is large and only aggregated as a whole.
+//! Window functions that need the end of their partition, or of a peer group. DataFusion's operator
+//! holds all of a task's rows, outside any budget. This one holds one partition, and sets it aside
+//! on scratch if it is large and only aggregated, as a whole or over frames of `RANGE`.
+
+mod ranges;
 
 use std::fmt;
-use std::fs::File;
-use std::io::{BufWriter, Seek};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{concat, concat_batches, partition};
 use arrow::datatypes::SchemaRef;
-use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, ScalarValue, resources_err};
+use datafusion::common::{Result, ScalarValue, internal_err, resources_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::window::{PlainAggregateWindowExpr, WindowExpr};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::window::{
+    PlainAggregateWindowExpr, SlidingAggregateWindowExpr, WindowExpr,
+};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
@@ -27,10 +26,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use crate::task::Task;
+use crate::task::spool::{BatchIterator, Spool, Spooled};
 use crate::task::widening::bytes_of;
+use ranges::{is_over_range, over_ranges};
 
 type Plan = Arc<dyn ExecutionPlan>;
-type Output = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// A partition of up to this many rows cannot repeat its aggregates often enough to matter.
 const FEW_ROWS: usize = 64;
@@ -98,6 +98,9 @@ impl ExecutionPlan for Windows {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        // Joining the batches doubles them, and the sort below has its share of the budget.
+        let most_held = self.task.spec.memory as usize / 8;
+        let functions = self.window.window_expr();
         let mut state = Partitions {
             task: Arc::clone(&self.task),
             keys: self
@@ -106,12 +109,11 @@ impl ExecutionPlan for Windows {
                 .into_iter()
                 .map(|key| key.expr)
                 .collect(),
-            functions: self.window.window_expr().to_vec(),
+            functions: functions.to_vec(),
+            frames: Frames::of(functions),
             schema: self.schema(),
             last_key: Vec::new(),
-            held: Vec::new(),
-            held_bytes: 0,
-            spill: None,
+            held: Spool::new(&self.task, &self.window.input().schema(), most_held),
         };
         let batches = self
             .window
@@ -127,28 +129,48 @@ impl ExecutionPlan for Windows {
     }
 }
 
+/// The frames of an operator's functions, which decide how it computes a large partition.
+#[derive(Clone, Copy, PartialEq)]
+enum Frames {
+    /// All functions aggregate whole partitions.
+    Whole,
+    /// All functions aggregate frames of `RANGE`.
+    Ranges,
+    /// The partition must fit in memory.
+    Other,
+}
+
+impl Frames {
+    fn of(functions: &[Arc<dyn WindowExpr>]) -> Self {
+        let is_whole = |function: &Arc<dyn WindowExpr>| {
+            function.as_any().is::<PlainAggregateWindowExpr>()
+                && function.get_window_frame().end_bound.is_unbounded()
+        };
+        if functions.iter().all(is_whole) {
+            Self::Whole
+        } else if functions.iter().all(is_over_range) {
+            Self::Ranges
+        } else {
+            Self::Other
+        }
+    }
+}
+
 struct Partitions {
     task: Arc<Task>,
     keys: Vec<Arc<dyn PhysicalExpr>>,
     functions: Vec<Arc<dyn WindowExpr>>,
+    frames: Frames,
     schema: SchemaRef,
     last_key: Vec<ScalarValue>,
     /// The rows of the partition that has not ended yet.
-    held: Vec<RecordBatch>,
-    held_bytes: u64,
-    spill: Option<Spill>,
-}
-
-/// The spilled rows of the partition that has not ended yet, with its aggregates so far.
-struct Spill {
-    file: StreamWriter<BufWriter<File>>,
-    aggregates: Vec<Box<dyn Accumulator>>,
+    held: Spool,
 }
 
 impl Partitions {
     /// Takes a batch, or `None` at the end of the input, and returns the rows of every partition
     /// that ends there.
-    fn take(&mut self, batch: Option<RecordBatch>) -> Result<Output> {
+    fn take(&mut self, batch: Option<RecordBatch>) -> Result<BatchIterator> {
         let Some(batch) = batch else {
             return self.end_partition();
         };
@@ -183,85 +205,54 @@ impl Partitions {
     }
 
     fn hold(&mut self, rows: RecordBatch) -> Result<()> {
-        self.held_bytes += bytes_of(rows.columns())? as u64;
-        self.held.push(rows);
-        // Joining the batches doubles them, and the sort below has its share of the budget.
-        if self.held_bytes <= self.task.spec.memory / 8 {
-            return Ok(());
+        self.held.push(rows)?;
+        if self.held.has_spilled() && self.frames == Frames::Other {
+            return resources_err!(
+                "one partition of a window that looks ahead to its end is over an eighth of it"
+            );
         }
-        if self.spill.is_none() {
-            let Some(aggregates) = self.aggregates()? else {
-                return resources_err!(
-                    "one partition of a window that looks ahead to its end is over an eighth of it"
-                );
-            };
-            let file = tempfile::tempfile_in(self.task.services.scratch.folder())?;
-            self.spill = Some(Spill {
-                file: StreamWriter::try_new_buffered(file, self.held[0].schema_ref())?,
-                aggregates,
-            });
-        }
-        self.spill_held_rows()
-    }
-
-    fn spill_held_rows(&mut self) -> Result<()> {
-        let Some(Spill { file, aggregates }) = &mut self.spill else {
-            return Ok(());
-        };
-        for rows in self.held.drain(..) {
-            file.write(&rows)?;
-            for (aggregate, function) in aggregates.iter_mut().zip(&self.functions) {
-                aggregate.update_batch(&function.evaluate_args(&rows)?)?;
-            }
-        }
-        self.task
-            .tally(|tally| tally.spill_bytes += std::mem::take(&mut self.held_bytes));
         Ok(())
     }
 
-    fn end_partition(&mut self) -> Result<Output> {
-        self.spill_held_rows()?;
-        let Some(Spill { file, aggregates }) = self.spill.take() else {
-            let held = std::mem::take(&mut self.held);
-            self.held_bytes = 0;
-            let Some(first) = held.first() else {
-                return Ok(Box::new(std::iter::empty()));
-            };
-            let rows = concat_batches(first.schema_ref(), &held)?;
-            return self.evaluate(&rows, std::slice::from_ref(&(0..rows.num_rows())));
+    fn end_partition(&mut self) -> Result<BatchIterator> {
+        let rows = self.held.take()?;
+        let Spooled::InMemory(batches) = &rows else {
+            return self.evaluate_large(&rows);
         };
-        let mut file = file
-            .into_inner()?
-            .into_inner()
-            .map_err(|error| error.into_error())?;
-        file.rewind()?;
-        self.beside(StreamReader::try_new_buffered(file, None)?, aggregates)
+        let Some(first) = batches.first() else {
+            return Ok(Box::new(std::iter::empty()));
+        };
+        let rows = concat_batches(first.schema_ref(), batches)?;
+        self.evaluate(&rows, std::slice::from_ref(&(0..rows.num_rows())))
     }
 
-    /// Returns a new accumulator for each function, if all of them aggregate whole partitions.
-    fn aggregates(&self) -> Result<Option<Vec<Box<dyn Accumulator>>>> {
-        let accumulator = |function: &Arc<dyn WindowExpr>| {
-            let plain = function
-                .as_any()
-                .downcast_ref::<PlainAggregateWindowExpr>()?;
-            let is_whole = function.get_window_frame().end_bound.is_unbounded();
-            is_whole.then(|| plain.get_aggregate_expr().create_accumulator())
-        };
-        let all: Option<Vec<_>> = self.functions.iter().map(accumulator).collect();
-        all.map(|all| all.into_iter().collect()).transpose()
+    /// Evaluates the functions on one partition, a batch at a time.
+    fn evaluate_large(&self, rows: &Spooled) -> Result<BatchIterator> {
+        match self.frames {
+            Frames::Whole => self.beside(rows.read(&self.task)?, self.aggregate_whole(rows)?),
+            Frames::Ranges => over_ranges(&self.task, rows, &self.functions, &self.schema),
+            Frames::Other => internal_err!("a window cannot be evaluated in batches"),
+        }
+    }
+
+    /// Returns each function's aggregate of a whole partition.
+    fn aggregate_whole(&self, rows: &Spooled) -> Result<Vec<ScalarValue>> {
+        let mut accumulators = Vec::new();
+        for function in &self.functions {
+            accumulators.push(aggregate_of(function)?.create_accumulator()?);
+        }
+        for batch in rows.read(&self.task)? {
+            let batch = batch?;
+            for (accumulator, function) in accumulators.iter_mut().zip(&self.functions) {
+                accumulator.update_batch(&function.evaluate_args(&batch)?)?;
+            }
+        }
+        accumulators.iter_mut().map(|own| own.evaluate()).collect()
     }
 
     /// Repeats the aggregates of a partition beside each of its rows. An aggregate may be as large
     /// as its partition, so the batches are cut to fit.
-    fn beside(
-        &self,
-        batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + Send + 'static,
-        mut aggregates: Vec<Box<dyn Accumulator>>,
-    ) -> Result<Output> {
-        let values = aggregates
-            .iter_mut()
-            .map(|aggregate| aggregate.evaluate())
-            .collect::<Result<Vec<_>>>()?;
+    fn beside(&self, batches: BatchIterator, values: Vec<ScalarValue>) -> Result<BatchIterator> {
         let once = values.iter().map(ScalarValue::to_array);
         let row_bytes = bytes_of(&once.collect::<Result<Vec<_>>>()?)?;
         let most = (self.task.batch_size().bytes / row_bytes.max(1)).max(1);
@@ -280,23 +271,23 @@ impl Partitions {
     }
 
     /// Evaluates the functions on whole partitions, which are neighbouring runs of a batch.
-    fn evaluate(&self, batch: &RecordBatch, runs: &[Range<usize>]) -> Result<Output> {
+    fn evaluate(&self, batch: &RecordBatch, runs: &[Range<usize>]) -> Result<BatchIterator> {
         let results = &self.schema.fields()[batch.num_columns()..];
         let may_be_large = results
             .iter()
             .any(|field| !field.data_type().is_primitive());
-        let stands_alone = |run: &Range<usize>| may_be_large && run.len() > FEW_ROWS;
+        let gains_alone = match self.frames {
+            Frames::Whole => may_be_large,
+            Frames::Ranges => true,
+            Frames::Other => false,
+        };
+        let stands_alone = |run: &Range<usize>| gains_alone && run.len() > FEW_ROWS;
         let slice = |run: &Range<usize>| batch.slice(run.start, run.len());
-        let mut outputs: Vec<Output> = Vec::new();
+        let mut outputs: Vec<BatchIterator> = Vec::new();
         for runs in runs.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
             let rows = slice(&(runs[0].start..runs[runs.len() - 1].end));
-            if stands_alone(&runs[0])
-                && let Some(mut aggregates) = self.aggregates()?
-            {
-                for (aggregate, function) in aggregates.iter_mut().zip(&self.functions) {
-                    aggregate.update_batch(&function.evaluate_args(&rows)?)?;
-                }
-                outputs.push(self.beside(std::iter::once(Ok(rows)), aggregates)?);
+            if stands_alone(&runs[0]) {
+                outputs.push(self.evaluate_large(&Spooled::InMemory(vec![rows]))?);
             } else {
                 let partitions: Vec<_> = runs.iter().map(slice).collect();
                 let output = self.evaluate_at_once(&rows, &partitions);
@@ -321,6 +312,19 @@ impl Partitions {
             )?)
         };
         extended(&self.schema, rows, self.functions.iter().map(column))
+    }
+}
+
+fn aggregate_of(function: &Arc<dyn WindowExpr>) -> Result<&AggregateFunctionExpr> {
+    if let Some(plain) = function.as_any().downcast_ref::<PlainAggregateWindowExpr>() {
+        return Ok(plain.get_aggregate_expr());
+    }
+    match function
+        .as_any()
+        .downcast_ref::<SlidingAggregateWindowExpr>()
+    {
+        Some(sliding) => Ok(sliding.get_aggregate_expr()),
+        None => internal_err!("{} is no aggregate", function.name()),
     }
 }
 
