@@ -180,3 +180,33 @@ fn nth_value_spills_large_peer_groups() {
         json!({"k": 2, "n": 10_000, "s": 100, "early": 0, "late": 20_000, "known": 20_000});
     assert_eq!(spilling(&Sandbox::new(), query), [expected]);
 }
+
+#[test]
+fn several_distinct_aggregates_spill_and_need_no_window() {
+    let sandbox = Sandbox::new();
+    let query = "
+        SELECT count(DISTINCT concat(repeat('x', 1000), id % 30000)) texts, sum(DISTINCT id % 10) digits,
+               count(DISTINCT id % 7, id % 11) pairs, count(DISTINCT id % 100) FILTER (WHERE id < 5) few,
+               count(*) n, max(id) last
+        FROM range(40000)";
+    let expected = json!({
+        "texts": 30_000, "digits": 45, "pairs": 77, "few": 5, "n": 40_000, "last": 39_999
+    });
+    assert_eq!(spilling(&sandbox, query), [expected]);
+    let plan = json!(sandbox.sql(&format!("EXPLAIN {query}"))).to_string();
+    assert!(!plan.contains("Window"), "{plan}");
+}
+
+#[test]
+fn distinct_aggregates_of_no_rows_count_zero_and_unused_ones_are_not_computed() {
+    let sandbox = Sandbox::new();
+    let of_no_rows = "SELECT count(DISTINCT id) ids, count(*) n, collect_list(id) list
+                      FROM range(9) WHERE id > 9";
+    assert_eq!(
+        sandbox.sql(of_no_rows),
+        [json!({"ids": 0, "n": 0, "list": []})]
+    );
+    let unused =
+        "SELECT n FROM (SELECT count(DISTINCT id) n, sum(DISTINCT 1 / id) m FROM range(9))";
+    assert_eq!(sandbox.sql(unused), [json!({"n": 9})]);
+}

@@ -339,7 +339,7 @@ impl<'a> Outer<'a> {
         let mut renamed = Definitions::new();
         for (column, aggregate) in aggregates {
             let own = builder.column(&column.name, column.data_type.clone());
-            let if_empty = self.of_no_rows(&aggregate)?;
+            let if_empty = builder.of_no_rows(&aggregate)?;
             let is_null = if_empty.as_constant().is_some_and(Constant::is_null);
             results.insert(
                 column,
@@ -369,21 +369,6 @@ impl<'a> Outer<'a> {
             ),
             results,
         ))
-    }
-
-    fn of_no_rows(&self, aggregate: &Expr) -> Result<Expr> {
-        let Kind::Aggregate(call) = &aggregate.kind else {
-            return Err(Error::internal(format!("{aggregate} is no aggregate")));
-        };
-        let value = call
-            .bound
-            .function
-            .udf
-            .default_value(&aggregate.data_type.to_arrow(&self.builder.zone));
-        let value = value
-            .and_then(|value| value.to_array())
-            .map_err(Error::internal)?;
-        Ok(Expr::constant(Constant(value), aggregate.data_type.clone()))
     }
 
     /// The distinct values of the parameters. The outer rows then run once, and are read both for

@@ -282,6 +282,10 @@ impl<'a> Groups<'a> {
             };
             keys.push((id.clone(), id.expr()));
         }
-        builder.aggregate(input, keys, aggregates)
+        Ok(Plan::Aggregate {
+            input: Box::new(input),
+            keys,
+            aggregates,
+        })
     }
 }

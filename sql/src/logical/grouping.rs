@@ -6,7 +6,7 @@ use datafusion::logical_expr::{WindowFrame, WindowFunctionDefinition};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use redeal_common::{Error, Result};
-use redeal_functions::{Binding, Call, find};
+use redeal_functions::{Binding, Call, Constant, find};
 
 use super::*;
 
@@ -221,112 +221,16 @@ impl Builder {
         }
     }
 
-    /// Groups rows. Duplicates for a `DISTINCT` aggregate are removed first, by operators that can
-    /// spill.
-    pub fn aggregate(
-        &self,
-        input: Plan,
-        keys: Definitions,
-        aggregates: Definitions,
-    ) -> Result<Plan> {
-        let call_of = |value: &Expr| {
-            if let Kind::Aggregate(call) = &value.kind {
-                Some(Arc::clone(call))
-            } else {
-                None
-            }
+    /// The value that an aggregate has for no rows.
+    pub fn of_no_rows(&self, aggregate: &Expr) -> Result<Expr> {
+        let Kind::Aggregate(call) = &aggregate.kind else {
+            return Err(Error::internal(format!("{aggregate} is no aggregate")));
         };
-        if !aggregates
-            .iter()
-            .any(|(_, value)| call_of(value).is_some_and(|call| call.is_distinct))
-        {
-            return Ok(Plan::Aggregate {
-                input: Box::new(input),
-                keys,
-                aggregates,
-            });
-        }
-        // Keys and arguments are used twice from here on, so each is evaluated into a column.
-        let mut computed = Definitions::new();
-        let mut known: IndexMap<Expr, Expr> = IndexMap::new();
-        let mut as_column = |value: &Expr| {
-            let column = || {
-                self.column_for(value.clone(), "value", &mut computed)
-                    .expr()
-            };
-            known.entry(value.clone()).or_insert_with(column).clone()
-        };
-        let keys: Definitions = keys
-            .iter()
-            .map(|(column, value)| (column.clone(), as_column(value)))
-            .collect();
-        let mut plain = Definitions::new();
-        let mut distinct_by = Vec::new();
-        for (column, value) in aggregates {
-            let Some(call) = call_of(&value).filter(|call| call.is_distinct) else {
-                plain.push((column, value));
-                distinct_by.push(None);
-                continue;
-            };
-            let arguments: Vec<_> = value.arguments.iter().map(&mut as_column).collect();
-            let call = AggregateCall {
-                is_distinct: false,
-                ..AggregateCall::clone(&call)
-            };
-            plain.push((
-                column,
-                Expr::new(
-                    Kind::Aggregate(Arc::new(call)),
-                    arguments.clone(),
-                    value.data_type.clone(),
-                ),
-            ));
-            distinct_by.push(Some(
-                keys.iter()
-                    .map(|(_, key)| key.clone())
-                    .chain(arguments)
-                    .unique()
-                    .collect::<Vec<_>>(),
-            ));
-        }
-        let input = input.extend(computed);
-        if let Ok(Some(values)) = distinct_by.iter().all_equal_value() {
-            let columns = values
-                .iter()
-                .filter_map(|value| Some((value.as_column()?.clone(), value.clone())))
-                .collect();
-            let distinct = Plan::Aggregate {
-                input: Box::new(input),
-                keys: columns,
-                aggregates: Vec::new(),
-            };
-            return Ok(Plan::Aggregate {
-                input: Box::new(distinct),
-                keys,
-                aggregates: plain,
-            });
-        }
-        let mut values = Vec::new();
-        for ((_, aggregate), distinct_by) in plain.iter().zip(&distinct_by) {
-            values.push(match distinct_by {
-                Some(partition_by) => {
-                    let is_first =
-                        self.call("=", vec![self.row_number(partition_by, &[])?, self.int(1)])?;
-                    self.filtered_aggregate(aggregate, is_first)
-                }
-                None => aggregate.clone(),
-            });
-        }
-        let input = self.compute_windows(input, &mut values);
-        let aggregates = plain
-            .into_iter()
-            .map(|(column, _)| column)
-            .zip(values)
-            .collect();
-        Ok(Plan::Aggregate {
-            input: Box::new(input),
-            keys,
-            aggregates,
-        })
+        let data_type = aggregate.data_type.to_arrow(&self.zone);
+        let value = call.bound.function.udf.default_value(&data_type);
+        let value = value
+            .and_then(|value| value.to_array())
+            .map_err(Error::internal)?;
+        Ok(Expr::constant(Constant(value), aggregate.data_type.clone()))
     }
 }

@@ -8,6 +8,7 @@ use redeal_common::{Result, check_cancelled};
 
 use super::Optimized;
 use super::conditions::inlined;
+use super::distinct::{is_distinct, without_distinct_aggregates};
 use crate::logical::*;
 
 pub(super) fn prune(builder: &Builder, plans: Optimized) -> Result<Optimized> {
@@ -117,11 +118,19 @@ impl Pruner<'_> {
                 return Ok(plan);
             }
             Plan::Aggregate {
-                keys, aggregates, ..
+                input,
+                keys,
+                aggregates,
             } => {
                 aggregates.retain(|(column, _)| needed.contains(column));
                 if keys.is_empty() && aggregates.is_empty() {
                     return Ok(Plan::OneRow);
+                }
+                // Only now is it known which of the distinct aggregates need their rows.
+                if aggregates.iter().any(|(_, value)| is_distinct(value)) {
+                    let input = std::mem::take(&mut **input);
+                    let plan = without_distinct_aggregates(self.builder, input, keys, aggregates)?;
+                    return self.prune(plan, needed);
                 }
                 passing.clear();
             }

@@ -5,6 +5,7 @@
 
 mod columns;
 mod conditions;
+mod distinct;
 mod filters;
 mod joins;
 mod sharing;

@@ -182,7 +182,11 @@ fn count_by_partition(context: &Context, target: &Target, duplicates: Query) -> 
         .collect();
     let count = builder.column("duplicates", Type::BigInt);
     let counts = vec![(count.clone(), builder.aggregate_call("count", Vec::new())?)];
-    let counted = builder.aggregate(duplicates.plan, groups, counts)?;
+    let counted = logical::Plan::Aggregate {
+        input: Box::new(duplicates.plan),
+        keys: groups,
+        aggregates: counts,
+    };
     columns.push(count);
     Ok(Query {
         plan: logical::Plan::Sort {
