@@ -19,6 +19,9 @@ use crate::timestamps::{Style, formatter, instant_cells};
 /// time.
 const TABLE_ROWS: usize = 10_000;
 const MIN_COLUMN_WIDTH: usize = 12;
+/// A table's widths are 16-bit numbers. It would wrap a longer line itself, but would measure the
+/// line again for each word.
+const MAX_LINE_CHARS: usize = 65_000;
 
 pub(crate) fn note(message: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{message}");
@@ -147,11 +150,11 @@ fn table(batches: &[RecordBatch]) -> Result<String, ArrowError> {
                 c.into()
             }
         };
-        if terminal.is_some() {
+        wrap_long_lines(if terminal.is_some() {
             text.chars().map(escape).collect()
         } else {
             text
-        }
+        })
     };
     let fields = batches
         .first()
@@ -190,6 +193,23 @@ fn table(batches: &[RecordBatch]) -> Result<String, ArrowError> {
             .set_content_arrangement(ContentArrangement::Dynamic);
     }
     Ok(table.to_string())
+}
+
+/// Breaks each line that is too long for a table, after a space if there is one.
+fn wrap_long_lines(text: String) -> String {
+    if text.len() <= MAX_LINE_CHARS {
+        return text;
+    }
+    let mut lines = Vec::new();
+    for mut line in text.split('\n') {
+        while let Some((limit, _)) = line.char_indices().nth(MAX_LINE_CHARS) {
+            let end = line[..limit].rfind(' ').map_or(limit, |space| space + 1);
+            lines.push(&line[..end]);
+            line = &line[end..];
+        }
+        lines.push(line);
+    }
+    lines.join("\n")
 }
 
 /// NULL is an empty field and the empty string is `""`, which Arrow's own writer cannot tell apart.

@@ -210,3 +210,39 @@ fn distinct_aggregates_of_no_rows_count_zero_and_unused_ones_are_not_computed() 
         "SELECT n FROM (SELECT count(DISTINCT id) n, sum(DISTINCT 1 / id) m FROM range(9))";
     assert_eq!(sandbox.sql(unused), [json!({"n": 9})]);
 }
+
+#[test]
+fn a_merge_and_a_restate_keep_each_of_many_columns_in_its_place() {
+    let sandbox = Sandbox::new();
+    let list = |item: fn(u32) -> String| Vec::from_iter((0..400).rev().map(item)).join(", ");
+    let stored = list(|at| format!("id + {at} c{at}"));
+    let given = list(|at| format!("id * 1000 + {0} C{0}", 399 - at));
+    let rows = sandbox.sql(&format!(
+        "CREATE TABLE t PARTITIONED BY (day) AS SELECT id, {stored}, 0 day FROM range(2);
+         MERGE INTO t USING (SELECT 0 day, {given}, id FROM range(1, 3)) s ON t.id = s.id
+         WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *;
+         INSERT OVERWRITE TABLE t PARTITION (day) SELECT * FROM t UNION DISTINCT SELECT * FROM t
+         DISTRIBUTE BY day, cast(round(rand() * 10) AS INT);
+         SELECT * FROM t ORDER BY id"
+    ));
+    assert_eq!(rows.len(), 3);
+    for (id, row) in rows.iter().enumerate() {
+        for at in 0..400 {
+            assert_eq!(
+                row[format!("c{at}")],
+                id * 1000 + at,
+                "row {id}, column {at}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_table_wraps_a_line_that_is_too_long_for_it() {
+    let sandbox = Sandbox::new();
+    let query = "SELECT repeat('word ', 30000) s";
+    let outcome = sandbox
+        .start(&["sql", "--format", "table", "-e", query])
+        .wait();
+    assert_eq!(outcome.stdout.matches("word").count(), 30_000);
+}

@@ -211,14 +211,10 @@ impl Lowering<'_> {
     /// both times.
     fn with_columns(&self, input: Operator, values: &mut [Expr]) -> Result<Operator> {
         let mut computed = Definitions::new();
+        let mut known = HashMap::new();
         for value in values {
-            let known = computed
-                .iter()
-                .find(|(_, known)| known == value)
-                .map(|(column, _)| column.clone());
-            *value = known
-                .unwrap_or_else(|| self.builder.column_for(value.clone(), "key", &mut computed))
-                .expr();
+            let column = || self.builder.column_for(value.clone(), "key", &mut computed);
+            *value = known.entry(value.clone()).or_insert_with(column).expr();
         }
         if computed.is_empty() {
             return Ok(input);

@@ -1,5 +1,7 @@
 //! The values that `SET` leaves in a row's columns, and in the fields of its structs.
 
+use std::collections::HashMap;
+
 use redeal_common::{Error, Result};
 use redeal_formats::Type;
 
@@ -16,24 +18,18 @@ pub(super) fn assign(
     before: Vec<(String, Expr)>,
     assignments: &Assignments,
 ) -> Result<Vec<Expr>> {
-    for (path, _) in assignments {
-        if !before
-            .iter()
-            .any(|(name, _)| name.to_lowercase() == path[0])
-        {
-            return Err(Error::invalid(format!(
-                "the table has no column or field `{}`",
-                path[0]
-            )));
-        }
+    let mut by_name: HashMap<_, _> = before
+        .iter()
+        .map(|(name, _)| (name.to_lowercase(), Assignments::new()))
+        .collect();
+    for (path, value) in assignments {
+        let own = by_name.get_mut(&path[0]).ok_or_else(|| {
+            Error::invalid(format!("the table has no column or field `{}`", path[0]))
+        })?;
+        own.push((path[1..].to_vec(), value.clone()));
     }
     let value = |(name, old): (String, Expr)| {
-        let own = assignments
-            .iter()
-            .filter(|(path, _)| path[0] == name.to_lowercase());
-        let own: Assignments = own
-            .map(|(path, value)| (path[1..].to_vec(), value.clone()))
-            .collect();
+        let own = &by_name[&name.to_lowercase()];
         match (&own[..], &old.data_type) {
             ([], _) => Ok(old),
             ([(path, value)], data_type) if path.is_empty() => {
@@ -43,7 +39,7 @@ pub(super) fn assign(
                 Err(Error::invalid(format!("`{name}` is given twice")))
             }
             (_, Type::Struct(fields)) => {
-                let values = assign(builder, old.fields(), &own)?;
+                let values = assign(builder, old.fields(), own)?;
                 let names = fields.iter().map(|field| field.name.clone());
                 Ok(builder.structure(names.zip(values).collect()))
             }

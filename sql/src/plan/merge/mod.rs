@@ -19,7 +19,7 @@ use crate::bind::{
 use crate::context::Context;
 use crate::job::Plan;
 use crate::logical::evaluate::row_hash;
-use crate::logical::{self, Column, Expr, JoinKind, Query};
+use crate::logical::{self, Column, Columns, Expr, JoinKind, Query};
 use crate::parse::{self, Clause, Effect, RowChange, When};
 use assignments::{Assignments, assign, updated_from};
 use matching::compare_as_stored;
@@ -149,8 +149,8 @@ impl Sides<'_> {
             let source = source.extend(vec![(mark, Expr::boolean(true))]);
             let on = bind_condition(self.scope(When::Matched), &on, "ON")?;
             let on = compare_as_stored(builder, &on, &self.partition_columns);
-            let is_compared =
-                |own: &&Column| !own.data_type.is_nested() && on.columns().any(|used| used == *own);
+            let used: Columns = on.columns().cloned().collect();
+            let is_compared = |own: &&Column| !own.data_type.is_nested() && used.contains(*own);
             for column in self.target.visible().filter(is_compared) {
                 key.push(builder.string(&format!(" {}=", column.name)));
                 key.push(builder.cast(column.expr(), &Type::String)?);

@@ -1,12 +1,12 @@
 //! Decides which column of a query, or which constant, fills each column of a table.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray};
 use arrow::datatypes::{Field, Fields};
 use redeal_common::{Error, Result};
 use redeal_formats::Conversion;
-use redeal_formats::columns::position_of;
 
 use crate::logical::{Builder, Expr};
 
@@ -46,6 +46,36 @@ impl Naming {
     }
 }
 
+/// Finds a table's columns by name. An exact name wins over one in another letter case.
+struct Positions<'a> {
+    exact: HashMap<&'a str, usize>,
+    in_lower_case: HashMap<String, usize>,
+}
+
+impl<'a> Positions<'a> {
+    fn of(table: &'a Fields) -> Self {
+        let mut exact = HashMap::new();
+        let mut in_lower_case = HashMap::new();
+        for (at, field) in table.iter().enumerate() {
+            exact.entry(field.name().as_str()).or_insert(at);
+            in_lower_case
+                .entry(field.name().to_lowercase())
+                .or_insert(at);
+        }
+        Self {
+            exact,
+            in_lower_case,
+        }
+    }
+
+    fn find(&self, name: &str) -> Option<usize> {
+        let exact = self.exact.get(name);
+        exact
+            .or_else(|| self.in_lower_case.get(&name.to_lowercase()))
+            .copied()
+    }
+}
+
 /// Returns what fills each of the table's columns. `keys` are the positions of the table's
 /// partition columns.
 pub(crate) fn fill_columns(
@@ -55,9 +85,10 @@ pub(crate) fn fill_columns(
     naming: &Naming,
     notices: &mut Vec<String>,
 ) -> Result<Vec<Fill>> {
+    let positions = Positions::of(table);
     let position = |name: &str| {
         let hint = "to have a write add columns, run it after SET redeal.schema.merge=true";
-        position_of(table, name).ok_or_else(|| {
+        positions.find(name).ok_or_else(|| {
             Error::invalid(format!("the table has no column `{name}`")).with_hint(hint)
         })
     };
@@ -86,7 +117,7 @@ pub(crate) fn fill_columns(
     let targets = if naming.by_name {
         query_names().map(position).collect::<Result<_>>()?
     } else if naming.columns.is_empty() {
-        let named = query_names().map(|name| position_of(table, name)).collect();
+        let named = query_names().map(|name| positions.find(name)).collect();
         by_position(open, keys, named, notices)
     } else {
         naming
@@ -145,8 +176,9 @@ fn by_position(
     } else {
         open
     };
+    let all_named: HashSet<_> = named.iter().flatten().collect();
     let same_names =
-        targets.len() == named.len() && targets.iter().all(|at| named.contains(&Some(*at)));
+        targets.len() == named.len() && targets.iter().all(|at| all_named.contains(at));
     if same_names
         && targets
             .iter()

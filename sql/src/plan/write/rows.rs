@@ -5,6 +5,7 @@
 //! keeps the first. So each `rand()` in the distribution keys is drawn from the hash of the row,
 //! which spreads distinct rows just as evenly.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::UInt64Array;
@@ -14,7 +15,7 @@ use redeal_formats::{Type, keeps_values_apart};
 
 use super::Fill;
 use crate::logical::evaluate::{Builtin, DrawKind, row_hash};
-use crate::logical::{Builder, Column, Expr, Kind, Plan, Query, SortKey, Substitution};
+use crate::logical::{Builder, Column, Columns, Expr, Kind, Plan, Query, SortKey, Substitution};
 use crate::optimize::inline_shared;
 
 pub(super) struct Rows {
@@ -73,20 +74,25 @@ pub(super) fn shape(
         .iter()
         .map(|key| draw_from_content(key, &hash))
         .collect();
-    // Whether two rows are equal in a column exactly when the values stored for them are.
-    let is_stored_whole = |column: &Column| {
-        let from = column.data_type.to_arrow(&builder.zone);
-        values.iter().zip(table).any(|(value, field)| {
-            value.as_column() == Some(column) && keeps_values_apart(&from, field.data_type())
-        })
-    };
+    // Two rows are equal in these columns exactly when the values stored for them are.
+    let mut stored_whole = Columns::new();
+    for (value, field) in values.iter().zip(table) {
+        if let Some(column) = value.as_column()
+            && keeps_values_apart(&column.data_type.to_arrow(&builder.zone), field.data_type())
+        {
+            stored_whole.insert(column.clone());
+        }
+    }
     let whole = Query {
         plan: input.clone(),
         columns: Vec::new(),
     };
     let inlined = inline_shared(builder, whole)?.root.plan;
     let with_duplicates = without_distinct(inlined).filter(|rows| {
-        rows.columns.iter().all(is_stored_whole) && !from_content.iter().any(|key| key.is_volatile)
+        rows.columns
+            .iter()
+            .all(|column| stored_whole.contains(column))
+            && !from_content.iter().any(|key| key.is_volatile)
     });
     let distinct = with_duplicates.is_some();
     if let Some(rows) = with_duplicates {
@@ -179,8 +185,9 @@ fn without_distinct(plan: Plan) -> Option<Query> {
                 columns: inner,
             } = arms.remove(0);
             let rows = without_distinct(plan)?;
-            let renamed =
-                |column: &Column| Some(outer[inner.iter().position(|own| own == column)?].clone());
+            // A column that the arm gives twice takes the first of its names.
+            let names: HashMap<_, _> = inner.iter().zip(&outer).rev().collect();
+            let renamed = |column: &Column| names.get(column).copied().cloned();
             let columns = rows.columns.iter().map(renamed).collect::<Option<_>>()?;
             let arm = Query {
                 plan: rows.plan,
