@@ -103,7 +103,8 @@ fn spilling(sandbox: &Sandbox, query: &str) -> Vec<Value> {
 #[test]
 fn a_join_spills_the_rows_of_one_key_and_of_null_keys() {
     let sandbox = Sandbox::new();
-    // Each side has 20,000 rows of one key, and as many with NULL. The other side has that key once.
+    // Each side has 20,000 rows of one key, and as many with NULL. The other side has that key
+    // once.
     let side = |hot: u32, other: u32| {
         format!(
             "(SELECT CASE WHEN id = 40000 THEN {other} WHEN id % 2 = 0 THEN {hot} END k,
@@ -117,7 +118,8 @@ fn a_join_spills_the_rows_of_one_key_and_of_null_keys() {
         ("FULL", 80_000, 60_000, 60_000),
     ] {
         let query = format!(
-            "SELECT count(*) n, count(a.s) a, count(b.s) b FROM {a} a {join} JOIN {b} b ON a.k = b.k"
+            "SELECT count(*) n, count(a.s) a, count(b.s) b
+             FROM {a} a {join} JOIN {b} b ON a.k = b.k"
         );
         let expected = json!({"n": rows, "a": of_a, "b": of_b});
         assert_eq!(spilling(&sandbox, &query), [expected], "{join}");
@@ -185,9 +187,9 @@ fn nth_value_spills_large_peer_groups() {
 fn several_distinct_aggregates_spill_and_need_no_window() {
     let sandbox = Sandbox::new();
     let query = "
-        SELECT count(DISTINCT concat(repeat('x', 1000), id % 30000)) texts, sum(DISTINCT id % 10) digits,
-               count(DISTINCT id % 7, id % 11) pairs, count(DISTINCT id % 100) FILTER (WHERE id < 5) few,
-               count(*) n, max(id) last
+        SELECT count(DISTINCT concat(repeat('x', 1000), id % 30000)) texts,
+               sum(DISTINCT id % 10) digits, count(DISTINCT id % 7, id % 11) pairs,
+               count(DISTINCT id % 100) FILTER (WHERE id < 5) few, count(*) n, max(id) last
         FROM range(40000)";
     let expected = json!({
         "texts": 30_000, "digits": 45, "pairs": 77, "few": 5, "n": 40_000, "last": 39_999

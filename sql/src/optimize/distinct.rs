@@ -2,8 +2,8 @@
 //!
 //! The lower grouping removes duplicates, and the upper one aggregates what is left. If the
 //! aggregates do not all have the same arguments, each row is first repeated for each set of
-//! arguments, under that set's number. The aggregates without `DISTINCT` have a number of their own.
-//! The lower grouping computes them, and the upper one passes them on.
+//! arguments, under that set's number. The aggregates without `DISTINCT` have a number of their
+//! own. The lower grouping computes them, and the upper one passes them on.
 
 use std::sync::Arc;
 
