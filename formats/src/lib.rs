@@ -34,7 +34,8 @@ pub use bounds::{Bound, Bounds, Column, Condition};
 pub use conform::{Conversion, keeps_values_apart, with_names};
 pub use file::{BatchSize, Format, Options, PinnedFile};
 pub use read::{
-    Columns, FileRows, Inferred, Part, Reading, Span, field_id, infer_columns, physical_name,
+    ColumnShare, Columns, FileRows, Inferred, Part, Reading, Span, field_id, infer_columns,
+    physical_name,
 };
 pub use schema_bytes::{decode_schema, encode_schema};
 pub use time::Zone;

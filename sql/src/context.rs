@@ -144,6 +144,7 @@ impl<'a> Context<'a> {
             schema: Arc::new(Schema::new(fields)),
             zone: self.builder.zone.clone(),
             drops_nanoseconds: self.request.settings.drop_nanoseconds,
+            input_size: self.request.settings.input_size,
             access: self.request.access.clone(),
         };
         let plan = Plan::Scan {

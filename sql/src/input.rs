@@ -40,7 +40,7 @@ pub(crate) struct PlannedScan {
     pub name: String,
     pub tasks: Tasks,
     pub bytes: u64,
-    /// An upper bound on the number of rows, if one is known.
+    /// About how many rows there are, if a table states that or a sample shows it.
     pub rows: Option<u64>,
 }
 

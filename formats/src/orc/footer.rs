@@ -241,6 +241,12 @@ impl<'a> StripeInUtc<'a> {
         Ok((in_utc, WriterZone::named(Some(&marks.zone))))
     }
 
+    /// Returns the index of each stream's column, with the stream's size.
+    pub fn stream_sizes(&self) -> impl Iterator<Item = (usize, u64)> {
+        let streams = self.streams.iter();
+        streams.map(|stream| (stream.column as usize, stream.length))
+    }
+
     /// Gives the library these bytes for the nanoseconds of a timestamp column.
     pub fn replace_nanoseconds(&mut self, column: usize, stored: Bytes) {
         let mut offset = self.start;

@@ -112,6 +112,26 @@ impl OrcFile {
             .collect()
     }
 
+    /// Returns the bytes that each top-level column takes in the first stripe. Only a stripe's own
+    /// footer states them, so each further stripe would cost a read.
+    pub fn column_bytes_in_first_stripe(&self) -> Result<Vec<u64>> {
+        let columns = self.footer.root_data_type().children();
+        let mut sizes = vec![0_u64; columns.len()];
+        if self.footer.stripe_metadatas().is_empty() {
+            return Ok(sizes);
+        }
+        let open = || StripeInUtc::open(&self.input, &self.footer, 0);
+        let (stripe, _) = self.input.guard(KIND, open)?;
+        for (index, bytes) in stripe.stream_sizes() {
+            // The indexes of the columns inside a column follow its own.
+            let after = columns.partition_point(|root| root.data_type().column_index() <= index);
+            if let Some(root) = after.checked_sub(1) {
+                sizes[root] = sizes[root].saturating_add(bytes);
+            }
+        }
+        Ok(sizes)
+    }
+
     /// Returns what a stripe's statistics say of a column of whole numbers or dates. Old writers
     /// got the bounds of other types wrong.
     pub fn bounds(

@@ -161,6 +161,18 @@ impl ParquetFile {
         self.footer.row_groups().iter().map(group).collect()
     }
 
+    /// Returns the bytes that each top-level column takes in the file.
+    pub fn column_bytes(&self) -> Vec<u64> {
+        let mut sizes = vec![0_u64; self.layout.root_schema().get_fields().len()];
+        for group in self.footer.row_groups() {
+            for (leaf, chunk) in group.columns().iter().enumerate() {
+                let size = &mut sizes[self.layout.get_column_root_idx(leaf)];
+                *size = size.saturating_add(chunk.compressed_size().max(0) as u64);
+            }
+        }
+        sizes
+    }
+
     /// Returns what a row group's statistics say of a column or a struct's field, given the file's
     /// `fields` under the table's names. The statistics are used only where the file orders its
     /// values as the table's type does.

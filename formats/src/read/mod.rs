@@ -4,6 +4,7 @@
 mod infer;
 mod naming;
 mod rows;
+mod share;
 
 use std::io::Read;
 use std::ops::Range;
@@ -23,6 +24,7 @@ use crate::text::TextFile;
 pub use infer::{Inferred, infer_columns};
 pub use naming::{field_id, physical_name};
 pub use rows::{FileRows, Span};
+pub use share::ColumnShare;
 
 /// Where a source's columns come from, which decides how those of a file are matched to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +105,11 @@ impl Columnar {
 }
 
 impl Reading {
+    /// Says whether the files are known to be text without opening them.
+    pub fn is_text(&self) -> bool {
+        !matches!(self.format, None | Some(Format::Parquet | Format::Orc))
+    }
+
     fn open_whole(&self, file: PinnedFile) -> Result<Opened> {
         self.open(&file.open()?, false)
     }

@@ -202,7 +202,10 @@ fn bind_table_function(scope: Scope, call: &parse::Call) -> Result<BoundRelation
         .collect::<Result<Vec<_>>>()?;
     let id = builder.column("id", Type::BigInt);
     let plan = Plan::Scan {
-        source: Arc::new(Range::new(&bounds)?),
+        source: Arc::new(Range::new(
+            &bounds,
+            scope.context.request.settings.input_size,
+        )?),
         columns: vec![(id.clone(), 0)],
         filters: Vec::new(),
     };

@@ -6,6 +6,7 @@ mod range;
 mod read_set;
 mod splits;
 mod table;
+mod weights;
 
 pub(crate) use range::Range;
 pub use read_set::partition_filter;

@@ -11,14 +11,23 @@ use crate::input::PlannedScan;
 use crate::logical::{Column, Expr, RowSource};
 use crate::stage::Tasks;
 
+/// The size that a number is assumed to have as input.
+const BYTES_PER_NUMBER: u64 = 4;
+/// A range aims at this many tasks of at least so many rows, as far as the input size allows.
+const TASKS_PER_RANGE: u64 = 64;
 const MIN_TASK_ROWS: u64 = 50_000;
-const MAX_TASKS: u64 = 64;
+/// The tasks of a range that would need more than this many exceed the input size.
+const MAX_TASKS: u64 = 1_000_000;
 
 #[derive(Debug)]
-pub(crate) struct Range(Numbers);
+pub(crate) struct Range {
+    numbers: Numbers,
+    /// The most bytes that a task should read.
+    input_size: u64,
+}
 
 impl Range {
-    pub fn new(bounds: &[Option<i64>]) -> Result<Self> {
+    pub fn new(bounds: &[Option<i64>], input_size: u64) -> Result<Self> {
         let (first, end, step) = match *bounds {
             [Some(end)] => (0, end, 1),
             [Some(first), Some(end)] => (first, end, 1),
@@ -39,14 +48,25 @@ impl Range {
         } else {
             0
         };
-        Ok(Self(Numbers { first, step, count }))
+        Ok(Self {
+            numbers: Numbers { first, step, count },
+            input_size,
+        })
+    }
+
+    /// Returns the number of rows in each task but the last.
+    fn task_rows(&self) -> u64 {
+        let count = self.numbers.count;
+        let preferred = count.div_ceil(TASKS_PER_RANGE).max(MIN_TASK_ROWS);
+        let allowed = (self.input_size / BYTES_PER_NUMBER).max(1);
+        preferred.min(allowed).max(count.div_ceil(MAX_TASKS))
     }
 }
 
 impl RowSource for Range {
     fn scan(&self, _: &[(Column, usize)], _: &[Expr]) -> Result<(InputExec, Vec<usize>)> {
-        let all = self.0;
-        let task_rows = all.count.div_ceil(MAX_TASKS).max(MIN_TASK_ROWS);
+        let all = self.numbers;
+        let task_rows = self.task_rows();
         let task = |skipped: u64| {
             let numbers = Numbers {
                 first: all.at(skipped),
@@ -67,10 +87,34 @@ impl RowSource for Range {
         let scan = PlannedScan {
             name: format!("range of {} numbers", all.count),
             tasks,
-            bytes: all.count.min(1 << 50) * 4,
+            bytes: all.count.min(1 << 50) * BYTES_PER_NUMBER,
             rows: Some(all.count),
         };
         let schema = Schema::new(vec![Field::new("id", DataType::Int64, true)]);
         Ok((InputExec::scan(Arc::new(schema), scan), vec![0]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_has_the_tasks_that_the_input_size_needs() -> Result<()> {
+        const DEFAULT: u64 = 64 << 20;
+        for (count, input_size, tasks) in [
+            (50_000, DEFAULT, 1),
+            (1_000_000, DEFAULT, 20),
+            (1 << 28, DEFAULT, 64),
+            (1 << 38, DEFAULT, 16_384),
+            (25 << 40, DEFAULT, MAX_TASKS),
+            (i64::MAX, DEFAULT, MAX_TASKS),
+            (25_600, 1 << 10, 100),
+            (1 << 38, u64::MAX, 64),
+        ] {
+            let rows = Range::new(&[Some(count)], input_size)?.task_rows();
+            assert_eq!((count as u64).div_ceil(rows), tasks, "{count} numbers");
+        }
+        Ok(())
     }
 }

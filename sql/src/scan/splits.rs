@@ -6,19 +6,22 @@ use std::ops::Range;
 use redeal_common::{Fault, FileCover, Result};
 use redeal_formats::{Condition, Part};
 use redeal_proto::{Extent, PartitionValue, Split};
+use redeal_storage::for_each_file;
 use redeal_table::{ScanFile, ScanFiles};
 
 use super::order::RankedFile;
 use super::table::TableScan;
+use super::weights::Weights;
 use crate::codec::encode_reading;
 
-/// A scan aims at this many tasks, so that a small job still fills a few cores, within these bounds
-/// on a task's bytes.
+/// A scan aims at this many tasks, so that a small job still fills a few cores.
 const TASKS_PER_SCAN: u64 = 16;
+/// A smaller task is not worth its start, unless the input size asks for it.
 const MIN_TASK_BYTES: u64 = 256 << 10;
-const MAX_TASK_BYTES: u64 = 64 << 20;
 /// What opening a file costs, in bytes read.
 const FILE_COST: u64 = 16 << 10;
+/// The cost of a file is lowered until this many of them fit into the input size.
+const MIN_FILES_PER_TASK: u64 = 16;
 
 /// Files, or parts of them, packed into tasks.
 #[derive(Default)]
@@ -26,23 +29,32 @@ pub(super) struct Dealt<'a> {
     /// The files of which any part is read.
     pub files: Vec<&'a ScanFile>,
     pub tasks: Vec<Vec<Split>>,
+    /// The size of the files and parts that are read, with all of their columns.
     pub bytes: u64,
+    /// The weight of those files and parts.
+    pub weight: u64,
 }
 
 /// The parts of the files that the planner has opened, by the files' numbers. Any other file is
 /// read whole.
 type Cuts = HashMap<u32, Vec<Part>>;
 
-/// Packs files, or parts of them, into tasks in their order. The result depends on the files alone.
+/// Packs files, or parts of them, into tasks in their order. The result depends on the files and
+/// the settings alone.
 pub(super) fn deal<'a>(
     source: &ScanFiles,
     files: &[RankedFile<'a>],
     condition: &Condition,
+    weights: &Weights,
     scan: &TableScan,
 ) -> Result<Dealt<'a>> {
-    let total: u64 = files.iter().map(|own| own.file.size + FILE_COST).sum();
-    let target = (total / TASKS_PER_SCAN).clamp(MIN_TASK_BYTES, MAX_TASK_BYTES);
-    let cuts = cut(source, files, target, condition)?;
+    let file_cost = FILE_COST.min(scan.input_size / MIN_FILES_PER_TASK);
+    let cost = |own: &RankedFile| weights.weigh(own.file, own.file.size) + file_cost;
+    let total: u64 = files.iter().map(cost).sum();
+    let target = (total / TASKS_PER_SCAN)
+        .max(MIN_TASK_BYTES)
+        .min(scan.input_size);
+    let cuts = cut(source, files, target, condition, weights)?;
 
     let mut dealt = Dealt::default();
     let mut task = Vec::new();
@@ -64,7 +76,8 @@ pub(super) fn deal<'a>(
         dealt.files.push(ranked.file);
         for part in parts {
             let bytes = part.map_or(ranked.file.size, |part| part.bytes);
-            if filled > 0 && filled + bytes / 2 > target {
+            let weight = weights.weigh(ranked.file, bytes);
+            if filled > 0 && filled + weight / 2 > target {
                 dealt.tasks.push(std::mem::take(&mut task));
                 filled = 0;
             }
@@ -74,7 +87,8 @@ pub(super) fn deal<'a>(
                 rows: span.map(|span| extent_of(&span.rows)),
                 ..whole.clone()
             });
-            filled += bytes + FILE_COST;
+            filled += weight + file_cost;
+            dealt.weight += weight;
             dealt.bytes += bytes;
         }
     }
@@ -95,17 +109,23 @@ fn cut(
     files: &[RankedFile],
     target: u64,
     condition: &Condition,
+    weights: &Weights,
 ) -> Result<Cuts> {
     let may_be_pruned = |file: &ScanFile| {
         !condition.is_trivial() && (file.size > MIN_TASK_BYTES || !file.has_bounds())
     };
-    let (numbers, opened): (Vec<_>, Vec<_>) = files
+    let is_too_large = |file: &ScanFile| weights.weigh(file, file.size) > target + target / 2;
+    let opened: Vec<_> = files
         .iter()
-        .filter(|own| own.file.size > target + target / 2 || may_be_pruned(own.file))
-        .map(|own| (own.number, own.file))
-        .unzip();
-    let parts = source.parts(&opened, target, condition)?;
-    Ok(numbers.into_iter().zip(parts).collect())
+        .filter(|own| is_too_large(own.file) || may_be_pruned(own.file))
+        .collect();
+    let cuts = for_each_file(&opened, |own| {
+        let part_bytes = weights.bytes_weighing(own.file, target);
+        let reading = source.reading_of(own.file);
+        let parts = reading.parts(own.file.pinned(), part_bytes, condition)?;
+        Ok((own.number, parts))
+    })?;
+    Ok(cuts.into_iter().collect())
 }
 
 fn extent_of(range: &Range<u64>) -> Extent {

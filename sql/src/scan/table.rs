@@ -13,6 +13,7 @@ use super::order::in_reading_order;
 use super::prune::condition;
 use super::read_set::{partition_filter, partition_schema, read_set};
 use super::splits::deal;
+use super::weights::Weights;
 use crate::input::{FILE_NAME, InputExec, PlannedScan, ROW_ID, ScanRecord};
 use crate::logical::{Column, Expr, RowSource};
 use crate::stage::Tasks;
@@ -49,6 +50,8 @@ pub(crate) struct TableScan {
     pub schema: SchemaRef,
     pub zone: Zone,
     pub drops_nanoseconds: bool,
+    /// The most bytes that a task should read.
+    pub input_size: u64,
     pub access: Access,
 }
 
@@ -73,20 +76,27 @@ impl RowSource for TableScan {
         let partitions = read_set(&keys, &on_keys, &self.zone)?;
         let filter = partition_filter(&partitions, &self.zone.name())?;
         let source = self.scanned.files(&filter)?;
-        let stored = self.stored_columns(&keys);
+        let stored = stored_columns(&self.schema, &keys);
         let condition = Condition::All(
             others
                 .iter()
                 .map(|filter| condition(filter, &stored))
                 .collect(),
         );
-        let is_wanted = wanted_files(&source, &filter, &condition);
-        let files = in_reading_order(&source, &is_wanted, &self.access)?;
-        let dealt = deal(&source, &files, &condition, self)?;
-
         let positions: Vec<_> = columns.iter().map(|(_, position)| *position).collect();
         let schema = self.schema.project(&positions).map_err(Error::internal)?;
         let has_ids = schema.index_of(ROW_ID).is_ok();
+
+        let is_wanted = wanted_files(&source, &filter, &condition);
+        let files = in_reading_order(&source, &is_wanted, &self.access)?;
+        let read = stored_columns(&schema, &keys);
+        let weights = if read.len() < stored.len() {
+            Weights::of_columns(&source, &files, &read, self.input_size)?
+        } else {
+            Weights::whole(&source)
+        };
+        let dealt = deal(&source, &files, &condition, &weights, self)?;
+
         let record = ScanRecord {
             input: snapshot_of(&source, &dealt.files),
             partitioning: source.partitioning.clone(),
@@ -100,9 +110,10 @@ impl RowSource for TableScan {
                 dealt.files.len(),
                 source.files.len()
             ),
-            rows: dealt.files.iter().map(|file| file.rows).sum(),
+            rows: dealt.files.iter().map(|file| weights.rows_of(file)).sum(),
             tasks: Tasks::Splits(dealt.tasks),
-            bytes: dealt.bytes,
+            // A job that changes rows may go on to rewrite every column of their files.
+            bytes: if has_ids { dealt.bytes } else { dealt.weight },
         };
         let mut leaf = InputExec::scan(Arc::new(schema), scan);
         leaf.reading = Some(Arc::new(self.with_settings(&source.reading)));
@@ -140,18 +151,17 @@ impl TableScan {
             .map(|filter| filter.substitute(&stored_names))
             .collect()
     }
+}
 
-    /// Returns the columns whose values come from files.
-    fn stored_columns(&self, keys: &Schema) -> Fields {
-        let is_stored =
-            |name: &str| keys.index_of(name).is_err() && ![ROW_ID, FILE_NAME].contains(&name);
-        self.schema
-            .fields()
-            .iter()
-            .filter(|field| is_stored(field.name()))
-            .cloned()
-            .collect()
-    }
+/// Returns the columns of a scan's schema whose values come from files.
+fn stored_columns(schema: &Schema, keys: &Schema) -> Fields {
+    let is_stored =
+        |name: &str| keys.index_of(name).is_err() && ![ROW_ID, FILE_NAME].contains(&name);
+    let fields = schema.fields().iter();
+    fields
+        .filter(|field| is_stored(field.name()))
+        .cloned()
+        .collect()
 }
 
 /// Says of each file whether neither its partition nor its table's statistics rule it out.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use redeal_common::Result;
-use redeal_formats::{Condition, Part, PinnedFile, Reading};
+use redeal_formats::{Condition, PinnedFile, Reading};
 use redeal_proto::Deletes;
-use redeal_storage::{Access, Location, digest_in_name, for_each_file};
+use redeal_storage::{Access, Location, digest_in_name};
 
 use super::{Partition, Partitioning};
 
@@ -120,20 +120,6 @@ impl ScanFiles {
         }
     }
 
-    /// Opens the files, and cuts each into parts of about `target` bytes. Parts in which no row can
-    /// meet the condition are marked as pruned.
-    pub fn parts(
-        &self,
-        files: &[&ScanFile],
-        target: u64,
-        condition: &Condition,
-    ) -> Result<Vec<Vec<Part>>> {
-        for_each_file(files, |file| {
-            self.reading_of(file)
-                .parts(file.pinned(), target, condition)
-        })
-    }
-
     /// Counts the rows of a file that are not deleted, from the table's records or else from the
     /// file's footer. A text file has neither.
     pub fn live_rows(&self, file: &ScanFile) -> Result<Option<u64>> {
@@ -167,7 +153,8 @@ impl ScanFiles {
             .collect()
     }
 
-    fn reading_of<'a>(&'a self, file: &'a ScanFile) -> &'a Reading {
+    /// Returns how one of the files is read.
+    pub fn reading_of<'a>(&'a self, file: &'a ScanFile) -> &'a Reading {
         file.reading.as_deref().unwrap_or(&self.reading)
     }
 }
