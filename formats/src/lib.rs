@@ -32,7 +32,7 @@ mod types;
 pub use self::parquet::{FileStats, footer_of, has_hybrid_calendar};
 pub use bounds::{Bound, Bounds, Column, Condition};
 pub use conform::{Conversion, keeps_values_apart, with_names};
-pub use file::{BatchSize, Format, Options, PinnedFile};
+pub use file::{BatchSize, Format, OpenFile, Options, PinnedFile};
 pub use read::{
     ColumnShare, Columns, FileRows, Inferred, Part, Reading, Span, field_id, infer_columns,
     physical_name,

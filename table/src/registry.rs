@@ -7,7 +7,7 @@ use redeal_storage::{Access, Location, Staging};
 use crate::delta::Delta;
 use crate::files::Export;
 use crate::hive::Hive;
-use crate::interface::{CommitHandle, PathFormat, TableFormat};
+use crate::interface::{CommitHandle, PathFormat, RowPositions, TableFormat};
 
 /// Every table format.
 const FORMATS: &[&dyn TableFormat] = &[&Delta, &Hive, &Export];
@@ -79,8 +79,8 @@ pub fn restore_commit(stored: &StoredWrite, access: &Access) -> Result<Box<dyn C
     format.restore_commit(stored, access)
 }
 
-/// Reads the positions of a file's deleted rows, ascending.
-pub fn read_deletes(deletes: &Deletes) -> Result<Vec<u64>> {
+/// Reads the positions of a file's deleted rows.
+pub fn read_deletes(deletes: &Deletes) -> Result<RowPositions> {
     format_named(&deletes.format)?.read_deletes(&deletes.reference)
 }
 

@@ -247,11 +247,7 @@ impl Execution {
             (Tasks::Splits(all), Share::Splits(at)) => splits.clone_from(&all[*at]),
             (Tasks::Survivors(_, files), Share::Survivors(own)) => {
                 let without_doomed = |file: &Split| Split {
-                    deleted_rows: self
-                        .removed_rows
-                        .positions_in(file.file_number)
-                        .iter()
-                        .collect(),
+                    removed_rows: self.removed_rows.positions_in(file.file_number).encode(),
                     ..file.clone()
                 };
                 splits.extend(own.iter().map(|at| without_doomed(&files[*at])));

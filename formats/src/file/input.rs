@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use redeal_common::{Error, Result};
-use redeal_storage::store::{Object, Ranged};
+use redeal_storage::store::{Object, Purpose, Ranged};
 use redeal_storage::{Location, version_of};
 
 /// A run of bytes is fetched from a bucket in pieces of this size, a few ahead of its reader.
@@ -41,13 +41,22 @@ fn locked(ranged: &Mutex<Result<Ranged>>) -> MutexGuard<'_, Result<Ranged>> {
 
 impl Input {
     pub fn open(path: &str, size: u64, version: Option<&str>) -> Result<Self> {
+        Self::open_for(Purpose::Footer, path, size, version)
+    }
+
+    pub fn open_for(
+        purpose: Purpose,
+        path: &str,
+        size: u64,
+        version: Option<&str>,
+    ) -> Result<Self> {
         let place = match Location::from_text(path)? {
             Location::Local(_) => Place::File(
                 File::open(path).map_err(|error| Error::io(format!("read {path}"), &error))?,
                 OnceLock::new(),
             ),
             Location::Object { bucket, key } => {
-                let ranged = Ranged::open(Object::new(&bucket, &key)?, size, version)?;
+                let ranged = Ranged::open(Object::new(&bucket, &key)?, size, version, purpose)?;
                 Place::Object(Box::new(Mutex::new(Ok(ranged))))
             }
         };

@@ -6,6 +6,7 @@ mod options;
 use std::io::Read;
 
 use redeal_common::{Digest, Hasher, Result};
+use redeal_storage::store::Purpose;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use input::Input;
@@ -58,9 +59,23 @@ pub struct PinnedFile<'a> {
     pub version: Option<&'a str>,
 }
 
+/// A file that is open for [`Reading::rows_of`](crate::Reading::rows_of).
+pub struct OpenFile(pub(crate) Input);
+
 impl PinnedFile<'_> {
     pub(crate) fn open(self) -> Result<Input> {
         Input::open(self.path, self.size, self.version)
+    }
+
+    /// Opens the file to read its rows. In a bucket that takes one request, which fetches all of a
+    /// small file.
+    pub fn open_for_rows(self) -> Result<OpenFile> {
+        Input::open_for(Purpose::Content, self.path, self.size, self.version).map(OpenFile)
+    }
+
+    /// Returns how many bytes [`Self::open_for_rows`] fetches of a file in a bucket.
+    pub fn bytes_fetched_for_rows(self) -> u64 {
+        Purpose::Content.tail_bytes(self.size)
     }
 
     /// Reads the whole file, and returns its SHA-256.

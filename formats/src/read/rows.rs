@@ -10,7 +10,7 @@ use super::naming::relabel;
 use super::{Columnar, Columns, Opened, Reading};
 use crate::columns::position_of;
 use crate::conform::Conversion;
-use crate::file::{BatchSize, Input, Nanoseconds, PinnedFile};
+use crate::file::{BatchSize, Input, Nanoseconds, OpenFile, PinnedFile};
 use crate::orc::OrcRows;
 use crate::parquet::ParquetRows;
 use crate::stored::{Leaf, Restoring, WriterZone, as_counted};
@@ -57,8 +57,19 @@ impl Reading {
         wanted: &Fields,
         batch: BatchSize,
     ) -> Result<FileRows> {
-        let PinnedFile { path, size, .. } = file;
-        let input = file.open()?;
+        self.rows_of(file.open_for_rows()?, extent, wanted, batch)
+    }
+
+    /// Does as [`Self::rows`] does, with a file that is open already.
+    pub fn rows_of(
+        &self,
+        OpenFile(input): OpenFile,
+        extent: Option<Range<u64>>,
+        wanted: &Fields,
+        batch: BatchSize,
+    ) -> Result<FileRows> {
+        let path = input.path();
+        let size = input.size();
         let wanted = wanted.clone();
         let drops_nanoseconds = self.options.nanoseconds == Nanoseconds::Drop;
         let is_declared = self.columns != Columns::Inferred;

@@ -65,7 +65,7 @@ fn digest_of_deletes(
         return Ok(None);
     };
     let mut digest = Hasher::default();
-    for position in read_deletes(&deletes)? {
+    for position in read_deletes(&deletes)?.iter() {
         digest.number(position);
     }
     Ok(Some(digest.finish().0))

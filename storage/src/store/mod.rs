@@ -24,7 +24,7 @@ use clients::Pending;
 pub use clients::client;
 pub use errors::{failed, redact};
 use odd_keys::is_odd_marker;
-pub use ranged::Ranged;
+pub use ranged::{Purpose, Ranged};
 
 /// Files are read and written in requests of this size, several at once.
 const PART_BYTES: u64 = 8 << 20;

@@ -13,9 +13,30 @@ use super::{Object, PART_BYTES, Pending};
 
 /// This much of a file's end is read at once, which covers the footer of most files.
 const TAIL_BYTES: u64 = 64 << 10;
+/// Fetching this many bytes takes about as long as a second request would.
+const SMALL_OBJECT_BYTES: u64 = 1 << 20;
 /// Chunks this close are fetched together, since a request costs more than the bytes between them.
 const MAX_GAP: u64 = 256 << 10;
 const READ_AHEAD: u64 = 32 << 20;
+
+/// What an object is opened for, which decides how much of its end the first request fetches.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// Little but the object's footer will be read.
+    Footer,
+    /// The object's content will be read, so a small object is fetched whole.
+    Content,
+}
+
+impl Purpose {
+    /// Returns how many bytes are fetched, and then kept, when an object of this size is opened.
+    pub fn tail_bytes(self, size: u64) -> u64 {
+        match self {
+            Self::Content if size <= SMALL_OBJECT_BYTES => size,
+            Self::Content | Self::Footer => size.min(TAIL_BYTES),
+        }
+    }
+}
 
 /// Neighbouring chunks that one request fetches. Their bytes are dropped once the reader has
 /// reached each of them.
@@ -48,9 +69,9 @@ pub struct Ranged {
 }
 
 impl Ranged {
-    /// Opens an object and fetches its tail. Every read fails once the object has another size or
-    /// ETag.
-    pub fn open(object: Object, size: u64, etag: Option<&str>) -> Result<Self> {
+    /// Opens an object and fetches its tail. Every further request fails once the object has
+    /// another size or ETag.
+    pub fn open(object: Object, size: u64, etag: Option<&str>, purpose: Purpose) -> Result<Self> {
         let mut ranged = Self {
             object,
             size,
@@ -61,7 +82,7 @@ impl Ranged {
             started_runs: 0,
             current: HashMap::new(),
         };
-        match ranged.read_now(size.saturating_sub(TAIL_BYTES)..size) {
+        match ranged.read_now(size - purpose.tail_bytes(size)..size) {
             Ok(tail) => ranged.tail = tail,
             // A range beyond the end of a shortened object is refused like any bad request.
             Err(_) if ranged.has_another_size() => return Err(ranged.changed()),

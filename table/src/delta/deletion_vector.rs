@@ -6,14 +6,18 @@ use redeal_proto::Deletes;
 use redeal_storage::Location;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use super::kernel::{Failure, engine_for, explain, store_of};
 use super::log::DeletionVector;
+use crate::interface::RowPositions;
 
 /// The first byte of a file of deletion vectors.
 const FILE_VERSION: u8 = 1;
 /// The first bytes of each vector.
 const MAGIC: u32 = 1_681_511_377;
+/// The bytes of the size before each vector in a file, and of the checksum after it.
+const FRAME_BYTES: u64 = 8;
 
 /// All that a worker needs to read a vector.
 #[derive(Serialize, Deserialize)]
@@ -38,24 +42,28 @@ pub(super) fn refer_to(vector: &DeletionVector, path: &str, root: &Location) -> 
 }
 
 /// Reads the vector that [`refer_to`] referred to.
-pub(super) fn read_referred(reference: &str) -> Result<Vec<u64>> {
+pub(super) fn read_referred(reference: &str) -> Result<RowPositions> {
     let reference: Reference = serde_json::from_str(reference).map_err(Error::internal)?;
     let root = Location::from_text(&reference.root)?;
     let engine = engine_for(store_of(&root)?)?;
     read_vector(&reference.vector, &reference.data_file, &root, &engine)
 }
 
-/// Reads the positions of the deleted rows of the data file at `path`, ascending.
+/// Reads the positions of the deleted rows of the data file at `path`.
 pub(super) fn read_vector(
     vector: &DeletionVector,
     path: &str,
     root: &Location,
     engine: &dyn Engine,
-) -> Result<Vec<u64>> {
-    let read = || -> Result<Vec<u64>, Failure> {
-        let rows = vector
-            .descriptor()?
-            .row_indexes(engine.storage_handler(), &root.folder_url()?)?;
+) -> Result<RowPositions> {
+    let read = || -> Result<RowPositions, Failure> {
+        let folder = root.folder_url()?;
+        let rows = match read_own_bytes(vector, &folder, engine) {
+            Some(rows) => rows,
+            None => vector
+                .descriptor()?
+                .read(engine.storage_handler(), &folder)?,
+        };
         if rows.len() as i64 != vector.cardinality {
             return Err(format!(
                 "it has {} rows, but the log says {}",
@@ -64,9 +72,43 @@ pub(super) fn read_vector(
             )
             .into());
         }
-        Ok(rows)
+        Ok(RowPositions(rows))
     };
     read().map_err(|cause| explain(format!("read the deletion vector of {path}"), cause))
+}
+
+/// Reads a vector without the rest of its file. The kernel fetches the whole file for each vector,
+/// which is quadratic in the vectors of a commit.
+///
+/// Returns `None` for an inline vector, for the first one of a file, and if anything is amiss. The
+/// kernel then reads the vector, checks the file's version, and says what is wrong.
+fn read_own_bytes(
+    vector: &DeletionVector,
+    folder: &Url,
+    engine: &dyn Engine,
+) -> Option<RoaringTreemap> {
+    let start = u64::try_from(vector.offset?)
+        .ok()
+        .filter(|start| *start > 1)?;
+    let size = u32::try_from(vector.size_in_bytes).ok()?;
+    let file = vector.descriptor().ok()?.absolute_path(folder).ok()??;
+    let range = start..start + u64::from(size) + FRAME_BYTES;
+    let mut reads = engine
+        .storage_handler()
+        .read_files(vec![(file, Some(range))])
+        .ok()?;
+    unframe(&reads.next()?.ok()?, size)
+}
+
+/// Decodes a vector of `size` bytes that lies between its size and its checksum, if it is sound.
+fn unframe(framed: &[u8], size: u32) -> Option<RoaringTreemap> {
+    let (vector, checksum) = framed
+        .strip_prefix(&size.to_be_bytes())?
+        .split_last_chunk()?;
+    if vector.len() != size as usize || crc32fast::hash(vector) != u32::from_be_bytes(*checksum) {
+        return None;
+    }
+    RoaringTreemap::deserialize_from(vector.strip_prefix(&MAGIC.to_le_bytes())?).ok()
 }
 
 /// The deletion vectors of one commit. The file is named after the job, so that every leader writes
@@ -90,9 +132,9 @@ impl VectorFile {
     }
 
     /// Appends a vector of these row positions, and returns how the log refers to it.
-    pub fn add(&mut self, rows: &RoaringTreemap) -> Result<DeletionVector> {
+    pub fn add(&mut self, rows: &RowPositions) -> Result<DeletionVector> {
         // A set that is built in order has one encoding, however its rows were gathered.
-        let set = RoaringTreemap::from_sorted_iter(rows).map_err(Error::internal)?;
+        let set = RoaringTreemap::from_sorted_iter(rows.iter()).map_err(Error::internal)?;
         let mut vector = Vec::from(MAGIC.to_le_bytes());
         set.serialize_into(&mut vector).map_err(Error::internal)?;
         let small = |number: usize| {
@@ -110,5 +152,26 @@ impl VectorFile {
             size_in_bytes: size,
             cardinality: set.len() as i64,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vector_is_read_by_itself_only_if_it_is_whole() -> Result<()> {
+        let rows = RowPositions::from_iter([1, 70_000]);
+        let mut file = VectorFile::new(JobId(1));
+        let size = file.add(&rows)?.size_in_bytes as u32;
+        let framed = &file.bytes[1..];
+        assert_eq!(unframe(framed, size), Some(rows.0));
+        for at in 0..framed.len() {
+            let mut damaged = framed.to_vec();
+            damaged[at] ^= 1;
+            assert_eq!(unframe(&damaged, size), None, "a flip in byte {at}");
+            assert_eq!(unframe(&framed[..at], size), None, "a cut at byte {at}");
+        }
+        Ok(())
     }
 }

@@ -26,11 +26,11 @@ pub(super) fn count(base: &Snapshot, edit: &Edit, removed_rows: &RowIdSet) -> Re
         let mut rows_kept_in_place = 0;
         if edit.by_vectors {
             let deleted = base.deleted_rows(file)?;
-            let rows_in_file = rows + deleted.len() as u64;
+            let rows_in_file = rows + deleted.count();
             let mut marked = removed_rows.positions_in(*at);
-            marked.extend(deleted);
-            marked.remove_range(rows_in_file..);
-            rows_kept_in_place = rows_in_file - marked.len();
+            marked.add(deleted);
+            marked.keep_within(0..rows_in_file);
+            rows_kept_in_place = rows_in_file - marked.count();
         }
         Ok(RemovedFiles {
             rows,

@@ -23,7 +23,7 @@ use super::obstacles::{Activity, Obstacles};
 use super::protocol::Protocol;
 use super::tombstones::{self, Tombstone};
 use crate::interface::properties::Properties;
-use crate::interface::{Definition, Partitioning, ScanFile, ScanFiles};
+use crate::interface::{Definition, Partitioning, RowPositions, ScanFile, ScanFiles};
 
 pub(crate) struct Snapshot {
     pub source: Arc<ScanFiles>,
@@ -264,10 +264,10 @@ impl Snapshot {
         rows.ok_or_else(|| Error::data(format!("{} does not state its rows", file.path)))
     }
 
-    /// Reads the positions that the file's deletion vector removes, ascending.
-    pub fn deleted_rows(&self, file: &ScanFile) -> Result<Vec<u64>> {
+    /// Reads the positions that the file's deletion vector removes.
+    pub fn deleted_rows(&self, file: &ScanFile) -> Result<RowPositions> {
         let Some(vector) = vector_of(file) else {
-            return Ok(Vec::new());
+            return Ok(RowPositions::default());
         };
         vector.check_access(self.root(), &self.access)?;
         read_vector(vector, &file.path, self.root(), self.engine.as_ref())

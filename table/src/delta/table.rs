@@ -20,8 +20,8 @@ use super::{data_skipping, partition_changes, verify, write};
 use crate::interface::properties::Properties;
 use crate::interface::{
     AsOf, Capability, CommitHandle, Declaration, Definition, FileMetadata, Notices,
-    PartitionChange, PartitionFilter, PathFormat, Repair, Revision, ScanFiles, Table, TableFormat,
-    Target, Verification,
+    PartitionChange, PartitionFilter, PathFormat, Repair, Revision, RowPositions, ScanFiles, Table,
+    TableFormat, Target, Verification,
 };
 
 /// The Delta format.
@@ -40,7 +40,7 @@ impl TableFormat for Delta {
         Ok(Box::new(DeltaCommit::restore(stored, access)?))
     }
 
-    fn read_deletes(&self, reference: &str) -> Result<Vec<u64>> {
+    fn read_deletes(&self, reference: &str) -> Result<RowPositions> {
         read_referred(reference)
     }
 

@@ -6,7 +6,7 @@ use redeal_common::{Error, JobId, Result};
 use redeal_proto::StoredWrite;
 use redeal_storage::{Access, Location};
 
-use super::{CommitHandle, Definition, Notices, Table, Target};
+use super::{CommitHandle, Definition, Notices, RowPositions, Table, Target};
 
 /// What a job's leader and its workers need of a format, given only its name.
 pub(crate) trait TableFormat: Sync {
@@ -20,8 +20,8 @@ pub(crate) trait TableFormat: Sync {
         access: &Access,
     ) -> Result<Box<dyn CommitHandle>>;
 
-    /// Reads the positions of a file's deleted rows, ascending, from a scan's reference to them.
-    fn read_deletes(&self, _reference: &str) -> Result<Vec<u64>> {
+    /// Reads the positions of a file's deleted rows from a scan's reference to them.
+    fn read_deletes(&self, _reference: &str) -> Result<RowPositions> {
         Err(Error::internal(format!("{} has no deletes", self.name())))
     }
 

@@ -11,6 +11,7 @@ mod partition;
 pub mod properties;
 mod receipt;
 mod row_ids;
+mod row_positions;
 mod scan;
 mod table;
 mod verify;
@@ -31,6 +32,7 @@ pub use partition::{
 pub(crate) use partition::{NULL_FOLDER, parse_folder};
 pub use receipt::{InputSnapshot, RECEIPT_VERSION, Receipt, output_digest};
 pub use row_ids::RowIdSet;
+pub use row_positions::RowPositions;
 pub(crate) use scan::FileMetadata;
 pub use scan::{ScanFile, ScanFiles};
 pub use table::{AsOf, Capability, PartitionChange, Repair, Revision, Table};

@@ -9,6 +9,7 @@ pub(crate) mod changes;
 pub(crate) mod inputs;
 pub(crate) mod map_output_stats;
 mod oom_fallback;
+mod prefetch;
 mod scan;
 pub(crate) mod sinks;
 mod widening;

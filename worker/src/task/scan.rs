@@ -8,16 +8,17 @@ use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, Fault, Result};
-use redeal_formats::{FileRows, PinnedFile, Reading, Span};
+use redeal_formats::{FileRows, Reading, Span};
 use redeal_proto::{Numbers, Split, required};
 use redeal_shuffle::packed::{ScannedText, with_rows};
 use redeal_shuffle::{BLOCK_ROWS, Batches};
 use redeal_sql::{FILE_NAME, ROW_ID, decode_reading};
 use redeal_storage::Location;
-use redeal_table::{RowIdSet, parse_partition_values, read_deletes};
+use redeal_table::{RowIdSet, RowPositions, parse_partition_values};
 
 use crate::task::Task;
 use crate::task::inputs::counted;
+use crate::task::prefetch::{Fetched, Prefetcher};
 
 pub(crate) fn read_splits(
     task: &Arc<Task>,
@@ -26,6 +27,7 @@ pub(crate) fn read_splits(
 ) -> Batches {
     let task = Arc::clone(task);
     let schema = Arc::clone(schema);
+    let mut prefetcher = Prefetcher::new(Arc::clone(&task));
     let splits = stream::iter(0..task.spec.splits.len()).map(move |at| {
         let split = &task.spec.splits[at];
         task.tally(|tally| tally.splits_opened = at + 1);
@@ -34,7 +36,8 @@ pub(crate) fn read_splits(
             None => {
                 let own = split.reading.clone().map(decode_reading).transpose()?;
                 let reading = required(own.as_ref().or(reading.as_deref()), "reading")?;
-                let mut reader = SplitReader::open(split, reading, &schema, &task)?;
+                let fetched = prefetcher.take(at)?;
+                let mut reader = SplitReader::open(split, fetched, reading, &schema, &task)?;
                 let promised = reader.promised;
                 let task = Arc::clone(&task);
                 let batches = std::iter::from_fn(move || {
@@ -81,17 +84,15 @@ fn count_out(numbers: Numbers, schema: SchemaRef) -> Batches {
         .boxed()
 }
 
-/// Returns the positions of the rows within `own` that the split leaves out, ascending.
-fn deleted_rows(split: &Split, own: Range<u64>) -> Result<Vec<u64>> {
-    let mut rows = split.deleted_rows.clone();
-    if let Some(deletes) = &split.deletes
-        && Fault::DeletesIgnored.planted().is_none()
-    {
-        rows.extend(read_deletes(deletes)?);
+/// Returns the positions of the rows within `own` that the split leaves out. `by_table` has those
+/// that the file's table has deleted.
+fn deleted_rows(split: &Split, by_table: RowPositions, own: Range<u64>) -> Result<RowPositions> {
+    let mut rows = RowPositions::decode(&split.removed_rows)?;
+    rows.add(split.deleted_rows.iter().copied().collect());
+    if Fault::DeletesIgnored.planted().is_none() {
+        rows.add(by_table);
     }
-    rows.retain(|row| own.contains(row));
-    rows.sort_unstable();
-    rows.dedup();
+    rows.keep_within(own);
     Ok(rows)
 }
 
@@ -103,8 +104,8 @@ struct SplitReader {
     constants: Vec<Option<ArrayRef>>,
     /// The position in the file of the next row.
     position: u64,
-    /// The positions of the split's deleted rows, in ascending order.
-    deleted: Vec<u64>,
+    /// The positions of the split's deleted rows.
+    deleted: RowPositions,
     ids: Option<IdColumn>,
     /// The number of rows that the split will give. A text file does not say.
     promised: Option<u64>,
@@ -121,7 +122,13 @@ struct IdColumn {
 }
 
 impl SplitReader {
-    fn open(split: &Split, reading: &Reading, schema: &SchemaRef, task: &Task) -> Result<Self> {
+    fn open(
+        split: &Split,
+        fetched: Fetched,
+        reading: &Reading,
+        schema: &SchemaRef,
+        task: &Task,
+    ) -> Result<Self> {
         let key = |field: &Field| {
             split
                 .partition
@@ -136,14 +143,9 @@ impl SplitReader {
             })
             .cloned()
             .collect();
-        let file = PinnedFile {
-            path: &split.path,
-            size: split.size,
-            version: split.version.as_deref(),
-        };
         let lost = u64::from(Fault::RowGroupLost.planted().is_some());
         let extent = split.extent.map(|at| at.start..at.end - lost);
-        let rows = reading.rows(file, extent, &stored, task.batch_size())?;
+        let rows = reading.rows_of(fetched.file, extent, &stored, task.batch_size())?;
         if let Some(Span {
             rows_in_file: found,
             ..
@@ -157,7 +159,7 @@ impl SplitReader {
             )));
         }
         let own = rows.span.clone().map(|span| span.rows);
-        let deleted = deleted_rows(split, own.clone().unwrap_or_default())?;
+        let deleted = deleted_rows(split, fetched.deleted?, own.clone().unwrap_or_default())?;
         let most = own.as_ref().map_or(BLOCK_ROWS, |own| {
             BLOCK_ROWS.min((own.end - own.start) as usize)
         });
@@ -190,8 +192,7 @@ impl SplitReader {
             ids,
             constants: constants.collect::<Result<_>>()?,
             position: own.as_ref().map_or(0, |own| own.start),
-            promised: planned
-                .map(|rows| (rows.end - rows.start).saturating_sub(deleted.len() as u64)),
+            promised: planned.map(|rows| (rows.end - rows.start).saturating_sub(deleted.count())),
             rows,
             schema: Arc::clone(schema),
             deleted,
@@ -236,11 +237,8 @@ impl SplitReader {
     fn live_rows(&mut self, rows: usize) -> Option<BooleanArray> {
         let start = self.position;
         self.position += rows as u64;
-        let before = |position| self.deleted.partition_point(|row| *row < position);
-        let deleted = &self.deleted[before(start)..before(self.position)];
-        if deleted.is_empty() {
-            return None;
-        }
+        let mut deleted = self.deleted.within(start..self.position).peekable();
+        deleted.peek()?;
         let mut kept = vec![true; rows];
         for row in deleted {
             kept[(row - start) as usize] = false;

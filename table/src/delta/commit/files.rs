@@ -84,12 +84,9 @@ impl Commit {
             if removed < live {
                 let mut action = action_of(file, &base.source.partitioning)?;
                 let deleted = base.deleted_rows(file)?;
-                action.stats = Some(loosened(
-                    action.stats.as_deref(),
-                    live + deleted.len() as u64,
-                ));
+                action.stats = Some(loosened(action.stats.as_deref(), live + deleted.count()));
                 let mut rows = self.removed_rows.positions_in(at);
-                rows.extend(&deleted);
+                rows.add(deleted);
                 action.deletion_vector = Some(vectors.add(&rows)?);
                 added.push(action);
             }
