@@ -37,6 +37,7 @@ mod queries;
 mod reruns;
 mod restate;
 mod retries;
+mod scans;
 mod security;
 mod serdes;
 mod servers;

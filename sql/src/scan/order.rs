@@ -12,10 +12,11 @@ use redeal_table::{ScanFile, ScanFiles, read_deletes};
 #[derive(Clone, Copy)]
 pub(super) struct RankedFile<'a> {
     pub file: &'a ScanFile,
-    /// The file's position in its table's list.
+    /// The file's position in its table's list. In a scan without row ids, that list may lack files
+    /// that the scan does not read.
     pub number: u32,
-    /// The file's position among all files of its table in the order of reading. Every scan of one
-    /// version gives a file the same rank.
+    /// The file's position among the files of that list in the order of reading. Every scan of one
+    /// version that has row ids gives a file the same rank.
     pub rank: u32,
 }
 

@@ -7,7 +7,9 @@ use redeal_common::{Error, Hasher, Result};
 use redeal_formats::{Condition, Reading, Zone};
 use redeal_proto::Split;
 use redeal_storage::Access;
-use redeal_table::{InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Table};
+use redeal_table::{
+    InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Selection, Table,
+};
 
 use super::order::in_reading_order;
 use super::prune::condition;
@@ -33,11 +35,20 @@ impl Scanned {
         }
     }
 
-    fn files(&self, filter: &PartitionFilter) -> Result<Arc<ScanFiles>> {
-        match self {
-            Self::Table(table) => table.scan(filter),
-            Self::Files(files) => Ok(Arc::clone(files)),
-        }
+    /// Selects the files to read. Row ids follow from the positions of files among all, so a scan
+    /// that `has_ids` gets the whole list.
+    fn select(
+        &self,
+        filter: &PartitionFilter,
+        condition: &Condition,
+        has_ids: bool,
+    ) -> Result<Selection> {
+        let all = match self {
+            Self::Table(table) if has_ids => table.scan(filter)?,
+            Self::Table(table) => return table.select(filter, condition),
+            Self::Files(files) => Arc::clone(files),
+        };
+        Ok(Selection::among(all, filter, condition))
     }
 }
 
@@ -75,7 +86,6 @@ impl RowSource for TableScan {
 
         let partitions = read_set(&keys, &on_keys, &self.zone)?;
         let filter = partition_filter(&partitions, &self.zone.name())?;
-        let source = self.scanned.files(&filter)?;
         let stored = stored_columns(&self.schema, &keys);
         let condition = Condition::All(
             others
@@ -87,18 +97,19 @@ impl RowSource for TableScan {
         let schema = self.schema.project(&positions).map_err(Error::internal)?;
         let has_ids = schema.index_of(ROW_ID).is_ok();
 
-        let is_wanted = wanted_files(&source, &filter, &condition);
-        let files = in_reading_order(&source, &is_wanted, &self.access)?;
+        let selection = self.scanned.select(&filter, &condition, has_ids)?;
+        let source = &selection.source;
+        let files = in_reading_order(source, &selection.is_wanted, &self.access)?;
         let read = stored_columns(&schema, &keys);
         let weights = if read.len() < stored.len() {
-            Weights::of_columns(&source, &files, &read, self.input_size)?
+            Weights::of_columns(source, &files, &read, self.input_size)?
         } else {
-            Weights::whole(&source)
+            Weights::whole(source)
         };
-        let dealt = deal(&source, &files, &condition, &weights, self)?;
+        let dealt = deal(source, &files, &condition, &weights, self)?;
 
         let record = ScanRecord {
-            input: snapshot_of(&source, &dealt.files),
+            input: snapshot_of(&selection, &dealt.files),
             partitioning: source.partitioning.clone(),
             partitions,
             numbered_files: has_ids.then(|| whole_files(&dealt.tasks)),
@@ -108,7 +119,7 @@ impl RowSource for TableScan {
                 "{}, {} of {} files",
                 self.name,
                 dealt.files.len(),
-                source.files.len()
+                selection.candidates()
             ),
             rows: dealt.files.iter().map(|file| weights.rows_of(file)).sum(),
             tasks: Tasks::Splits(dealt.tasks),
@@ -164,23 +175,6 @@ fn stored_columns(schema: &Schema, keys: &Schema) -> Fields {
         .collect()
 }
 
-/// Says of each file whether neither its partition nor its table's statistics rule it out.
-fn wanted_files(source: &ScanFiles, filter: &PartitionFilter, condition: &Condition) -> Vec<bool> {
-    let partitions: Vec<_> = source
-        .files
-        .iter()
-        .map(|file| file.partition.clone())
-        .collect();
-    source
-        .files
-        .iter()
-        .zip(filter(&partitions))
-        .map(|(file, is_kept)| {
-            is_kept && (condition.is_trivial() || source.may_meet(file, condition))
-        })
-        .collect()
-}
-
 /// Returns one split for the whole of each file that the tasks read any part of.
 fn whole_files(tasks: &[Vec<Split>]) -> Vec<Split> {
     let mut splits: Vec<_> = tasks.iter().flatten().collect();
@@ -195,7 +189,8 @@ fn whole_files(tasks: &[Vec<Split>]) -> Vec<Split> {
         .collect()
 }
 
-fn snapshot_of(source: &ScanFiles, files: &[&ScanFile]) -> InputSnapshot {
+fn snapshot_of(selection: &Selection, files: &[&ScanFile]) -> InputSnapshot {
+    let source = &selection.source;
     let mut listing = Hasher::default();
     for file in files {
         listing
@@ -207,7 +202,7 @@ fn snapshot_of(source: &ScanFiles, files: &[&ScanFile]) -> InputSnapshot {
         location: source.location.to_string(),
         version: source.version,
         files_read: files.len(),
-        files_pruned: source.files.len() - files.len(),
+        files_pruned: selection.candidates() - files.len(),
         bytes: files.iter().map(|file| file.size).sum(),
         listing_digest: listing.finish().to_string(),
     }

@@ -14,14 +14,29 @@ use super::kernel::Failure;
 use super::log::{DeletionVector, LoggedFile, Pairs, uri_to_path};
 use crate::interface::{Partition, Partitioning, ScanFile};
 
-/// Collects live files from the kernel's scan rows.
+/// Returns the files in an order that depends on the data alone. The names of redeal's own files
+/// hold a job id, which must not decide the order of rows.
+///
+/// Files with the same bytes are the exception: they follow their paths, whatever their deletion
+/// vectors. Stored jobs name files by their positions here, so a scan orders those by itself.
+pub(super) fn in_order(mut files: Vec<ScanFile>) -> Vec<ScanFile> {
+    files.sort_by_cached_key(|file| {
+        (
+            file.partition.clone(),
+            digest_in_name(&file.path).map(str::to_owned),
+            file.path.clone(),
+        )
+    });
+    files
+}
+
+/// Reads live files from the kernel's scan rows.
 pub(super) struct LiveFiles<'a> {
     root: &'a Location,
     access: &'a Access,
     partitioning: &'a Partitioning,
     columns: Columns,
     spellings: HashMap<Arc<Pairs>, Partition>,
-    live: Vec<ScanFile>,
 }
 
 impl<'a> LiveFiles<'a> {
@@ -37,27 +52,12 @@ impl<'a> LiveFiles<'a> {
             partitioning,
             columns,
             spellings: HashMap::new(),
-            live: Vec::new(),
         }
     }
 
-    /// Returns the files in an order that depends on the data alone. The names of redeal's own
-    /// files hold a job id, which must not decide the order of rows.
-    ///
-    /// Files with the same bytes are the exception: they follow their paths, whatever their deletion
-    /// vectors. Stored jobs name files by their positions here, so a scan orders those by itself.
-    pub fn in_order(mut self) -> Vec<ScanFile> {
-        self.live.sort_by_cached_key(|file| {
-            (
-                file.partition.clone(),
-                digest_in_name(&file.path).map(str::to_owned),
-                file.path.clone(),
-            )
-        });
-        self.live
-    }
-
-    pub fn add(&mut self, rows: &RecordBatch) -> Result<(), Failure> {
+    /// Returns the file that each of the kernel's scan rows states.
+    pub fn read(&mut self, rows: &RecordBatch) -> Result<Vec<ScanFile>, Failure> {
+        let mut live = Vec::with_capacity(rows.num_rows());
         let rows = StructArray::from(rows.clone());
         for row in 0..rows.len() {
             let mut scanned = ScanRow::at(&rows, row).ok_or("a file's entry is incomplete")?;
@@ -65,7 +65,7 @@ impl<'a> LiveFiles<'a> {
             self.access.check(&path)?;
             let partition = self.partition_of(&mut scanned.entry)?;
 
-            self.live.push(ScanFile {
+            live.push(ScanFile {
                 path: path.text()?,
                 size: scanned.size,
                 version: None,
@@ -75,7 +75,7 @@ impl<'a> LiveFiles<'a> {
                 metadata: Some(Arc::new(scanned.entry)),
             });
         }
-        Ok(())
+        Ok(live)
     }
 
     /// Reads a file's partition values. Each spelling is parsed and kept only once.

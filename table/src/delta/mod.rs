@@ -1,6 +1,7 @@
 //! Delta tables.
 //!
-//! delta_kernel replays the log into a `Snapshot`. redeal writes log entries itself, in
+//! delta_kernel reads the `Header` of a version, and replays the log when its files are needed. A
+//! `Snapshot` is a header with all of them. redeal writes log entries itself, in
 //! `commit/`, because the conflict rules are part of its promise.
 
 mod commit;
@@ -10,8 +11,10 @@ mod deletion_vector;
 mod edit;
 mod executor;
 mod handle;
+mod header;
 mod history;
 mod kernel;
+mod listing;
 mod live_files;
 mod log;
 mod obstacles;

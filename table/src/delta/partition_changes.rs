@@ -5,24 +5,24 @@ use std::collections::BTreeSet;
 use redeal_common::Result;
 use redeal_storage::for_each_file;
 
+use super::header::Header;
 use super::log::{self, FileAction};
-use super::snapshot::Snapshot;
 use crate::interface::{Partition, PartitionChange, Partitioning};
 
-/// Returns the changes from version `first` up to the snapshot's.
-pub(super) fn from_version(snapshot: &Snapshot, first: u64) -> Result<Vec<PartitionChange>> {
-    let versions: Vec<_> = (first..=snapshot.version).collect();
-    let changes = for_each_file(&versions, |version| of_version(snapshot, *version))?;
+/// Returns the changes from version `first` up to the header's.
+pub(super) fn from_version(header: &Header, first: u64) -> Result<Vec<PartitionChange>> {
+    let versions: Vec<_> = (first..=header.version).collect();
+    let changes = for_each_file(&versions, |version| of_version(header, *version))?;
     Ok(changes.into_iter().flatten().collect())
 }
 
-fn of_version(snapshot: &Snapshot, version: u64) -> Result<BTreeSet<PartitionChange>> {
+fn of_version(header: &Header, version: u64) -> Result<BTreeSet<PartitionChange>> {
     let change = |partition, removes_rows| PartitionChange {
         version: Some(version),
         partition,
         removes_rows,
     };
-    let Some(actions) = log::read_entry(snapshot.root(), version)? else {
+    let Some(actions) = log::read_entry(header.root(), version)? else {
         // The entry has been cleaned from the log, so it may have done anything.
         return Ok(BTreeSet::from([change(None, true)]));
     };
@@ -31,7 +31,7 @@ fn of_version(snapshot: &Snapshot, version: u64) -> Result<BTreeSet<PartitionCha
         if let Some(file) = action.add.as_ref().or(action.remove.as_ref())
             && file.data_change
         {
-            let partition = partition_of(&snapshot.definition.partitioning, file)?;
+            let partition = partition_of(&header.definition.partitioning, file)?;
             changes.insert(change(partition, action.remove.is_some()));
         }
     }

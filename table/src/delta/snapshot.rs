@@ -1,261 +1,54 @@
-//! One version of a Delta table, replayed by delta_kernel.
+//! One version of a Delta table with all of its files, replayed by delta_kernel.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-use delta_kernel::engine::arrow_conversion::TryIntoArrow;
-use delta_kernel::engine::arrow_data::ArrowEngineData;
-use delta_kernel::table_features::ColumnMappingMode;
-use delta_kernel::{Engine, SnapshotRef};
 use redeal_common::{Error, Result};
-use redeal_formats::columns::position_of;
-use redeal_formats::{Columns, Format, Options, Reading};
 use redeal_storage::{Access, Location};
-use serde::Deserialize;
 
-use super::confined::Confined;
 use super::deletion_vector::read_vector;
-use super::executor::cancellation_token;
-use super::kernel::{Failure, engine_for, explain, for_reading, store_of};
-use super::live_files::LiveFiles;
-use super::log::{self, LOG_FOLDER, vector_of};
-use super::obstacles::{Activity, Obstacles};
-use super::protocol::Protocol;
-use super::tombstones::{self, Tombstone};
-use crate::interface::properties::Properties;
-use crate::interface::{Definition, Partitioning, RowPositions, ScanFile, ScanFiles};
+use super::header::Header;
+use super::log::vector_of;
+use crate::interface::{RowPositions, ScanFile, ScanFiles};
 
+/// A [`Header`] with every file of its version. Row ids and commits name files by their positions
+/// here.
 pub(crate) struct Snapshot {
+    header: Arc<Header>,
     pub source: Arc<ScanFiles>,
-    pub definition: Definition,
-    pub version: u64,
-    /// Tells the table from an earlier or later one in the same folder.
-    pub id: String,
-    /// The whole `metaData` action. A change to the table keeps the parts that it does not touch.
-    pub metadata: serde_json::Value,
-    pub protocol: Protocol,
-    pub access: Access,
-    obstacles: Obstacles,
-    engine: Arc<dyn Engine>,
-    log: SnapshotRef,
 }
 
-/// A table's id and its latest version.
-pub(crate) struct Identity {
-    pub id: String,
-    pub version: u64,
-}
+impl Deref for Snapshot {
+    type Target = Header;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    id: String,
-    description: Option<String>,
-    format: FileFormat,
-    schema_string: String,
-    partition_columns: Vec<String>,
-    configuration: Properties,
-}
-
-#[derive(Deserialize)]
-struct FileFormat {
-    provider: String,
-}
-
-impl Metadata {
-    fn of(snapshot: &SnapshotRef) -> Result<Self, Failure> {
-        Ok(serde_json::from_value(serde_json::to_value(
-            snapshot.table_configuration().metadata(),
-        )?)?)
+    fn deref(&self) -> &Header {
+        &self.header
     }
-}
-
-/// Opens the log, if there is one, at a version or else at its latest.
-fn with_log<T>(
-    root: &Location,
-    version: Option<u64>,
-    access: &Access,
-    read: impl FnOnce(SnapshotRef, Arc<dyn Engine>) -> Result<T, Failure>,
-) -> Result<Option<T>> {
-    access.check_all_in(&root.join(LOG_FOLDER))?;
-    if !log::exists(root)? {
-        return Ok(None);
-    }
-    let store = store_of(root)?;
-    let open = || {
-        let engine = Arc::new(engine_for(store)?);
-        let engine: Arc<dyn Engine> = Arc::new(Confined {
-            engine,
-            access: access.clone(),
-        });
-        let mut builder = delta_kernel::Snapshot::builder_for(root.folder_url()?.as_str())
-            .with_cancellation_token(cancellation_token());
-        if let Some(version) = version {
-            builder = builder.at_version(version);
-        }
-        read(builder.build(engine.as_ref())?, engine)
-    };
-    open()
-        .map(Some)
-        .map_err(|failure| explain(format!("read the Delta log of {root}"), failure))
 }
 
 impl Snapshot {
     /// Opens the table at `root`, at a version or else at its latest. Returns `None` if nothing has
     /// been committed there.
     pub fn open(root: &Location, version: Option<u64>, access: &Access) -> Result<Option<Self>> {
-        let root = root.resolved();
-        with_log(&root, version, access, |snapshot, engine| {
-            Self::replay(&root, access, snapshot, engine)
-        })
+        let header = Header::open(root, version, access)?;
+        header
+            .map(|header| Self::list(Arc::new(header)))
+            .transpose()
     }
 
-    /// Identifies the table at `root` without listing its files.
-    pub fn identity(root: &Location) -> Result<Option<Identity>> {
-        with_log(root, None, &Access::everywhere(), |snapshot, _| {
-            Ok(Identity {
-                id: Metadata::of(&snapshot)?.id,
-                version: snapshot.version(),
-            })
-        })
+    /// Lists the files of a version.
+    pub fn list(header: Arc<Header>) -> Result<Self> {
+        let mut all = Vec::new();
+        header.list(|files| all.extend(files))?;
+        Ok(Self::of(header, all))
     }
 
-    fn replay(
-        root: &Location,
-        access: &Access,
-        snapshot: SnapshotRef,
-        engine: Arc<dyn Engine>,
-    ) -> Result<Self, Failure> {
-        let metadata = Metadata::of(&snapshot)?;
-        let metadata_action = serde_json::to_value(snapshot.table_configuration().metadata())?;
-        let snapshot = for_reading(snapshot)?;
-        let configuration = snapshot.table_configuration();
-        let protocol: Protocol =
-            serde_json::from_value(serde_json::to_value(configuration.protocol())?)?;
-        let columns = match configuration.column_mapping_mode() {
-            ColumnMappingMode::None => Columns::Logged,
-            ColumnMappingMode::Name => Columns::MappedByName,
-            ColumnMappingMode::Id => Columns::MappedById,
-        };
-
-        let schema: Schema = snapshot.schema().as_ref().try_into_arrow()?;
-        let column = |name: &String| {
-            position_of(schema.fields(), name).map(|at| Arc::clone(&schema.fields()[at]))
-        };
-        let keys = metadata
-            .partition_columns
-            .iter()
-            .map(column)
-            .collect::<Option<_>>();
-        let partitioning = Partitioning {
-            columns: keys.ok_or("a partition column is not in the schema")?,
-        };
-
-        let mut files = LiveFiles::new(root, access, &partitioning, columns);
-        // Without transforms the kernel leaves partition values alone. It would refuse a decimal
-        // that has fewer places than its column.
-        let scan = Arc::clone(&snapshot)
-            .scan_builder()
-            .without_row_transforms()
-            .with_cancellation_token(cancellation_token())
-            .build()?;
-        for listed in scan.scan_metadata(engine.as_ref())? {
-            let rows = ArrowEngineData::try_from_engine_data(
-                listed?.scan_files.apply_selection_vector()?,
-            )?;
-            files.add(rows.record_batch())?;
+    /// Makes the snapshot from all files that [`Header::list`] has given.
+    pub fn of(header: Arc<Header>, all: Vec<ScanFile>) -> Self {
+        Self {
+            source: header.with_files(all),
+            header,
         }
-
-        let source = ScanFiles {
-            files: files.in_order(),
-            location: root.to_owned(),
-            version: Some(snapshot.version()),
-            reading: Reading {
-                format: Some(Format::Parquet),
-                options: Options::default(),
-                columns,
-                fields: schema.fields().clone(),
-            },
-            schema: Arc::new(schema),
-            partitioning,
-        };
-        let definition = Definition {
-            properties: metadata.configuration,
-            comment: metadata.description,
-            ..Definition::of_files(&source)
-        };
-        Ok(Self {
-            obstacles: Obstacles::of(
-                &protocol,
-                &definition,
-                &metadata.format.provider,
-                &serde_json::from_str(&metadata.schema_string)?,
-            ),
-            definition,
-            source: Arc::new(source),
-            version: snapshot.version(),
-            id: metadata.id,
-            metadata: metadata_action,
-            protocol,
-            access: access.clone(),
-            engine,
-            log: snapshot,
-        })
-    }
-
-    pub fn root(&self) -> &Location {
-        &self.definition.root
-    }
-
-    /// Returns the version that committed this transaction, if one has.
-    pub fn version_of_transaction(&self, id: &str) -> Result<Option<u64>> {
-        match self.log.get_app_id_version(id, self.engine.as_ref()) {
-            Ok(found) => Ok(found.map(|version| version as u64)),
-            Err(cause) => Err(self.unreadable(cause.into())),
-        }
-    }
-
-    /// Returns the tombstones that the version's checkpoint holds. Their entries may be gone.
-    pub(super) fn tombstones_in_checkpoint(&self) -> Result<Vec<Tombstone>> {
-        tombstones::in_checkpoint(&self.log, self.engine.as_ref())
-            .map_err(|failure| self.unreadable(failure))
-    }
-
-    fn unreadable(&self, failure: Failure) -> Error {
-        explain(format!("read the Delta log of {}", self.root()), failure)
-    }
-
-    pub fn allows_vectors(&self) -> bool {
-        self.protocol.has("deletionVectors")
-    }
-
-    pub fn is_mapped(&self) -> bool {
-        self.source.reading.columns != Columns::Logged
-    }
-
-    /// Refuses a table that has a feature which a commit by redeal would not uphold.
-    pub fn check_writable(&self) -> Result<()> {
-        self.check_allows(Activity::Commit)
-    }
-
-    /// Refuses an activity in which redeal would not uphold a feature of the table.
-    pub(super) fn check_allows(&self, activity: Activity) -> Result<()> {
-        let Some(obstacle) = self.obstacles.to(activity) else {
-            return Ok(());
-        };
-        let verb = match activity {
-            Activity::Read => "read",
-            _ => "write to",
-        };
-        Err(Error::invalid(format!(
-            "cannot {verb} {}: it uses {obstacle}, which is not supported",
-            self.root()
-        )))
-    }
-
-    /// Says how the rows that redeal reads differ from those of an engine that knows more.
-    pub fn caveats(&self) -> &[String] {
-        &self.obstacles.caveats
     }
 
     /// Counts the rows of a file that are not deleted.

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use redeal_common::{Error, Result};
 use redeal_storage::{Access, Location, Tree, for_each_file};
 
+use super::header::Header;
 use super::snapshot::Snapshot;
 
 const FOLDER: &str = "_symlink_format_manifest";
@@ -21,7 +22,7 @@ pub fn write_manifests(root: &Location, access: &Access) -> Result<usize> {
         let count = write_for(&table, access)?;
         // If the table has moved on, this round may have written over the manifests of a later
         // commit.
-        if Snapshot::identity(root)?.is_some_and(|latest| latest.version == table.version) {
+        if Header::identity(root)?.is_some_and(|latest| latest.version == table.version) {
             return Ok(count);
         }
     }

@@ -9,19 +9,20 @@ use redeal_storage::{Access, Location};
 
 use super::deletion_vector::{VectorFile, read_referred, refer_to};
 use super::handle::DeltaCommit;
+use super::header::Header;
 use super::history::{Version, versions};
+use super::listing::Listing;
 use super::log::{LOG_FOLDER, LoggedFile, exists};
 use super::obstacles::Activity;
 use super::properties::{check_values, has_manifests, with_remedy};
-use super::snapshot::Snapshot;
 use super::symlink_manifests::write_manifests;
 use super::vacuum::Vacuum;
 use super::{data_skipping, partition_changes, verify, write};
 use crate::interface::properties::Properties;
 use crate::interface::{
     AsOf, Capability, CommitHandle, Declaration, Definition, FileMetadata, Notices,
-    PartitionChange, PartitionFilter, PathFormat, Repair, Revision, RowPositions, ScanFiles, Table,
-    TableFormat, Target, Verification,
+    PartitionChange, PartitionFilter, PathFormat, Repair, Revision, RowPositions, ScanFiles,
+    Selection, Table, TableFormat, Target, Verification,
 };
 
 /// The Delta format.
@@ -61,7 +62,7 @@ impl PathFormat for Delta {
     }
 
     fn table_id(&self, root: &Location) -> Result<Option<String>> {
-        Ok(Snapshot::identity(root)?.map(|identity| identity.id))
+        Ok(Header::identity(root)?.map(|identity| identity.id))
     }
 
     fn metadata_folder(&self, root: &Location) -> Location {
@@ -79,8 +80,8 @@ impl PathFormat for Delta {
         access: &Access,
         notices: &Notices,
     ) -> Result<Option<Arc<dyn Table>>> {
-        let snapshot = Snapshot::open(root, version, access)?;
-        Ok(snapshot.map(|snapshot| DeltaTable::pinned(snapshot, notices)))
+        let header = Header::open(root, version, access)?;
+        Ok(header.map(|header| DeltaTable::pinned(header, notices)))
     }
 
     fn begin_creation(
@@ -94,16 +95,32 @@ impl PathFormat for Delta {
 }
 
 struct DeltaTable {
-    snapshot: Arc<Snapshot>,
+    header: Arc<Header>,
+    files: Listing,
     notices: Notices,
 }
 
 impl DeltaTable {
-    fn pinned(snapshot: Snapshot, notices: &Notices) -> Arc<dyn Table> {
+    fn pinned(header: Header, notices: &Notices) -> Arc<dyn Table> {
+        let header = Arc::new(header);
         Arc::new(Self {
-            snapshot: Arc::new(snapshot),
+            files: Listing::new(Arc::clone(&header)),
+            header,
             notices: notices.clone(),
         })
+    }
+
+    /// Refuses a table that redeal cannot read, and warns of one that others read differently.
+    fn begin_read(&self) -> Result<()> {
+        self.header.check_allows(Activity::Read)?;
+        let mut notices = self.notices.lock();
+        for caveat in self.header.caveats() {
+            let warning = format!("warning: in {}, {caveat}", self.header.root());
+            if !notices.contains(&warning) {
+                notices.push(warning);
+            }
+        }
+        Ok(())
     }
 
     /// Returns work that rewrites the table's manifests, and words a notice from their number.
@@ -111,15 +128,15 @@ impl DeltaTable {
         &self,
         notice: impl FnOnce(usize) -> Option<String> + Send + 'static,
     ) -> Repair {
-        let root = self.snapshot.root().clone();
-        let access = self.snapshot.access.clone();
+        let root = self.header.root().clone();
+        let access = self.header.access.clone();
         Repair::new(move || write_manifests(&root, &access).map(notice))
     }
 }
 
 impl Table for DeltaTable {
     fn definition(&self) -> Result<&Definition> {
-        Ok(&self.snapshot.definition)
+        Ok(&self.header.definition)
     }
 
     fn check_supports(&self, _: Capability, _: &str) -> Result<()> {
@@ -128,23 +145,21 @@ impl Table for DeltaTable {
 
     /// Returns all files, since the ids of rows follow from the positions of files among all.
     fn scan(&self, _: &PartitionFilter) -> Result<Arc<ScanFiles>> {
-        self.snapshot.check_allows(Activity::Read)?;
-        let mut notices = self.notices.lock();
-        for caveat in self.snapshot.caveats() {
-            let warning = format!("warning: in {}, {caveat}", self.snapshot.root());
-            if !notices.contains(&warning) {
-                notices.push(warning);
-            }
-        }
-        Ok(Arc::clone(&self.snapshot.source))
+        self.begin_read()?;
+        Ok(Arc::clone(&self.files.whole()?.source))
+    }
+
+    fn select(&self, filter: &PartitionFilter, condition: &Condition) -> Result<Selection> {
+        self.begin_read()?;
+        self.files.select(filter, condition)
     }
 
     fn version(&self) -> Result<Option<u64>> {
-        Ok(Some(self.snapshot.version))
+        Ok(Some(self.header.version))
     }
 
     fn as_of(&self, as_of: &AsOf, name: &str) -> Result<Arc<dyn Table>> {
-        let root = self.snapshot.root();
+        let root = self.header.root();
         let (version, asked) = match as_of {
             AsOf::Version(number) => (number.parse().ok(), format!("version {number}")),
             AsOf::Time { text, time_ms } => (
@@ -154,53 +169,54 @@ impl Table for DeltaTable {
         };
         let missing = Error::invalid(format!("{name} has no {asked}"))
             .with_hint(format!("DESCRIBE HISTORY {name} lists its versions"));
-        let Some(version) = version.filter(|version| *version <= self.snapshot.version) else {
+        let Some(version) = version.filter(|version| *version <= self.header.version) else {
             return Err(missing);
         };
-        match Snapshot::open(root, Some(version), &self.snapshot.access) {
-            Ok(Some(snapshot)) => Ok(Self::pinned(snapshot, &self.notices)),
+        match Header::open(root, Some(version), &self.header.access) {
+            Ok(Some(header)) => Ok(Self::pinned(header, &self.notices)),
             Ok(None) => Err(missing),
             Err(error) => Err(error.at(missing.message)),
         }
     }
 
     fn properties(&self) -> Properties {
-        self.snapshot.definition.properties.clone()
+        self.header.definition.properties.clone()
     }
 
     fn declaration(&self) -> Result<Declaration> {
         Ok(Declaration {
             format_clause: Some("USING delta".into()),
-            ..self.snapshot.definition.declaration()
+            ..self.header.definition.declaration()
         })
     }
 
     fn history(&self, limit: usize) -> Result<Vec<Revision>> {
-        let root = self.snapshot.root();
+        let root = self.header.root();
         versions(root)?
             .into_iter()
             .rev()
-            .filter(|number| *number <= self.snapshot.version)
+            .filter(|number| *number <= self.header.version)
             .take(limit)
             .map(|number| Ok(Version::read(root, number)?.revision()))
             .collect()
     }
 
     fn revision(&self) -> Result<Revision> {
-        Ok(Version::read(self.snapshot.root(), self.snapshot.version)?.revision())
+        Ok(Version::read(self.header.root(), self.header.version)?.revision())
     }
 
     fn verify(&self) -> Result<Verification> {
+        let snapshot = self.files.whole()?;
         Ok(Verification {
-            files: Arc::clone(&self.snapshot.source),
-            findings: verify::verify(&self.snapshot)?,
+            files: Arc::clone(&snapshot.source),
+            findings: verify::verify(snapshot)?,
         })
     }
 
     fn due_for_vacuum(&self, retention_ms: i64) -> Result<Vec<Location>> {
-        check_values(&self.snapshot.definition.properties).map_err(with_remedy)?;
+        check_values(&self.header.definition.properties).map_err(with_remedy)?;
         let now = chrono::Utc::now().timestamp_millis();
-        Vacuum::for_dry_run(self.snapshot.root(), now, retention_ms)?.due(&self.snapshot.access)
+        Vacuum::for_dry_run(self.header.root(), now, retention_ms)?.due(&self.header.access)
     }
 
     fn regenerate_manifests(&self, name: &str) -> Result<Repair> {
@@ -209,21 +225,21 @@ impl Table for DeltaTable {
     }
 
     fn version_of_transaction(&self, id: &str) -> Result<Option<u64>> {
-        self.snapshot.version_of_transaction(id)
+        self.header.version_of_transaction(id)
     }
 
     fn changes_from(&self, version: u64) -> Result<Vec<PartitionChange>> {
-        partition_changes::from_version(&self.snapshot, version)
+        partition_changes::from_version(&self.header, version)
     }
 
     /// The run that committed may have died before it wrote the manifests.
     fn pending_repair(&self, is_rerun: bool, _: &str) -> Result<Option<Repair>> {
-        let may_be_stale = is_rerun && has_manifests(&self.snapshot.definition.properties)?;
+        let may_be_stale = is_rerun && has_manifests(&self.header.definition.properties)?;
         Ok(may_be_stale.then(|| self.rewrite_manifests(|_| None)))
     }
 
     fn begin_write(self: Arc<Self>, _: JobId) -> Result<Target> {
-        let snapshot = Arc::clone(&self.snapshot);
+        let snapshot = Arc::clone(self.files.whole()?);
         let notices = self.notices.clone();
         write::begin_change(self, snapshot, notices)
     }

@@ -106,9 +106,11 @@ impl ScanFile {
 impl ScanFiles {
     /// Returns false only if the table's records show that no row of the file meets the condition.
     pub fn may_meet(&self, file: &ScanFile, condition: &Condition) -> bool {
-        file.metadata
-            .as_ref()
-            .is_none_or(|metadata| metadata.may_meet(condition, &self.reading, file.rows))
+        condition.is_trivial()
+            || file
+                .metadata
+                .as_ref()
+                .is_none_or(|metadata| metadata.may_meet(condition, &self.reading, file.rows))
     }
 
     /// Returns a reference to the file's deleted rows, which a worker passes to

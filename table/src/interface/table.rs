@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redeal_common::{Error, JobId, Result};
+use redeal_formats::Condition;
 use redeal_storage::Location;
 use serde_json::Value;
 
 use super::properties::Properties;
 use super::{
-    Declaration, Definition, Partition, PartitionFilter, ScanFiles, Target, Verification,
-    all_partitions,
+    Declaration, Definition, Partition, PartitionFilter, ScanFiles, Selection, Target,
+    Verification, all_partitions,
 };
 
 /// One pinned version of a table, of any format.
@@ -30,6 +31,13 @@ pub trait Table: Any + Send + Sync {
     /// Returns at least the files of the partitions that pass the filter, in an order that depends
     /// on the data alone. Every scan of one statement sees the same files.
     fn scan(&self, filter: &PartitionFilter) -> Result<Arc<ScanFiles>>;
+
+    /// Selects the files that [`Selection::among`] would select from [`Table::scan`]. A format may
+    /// leave the others out to save memory, so a scan that needs the positions of files must not
+    /// call this.
+    fn select(&self, filter: &PartitionFilter, condition: &Condition) -> Result<Selection> {
+        Ok(Selection::among(self.scan(filter)?, filter, condition))
+    }
 
     /// Returns the pinned version, or `None` if the format has no versions.
     fn version(&self) -> Result<Option<u64>>;

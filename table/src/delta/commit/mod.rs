@@ -12,6 +12,7 @@ use redeal_storage::Staging;
 use serde_json::Value;
 
 use super::edit::Edit;
+use super::header::Header;
 use super::log::{self, Draft};
 use super::snapshot::Snapshot;
 use crate::interface::{Definition, NewFile, PartitionFilter, RowIdSet, ScanFile};
@@ -241,7 +242,7 @@ impl Commit {
 
     /// Fails if the table has been deleted or created again since the job was planned.
     fn check_same_table(&self) -> Result<Listing> {
-        let found = Snapshot::identity(&self.target.definition.root)?;
+        let found = Header::identity(&self.target.definition.root)?;
         let latest = match (&self.target.base, found) {
             (None, found) => found.map(|found| found.version),
             (Some(base), Some(found)) if found.id == base.id && found.version >= base.version => {
