@@ -38,6 +38,7 @@ mod reruns;
 mod restate;
 mod retries;
 mod scale;
+mod scans;
 mod security;
 mod serdes;
 mod servers;

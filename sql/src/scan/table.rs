@@ -7,12 +7,15 @@ use redeal_common::{Error, Hasher, Result};
 use redeal_formats::{Condition, Reading, Zone};
 use redeal_proto::Split;
 use redeal_storage::Access;
-use redeal_table::{InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Table};
+use redeal_table::{
+    InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Selection, Table,
+};
 
 use super::order::in_reading_order;
 use super::prune::condition;
 use super::read_set::{partition_filter, partition_schema, read_set};
 use super::splits::deal;
+use super::weights::Weights;
 use crate::input::{FILE_NAME, InputExec, PlannedScan, ROW_ID, ScanRecord};
 use crate::logical::{Column, Expr, RowSource};
 use crate::stage::Tasks;
@@ -32,11 +35,20 @@ impl Scanned {
         }
     }
 
-    fn files(&self, filter: &PartitionFilter) -> Result<Arc<ScanFiles>> {
-        match self {
-            Self::Table(table) => table.scan(filter),
-            Self::Files(files) => Ok(Arc::clone(files)),
-        }
+    /// Selects the files to read. Row ids follow from the positions of files among all, so a scan
+    /// that `has_ids` gets the whole list.
+    fn select(
+        &self,
+        filter: &PartitionFilter,
+        condition: &Condition,
+        has_ids: bool,
+    ) -> Result<Selection> {
+        let all = match self {
+            Self::Table(table) if has_ids => table.scan(filter)?,
+            Self::Table(table) => return table.select(filter, condition),
+            Self::Files(files) => Arc::clone(files),
+        };
+        Ok(Selection::among(all, filter, condition))
     }
 }
 
@@ -49,6 +61,8 @@ pub(crate) struct TableScan {
     pub schema: SchemaRef,
     pub zone: Zone,
     pub drops_nanoseconds: bool,
+    /// The most bytes that a task should read.
+    pub input_size: u64,
     pub access: Access,
 }
 
@@ -72,23 +86,30 @@ impl RowSource for TableScan {
 
         let partitions = read_set(&keys, &on_keys, &self.zone)?;
         let filter = partition_filter(&partitions, &self.zone.name())?;
-        let source = self.scanned.files(&filter)?;
-        let stored = self.stored_columns(&keys);
+        let stored = stored_columns(&self.schema, &keys);
         let condition = Condition::All(
             others
                 .iter()
                 .map(|filter| condition(filter, &stored))
                 .collect(),
         );
-        let is_wanted = wanted_files(&source, &filter, &condition);
-        let files = in_reading_order(&source, &is_wanted, &self.access)?;
-        let dealt = deal(&source, &files, &condition, self)?;
-
         let positions: Vec<_> = columns.iter().map(|(_, position)| *position).collect();
         let schema = self.schema.project(&positions).map_err(Error::internal)?;
         let has_ids = schema.index_of(ROW_ID).is_ok();
+
+        let selection = self.scanned.select(&filter, &condition, has_ids)?;
+        let source = &selection.source;
+        let files = in_reading_order(source, &selection.is_wanted, &self.access)?;
+        let read = stored_columns(&schema, &keys);
+        let weights = if read.len() < stored.len() {
+            Weights::of_columns(source, &files, &read, self.input_size)?
+        } else {
+            Weights::whole(source)
+        };
+        let dealt = deal(source, &files, &condition, &weights, self)?;
+
         let record = ScanRecord {
-            input: snapshot_of(&source, &dealt.files),
+            input: snapshot_of(&selection, &dealt.files),
             partitioning: source.partitioning.clone(),
             partitions,
             numbered_files: has_ids.then(|| whole_files(&dealt.tasks)),
@@ -98,11 +119,12 @@ impl RowSource for TableScan {
                 "{}, {} of {} files",
                 self.name,
                 dealt.files.len(),
-                source.files.len()
+                selection.candidates()
             ),
-            rows: dealt.files.iter().map(|file| file.rows).sum(),
+            rows: dealt.files.iter().map(|file| weights.rows_of(file)).sum(),
             tasks: Tasks::Splits(dealt.tasks),
-            bytes: dealt.bytes,
+            // A job that changes rows may go on to rewrite every column of their files.
+            bytes: if has_ids { dealt.bytes } else { dealt.weight },
         };
         let mut leaf = InputExec::scan(Arc::new(schema), scan);
         leaf.reading = Some(Arc::new(self.with_settings(&source.reading)));
@@ -140,34 +162,16 @@ impl TableScan {
             .map(|filter| filter.substitute(&stored_names))
             .collect()
     }
-
-    /// Returns the columns whose values come from files.
-    fn stored_columns(&self, keys: &Schema) -> Fields {
-        let is_stored =
-            |name: &str| keys.index_of(name).is_err() && ![ROW_ID, FILE_NAME].contains(&name);
-        self.schema
-            .fields()
-            .iter()
-            .filter(|field| is_stored(field.name()))
-            .cloned()
-            .collect()
-    }
 }
 
-/// Says of each file whether neither its partition nor its table's statistics rule it out.
-fn wanted_files(source: &ScanFiles, filter: &PartitionFilter, condition: &Condition) -> Vec<bool> {
-    let partitions: Vec<_> = source
-        .files
-        .iter()
-        .map(|file| file.partition.clone())
-        .collect();
-    source
-        .files
-        .iter()
-        .zip(filter(&partitions))
-        .map(|(file, is_kept)| {
-            is_kept && (condition.is_trivial() || source.may_meet(file, condition))
-        })
+/// Returns the columns of a scan's schema whose values come from files.
+fn stored_columns(schema: &Schema, keys: &Schema) -> Fields {
+    let is_stored =
+        |name: &str| keys.index_of(name).is_err() && ![ROW_ID, FILE_NAME].contains(&name);
+    let fields = schema.fields().iter();
+    fields
+        .filter(|field| is_stored(field.name()))
+        .cloned()
         .collect()
 }
 
@@ -185,7 +189,8 @@ fn whole_files(tasks: &[Vec<Split>]) -> Vec<Split> {
         .collect()
 }
 
-fn snapshot_of(source: &ScanFiles, files: &[&ScanFile]) -> InputSnapshot {
+fn snapshot_of(selection: &Selection, files: &[&ScanFile]) -> InputSnapshot {
+    let source = &selection.source;
     let mut listing = Hasher::default();
     for file in files {
         listing
@@ -197,7 +202,7 @@ fn snapshot_of(source: &ScanFiles, files: &[&ScanFile]) -> InputSnapshot {
         location: source.location.to_string(),
         version: source.version,
         files_read: files.len(),
-        files_pruned: source.files.len() - files.len(),
+        files_pruned: selection.candidates() - files.len(),
         bytes: files.iter().map(|file| file.size).sum(),
         listing_digest: listing.finish().to_string(),
     }

@@ -203,6 +203,24 @@ impl Fragment {
         Ok(self)
     }
 
+    /// Drops the tasks of a `range()` whose rows all come after the first so many.
+    pub fn without_numbers_after(mut self, wanted: u64) -> Self {
+        for branch in &mut self.branches {
+            if let Tasks::Splits(tasks) = &mut branch.tasks
+                && only_projects(&branch.plan)
+            {
+                let mut rows = 0_u64;
+                let last = tasks.iter().position(|splits| {
+                    let numbers = splits.iter().filter_map(|split| split.numbers);
+                    rows = rows.saturating_add(numbers.map(|numbers| numbers.count).sum());
+                    rows >= wanted.max(1)
+                });
+                tasks.truncate(last.map_or(tasks.len(), |last| last + 1));
+            }
+        }
+        self
+    }
+
     /// Adds a last column.
     pub fn with_column(self, value: Key, name: &str) -> Result<Self> {
         let mut columns = columns_of(&self.schema());
@@ -238,6 +256,14 @@ impl Fragment {
             })
         };
         self.branches.into_iter().map(encode).collect()
+    }
+}
+
+/// Returns whether a plan gives one row for each row of its leaf.
+fn only_projects(plan: &Plan) -> bool {
+    match plan.downcast_ref::<ProjectionExec>() {
+        Some(projection) => only_projects(projection.input()),
+        None => plan.is::<InputExec>(),
     }
 }
 

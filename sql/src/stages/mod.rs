@@ -213,12 +213,10 @@ impl Splitter {
             input = self.group(input, keys, buckets)?;
         } else if let Some(limit) = plan.downcast_ref::<GlobalLimitExec>() {
             if let Some(fetch) = limit.fetch() {
-                input = input.map(|rows| {
-                    Ok(Arc::new(LocalLimitExec::new(
-                        rows,
-                        limit.skip().saturating_add(fetch),
-                    )))
-                })?;
+                let wanted = limit.skip().saturating_add(fetch);
+                input = input
+                    .without_numbers_after(wanted as u64)
+                    .map(|rows| Ok(Arc::new(LocalLimitExec::new(rows, wanted))))?;
             }
             input = self.gather(input)?;
         } else if !(plan.is::<ProjectionExec>()

@@ -12,6 +12,7 @@ pub(crate) mod inputs;
 pub(crate) mod map_output_stats;
 mod oom_fallback;
 pub(crate) mod refine;
+mod prefetch;
 mod scan;
 pub(crate) mod sinks;
 mod spool;

@@ -204,7 +204,7 @@ impl Execution {
     fn without_removed_rows(&self, file: &Split) -> Split {
         let removed = self.removed_rows.positions_in(file.file_number);
         Split {
-            deleted_rows: removed.iter().collect(),
+            removed_rows: removed.encode(),
             ..file.clone()
         }
     }
