@@ -244,8 +244,7 @@ impl Scheduler {
 
     fn blame_for_fetches(&mut self, reader: WorkerId, holders: Vec<WorkerId>) {
         for holder in BTreeSet::from_iter(holders) {
-            self.workers.blame(holder, 1, self.now);
-            self.workers.blame(reader, 1, self.now);
+            self.workers.blame_for_fetch(reader, holder, self.now);
         }
     }
 

@@ -49,6 +49,8 @@ struct Worker {
     draining: bool,
     blame: u32,
     last_blamed: Millis,
+    /// For each point of blame that a failed fetch has earned the worker, the one that it asked.
+    asked_in_vain: Vec<WorkerId>,
 }
 
 impl Worker {
@@ -96,6 +98,7 @@ impl Workers {
                 draining: false,
                 blame: 0,
                 last_blamed: 0,
+                asked_in_vain: Vec::new(),
             },
         );
         self.update(id, |_| true).is_some()
@@ -219,10 +222,20 @@ impl Workers {
         }
     }
 
+    /// Blames both ends of a failed fetch. The reader is forgiven if the holder turns out to be gone.
+    pub fn blame_for_fetch(&mut self, reader: WorkerId, holder: WorkerId, now: Millis) {
+        self.blame(holder, 1, now);
+        self.blame(reader, 1, now);
+        if let Some(reader) = self.live.get_mut(&reader) {
+            reader.asked_in_vain.push(holder);
+        }
+    }
+
     pub fn forget_blame_before(&mut self, time: Millis) {
         for worker in self.live.values_mut() {
             if worker.last_blamed < time {
                 worker.blame = 0;
+                worker.asked_in_vain.clear();
             }
         }
     }
@@ -265,6 +278,10 @@ impl Workers {
         let worker = self.live.remove(&id)?;
         self.free.remove(&(worker.running.len(), id));
         self.draining.remove(&id);
+        for other in self.live.values_mut() {
+            let forgiven = other.asked_in_vain.extract_if(.., |holder| *holder == id);
+            other.blame -= forgiven.count() as u32;
+        }
         Some(worker.running.into_keys().collect())
     }
 

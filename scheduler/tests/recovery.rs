@@ -735,3 +735,21 @@ fn an_output_that_the_store_does_not_serve_is_made_again() {
         [&[1, 2][..], &[1]]
     );
 }
+
+#[test]
+fn a_reader_is_not_avoided_for_finding_dead_workers_first() {
+    let mut cluster = Cluster::new(4, &[4, 9]);
+    cluster.finish(4);
+    let reader = WorkerId(0);
+    for (output, holder) in cluster.held().split_off(2) {
+        cluster.send(Event::InputsUnreadable {
+            worker: reader,
+            held: vec![output],
+            stored: Vec::new(),
+            cause: "connection reset".into(),
+        });
+        cluster.lose(holder.0, WorkerLoss::Died);
+    }
+    cluster.finish(5);
+    assert!(cluster.running.values().any(|worker| *worker == reader));
+}

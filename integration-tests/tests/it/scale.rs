@@ -203,7 +203,7 @@ fn every_kind_of_join_gives_the_right_rows_around_a_hot_key_and_null_keys() {
         "CREATE TABLE a AS SELECT id, CASE WHEN id % 10 = 0 THEN id WHEN id % 10 < 7 THEN 7 END AS k,
            sha2(string(id), 512) AS text FROM range({JOINED_ROWS}) DISTRIBUTE BY id % 8;
          CREATE TABLE b AS SELECT id, if(id % 100 < 98, id DIV 2, NULL) AS k,
-           sha2(string(-id), 512) AS text FROM range({JOINED_ROWS}) DISTRIBUTE BY id % 8"
+           sha2(string(-1 - id), 512) AS text FROM range({JOINED_ROWS}) DISTRIBUTE BY id % 8"
     ));
     let pairs = full_join();
     let expected = |pairs: Vec<(Option<i64>, Option<i64>)>| {

@@ -114,7 +114,9 @@ const OVER_BUDGET: [&str; 4] = [
     "SELECT id, row_number() OVER (ORDER BY substr(text, 1, 2)) AS n, text FROM wide",
     "SELECT text, sum(id / 7e0) AS total FROM (SELECT * FROM wide LIMIT 1000000) one GROUP BY text",
     "SELECT a.id, b.id AS other, length(a.text) + length(b.text) AS n
-     FROM (SELECT id, text, id % 2 AS k FROM wide) a JOIN (SELECT id, text, id AS k FROM wide UNION ALL SELECT id, text, -1 FROM wide) b ON a.k = b.k",
+     FROM (SELECT id, text, if(id = 0, 0, 2) AS k FROM wide) a
+     FULL JOIN (SELECT id, text, if(id = 0, 2, 0) AS k FROM wide WHERE id <> 1) b
+     ON a.k = b.k AND (a.k = 2 OR b.id = 2) WHERE a.id IS NOT NULL OR b.id < 0",
 ];
 
 fn with_wide_rows() -> Sandbox {
