@@ -181,18 +181,18 @@ impl Job {
             .any(|(_, stage)| stage.outputs.depend_on(worker))
     }
 
-    /// Has the heirs copy, by turns, the needed outputs that would be lost with a draining worker.
+    /// Has the heirs copy the needed outputs that would be lost with a draining worker.
     pub fn hand_over(&mut self, from: WorkerId, heirs: &[WorkerId], effects: &mut Vec<Effect>) {
         let needed: Vec<_> = self.needed_stages().map(|(position, _)| position).collect();
         for position in needed {
             let stage = &mut self.stages[position as usize];
-            let due = stage.outputs.to_hand_over(from);
-            for ((index, held), to) in due.into_iter().zip(heirs.iter().cycle()) {
+            while let Some(due) = stage.outputs.next_hand_over(from, heirs) {
+                let index = due.task;
                 let attempts = &mut stage.tasks[index as usize].attempts;
                 *attempts += 1;
                 let copy = Placed {
                     number: *attempts,
-                    worker: *to,
+                    worker: due.to,
                 };
                 stage.outputs.start_copy(index, copy);
                 let task = TaskId {
@@ -203,14 +203,14 @@ impl Job {
                 effects.push(Effect::HandOver {
                     source: AttemptId {
                         task,
-                        number: held.number,
+                        number: due.source.number,
                     },
                     from,
                     copy: AttemptId {
                         task,
                         number: copy.number,
                     },
-                    to: *to,
+                    to: due.to,
                 });
             }
         }

@@ -1,6 +1,7 @@
 //! Where the outputs of one stage lie: on workers, in the shuffle store, or on their way from a
 //! draining worker to another.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use redeal_common::WorkerId;
@@ -9,6 +10,9 @@ use crate::stage::Placed;
 
 /// After this many failed copies, an output stays with its draining worker.
 const MAX_FAILED_COPIES: u32 = 3;
+/// A worker sends or receives at most this many of a stage's outputs at once. The heirs of the
+/// others are chosen later, when a replacement for the draining worker may have joined.
+const COPIES_AT_ONCE: usize = 4;
 
 /// The places of one task's output.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +29,13 @@ struct Holding {
     all: BTreeSet<u32>,
     /// The tasks whose output the shuffle store lacks, and which would be lost with the worker.
     sole: BTreeSet<u32>,
+}
+
+/// A copy that is due.
+pub(crate) struct HandOver {
+    pub task: u32,
+    pub source: Placed,
+    pub to: WorkerId,
 }
 
 /// The places of a stage's outputs. Tasks are named by their positions in the stage.
@@ -101,18 +112,33 @@ impl Outputs {
         holding.is_some_and(|holding| !holding.sole.is_empty())
     }
 
-    /// Returns the outputs that would be lost with the worker, and of which no copy is under way.
-    pub fn to_hand_over(&self, worker: WorkerId) -> Vec<(u32, Placed)> {
-        let Some(holding) = self.holdings.get(&worker) else {
-            return Vec::new();
+    /// Returns the next output that would be lost with a draining worker, and the heir that is to
+    /// copy it now. That is the one that holds the fewest, whose own loss would cost the least.
+    pub fn next_hand_over(&self, from: WorkerId, heirs: &[WorkerId]) -> Option<HandOver> {
+        let sole = &self.holdings.get(&from)?.sole;
+        let outgoing = self.copies.keys().filter(|task| sole.contains(task));
+        if outgoing.count() >= COPIES_AT_ONCE {
+            return None;
+        }
+        let task = *sole.iter().find(|task| {
+            let failed_copies = self.places[**task as usize].failed_copies;
+            !self.copies.contains_key(task) && failed_copies < MAX_FAILED_COPIES
+        })?;
+        let mut incoming = BTreeMap::<WorkerId, usize>::new();
+        for copy in self.copies.values() {
+            *incoming.entry(copy.worker).or_default() += 1;
+        }
+        let load = |heir: &WorkerId| {
+            let incoming = incoming.get(heir).copied().unwrap_or(0);
+            let held = self.holdings.get(heir).map_or(0, |own| own.all.len());
+            (incoming < COPIES_AT_ONCE).then_some((held + incoming, Reverse(*heir)))
         };
-        let due = |task: &u32| {
-            let places = self.places[*task as usize];
-            let is_due =
-                !self.copies.contains_key(task) && places.failed_copies < MAX_FAILED_COPIES;
-            places.held.filter(|_| is_due).map(|held| (*task, held))
-        };
-        holding.sole.iter().filter_map(due).collect()
+        let (_, Reverse(to)) = heirs.iter().filter_map(load).min()?;
+        Some(HandOver {
+            task,
+            source: self.held(task)?,
+            to,
+        })
     }
 
     pub fn start_copy(&mut self, task: u32, copy: Placed) {

@@ -311,7 +311,9 @@ impl Scheduler {
     /// Looking through all their outputs after every event would take too long.
     fn draining_with_news(&self, event: &Event) -> Vec<WorkerId> {
         match event {
-            Event::Tick | Event::WorkerJoined { .. } => self.workers.draining(),
+            Event::Tick | Event::WorkerJoined { .. } | Event::CopyEnded { .. } => {
+                self.workers.draining()
+            }
             Event::WorkerDraining { worker } => vec![*worker],
             Event::AttemptEnded { worker, .. } if self.is_draining(*worker) => vec![*worker],
             _ => Vec::new(),
@@ -322,11 +324,8 @@ impl Scheduler {
         if draining.is_empty() {
             return;
         }
-        let mut heirs = self.workers.heirs();
+        let heirs = self.workers.heirs();
         for from in draining {
-            // Workers that hold few outputs would otherwise all give them to the first heirs.
-            let turn = self.launches as usize % heirs.len().max(1);
-            heirs.rotate_left(turn);
             for job in self.jobs.values_mut() {
                 job.hand_over(*from, &heirs, &mut self.effects);
             }

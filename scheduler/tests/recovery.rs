@@ -650,7 +650,7 @@ fn a_draining_worker_leaves_once_its_peers_have_its_output() {
     let worker = WorkerId(2);
     cluster.send(Event::WorkerDraining { worker });
     let heirs: Vec<_> = cluster.copies.iter().map(|(_, to)| to.0).collect();
-    assert_eq!(heirs, [0, 1]);
+    assert_eq!(heirs, [1, 0]);
     for (copy, worker) in cluster.copies.clone() {
         assert_eq!(cluster.others, []);
         cluster.send(Event::CopyEnded {

@@ -61,7 +61,7 @@ impl BlockSet {
         while let Some(run) = runs.try_next().await.map_err(|failure| failure.1)? {
             let append = move || {
                 for block in run {
-                    set.append(block)?;
+                    set.append_copy(block)?;
                 }
                 Ok::<_, Error>(set)
             };
@@ -72,11 +72,25 @@ impl BlockSet {
         Ok(set)
     }
 
-    pub(crate) fn append(&mut self, Block { header, body }: Block) -> Result<()> {
+    pub(crate) fn append(&mut self, block: Block) -> Result<()> {
+        self.append_with(block, std::convert::identity)
+    }
+
+    /// Appends a block that has come over a link. Its body is a slice of a larger buffer, which the
+    /// budget would not count.
+    fn append_copy(&mut self, block: Block) -> Result<()> {
+        self.append_with(block, |body| Bytes::copy_from_slice(&body))
+    }
+
+    fn append_with(
+        &mut self,
+        Block { header, body }: Block,
+        to_keep: fn(Bytes) -> Bytes,
+    ) -> Result<()> {
         let size = body.len() as u64;
         let place = if self.scratch.reserve(size) {
             self.reserved += size;
-            Place::Memory(body)
+            Place::Memory(to_keep(body))
         } else {
             let offset = self.disk_bytes;
             self.write(&body)

@@ -11,7 +11,7 @@ use redeal_common::{
 use redeal_proto::record::Kind as Record;
 use redeal_proto::worker_command::Kind as Command;
 use redeal_proto::{
-    CopyOrder, Empty, Hello, JobRef, Locations, Peers, Progress, Saved, StageProgress, StoredRetry,
+    CopyOrder, Empty, Hello, JobRef, Peers, Progress, Saved, StageProgress, StoredRetry,
     TaskOutput, TaskReport, Unreadable, Welcome, WorkerCommand, WorkerState, digest_from, required,
     task_report,
 };
@@ -21,7 +21,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::execution::{Execution, Sizing};
 use super::journal::Journal;
-use super::locations::LocationTable;
+use super::locations::{LocationTable, Locator};
 use crate::observe::Metrics;
 
 /// A signal tells a job's driver what the scheduler has done with the job.
@@ -518,40 +518,16 @@ impl Cluster {
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
         };
+        let locator = Locator {
+            job: id,
+            scheduler: &self.scheduler,
+            execution: &job.execution,
+            address_of: &|worker| Some(self.workers.get(&worker)?.hello.address.as_str()),
+            shuffle_store: &self.shuffle_store,
+        };
         let mut news = Vec::new();
-        for (&stage, table) in &mut job.locations {
-            news.extend(table.news(|tasks| {
-                let mut locations = Locations {
-                    job: id.0,
-                    stage,
-                    shuffle_store: self.shuffle_store.clone(),
-                    ..Locations::default()
-                };
-                for index in tasks {
-                    let task = TaskId {
-                        job: id,
-                        stage,
-                        index,
-                    };
-                    match self.scheduler.output(task).zip(job.execution.outcome(task)) {
-                        Some((Output::Held(attempt, holder), _))
-                            if let Some(link) = self.workers.get(&holder) =>
-                        {
-                            let address = || link.hello.address.clone();
-                            locations.addresses.entry(holder.0).or_insert_with(address);
-                            locations.held.push(index);
-                            locations.holders.push(holder.0);
-                            locations.numbers.push(attempt.number);
-                        }
-                        Some((Output::Stored, outcome)) => {
-                            locations.stored.push(index);
-                            locations.digests.push(outcome.blocks_digest);
-                        }
-                        _ => locations.lost.push(index),
-                    }
-                }
-                locations
-            }));
+        for (stage, table) in &mut job.locations {
+            news.extend(table.news(|tasks| locator.locate(*stage, tasks)));
         }
         for (worker, message) in news {
             self.send(worker, Command::Locations(message));

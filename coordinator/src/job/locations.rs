@@ -5,8 +5,52 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use prost::Message;
-use redeal_common::WorkerId;
+use redeal_common::{JobId, StageId, TaskId, WorkerId};
 use redeal_proto::Locations;
+use redeal_scheduler::{Output, Scheduler};
+
+use super::execution::Execution;
+
+/// All that it takes to say where a job's outputs are.
+pub(super) struct Locator<'a> {
+    pub job: JobId,
+    pub scheduler: &'a Scheduler,
+    pub execution: &'a Execution,
+    pub address_of: &'a dyn Fn(WorkerId) -> Option<&'a str>,
+    pub shuffle_store: &'a str,
+}
+
+impl Locator<'_> {
+    pub fn locate(&self, stage: StageId, tasks: BTreeSet<u32>) -> Locations {
+        let job = self.job;
+        let mut locations = Locations {
+            job: job.0,
+            stage,
+            shuffle_store: self.shuffle_store.into(),
+            ..Locations::default()
+        };
+        for index in tasks {
+            let task = TaskId { job, stage, index };
+            match self.scheduler.output(task) {
+                Some(Output::Held(attempt, holder))
+                    if let Some(address) = (self.address_of)(holder) =>
+                {
+                    let known = locations.addresses.entry(holder.0);
+                    known.or_insert_with(|| address.into());
+                    locations.held.push(index);
+                    locations.holders.push(holder.0);
+                    locations.numbers.push(attempt.number);
+                }
+                Some(Output::Stored) if let Some(outcome) = self.execution.outcome(task) => {
+                    locations.stored.push(index);
+                    locations.digests.push(outcome.blocks_digest);
+                }
+                _ => locations.lost.push(index),
+            }
+        }
+        locations
+    }
+}
 
 /// The messages that add up to one stage's locations, and how many of them each worker has had.
 pub(super) struct LocationTable {

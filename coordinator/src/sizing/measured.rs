@@ -107,7 +107,7 @@ impl Measured {
         self.sizes(0..u32::MAX)
     }
 
-    pub(super) fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         self.all_sizes().map(|(_, size)| size.bytes).sum()
     }
 

@@ -14,6 +14,6 @@ mod writers;
 mod writers_at_scale;
 
 pub(crate) use measured::Measured;
-pub(crate) use shares::{Share, share_out, survivors};
+pub(crate) use shares::{Share, growth_for_broadcast, runs_of_tasks, share_out, survivors};
 pub(crate) use totals::{add_totals, totals_of};
 pub(crate) use writers::{NextStage, WriteSizing, Writer};

@@ -14,6 +14,8 @@ const TASKS_PER_STAGE: u64 = 16;
 const MIN_TASK_BYTES: u64 = 128 << 10;
 /// A bucket is divided once it has this many times the bytes of a task.
 const SKEW_FACTOR: u64 = 2;
+/// A task may read this many bytes of a broadcast for each byte of its own input.
+const BROADCAST_PER_INPUT: u64 = 4;
 
 /// The buckets that one task reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +39,20 @@ pub(crate) struct Part {
 /// Returns the bytes that each task of a stage should get of so many in all.
 pub(super) fn task_bytes(total: u64, most: u64) -> u64 {
     (total / TASKS_PER_STAGE).max(MIN_TASK_BYTES).min(most)
+}
+
+/// Returns how many times its usual input each task of a stage should take, if it also reads all of
+/// `broadcast` bytes. The planner expected those to be few. If they are not, fewer and larger tasks
+/// keep the stage from reading them far more often than its other input is worth.
+pub(crate) fn growth_for_broadcast(broadcast: u64, input_size: u64) -> u64 {
+    (broadcast / input_size.saturating_mul(BROADCAST_PER_INPUT)).max(1)
+}
+
+/// Joins a scan's tasks into runs of up to `growth`, but into no fewer than a stage aims at.
+pub(crate) fn runs_of_tasks(tasks: usize, growth: u64) -> impl Iterator<Item = Range<usize>> {
+    let length = growth.min(tasks as u64 / TASKS_PER_STAGE).max(1) as usize;
+    let starts = (0..tasks).step_by(length);
+    starts.map(move |start| start..tasks.min(start + length))
 }
 
 /// Makes shares from runs of buckets, which must come in ascending order.

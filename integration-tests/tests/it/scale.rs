@@ -279,3 +279,19 @@ fn a_build_side_that_turns_out_large_changes_places_with_the_other() {
         "{stages:?}"
     );
 }
+
+#[test]
+fn a_broadcast_that_turns_out_large_is_read_by_few_tasks() {
+    let sandbox = Sandbox::new();
+    let found = sandbox.sql(
+        "SET redeal.task.inputSize = 1KB;
+         SELECT count(*) AS n, count(text) AS matched
+         FROM range(51200) many LEFT JOIN
+           (SELECT k, md5(string(k)) AS text FROM explode(sequence(0, 1999)) AS items (k)) few
+         ON many.id = few.k * 3",
+    );
+    assert_eq!(found, [json!({"n": 51_200, "matched": 2000})]);
+    // The planner gave the range 200 tasks.
+    let tasks = number(&stages(&sandbox)[1]["tasks"]);
+    assert!((16..100).contains(&tasks), "{tasks} tasks");
+}

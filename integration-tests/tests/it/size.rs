@@ -114,9 +114,8 @@ const OVER_BUDGET: [&str; 4] = [
     "SELECT id, row_number() OVER (ORDER BY substr(text, 1, 2)) AS n, text FROM wide",
     "SELECT text, sum(id / 7e0) AS total FROM (SELECT * FROM wide LIMIT 1000000) one GROUP BY text",
     "SELECT a.id, b.id AS other, length(a.text) + length(b.text) AS n
-     FROM (SELECT id, text, if(id = 0, 0, 2) AS k FROM wide) a
-     FULL JOIN (SELECT id, text, if(id = 0, 2, 0) AS k FROM wide WHERE id <> 1) b
-     ON a.k = b.k AND (a.k = 2 OR b.id = 2) WHERE a.id IS NOT NULL OR b.id < 0",
+     FROM (SELECT id, repeat(md5(string(id)), 12) AS text FROM range(150000)) a
+     JOIN (SELECT id, repeat(md5(string(-id)), 12) AS text FROM range(150000) LIMIT 150000) b ON a.id = b.id",
 ];
 
 fn with_wide_rows() -> Sandbox {

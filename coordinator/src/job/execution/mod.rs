@@ -121,7 +121,8 @@ pub(crate) struct Outcome {
 
 /// A task's part of its branch's input.
 enum Work {
-    Splits(usize),
+    /// The task reads the splits of these planned tasks.
+    Splits(Range<usize>),
     /// The task reads the files at these positions among the branch's files.
     Survivors(Vec<usize>),
     /// The task reads the same buckets of each of the branch's stages.

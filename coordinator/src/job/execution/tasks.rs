@@ -45,14 +45,19 @@ impl Execution {
         // A join holds one side of its task in memory, where it takes several times the bytes of its
         // blocks. An upsert sorts whole rows, which is faster while they fit the processor's cache.
         let is_upsert = matches!(sink, sink::Kind::Change(change) if change.rule() == Rule::Runs);
-        let task_bytes = self.settings.input_size / 2;
+        let broadcasts = branch.broadcasts.iter();
+        let broadcast = broadcasts.map(|stage| self.stages[*stage as usize].measured.bytes());
+        let growth = sizing::growth_for_broadcast(broadcast.sum(), self.settings.input_size);
+        let task_bytes = self.settings.input_size / 2 * growth;
         let bucket_bytes = if is_upsert {
             task_bytes / 8
         } else {
             task_bytes
         };
         match &branch.tasks {
-            Tasks::Splits(splits) => (0..splits.len()).map(Work::Splits).collect(),
+            Tasks::Splits(splits) => sizing::runs_of_tasks(splits.len(), growth)
+                .map(Work::Splits)
+                .collect(),
             Tasks::Survivors(..) if Fault::SurvivorsLost.planted().is_some() => {
                 vec![Work::Survivors(Vec::new())]
             }
@@ -159,7 +164,7 @@ impl Execution {
         let mut splits = Vec::new();
         let mut sink = stage.plan.sink.clone();
         match (&branch.tasks, &task.work) {
-            (Tasks::Splits(all), Work::Splits(at)) => splits.clone_from(&all[*at]),
+            (Tasks::Splits(all), Work::Splits(own)) => splits = all[own.clone()].concat(),
             (Tasks::Survivors(_, files), Work::Survivors(own)) => {
                 splits.extend(own.iter().map(|at| self.without_removed_rows(&files[*at])));
             }

@@ -183,9 +183,12 @@ fn a_hand_over_that_is_cut_off_costs_only_the_output() {
     sandbox.hold(Phase::HandOver, 0);
     let (worker, outputs) = job.take_busiest_worker();
     worker.signal("TERM");
-    for heir in &mut job.cluster.workers {
-        sandbox.wait_until_held(Phase::HandOver, heir);
-    }
+    eventually("a copy is about to be made", || {
+        let mut heirs = job.cluster.workers.iter();
+        heirs
+            .any(|heir| sandbox.has_reached(Phase::HandOver, heir))
+            .then_some(())
+    });
     worker.kill();
     sandbox.release(Phase::HandOver);
     let (report, _) = job.finish();
