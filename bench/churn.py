@@ -39,7 +39,6 @@ CASES = [
     Case("Quiet, with a store on MinIO", f"s3://{BUCKET}/shuffle"),
     Case("SIGKILL, with a store in a folder", "store", signal.SIGKILL),
     Case("SIGKILL, with a store on MinIO", f"s3://{BUCKET}/shuffle", signal.SIGKILL),
-    Case("SIGTERM with a notice of 200 ms, and no store", None, signal.SIGTERM, "200ms"),
     Case("SIGTERM with a notice of 1 s, and no store", None, signal.SIGTERM, "1s"),
 ]
 

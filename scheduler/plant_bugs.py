@@ -35,7 +35,7 @@ BUGS = [
     ("a silent worker is never evicted", "scheduler.rs", "self.evict_silent_workers();", ""),
     ("waiting readers keep every slot", "scheduler.rs", "self.make_room_for_lost_inputs();", ""),
     ("readers are not told of moves", "scheduler.rs", "job.announce_moves(&mut self.effects);", "let _ = job;"),
-    ("a failed copy counts as whole", "job.rs", "} else if is_whole {", "} else if true {"),
+    ("a failed copy counts as whole", "job.rs", "} else if is_whole &&", "} else if true &&"),
     ("output goes to a draining worker", "workers.rs", "!worker.draining && worker.blame <", "worker.blame <"),
     ("an upload that was cut off counts", "stage.rs", "if self.durable || is_stored {", "if true {"),
     ("a damaged object stays live", "scheduler.rs", "job.drop_stored(task);", "let _ = job;"),

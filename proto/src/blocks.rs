@@ -89,7 +89,7 @@ impl Block {
 
     /// Returns whether the header and the body match the checksum.
     pub fn is_intact(&self) -> bool {
-        self.checksum() == self.header.checksum
+        !self.header.is_left_out && self.checksum() == self.header.checksum
     }
 }
 
@@ -183,6 +183,7 @@ impl Peers {
         };
         let peers = Arc::clone(self);
         let address = address.to_owned();
+        let is_for_copy = request.is_for_copy;
         let lost = move |only: Option<u32>, cause: &str| {
             // Workers come and go, so only connections that work are kept.
             peers.pool().remove(&address);
@@ -198,6 +199,7 @@ impl Peers {
             )
         };
         let check = move |block: Result<Block>| match block {
+            Ok(block) if block.header.is_left_out && is_for_copy => Ok(block),
             Ok(block) if block.is_intact() => Ok(block),
             Ok(block) => Err(lost(
                 Some(block.header.map),

@@ -226,8 +226,12 @@ impl Job {
             if is_whole && stage.outputs.held(id.index) != Some(copy) {
                 step.abort(id, copy);
             }
-        } else if is_whole {
-            stage.move_output(id.index, Some(copy));
+        } else if is_whole && let Some(digest) = stage.tasks[id.index as usize].digest {
+            // The source may have been lost meanwhile, and the task be running again.
+            stage.start(id.index, copy, None);
+            for beaten in stage.finish(id.index, copy, digest, step.now) {
+                step.abort(id, beaten);
+            }
         } else {
             stage.outputs.fail_copy(id.index);
         }

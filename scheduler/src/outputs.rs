@@ -68,10 +68,12 @@ impl Outputs {
         self.held(task).is_some() || self.is_stored(task)
     }
 
-    /// Records the one worker that holds an output, or that none does. A copy that is being made
-    /// is no longer wanted.
+    /// Records the one worker that holds an output, or that none does. In the first case a copy
+    /// that is being made is no longer wanted.
     pub fn set_held(&mut self, task: u32, held: Option<Placed>) {
-        self.copies.remove(&task);
+        if held.is_some() {
+            self.copies.remove(&task);
+        }
         self.change(task, |places| places.held = held);
     }
 

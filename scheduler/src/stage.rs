@@ -191,7 +191,7 @@ impl Stage {
         }
     }
 
-    /// Records that an attempt runs. No worker may hold the task's output.
+    /// Records that an attempt runs. If the task's output is live, `finish` must follow at once.
     pub fn start(&mut self, index: u32, attempt: Placed, since: Option<Millis>) {
         let task = &mut self.tasks[index as usize];
         task.running.push((attempt, since));
@@ -257,7 +257,7 @@ impl Stage {
     }
 
     /// Records which worker holds a task's output, if any does.
-    pub fn move_output(&mut self, index: u32, held: Option<Placed>) {
+    fn move_output(&mut self, index: u32, held: Option<Placed>) {
         self.outputs.set_held(index, held);
         if let Some(held) = held {
             self.tasks[index as usize].replaces = Some((held, RetryCause::OutputLost));

@@ -25,7 +25,11 @@ const RUN_BYTES: u64 = 2 << 20;
 
 pub(crate) enum Place {
     Memory(Bytes),
-    Disk { offset: u64 },
+    Disk {
+        offset: u64,
+    },
+    /// The set is a copy, and the block's readers had finished when it was made.
+    LeftOut,
 }
 
 /// The blocks of one map task, or of one spill: an index, and one data file for those that memory
@@ -88,7 +92,9 @@ impl BlockSet {
         to_keep: fn(Bytes) -> Bytes,
     ) -> Result<()> {
         let size = body.len() as u64;
-        let place = if self.scratch.reserve(size) {
+        let place = if header.is_left_out {
+            Place::LeftOut
+        } else if self.scratch.reserve(size) {
             self.reserved += size;
             Place::Memory(to_keep(body))
         } else {
@@ -153,13 +159,18 @@ impl BlockSet {
         self.index.0.len() as u64
     }
 
+    /// Returns whether the set has the bodies of all of its blocks.
+    pub fn is_whole(&self) -> bool {
+        !self.index.0.iter().any(|block| block.header.is_left_out)
+    }
+
     /// Cuts some positions of the index into the runs that are read at once.
-    pub(crate) fn runs(&self, positions: Range<usize>) -> Vec<Range<usize>> {
+    pub(crate) fn runs(&self, positions: impl IntoIterator<Item = usize>) -> Vec<Range<usize>> {
         let mut runs: Vec<Range<usize>> = Vec::new();
         let mut bytes = 0;
         for at in positions {
             match runs.last_mut() {
-                Some(run) if bytes < RUN_BYTES => run.end += 1,
+                Some(run) if bytes < RUN_BYTES && run.end == at => run.end += 1,
                 _ => {
                     runs.push(at..at + 1);
                     bytes = 0;
@@ -170,14 +181,32 @@ impl BlockSet {
         runs
     }
 
-    fn blocks(self: &Arc<Self>, request: &BlockRequest, task: u32) -> BlockStream {
-        let runs = self.runs(self.index.positions(request, task));
+    /// Streams the blocks that a request wants of this task, or returns `None` if a reader wants one
+    /// that has been left out.
+    fn blocks(self: &Arc<Self>, request: &BlockRequest, task: u32) -> Option<BlockStream> {
+        let is_left_out = |at: &usize| {
+            let header = self.index.0[*at].header;
+            let spent = request.spent_buckets.range(..=header.bucket).next_back();
+            header.is_left_out || spent.is_some_and(|(_, end)| header.bucket < *end)
+        };
+        let positions = self.index.positions(request, task);
+        let (left_out, wanted): (Vec<_>, Vec<_>) = positions.partition(is_left_out);
+        if !left_out.is_empty() && !request.is_for_copy {
+            return None;
+        }
+        let without_body = |at: usize| {
+            let mut header = self.index.0[at].header;
+            header.is_left_out = true;
+            let body = Bytes::new();
+            Ok(Block { header, body })
+        };
+        let headers: Vec<_> = left_out.into_iter().map(without_body).collect();
         let set = Arc::clone(self);
-        stream::iter(runs)
+        let blocks = stream::iter(self.runs(wanted))
             .then(move |run| Arc::clone(&set).read_apart(run))
             .map_ok(|blocks| stream::iter(blocks).map(Ok))
-            .try_flatten()
-            .boxed()
+            .try_flatten();
+        Some(blocks.chain(stream::iter(headers)).boxed())
     }
 
     /// Reads a run of blocks, on another thread if any is on disk.
@@ -210,6 +239,7 @@ impl BlockSet {
             for Entry { header, place, .. } in &self.index.0[run] {
                 let body = match place {
                     Place::Memory(body) => body.clone(),
+                    Place::LeftOut => return Err(io::ErrorKind::NotFound.into()),
                     Place::Disk { offset } => {
                         let (file, mut body) =
                             (file.as_ref().zip(buffers.next())).ok_or(io::ErrorKind::NotFound)?;
@@ -243,7 +273,11 @@ impl BlockSet {
             end_bucket: bucket + 1,
             ..BlockRequest::default()
         };
-        self.blocks(&request, 0).map(rows).boxed()
+        // A spill is no copy, so nothing has been left out of it.
+        stream::iter(self.blocks(&request, 0))
+            .flatten()
+            .map(rows)
+            .boxed()
     }
 }
 
@@ -280,11 +314,12 @@ impl BlockServer for BlockStore {
     fn blocks(&self, request: &BlockRequest) -> BlockStream {
         let held = self.held();
         let blocks = |attempt: AttemptId| {
-            let set = held.get(&attempt).ok_or_else(|| {
+            let set = held.get(&attempt);
+            let blocks = set.and_then(|set| set.blocks(request, attempt.task.index));
+            blocks.ok_or_else(|| {
                 let message = format!("the output of {} is not here", attempt.task);
                 Error::new(ErrorKind::InputLost(vec![attempt]), message)
-            });
-            set.map(|set| set.blocks(request, attempt.task.index))
+            })
         };
         let maps = request.maps.iter().map(|map| blocks((*map).into()));
         stream::iter(maps.collect::<Vec<_>>()).try_flatten().boxed()
@@ -326,6 +361,42 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_copy_without_its_spent_buckets_has_the_same_digest_and_never_passes_for_whole() {
+        let mut set = BlockSet::new(Scratch::for_test());
+        for block in 0..12 {
+            let body = vec![block as u8; 9].into();
+            set.append(Block::new(0, block % 6, 1, body)).unwrap();
+        }
+        set.seal();
+        let digest = set.digest();
+        let mut set = Arc::new(set);
+        for spent in [(1, 3), (4, 5)] {
+            let request = BlockRequest {
+                end_bucket: u32::MAX,
+                is_for_copy: true,
+                spent_buckets: [spent].into(),
+                ..BlockRequest::default()
+            };
+            let copy = BlockSet::copy_of(set.blocks(&request, 0).unwrap(), Scratch::for_test());
+            set = Arc::new(copy.await.unwrap());
+            assert!(set.digest() == digest && !set.is_whole());
+        }
+        for bucket in 0..6 {
+            let request = BlockRequest {
+                first_bucket: bucket,
+                end_bucket: bucket + 1,
+                ..BlockRequest::default()
+            };
+            let Some(blocks) = set.blocks(&request, 0) else {
+                assert!([1, 2, 4].contains(&bucket));
+                continue;
+            };
+            let firsts: Vec<_> = blocks.map(|block| block.unwrap().body[0]).collect().await;
+            assert_eq!(firsts, [bucket as u8, bucket as u8 + 6]);
+        }
+    }
+
+    #[tokio::test]
     async fn fuzzed_tickets_get_only_whole_blocks_of_their_buckets() {
         let mut set = BlockSet::new(Scratch::for_test());
         let store = BlockStore::default();
@@ -341,9 +412,9 @@ mod tests {
             end_bucket: 3,
             from,
             to,
-            compress: false,
             skip_blocks: 1,
             max_bytes: 10,
+            ..BlockRequest::default()
         };
         let samples =
             [ask(9000, 60_000), ask(u64::MAX, u64::MAX)].map(|request| request.encode_to_vec());

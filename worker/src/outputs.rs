@@ -81,7 +81,7 @@ impl<'a> Outputs<'a> {
         let stop = CancellationToken::new();
         if let Some(blocks) = blocks.map(Arc::new) {
             self.worker.store.insert(attempt, Arc::clone(&blocks));
-            if let Some(store) = store {
+            if let Some(store) = store.filter(|_| blocks.is_whole()) {
                 let upload = Arc::clone(&self.uploader).run(attempt, blocks, store, stop.clone());
                 self.transfers
                     .spawn(stop.clone().run_until_cancelled_owned(upload));
@@ -96,11 +96,13 @@ impl<'a> Outputs<'a> {
     }
 
     /// Starts to copy an output from a draining worker.
-    pub fn copy(&mut self, order: CopyOrder) -> Result<()> {
+    pub fn copy(&mut self, mut order: CopyOrder) -> Result<()> {
         let copy = AttemptId::from(required(order.copy, "copy")?);
         let request = BlockRequest {
             maps: vec![required(order.source, "source")?],
             end_bucket: u32::MAX,
+            is_for_copy: true,
+            spent_buckets: std::mem::take(&mut order.spent_buckets),
             ..BlockRequest::default()
         };
         let services = self.worker.services.clone();

@@ -366,7 +366,8 @@ impl Cluster {
                 copy,
                 to,
             } => {
-                let outcome = self.execution(copy.task.job)?.outcome(copy.task)?;
+                let execution = self.execution(copy.task.job)?;
+                let outcome = execution.outcome(copy.task)?;
                 let order = CopyOrder {
                     source: Some(source.into()),
                     address: self.workers.get(&from)?.hello.address.clone(),
@@ -374,6 +375,7 @@ impl Cluster {
                     digest: outcome.digest.0.to_vec().into(),
                     blocks_digest: outcome.blocks_digest,
                     shuffle_store: self.store_for(copy.task),
+                    spent_buckets: execution.spent_buckets(copy.task.stage),
                 };
                 // A copy comes without a report, so a later leader must know the task already.
                 self.save_all();

@@ -8,7 +8,7 @@ mod figures;
 mod records;
 mod tasks;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
@@ -54,6 +54,8 @@ struct StageExecution {
     /// The totals of all other accepted tasks. They become `measured` when the last is among them.
     totals: OutputTotals,
     measured: Measured,
+    /// The end of each range of buckets whose writer has finished, by its start.
+    spent_buckets: BTreeMap<u32, u32>,
     shuffle_bytes: u64,
     shuffle_blocks: u64,
     spill_bytes: u64,
@@ -71,6 +73,7 @@ impl StageExecution {
             unsaved_totals: OutputTotals::default(),
             totals: OutputTotals::default(),
             measured: Measured::default(),
+            spent_buckets: BTreeMap::new(),
             shuffle_bytes: 0,
             shuffle_blocks: 0,
             spill_bytes: 0,
@@ -202,6 +205,11 @@ impl Execution {
         let stage = self.stages.get(stage as usize);
         let sized = stage.filter(|stage| stage.tasks.is_some());
         sized.map(|stage| stage.plan.inputs()).unwrap_or_default()
+    }
+
+    /// Returns the buckets of a stage that no task will read again, as a `CopyOrder` has them.
+    pub fn spent_buckets(&self, stage: StageId) -> BTreeMap<u32, u32> {
+        self.stages[stage as usize].spent_buckets.clone()
     }
 
     /// Returns what a task has given, if it is accepted.

@@ -69,12 +69,22 @@ impl Execution {
             blocks_digest: output.blocks_digest,
             wall_ms: output.wall_ms,
         });
+        let spent = match &task.work {
+            Work::Write(writer) if writer.share.part.is_none() => {
+                Some((writer.stage, writer.share.buckets.clone()))
+            }
+            _ => None,
+        };
         stage.accepted += 1;
         stage.shuffle_bytes += output.buckets.values().map(|size| size.bytes).sum::<u64>();
         stage.shuffle_blocks += output.blocks;
         stage.spill_bytes += output.spill_bytes;
         if let Some(span) = &mut stage.span {
             span.end = Instant::now();
+        }
+        if let Some((pass, buckets)) = spent {
+            let spent = &mut self.stages[pass as usize].spent_buckets;
+            spent.insert(buckets.start, buckets.end);
         }
         self.files.extend_from_slice(&output.files);
         for partition in &output.partitions_read {

@@ -24,7 +24,7 @@ fn sandbox(store: Option<&str>) -> Sandbox {
     let mut sandbox = Bookings::get().sandbox();
     sandbox.set(
         "REDEAL_LOG",
-        "redeal_coordinator=debug,redeal_worker=info,redeal=info",
+        "redeal_coordinator=debug,redeal_worker=debug,redeal=info",
     );
     sandbox.set("REDEAL_WORKER_TIMEOUT", "10m");
     sandbox.set("REDEAL_DRAIN_TIMEOUT", "10m");
@@ -67,8 +67,13 @@ fn causes(report: &Value, stage: u64) -> Vec<&str> {
 
 impl<'a> Held<'a> {
     fn start(sandbox: &'a Sandbox) -> Self {
+        Self::after_writers(sandbox, 0)
+    }
+
+    /// Lets so many writers finish first.
+    fn after_writers(sandbox: &'a Sandbox, finished: u32) -> Self {
         let mut cluster = Failover::start(sandbox, WORKERS);
-        sandbox.hold(Phase::Fetch, 0);
+        sandbox.hold(Phase::Fetch, finished);
         let client = start_sql(&cluster, STATEMENTS[1]);
         for worker in &mut cluster.workers {
             sandbox.wait_until_held(Phase::Fetch, worker);
@@ -86,7 +91,7 @@ impl<'a> Held<'a> {
         wait_for_lines(&self.cluster.coordinators[0], STORED, self.maps);
     }
 
-    /// Takes the worker that has run the most map tasks, and returns it with their number.
+    /// Takes the worker that has run the most tasks, and returns it with their number.
     fn take_busiest_worker(&mut self) -> (Process, usize) {
         let listed = self.cluster.list("workers");
         let done = |worker: &&Value| worker["tasks_done"].as_u64().unwrap() as usize;
@@ -165,8 +170,12 @@ fn a_reader_gives_up_its_slot_if_a_lost_input_has_no_other() {
 #[test]
 fn a_draining_worker_hands_its_output_over_and_a_new_leader_finds_it() {
     let sandbox = sandbox(None);
-    let mut job = Held::start(&sandbox);
-    let (worker, outputs) = job.take_busiest_worker();
+    let mut job = Held::after_writers(&sandbox, 3);
+    let (worker, _) = job.take_busiest_worker();
+    let log = worker.stderr();
+    let is_map = |line: &&str| line.contains("task ended") && line.contains("stage=0");
+    let outputs = log.lines().filter(is_map).count();
+    assert!(outputs > 0, "{log}");
     worker.signal("TERM");
     wait_for_lines(&job.cluster.coordinators[0], TAKEN_OVER, outputs);
     worker.kill();
