@@ -1,4 +1,4 @@
-"""Runs the restate on four workers, of which the oldest is replaced at each tenth of the job, and with a shuffle store."""
+"""Runs the restate on four workers, with and without a shuffle store, and replaces one at each tenth of the job."""
 
 import argparse
 import os

@@ -31,7 +31,8 @@ ONE_PARTITION = "CREATE TABLE t AS SELECT DISTINCT * FROM ({}) DISTRIBUTE BY cas
 KEYS_PER_COPY = 1 << 24
 
 JOINED_ROWS = 5_000_000
-SIDE = "CREATE TABLE {name} AS SELECT id, {key} AS k, md5(string(id)) || left(sha1(string(id)), 12) AS text FROM range({rows})"
+SIDE = """CREATE TABLE {name} AS
+  SELECT id, {key} AS k, md5(string(id)) || left(sha1(string(id)), 12) AS text FROM range({rows})"""
 KEYS = {"even": "id", "hot": "if(id % 10 = 0, id, 7)", "nulls": "if(id % 10 = 0, id, NULL)"}
 JOIN = "SELECT count(*) AS n, count(b.id) AS matched, max(a.text), max(b.text) FROM {} a LEFT JOIN {} b ON a.k = b.k"
 
@@ -75,7 +76,7 @@ def many_tasks(redeal: Path) -> None:
                 cpu = sum(cpu_seconds(process) for process in processes)
                 peaks = ", ".join(str(peak_bytes(process) >> 20) for process in processes)
                 report = cluster.last_report()
-            found = duckdb.sql(f"SELECT count(*), sum(id) FROM '{work}/warehouse/t/*/*.parquet'").fetchone()
+            found = duckdb.execute(f"SELECT count(*), sum(id) FROM '{work}/warehouse/t/*/*.parquet'").fetchone()
             if found != (rows, rows * (rows - 1) // 2):
                 sys.exit(f"error: the table has other rows than the range: {found}")
         blocks = sum(stage["shuffle_blocks"] for stage in report["stages"])
@@ -90,7 +91,7 @@ def one_partition(redeal: Path, scales: list[int]) -> None:
     input_bytes = sum(file.stat().st_size for name in ["target", "source"] for file in (folder / name).iterdir())
     # The rows are compared by their keys within each copy, and a column from either end.
     summary = f"SELECT count(*), sum(hash(l_orderkey % {KEYS_PER_COPY}, l_linenumber, l_comment)) FROM '{{}}/*.parquet'"
-    rows, total = duckdb.sql(summary.format(folder / "whole")).fetchall()[0]
+    rows, total = duckdb.execute(summary.format(folder / "whole")).fetchall()[0]
     print("| Scale | Tasks of each stage | Files | Seconds | CPU seconds for each GB read | Peak memory |")
     print("|---|---|---|---|---|---|")
     for scale in scales:
@@ -102,7 +103,7 @@ def one_partition(redeal: Path, scales: list[int]) -> None:
         ]
         with tempfile.TemporaryDirectory(dir=data.CACHE) as work:
             result = run(redeal, work, ONE_PARTITION.format(" UNION ALL ".join(arms)))
-            if duckdb.sql(summary.format(f"{work}/t")).fetchone() != (rows * copies, total * copies):
+            if duckdb.execute(summary.format(f"{work}/t")).fetchone() != (rows * copies, total * copies):
                 sys.exit(f"error: the table at scale {scale} has other rows than its input")
         cost = result.cpu_seconds / (copies * input_bytes / 2**30)
         figures = f"{result.report['files_written']} | {result.seconds:.1f} | {cost:.1f}"
