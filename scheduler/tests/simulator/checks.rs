@@ -2,7 +2,7 @@
 //! scheduler's word.
 
 use redeal_common::{AttemptId, Digest, JobId, StageId, TaskId, WorkerId};
-use redeal_scheduler::{Effect, Output};
+use redeal_scheduler::{Effect, Output, RetryCause};
 
 use crate::leader::Link;
 use crate::shuffle::Place;
@@ -35,6 +35,11 @@ impl World {
                     "{worker} was sent away too early"
                 );
             }
+            // A timeout would also end a wait, and so hide that nothing else does.
+            Effect::Retry {
+                cause: RetryCause::Failed(ref message),
+                ..
+            } if self.weather == Weather::Preempting => panic!("a sound task failed: {message}"),
             Effect::Stored { task } => assert!(
                 self.leader.uploaded.contains(&task),
                 "{task} was never uploaded"

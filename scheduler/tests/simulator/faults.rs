@@ -14,11 +14,12 @@ impl World {
                 world.tell(worker, Event::WorkerLost { worker, loss });
             }
         };
-        match self.random.below(if self.weather == Weather::Gentle {
-            2
-        } else {
-            11
-        }) {
+        let kind = match self.weather {
+            Weather::Gentle => self.random.below(2),
+            Weather::Preempting => [0, 1, 2, 8, 9, 10][self.random.below(6) as usize],
+            Weather::Rough | Weather::Bounded => self.random.below(11),
+        };
+        match kind {
             0 => self.change_leader(),
             1 => {
                 self.machines[at].draining = true;

@@ -36,6 +36,8 @@ impl Random {
 pub enum Weather {
     /// Only leader changes and drains, which must cost no work.
     Gentle,
+    /// Workers are also killed and objects damaged, but every message arrives and no task hangs.
+    Preempting,
     /// Every fault, with no bound on retries, so that every sound job must succeed.
     Rough,
     /// Every fault, with the product's bounds.
@@ -115,10 +117,11 @@ impl World {
         let mut random = Random(seed);
         let weather = [
             Weather::Gentle,
+            Weather::Preempting,
             Weather::Rough,
             Weather::Rough,
             Weather::Bounded,
-        ][random.below(4) as usize];
+        ][random.below(5) as usize];
         let mut limits = Limits {
             heartbeat_timeout: 3000,
             blame_time: 5000,
@@ -257,7 +260,7 @@ impl World {
     }
 
     pub fn is_stormy(&self) -> bool {
-        self.weather != Weather::Gentle && self.now < CALM
+        matches!(self.weather, Weather::Rough | Weather::Bounded) && self.now < CALM
     }
 
     /// Goes on until everything is at rest: no job is left, and no slot is held or drain unfinished
