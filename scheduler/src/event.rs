@@ -26,6 +26,8 @@ pub struct Limits {
     pub backoff: Millis,
     /// How long a worker may be silent before it is evicted.
     pub heartbeat_timeout: Millis,
+    /// How long a worker may be silent before a drain's copies go to others instead.
+    pub heir_timeout: Millis,
     /// How long a worker is held to blame for a fault.
     pub blame_time: Millis,
     /// How long a new leader waits for the last one's workers before it makes their output again.
@@ -45,6 +47,7 @@ impl Default for Limits {
             worker_faults: 16,
             backoff: 250,
             heartbeat_timeout: 20_000,
+            heir_timeout: 2000,
             blame_time: 60_000,
             rejoin_wait: 3000,
             check_digests: true,

@@ -216,6 +216,13 @@ impl Job {
         }
     }
 
+    /// Stops waiting for the copies that a worker was to make.
+    pub fn forget_copies_to(&mut self, worker: WorkerId) {
+        for stage in &mut self.stages {
+            stage.outputs.forget_copies_to(worker);
+        }
+    }
+
     /// Records the end of a copy. The draining worker keeps its own, for readers that have yet to
     /// hear of the move.
     pub fn copy_ended(&mut self, id: TaskId, copy: Placed, is_whole: bool, step: &mut Step) {

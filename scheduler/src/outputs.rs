@@ -156,7 +156,7 @@ impl Outputs {
         self.places[task as usize].failed_copies += 1;
     }
 
-    /// Forgets the copies that a lost worker was making.
+    /// Forgets the copies that a lost or silent worker was making.
     pub fn forget_copies_to(&mut self, worker: WorkerId) {
         self.copies.retain(|_, copy| copy.worker != worker);
     }

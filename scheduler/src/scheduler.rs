@@ -324,7 +324,13 @@ impl Scheduler {
         if draining.is_empty() {
             return;
         }
-        let heirs = self.workers.heirs();
+        let heard_since = self.now.saturating_sub(self.limits.heir_timeout);
+        for silent in self.workers.silent_since(heard_since) {
+            for job in self.jobs.values_mut() {
+                job.forget_copies_to(silent);
+            }
+        }
+        let heirs = self.workers.heirs(heard_since);
         for from in draining {
             for job in self.jobs.values_mut() {
                 job.hand_over(*from, &heirs, &mut self.effects);

@@ -258,9 +258,12 @@ impl Workers {
         self.draining.iter().copied().collect()
     }
 
-    /// Returns the workers that may take over the outputs of a draining one.
-    pub fn heirs(&self) -> Vec<WorkerId> {
-        let is_fit = |worker: &Worker| !worker.draining && worker.blame < AVOIDED;
+    /// Returns the workers that may take over the outputs of a draining one, if they have been heard
+    /// since this time.
+    pub fn heirs(&self, heard_since: Millis) -> Vec<WorkerId> {
+        let is_fit = |worker: &Worker| {
+            !worker.draining && worker.blame < AVOIDED && worker.last_heard >= heard_since
+        };
         let fit = self.live.iter().filter(|(_, worker)| is_fit(worker));
         fit.map(|(id, _)| *id).collect()
     }

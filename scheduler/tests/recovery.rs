@@ -753,3 +753,14 @@ fn a_reader_is_not_avoided_for_finding_dead_workers_first() {
     cluster.finish(5);
     assert!(cluster.running.values().any(|worker| *worker == reader));
 }
+
+#[test]
+fn a_silent_heir_is_passed_over_long_before_it_is_evicted() {
+    let mut cluster = Cluster::new(3, &[6, 1]);
+    cluster.finish(6);
+    let worker = WorkerId(2);
+    cluster.send(Event::WorkerDraining { worker });
+    cluster.wait(3, &[0, 2]);
+    let heirs: Vec<_> = cluster.copies.iter().map(|(_, to)| to.0).collect();
+    assert_eq!(heirs, [1, 0, 0]);
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use redeal_common::{AttemptId, JobId, Result, StageId, TaskId};
+use redeal_common::{AttemptId, Error, ErrorKind, JobId, Result, StageId, TaskId};
 use redeal_proto::{Attempt, Locations, Unreadable};
 use redeal_storage::ShuffleStore;
 use tokio::sync::{Notify, watch};
@@ -151,33 +151,38 @@ impl Directory {
         });
     }
 
-    /// Does the same for outputs that the shuffle store did not serve.
+    /// Does the same for an output that the shuffle store did not serve. Only an object that is
+    /// missing or damaged is no fault of the store as a whole.
     pub(crate) fn note_not_stored(
         &self,
         table: &watch::Sender<Table>,
-        lost: impl Iterator<Item = TaskId>,
-        cause: &str,
+        task: TaskId,
+        error: &Error,
     ) {
-        let mut stored = Vec::new();
-        table.send_modify(|table| {
-            for task in lost {
-                if table.forget(task.index, |place| matches!(place, Place::Store { .. })) {
-                    stored.push(AttemptId { task, number: 0 }.into());
-                }
-            }
-        });
-        self.report(Unreadable {
-            stored,
-            cause: cause.into(),
-            ..Unreadable::default()
-        });
+        let is_stored = |place| matches!(place, Place::Store { .. });
+        if table.send_if_modified(|table| table.forget(task.index, is_stored)) {
+            self.report(Unreadable {
+                stored: vec![AttemptId { task, number: 0 }.into()],
+                cause: error.message.clone(),
+                is_store_away: error.kind != ErrorKind::Data,
+                ..Unreadable::default()
+            });
+        }
     }
 
+    /// Queues a report for the leader. Those of a store that is away are all alike, and become one.
     fn report(&self, unreadable: Unreadable) {
-        if unreadable.held.len() + unreadable.stored.len() > 0 {
-            locked(&self.unreadable).push(unreadable);
-            self.announce();
+        if unreadable.held.is_empty() && unreadable.stored.is_empty() {
+            return;
         }
+        let mut queued = locked(&self.unreadable);
+        match queued.last_mut() {
+            Some(last) if last.is_store_away && unreadable.is_store_away => {
+                last.stored.extend(unreadable.stored);
+            }
+            _ => queued.push(unreadable),
+        }
+        self.announce();
     }
 
     pub(crate) fn announce(&self) {

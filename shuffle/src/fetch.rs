@@ -1,12 +1,11 @@
 //! Fetches one piece of a shuffle input from wherever its outputs are, and waits for those that are
 //! lost. Every copy of an output has the same blocks, so a piece may mix them freely.
 
-use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use redeal_common::{Cancellation, Error, ErrorKind, JobId, Result, StageId, TaskId};
 use redeal_proto::{Attempt, Block, BlockRequest, Peers, Piece};
 use redeal_storage::ShuffleStore;
@@ -21,6 +20,8 @@ use crate::stored::StoreReader;
 const MAX_FAILED_TRIES: u32 = 3;
 /// The store is taken to be away if it has not served an output in this time.
 const STORE_TIMEOUT: Duration = Duration::from_secs(20);
+/// A store that was away is not asked again for this long.
+const STORE_REST: Duration = Duration::from_secs(60);
 const STORE_READS_AT_ONCE: usize = 16;
 
 /// What all readers of one worker share.
@@ -32,6 +33,8 @@ pub struct Fetcher {
     /// Fetches run here, where computing cannot starve them.
     pub(crate) io: Handle,
     store_reader: StoreReader,
+    /// When the store last failed as a whole, and how.
+    store_failure: Mutex<Option<(Instant, Error)>>,
 }
 
 impl Fetcher {
@@ -42,7 +45,44 @@ impl Fetcher {
             directory: Directory::default(),
             io,
             store_reader: StoreReader::default(),
+            store_failure: Mutex::default(),
         }
+    }
+
+    /// Reads one output from the store, or fails at once if the store has just been away.
+    async fn read_stored(
+        self: Arc<Self>,
+        store: ShuffleStore,
+        task: TaskId,
+        digest: u64,
+        request: BlockRequest,
+    ) -> Result<Vec<Block>> {
+        let failure = || {
+            self.store_failure
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if let Some((since, error)) = &*failure()
+            && since.elapsed() < STORE_REST
+        {
+            return Err(error.clone());
+        }
+        let fetcher = Arc::clone(&self);
+        let deadline = Instant::now() + STORE_TIMEOUT;
+        let read = move || {
+            Cancellation::when(move || Instant::now() > deadline)
+                .run(|| fetcher.store_reader.read(&store, task, digest, &request))
+        };
+        // A read of a mounted folder may hang, and heeds no cancellation.
+        let answer = tokio::time::timeout(STORE_TIMEOUT, tokio::task::spawn_blocking(read)).await;
+        let error = match answer {
+            Ok(Ok(Ok(blocks))) => return Ok(blocks),
+            Ok(Ok(Err(error))) if error.kind == ErrorKind::Data => return Err(error),
+            Ok(Ok(Err(error))) if error.kind != ErrorKind::Cancelled => error,
+            _ => Error::transient("the shuffle store does not answer"),
+        };
+        *failure() = Some((Instant::now(), error.clone()));
+        Err(error)
     }
 }
 
@@ -87,8 +127,6 @@ pub(crate) struct Source {
     pub state: Arc<FetchState>,
     pub job: JobId,
     pub stage: StageId,
-    /// The tasks that any of the attempt's pieces come from.
-    pub tasks: Range<u32>,
     pub table: watch::Sender<Table>,
 }
 
@@ -186,8 +224,6 @@ impl Source {
         outcome
     }
 
-    /// Reads each output's object. One that is missing or damaged is reported by itself. If the
-    /// store is away, all of the attempt's outputs there are, so that they are made again together.
     async fn ask_store(
         &self,
         store: ShuffleStore,
@@ -196,49 +232,23 @@ impl Source {
         fetched: &mut Fetched,
     ) {
         let _reading = Counted::new(&self.state.reading_store);
-        let read = |(task, digest)| self.read_object(store.clone(), task, digest, request.clone());
-        let mut answers = stream::iter(stored.clone())
-            .map(read)
-            .buffered(STORE_READS_AT_ONCE);
-        let mut tasks = stored.into_iter().map(|(task, _)| task);
-        let directory = &self.fetcher.directory;
-        while let Some((answer, task)) = answers.next().await.zip(tasks.next()) {
-            let error = match answer {
-                Ok(blocks) => {
-                    fetched.blocks.extend(blocks);
-                    continue;
-                }
-                Err(error) => error,
-            };
-            fetched.missing.push(task.index);
-            if error.kind == ErrorKind::Data {
-                directory.note_not_stored(&self.table, [task].into_iter(), &error.message);
-                continue;
-            }
-            let all = self.tasks.clone().map(|index| TaskId { index, ..task });
-            directory.note_not_stored(&self.table, all, &error.message);
-            fetched.missing.extend(tasks.map(|task| task.index));
-            break;
-        }
-    }
-
-    async fn read_object(
-        &self,
-        store: ShuffleStore,
-        task: TaskId,
-        digest: u64,
-        request: BlockRequest,
-    ) -> Result<Vec<Block>> {
-        let fetcher = Arc::clone(&self.fetcher);
-        let deadline = Instant::now() + STORE_TIMEOUT;
-        let read = move || {
-            Cancellation::when(move || Instant::now() > deadline)
-                .run(|| fetcher.store_reader.read(&store, task, digest, &request))
+        let read = |(task, digest): (TaskId, u64)| {
+            let fetcher = Arc::clone(&self.fetcher);
+            let answer = fetcher.read_stored(store.clone(), task, digest, request.clone());
+            answer.map(move |answer| (task, answer))
         };
-        // A read of a mounted folder may hang, and heeds no cancellation.
-        match tokio::time::timeout(STORE_TIMEOUT, tokio::task::spawn_blocking(read)).await {
-            Ok(answer) => answer.map_err(Error::internal)?,
-            Err(_) => Err(Error::transient("the shuffle store does not answer")),
+        let mut answers = stream::iter(stored)
+            .map(read)
+            .buffer_unordered(STORE_READS_AT_ONCE);
+        while let Some((task, answer)) = answers.next().await {
+            match answer {
+                Ok(blocks) => fetched.blocks.extend(blocks),
+                Err(error) => {
+                    let directory = &self.fetcher.directory;
+                    directory.note_not_stored(&self.table, task, &error);
+                    fetched.missing.push(task.index);
+                }
+            }
         }
     }
 }

@@ -39,15 +39,12 @@ impl ShuffleReader {
         fetcher: Arc<Fetcher>,
         state: Arc<FetchState>,
     ) -> Result<Self> {
-        let tasks = input.pieces.iter().map(|piece| piece.places().tasks());
-        let tasks = tasks.reduce(|all, own| all.start.min(own.start)..all.end.max(own.end));
         let source = Arc::new(Source {
             table: required(fetcher.directory.table(job, input.stage), "locations")?,
             fetcher,
             state,
             job,
             stage: input.stage,
-            tasks: tasks.unwrap_or_default(),
         });
         let pieces = stream::iter(input.pieces.clone()).map(move |piece| {
             let fetch = Arc::clone(&source).fetch(piece);

@@ -234,17 +234,15 @@ impl Uploader {
             pass(Phase::Upload, attempt.task).await;
             let blocks = Arc::clone(&blocks);
             let store = store.clone();
-            let stop = stop.clone();
-            let send = move || {
-                Cancellation::when(move || stop.is_cancelled())
-                    .run(|| upload(&blocks, attempt.task, &store))
-            };
+            let token = stop.clone();
+            let cancellation = Cancellation::when(move || token.is_cancelled());
+            let send = move || cancellation.run(|| upload(&blocks, attempt.task, &store));
             let sent = tokio::task::spawn_blocking(send).await;
             let Err(error) = sent.map_err(Error::internal).flatten() else {
                 self.is_failing.store(false, Ordering::Relaxed);
                 return Transfer::Uploaded(attempt);
             };
-            if !self.is_failing.swap(true, Ordering::Relaxed) {
+            if !stop.is_cancelled() && !self.is_failing.swap(true, Ordering::Relaxed) {
                 tracing::warn!("the shuffle store takes no output for now: {error}");
             }
             tokio::time::sleep(UPLOAD_RETRY_PAUSE).await;

@@ -1,7 +1,7 @@
 //! The scheduler with what it leaves to its caller: links to workers, and the contents of jobs.
 //! Nothing here waits.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -255,14 +255,36 @@ impl Cluster {
 
     /// Passes on that a worker could not read some outputs, and tells it at once of any other copy.
     pub fn note_unreadable(&mut self, worker: WorkerId, unreadable: Unreadable) {
-        let stored = unreadable.stored.into_iter();
+        let task_of = |attempt| AttemptId::from(attempt).task;
+        let mut stored: Vec<_> = unreadable.stored.into_iter().map(task_of).collect();
+        if unreadable.is_store_away {
+            let jobs = BTreeSet::from_iter(stored.iter().map(|task| task.job));
+            for job in jobs {
+                let notice = "warning: the shuffle store is away, so lost output is made again";
+                self.signal(job, Signal::Noticed(notice.into()));
+                stored.extend(self.only_in_store(job));
+            }
+        }
         self.step(Event::InputsUnreadable {
             worker,
             held: unreadable.held.into_iter().map(Into::into).collect(),
-            stored: stored.map(|task| AttemptId::from(task).task).collect(),
+            stored,
             cause: unreadable.cause,
         });
         self.send_all_locations();
+    }
+
+    /// Returns the tasks of a job whose blocks only the shuffle store has.
+    fn only_in_store(&self, job: JobId) -> Vec<TaskId> {
+        let Some(execution) = self.execution(job) else {
+            return Vec::new();
+        };
+        let tasks_of =
+            |stage| (0..execution.task_count(stage)).map(move |index| TaskId { job, stage, index });
+        let tasks = (0..execution.last_stage().unwrap_or(0)).flat_map(tasks_of);
+        tasks
+            .filter(|task| self.scheduler.output(*task) == Some(Output::Stored))
+            .collect()
     }
 
     /// Lets time pass, and tells workers of the outputs that have moved.

@@ -16,10 +16,9 @@ use super::routes::plan_routes;
 use super::shares::{Packer, Share, task_bytes};
 use super::totals::joined;
 
-/// A key that fits one file must not be split, and the estimate of its size may be this much too
-/// high.
+/// Even a key that is most of its job is not split until it seems to take this many files.
 const ESTIMATE_MARGIN: f64 = 1.15;
-/// A writer gets up to this many files' worth of rows where that saves a pass.
+/// A writer gets up to this many files' worth of rows where that saves a pass or keeps a key whole.
 const MAX_FILES_PER_WRITER: f64 = 2.0;
 /// Rows are split for speed alone only if they are over this share of the job.
 const LARGE_SHARE: f64 = 0.25;
@@ -180,10 +179,16 @@ impl WriteSizing {
     fn limit(&self, size: BucketSize) -> f64 {
         let is_one_key = self.layout.keyed && size.partition.is_some() && size.key.is_some();
         if self.file_per_key || is_one_key {
-            ESTIMATE_MARGIN
+            self.most_files()
         } else {
             self.share_files
         }
+    }
+
+    /// Returns how many files' worth a writer gets before rows that belong together are parted, or
+    /// go through another pass. Sizes in files are estimates, and may be too high.
+    fn most_files(&self) -> f64 {
+        (self.total_files * LARGE_SHARE).clamp(ESTIMATE_MARGIN, MAX_FILES_PER_WRITER)
     }
 
     /// Returns the number of writers that so many rows should be cut among.
@@ -247,12 +252,13 @@ impl WriteSizing {
     }
 
     fn needs_pass(&self, bucket: u32, size: BucketSize) -> bool {
-        let most = (self.total_files * LARGE_SHARE).clamp(ESTIMATE_MARGIN, MAX_FILES_PER_WRITER);
         let scopes_before = self.scopes.partition_point(|(first, _)| *first <= bucket);
         let is_stuck = self.scopes[..scopes_before]
             .last()
             .is_some_and(|(_, scope)| size.rows as f64 > scope.rows as f64 * STUCK_SHARE);
-        self.files(size) > most && self.further_passes < MAX_FURTHER_PASSES && !is_stuck
+        self.files(size) > self.most_files()
+            && self.further_passes < MAX_FURTHER_PASSES
+            && !is_stuck
     }
 
     /// Plans the pass that deals these scopes of a stage, and makes it the latest.

@@ -295,3 +295,54 @@ fn a_broadcast_that_turns_out_large_is_read_by_few_tasks() {
     let tasks = number(&stages(&sandbox)[1]["tasks"]);
     assert!((16..100).contains(&tasks), "{tasks} tasks");
 }
+
+#[test]
+fn a_test_for_a_match_does_not_visit_every_pair_of_rows() {
+    let sandbox = Sandbox::new();
+    // Each of these has billions of pairs with equal keys.
+    let rows = "(SELECT if(id < 100, id, NULL) AS k, id % 3 AS g FROM range(150000))";
+    let cases = [
+        (
+            format!("{rows} WHERE g IN (SELECT id % 2 FROM range(150000))"),
+            100_000,
+        ),
+        (
+            format!("{rows} WHERE g NOT IN (SELECT id % 2 FROM range(150000))"),
+            50_000,
+        ),
+        (
+            format!("{rows} WHERE k = 2 OR g IN (SELECT id % 2 FROM range(150000))"),
+            100_001,
+        ),
+        (
+            format!("{rows} a SEMI JOIN {rows} b ON a.k <=> b.k"),
+            150_000,
+        ),
+        (
+            format!("{rows} a JOIN {rows} b ON a.k = b.k AND a.g <=> b.g"),
+            100,
+        ),
+        (
+            format!("{rows} a FULL JOIN {rows} b ON a.k = b.k AND a.g <=> b.g"),
+            299_900,
+        ),
+        (format!("{rows} a FULL JOIN {rows} b ON a.k = b.k"), 299_900),
+    ];
+    for (from, expected) in cases {
+        let found = sandbox.sql(&format!("SELECT count(*) AS n FROM {from}"));
+        assert_eq!(found, [json!({"n": expected})], "{from}");
+    }
+}
+
+#[test]
+fn rows_that_a_dictionary_shrinks_are_not_taken_for_several_files() {
+    let sandbox = Sandbox::new();
+    let rows = "SELECT md5(string(id % 5000)) AS text, id % 8 AS p FROM range(400000)";
+    for (table, clause) in [("plain", ""), ("keyed", "DISTRIBUTE BY p")] {
+        sandbox.sql(&format!(
+            "CREATE TABLE {table} PARTITIONED BY (p) TBLPROPERTIES ('delta.targetFileSize' = '400KB')
+             AS {rows} {clause}"
+        ));
+        assert_eq!(sandbox.last_report()["files_written"], 8, "{table}");
+    }
+}

@@ -193,19 +193,19 @@ impl Packed {
         })
     }
 
-    /// Unpacks the first row, which must exist.
-    pub fn first_row(&self) -> Result<RecordBatch> {
-        let columns = self
-            .columns
-            .iter()
-            .map(|column| column.slice(0, 1))
-            .collect();
+    /// Returns so many of the first rows, without a copy.
+    pub fn first_rows(&self, rows: usize) -> Self {
+        let columns = self.columns.iter().map(|column| column.slice(0, rows));
         Self {
             schema: Arc::clone(&self.schema),
-            columns,
-            rows: 1,
+            columns: columns.collect(),
+            rows,
         }
-        .unpack()
+    }
+
+    /// Unpacks the first row, which must exist.
+    pub fn first_row(&self) -> Result<RecordBatch> {
+        self.first_rows(1).unpack()
     }
 
     /// Returns the rows for which `kept` is true, still packed.

@@ -8,11 +8,12 @@ use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
+use indexmap::IndexSet;
 use redeal_common::{Error, Result};
 
 use super::{Lowering, Operator};
 use crate::errors::internal;
-use crate::logical::{Column, Definitions, Kind, SortKey};
+use crate::logical::{Column, Definitions, Expr, Kind, SortKey};
 
 /// Names an aggregate uniquely, because DataFusion tells the states of aggregates apart by their
 /// names.
@@ -92,6 +93,32 @@ enum Holding {
     WholePartition,
     /// The function's frame moves, but always reaches the end of the partition.
     RestOfPartition,
+}
+
+/// Keeps only some columns, and drops most of each task's repeated rows. A task whose rows turn out
+/// to differ passes them on, so this is cheap where it is of no use.
+pub(super) fn thin_out(lowering: &Lowering, input: Operator, kept: &[Expr]) -> Result<Operator> {
+    let columns: IndexSet<_> = kept.iter().flat_map(Expr::columns).cloned().collect();
+    let group = |column: &Column| {
+        Ok((
+            lowering.compile(&column.expr(), &input)?,
+            unique_name(column),
+        ))
+    };
+    let groups = PhysicalGroupBy::new_single(columns.iter().map(group).collect::<Result<_>>()?);
+    let schema = input.plan.schema();
+    let partial = AggregateExec::try_new(
+        AggregateMode::Partial,
+        groups,
+        Vec::new(),
+        Vec::new(),
+        input.plan,
+        schema,
+    );
+    Ok(Operator::new(
+        Arc::new(partial.map_err(internal)?),
+        columns.into_iter().collect(),
+    ))
 }
 
 /// An operator for each way in which the functions hold rows. `stages` adds the sort that they

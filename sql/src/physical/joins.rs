@@ -15,7 +15,7 @@ use indexmap::IndexSet;
 use redeal_common::Result;
 use redeal_formats::Type;
 
-use super::{Lowering, Operator};
+use super::{Lowering, Operator, grouping};
 use crate::errors::internal;
 use crate::logical::evaluate::Evaluated;
 use crate::logical::{Builder, Columns, Expr, Join, JoinKind};
@@ -76,6 +76,20 @@ impl Keys {
         }
         keys
     }
+
+    /// One rule for NULL holds for all keys of an operator. Where that lets NULLs match, this adds a
+    /// key in which a left row differs from every right one if it has NULL in a key of `=`.
+    fn keep_strict_nulls_apart(&mut self) {
+        let strict = self.left.iter().zip(&self.matches_null);
+        let tests: Vec<_> = strict
+            .filter(|(_, matches_null)| !**matches_null)
+            .map(|(key, _)| key.clone().not_null_test())
+            .collect();
+        if !tests.is_empty() {
+            self.left.push(Expr::all(tests));
+            self.right.push(Expr::boolean(true));
+        }
+    }
 }
 
 pub(super) fn join(lowering: &Lowering, join: &Join) -> Result<Operator> {
@@ -94,23 +108,20 @@ pub(super) fn join(lowering: &Lowering, join: &Join) -> Result<Operator> {
         &columns_of(&left),
         &columns_of(&right),
     );
-    let left = lowering.with_columns(left, &mut keys.left)?;
-    let right = lowering.with_columns(right, &mut keys.right)?;
-
-    // One rule for NULL holds for all keys of an operator. Where they differ, the keys of `=` are
-    // tested for NULL first.
+    let mut left = lowering.with_columns(left, &mut keys.left)?;
     let matches_null = keys.matches_null.contains(&true);
-    let strict = keys
-        .left
-        .iter()
-        .zip(&keys.matches_null)
-        .filter(|(_, own)| matches_null && !**own);
-    let rest: Vec<_> = strict
-        .map(|(key, _)| key.clone().not_null_test())
-        .chain(keys.rest)
-        .collect();
-    let filter = (!rest.is_empty())
-        .then(|| join_filter(lowering, &Expr::all(rest), &left, &right))
+    if matches_null {
+        keys.keep_strict_nulls_apart();
+        left = lowering.with_columns(left, &mut keys.left)?;
+    }
+    let mut right = lowering.with_columns(right, &mut keys.right)?;
+    let only_tests = matches!(kind, JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_));
+    if only_tests && keys.rest.is_empty() && !keys.right.is_empty() {
+        // The join would otherwise visit every pair of rows that share a key.
+        right = grouping::thin_out(lowering, right, &keys.right)?;
+    }
+    let filter = (!keys.rest.is_empty())
+        .then(|| join_filter(lowering, &Expr::all(keys.rest.clone()), &left, &right))
         .transpose()?;
 
     let (join_type, added) = match kind {

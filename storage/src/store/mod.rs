@@ -18,7 +18,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{Cancellation, Error, ErrorKind, Result};
 
 use clients::Pending;
 pub use clients::client;
@@ -244,9 +244,10 @@ impl Object {
             return parts.try_for_each(|whole| self.put(whole?));
         }
         let Self { store, path, .. } = self.clone();
-        let mut upload = self
-            .call("write", async move { store.put_multipart(&path).await })?
-            .wait()?;
+        // An upload whose start or abort was cancelled would stay in the bucket.
+        let to_the_end = Cancellation::when(|| false);
+        let start = self.call("write", async move { store.put_multipart(&path).await })?;
+        let mut upload = to_the_end.run(|| start.wait())?;
         let sent = self.send_parts(&mut upload, parts);
         let complete = sent.is_ok();
         let finish = async move {
@@ -260,7 +261,8 @@ impl Object {
             }
             completed
         };
-        sent.and(self.call("write", finish)?.wait())
+        let finish = self.call("write", finish)?;
+        sent.and(to_the_end.run(|| finish.wait()))
     }
 
     fn send_parts(

@@ -10,6 +10,8 @@ use redeal_shuffle::packed::Packed;
 /// The first rows of a task are encoded on trial, to see how much they shrink.
 const SAMPLE_ROWS: usize = 16 << 10;
 const SAMPLE_BYTES: usize = 4 << 20;
+/// However little the later rows of the sample add, rows are taken to cost this much of its average.
+const LEAST_SHARE_OF_AVERAGE: f64 = 1.0 / 16.0;
 /// The tasks of a stage report about this many row hashes in all, and each at least the second
 /// number.
 const HASHES_PER_STAGE: usize = 64 << 10;
@@ -88,15 +90,29 @@ impl StatsCollector {
         }
     }
 
+    /// Returns the bytes in a file for each unpacked byte. A file's first rows also pay for its
+    /// dictionaries, so this goes by what the second half of the sample adds to the first.
+    fn shrinkage(&self, encoded_size: impl Fn(&[Packed]) -> Result<u64>) -> Result<f64> {
+        let mut rows_left = self.sampled_rows / 2;
+        let mut first_half = Vec::new();
+        for batch in &self.sample {
+            let rows = batch.rows.min(rows_left);
+            rows_left -= rows;
+            first_half.extend((rows > 0).then(|| batch.first_rows(rows)));
+        }
+        let first_bytes: usize = first_half.iter().map(Packed::logical_bytes).sum();
+        let whole = encoded_size(&self.sample)? as f64;
+        let added = whole - encoded_size(&first_half)? as f64;
+        let average = whole / self.sampled_bytes.max(1) as f64;
+        let marginal = added / self.sampled_bytes.saturating_sub(first_bytes).max(1) as f64;
+        Ok(marginal.clamp(average * LEAST_SHARE_OF_AVERAGE, average))
+    }
+
     /// Returns the statistics. `encoded_size` tells how many bytes the sample takes in a data file.
-    pub fn finish(
-        self,
-        encoded_size: impl FnOnce(&[Packed]) -> Result<u64>,
-    ) -> Result<MapOutputStats> {
+    pub fn finish(self, encoded_size: impl Fn(&[Packed]) -> Result<u64>) -> Result<MapOutputStats> {
         let mut file_bytes = 0;
         if !self.sample.is_empty() {
-            let shrinkage = encoded_size(&self.sample)? as f64 / self.sampled_bytes.max(1) as f64;
-            file_bytes = (self.bytes as f64 * shrinkage) as u64;
+            file_bytes = (self.bytes as f64 * self.shrinkage(encoded_size)?) as u64;
         }
         let mut smallest_hashes = Vec::from_iter(self.smallest);
         let is_cut_off = smallest_hashes.len() > self.hashes_wanted;

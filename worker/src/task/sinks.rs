@@ -120,7 +120,7 @@ pub(crate) async fn route(
     task: &Task,
     rows: Batches,
     sink: &RouteSink,
-    encoded_size: impl FnOnce(&[Packed]) -> Result<u64>,
+    encoded_size: impl Fn(&[Packed]) -> Result<u64>,
 ) -> Result<Finished> {
     let layout = required(sink.layout.as_ref(), "layout")?;
     let mut router = Router {

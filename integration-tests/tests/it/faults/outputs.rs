@@ -270,6 +270,10 @@ fn a_store_in_a_bucket_serves_lost_output_and_one_that_is_away_fails_no_job() {
         assert_eq!(minio.files("shuffle").len(), job.maps);
         proxy.spoil(move |_| is_away.then_some(Mishap::ServerError));
         let outputs = job.kill_worker();
+        if is_away {
+            sandbox.hold(Phase::Fetch, u32::MAX);
+            job.client.wait_for_line("the shuffle store is away");
+        }
         let (report, _cluster) = job.finish();
         let lost = if is_away { outputs } else { 0 };
         assert_eq!(causes(&report, 0), vec!["output lost"; lost]);
