@@ -21,7 +21,7 @@ SMALL = ["--memory", "1GB", "--slots", "2"]
 
 # A number of a range counts as four bytes of input.
 MANY_TASKS = """SET redeal.task.inputSize = {input_size};
-  CREATE TABLE t PARTITIONED BY (p) TBLPROPERTIES ('delta.targetFileSize' = '256KB') AS
+  CREATE TABLE t PARTITIONED BY (p) TBLPROPERTIES ('delta.targetFileSize' = '192KB') AS
   SELECT DISTINCT id, xxhash64(id) AS a, xxhash64(id, 1) AS b, id % 20 AS p FROM range({rows})
   DISTRIBUTE BY p, cast(round(rand()*10) as INT)"""
 
