@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use redeal_client::random_bits;
 use redeal_common::{Error, JobId, Result};
+use redeal_proto::job_event::Kind;
 use redeal_proto::{
-    Admission, ClusterRecord, EndedJob, Finished, Inspection, JobState, Statement, Subscription,
+    Admission, ClusterRecord, EndedJob, Finished, Inspection, JobEvent, JobState, Statement,
+    Subscription,
 };
 use redeal_sql::{Settings, recorded};
 use redeal_storage::{Location, redact, table_root};
@@ -28,7 +30,8 @@ const MAX_DETAILED_JOBS: usize = 100;
 pub(crate) enum Lookup {
     New(Arc<JobHandle>, Admission),
     Live(Arc<JobHandle>),
-    Ended(Finished),
+    /// The job has ended, and these events give its notices and its end.
+    Ended(Vec<JobEvent>),
 }
 
 pub(crate) struct JobRegistry {
@@ -36,6 +39,8 @@ pub(crate) struct JobRegistry {
     /// The ended jobs are in the order in which they ended.
     ended: Vec<(JobId, EndedJob)>,
     details: VecDeque<(JobId, JobDetail)>,
+    /// The notices of the jobs that ended under this leader, for clients that come back late.
+    notices: HashMap<JobId, Vec<String>>,
     /// The job that works on each table's transaction.
     claims: BTreeMap<(Location, String), JobId>,
     cluster: u64,
@@ -57,6 +62,7 @@ impl JobRegistry {
             live: HashMap::new(),
             ended,
             details: VecDeque::new(),
+            notices: HashMap::new(),
             claims: BTreeMap::new(),
             cluster: record.id,
             last_number: record.term << 32,
@@ -90,7 +96,7 @@ impl JobRegistry {
             return Ok(Lookup::Live(Arc::clone(job)));
         }
         if let Some((_, ended)) = self.ended.iter().rfind(|(ended, _)| *ended == id) {
-            return Ok(Lookup::Ended(ended.finished.clone().unwrap_or_default()));
+            return Ok(Lookup::Ended(self.events_of_ended(id, ended)));
         }
         let is_new = subscription
             .first_leader
@@ -120,6 +126,17 @@ impl JobRegistry {
             build: config.build.clone(),
         };
         Ok(Lookup::New(self.open(id, &admission), admission))
+    }
+
+    fn events_of_ended(&self, id: JobId, ended: &EndedJob) -> Vec<JobEvent> {
+        let notices = self.notices.get(&id).cloned().unwrap_or_default();
+        let end = Kind::Finished(ended.finished.clone().unwrap_or_default());
+        notices
+            .into_iter()
+            .map(Kind::Notice)
+            .chain([end])
+            .map(|kind| JobEvent { kind: Some(kind) })
+            .collect()
     }
 
     pub fn open(&mut self, id: JobId, admission: &Admission) -> Arc<JobHandle> {
@@ -170,6 +187,8 @@ impl JobRegistry {
         self.journal.archive(job.id, &ended);
         self.ended.push((job.id, ended));
         self.live.remove(&job.id);
+        self.notices
+            .insert(job.id, job.status.borrow().notices.clone());
         let detail = std::mem::take(&mut *job.detail());
         if !detail.is_empty() {
             self.details.push_back((job.id, detail));
@@ -183,6 +202,7 @@ impl JobRegistry {
             .drain(..self.ended.len().saturating_sub(MAX_ENDED_JOBS))
         {
             self.forgotten = self.forgotten.max(oldest.number);
+            self.notices.remove(&id);
             self.journal.forget(id, oldest.number);
         }
         job.reader.send_replace(None);
@@ -309,6 +329,7 @@ mod tests {
                 statement: "x".repeat(1 << 16),
                 ..Default::default()
             });
+            new.notify(format!("about job {job}"));
             jobs.end(&new, Finished::default());
         }
         assert_eq!(
@@ -316,7 +337,14 @@ mod tests {
             (0, MAX_ENDED_JOBS, MAX_DETAILED_JOBS)
         );
         assert!(serde_json::to_string(&jobs.details[0].1).unwrap().len() < 2 * MAX_ENDED_SQL_BYTES);
-        assert!(matches!(send(&mut jobs, 2, 7, 2), Ok(Lookup::Ended(_))));
+        assert_eq!(jobs.notices.len(), MAX_ENDED_JOBS);
+        let Ok(Lookup::Ended(events)) = send(&mut jobs, 2, 7, 2) else {
+            panic!("job 2 has ended")
+        };
+        let notice = JobEvent {
+            kind: Some(Kind::Notice("about job 2".into())),
+        };
+        assert_eq!(events, [notice, Finished::default().into()]);
         assert!(unknown(send(&mut jobs, 1, 7, 1)), "it has been forgotten");
     }
 }

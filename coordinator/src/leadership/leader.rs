@@ -267,7 +267,7 @@ impl Leader {
                 self.drive(Driver::new(&self.context, Arc::clone(&job), admission));
                 job
             }
-            Ok(Lookup::Ended(finished)) => return futures::stream::iter([finished.into()]).boxed(),
+            Ok(Lookup::Ended(events)) => return futures::stream::iter(events).boxed(),
             Err(error) => {
                 let refusal = finish_report(&mut Report::new(id), Err(error));
                 return futures::stream::iter([refusal.into()]).boxed();
