@@ -64,9 +64,9 @@ fn a_task_stops_in_any_long_operator_and_its_slot_runs_the_next_query() {
              SELECT count(*) FROM t a JOIN t b USING (k)",
         ),
         (
-            "a semi join of equal keys",
+            "a semi join of equal keys, whose condition needs every pair",
             "WITH t AS (SELECT explode(array_repeat(id, 200000)) AS k FROM range(1)) \
-             SELECT count(*) FROM t a LEFT SEMI JOIN t b USING (k)",
+             SELECT count(*) FROM t a LEFT SEMI JOIN t b ON a.k = b.k AND a.k + b.k >= 0",
         ),
         (
             "a sort",
