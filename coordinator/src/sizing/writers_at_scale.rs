@@ -114,16 +114,17 @@ fn measure(buckets: &Buckets, keys: u64) -> Measured {
     };
     let mut totals = OutputTotals::default();
     for (&bucket, groups) in buckets {
-        for &Rows {
-            partition,
-            key,
-            bytes,
-        } in groups
-        {
+        for (piece, rows) in groups.iter().enumerate() {
+            let Rows {
+                partition,
+                key,
+                bytes,
+            } = *rows;
             stats.file_bytes += bytes;
-            // The count is off by up to twice the deviation that chance would give.
+            // The count is off by up to twice the deviation that chance would give. A group may have
+            // many pieces in one bucket, and each has its own chance.
             let expected = bytes as f64 / step as f64;
-            let chance = |topic| hash((bucket, partition, key, topic)) as f64 / u64::MAX as f64;
+            let chance = |topic| hash((bucket, piece, topic)) as f64 / u64::MAX as f64;
             let error = expected.sqrt().min(expected / 2.0) * (4.0 * chance(0) - 2.0);
             let rows = (expected + error + chance(1)) as u64 * step;
             if rows > 0 {
