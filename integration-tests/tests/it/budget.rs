@@ -112,14 +112,15 @@ fn a_join_spills_the_rows_of_one_key_and_of_null_keys() {
               FROM range(40001))"
         )
     };
-    let (a, b) = (side(1, 2), side(2, 1));
+    let left = side(1, 2);
+    let right = side(2, 1);
     for (join, rows, of_a, of_b) in [
         ("LEFT", 60_000, 60_000, 40_000),
         ("FULL", 80_000, 60_000, 60_000),
     ] {
         let query = format!(
             "SELECT count(*) n, count(a.s) a, count(b.s) b
-             FROM {a} a {join} JOIN {b} b ON a.k = b.k"
+             FROM {left} a {join} JOIN {right} b ON a.k = b.k"
         );
         let expected = json!({"n": rows, "a": of_a, "b": of_b});
         assert_eq!(spilling(&sandbox, &query), [expected], "{join}");
