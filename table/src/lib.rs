@@ -29,11 +29,7 @@ mod hive;
 mod interface;
 mod registry;
 
-pub use catalog::{
-    Catalog, CatalogChange, Catalogs, CatalogsConfig, Converted, Creation, DEFAULT_DATABASE,
-    ExternalTable, Identity, NewTable, PastVersions, Pins, ScriptRun, Step, StepEffect, StepRecord,
-    Syntax, TableId, TableName, Warehouse, check_database_name, without_catalog,
-};
+pub use catalog::*;
 pub use files::{ExportState, begin_export, export_state, holds_its_manifests_files};
 pub use hive::Metastore;
 pub use interface::*;

@@ -1,6 +1,7 @@
 //! Runs the `redeal` binary as users do, and checks its tables with other engines.
 #![cfg(test)]
 
+mod bad_records;
 mod budget;
 mod changes;
 mod cluster;
@@ -13,6 +14,7 @@ mod differential;
 mod drops;
 mod errors;
 mod evolution;
+mod exports;
 mod failover;
 mod faults;
 mod flight_sql;
@@ -31,6 +33,7 @@ mod model;
 mod names;
 mod object_stores;
 mod pages;
+mod pipeline;
 mod pruning;
 mod public;
 mod queries;

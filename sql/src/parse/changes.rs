@@ -1,9 +1,9 @@
-//! Reads the statements that change a table's rows in place, or look after its files.
+//! Reads the statements that change a table's rows in place.
 
 use redeal_common::{Error, Result};
 
-use super::parser::{Parser, refuse};
-use super::{Clause, Effect, Expr, Maintenance, RowChange, Statement, TableName, When};
+use super::parser::Parser;
+use super::{Clause, Effect, Expr, RowChange, Statement, TableName, When};
 
 impl Parser {
     pub(super) fn delete(&mut self) -> Result<Statement> {
@@ -132,68 +132,7 @@ impl Parser {
         Ok((table, has_alias.then(|| self.name()).transpose()?))
     }
 
-    fn condition(&mut self, word: &str) -> Result<Option<Expr>> {
+    pub(super) fn condition(&mut self, word: &str) -> Result<Option<Expr>> {
         self.after(word, Self::expression)
-    }
-
-    pub(super) fn maintenance(&mut self, verb: &str) -> Result<Statement> {
-        match verb {
-            "convert" => self.expect("to delta")?,
-            "generate" => self.expect("symlink_format_manifest for table")?,
-            _ => drop(self.eat("table")),
-        }
-        let table = self.table_name()?;
-        let maintenance = match verb {
-            "deduplicate" => Maintenance::Deduplicate {
-                condition: self.condition("where")?,
-                dry_run: self.eat("dry run"),
-            },
-            "optimize" => {
-                let maintenance = Maintenance::Compact {
-                    condition: self.condition("where")?,
-                    only_deletes: false,
-                };
-                self.refuse_next(&["zorder by"]).map(|()| maintenance)?
-            }
-            "reorg" => {
-                let condition = self.condition("where")?;
-                self.expect("apply")?;
-                self.list(|parser| parser.expect("purge"))?;
-                Maintenance::Compact {
-                    condition,
-                    only_deletes: true,
-                }
-            }
-            "vacuum" => Maintenance::Vacuum {
-                hours: self.eat("retain").then(|| self.hours()).transpose()?,
-                dry_run: self.eat("dry run"),
-            },
-            "convert" => {
-                let partition_columns = self
-                    .eat("partitioned by")
-                    .then(|| self.list(Self::column))
-                    .transpose()?;
-                Maintenance::Convert {
-                    partition_columns: partition_columns.unwrap_or_default(),
-                    dry_run: self.eat("dry run"),
-                }
-            }
-            "restore" if table.options.is_empty() => {
-                return refuse("RESTORE without TO VERSION AS OF or TO TIMESTAMP AS OF");
-            }
-            "restore" => Maintenance::Restore,
-            _ => Maintenance::WriteManifests,
-        };
-        Ok(Statement::Maintenance(table, Box::new(maintenance)))
-    }
-
-    fn hours(&mut self) -> Result<f64> {
-        let hours = self
-            .property_text()?
-            .parse()
-            .ok()
-            .filter(|hours| (0.0..1e9).contains(hours));
-        let hours = hours.ok_or_else(|| Error::invalid("RETAIN takes a number of hours"))?;
-        self.expect("hours").map(|()| hours)
     }
 }

@@ -1,9 +1,9 @@
-//! Reads `CREATE`, `ALTER` and `DROP`.
+//! Reads `CREATE` and `DROP`.
 
-use redeal_common::{Error, Result, unsupported};
+use redeal_common::{Result, unsupported};
 
 use super::parser::{Parser, refuse};
-use super::{Alteration, ColumnDefinition, CreateTable, Statement};
+use super::{CreateTable, Statement};
 
 /// A word in the name of a Hive class, and the format that it reads.
 const SERDES: [(&str, &str); 5] = [
@@ -94,7 +94,7 @@ impl Parser {
 
     /// Reads a `ROW FORMAT` clause. Returns the format, and adds the clause's settings to the
     /// options.
-    fn row_format(&mut self, create: &mut CreateTable) -> Result<String> {
+    pub(super) fn row_format(&mut self, create: &mut CreateTable) -> Result<String> {
         if let Some(serde) = self.string_after("serde")? {
             if serde.ends_with("OpenCSVSerde") {
                 create.options.push(("serde".into(), "OpenCSVSerde".into()));
@@ -125,72 +125,6 @@ impl Parser {
         Ok("textfile".into())
     }
 
-    pub(super) fn alter(&mut self) -> Result<Statement> {
-        self.expect("table")?;
-        let table = self.table_name()?;
-        let alteration = if self.eat_any(&["add columns", "add column"]) {
-            Alteration::AddColumns(if self.is_next("(") {
-                self.list(Self::column)
-            } else {
-                self.items(Self::column)
-            }?)
-        } else if self.eat_any(&["change column", "change", "alter column"]) {
-            Alteration::ChangeColumn(Box::new(self.changed_column()?))
-        } else if self.eat("set tblproperties") {
-            Alteration::SetProperties(self.pairs()?)
-        } else if self.eat_any(&["unset tblproperties if exists", "unset tblproperties"]) {
-            Alteration::UnsetProperties(self.list(Self::property_text)?)
-        } else if self.eat_any(&[
-            "rename column",
-            "drop column",
-            "drop columns",
-            "replace columns",
-        ]) {
-            return Err(cannot_rename());
-        } else if self.eat("drop") {
-            let if_exists = self.eat("if exists");
-            let conditions = self.items(|parser| match parser.partition_condition()? {
-                Some(condition) => Ok(condition),
-                None => Err(parser.expected("PARTITION")),
-            })?;
-            Alteration::DropPartitions {
-                conditions,
-                if_exists,
-            }
-        } else if self.eat_any(&["add if not exists", "add", "recover partitions"]) {
-            while self.partition_condition()?.is_some() {}
-            self.refuse_next(&["location"])?;
-            Alteration::Refresh
-        } else {
-            return refuse(format!(
-                "ALTER TABLE … {}",
-                self.next_word().unwrap_or_default().to_uppercase()
-            ));
-        };
-        // Files of every partition are read by the table's columns.
-        self.eat_any(&["cascade", "restrict"]);
-        Ok(Statement::AlterTable(table, alteration))
-    }
-
-    /// Hive's `old new type`, or Spark's `name TYPE type` and `name COMMENT '…'`.
-    fn changed_column(&mut self) -> Result<ColumnDefinition> {
-        let mut column = self.column_name()?;
-        if let Some(comment) = self.string_after("comment")? {
-            return Ok(ColumnDefinition {
-                comment: Some(comment),
-                ..column
-            });
-        }
-        self.refuse_next(&["set not null", "drop not null", "set default"])?;
-        if !self.eat("type") && self.name()? != column.name.to_lowercase() {
-            return Err(cannot_rename());
-        }
-        self.column_type(&mut column)?;
-        column.comment = self.string_after("comment")?;
-        self.refuse_next(&["not null", "first", "after"])
-            .map(|()| column)
-    }
-
     pub(super) fn drop(&mut self) -> Result<Statement> {
         if self.eat_any(&["database", "schema", "namespace"]) {
             let statement = Statement::DropDatabase {
@@ -213,14 +147,6 @@ impl Parser {
         self.eat("purge");
         Ok(statement)
     }
-}
-
-fn cannot_rename() -> Error {
-    Error::invalid(
-        "a column cannot be renamed or dropped: old files hold it by its name, and would be \
-         misread",
-    )
-    .with_hint("to rewrite the rows, use CREATE TABLE … AS SELECT")
 }
 
 fn format_of(class: &str) -> Result<String> {

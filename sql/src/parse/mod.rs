@@ -3,13 +3,17 @@
 //! The tree has a place for every clause that the parser takes, and a clause that has none is
 //! refused by name.
 
+mod alterations;
 mod ast;
 mod changes;
 mod definitions;
+mod exports;
 mod lexer;
+mod maintenance;
 mod operators;
 mod parser;
 mod queries;
+mod questions;
 mod relations;
 mod statements;
 mod types;
@@ -19,8 +23,12 @@ use redeal_common::Result;
 use redeal_formats::Type;
 pub(crate) use redeal_table::TableName;
 
+pub(crate) use alterations::*;
 pub(crate) use ast::*;
+pub(crate) use exports::*;
 pub(crate) use lexer::without_literals;
+pub(crate) use maintenance::*;
+pub(crate) use questions::*;
 pub(crate) use types::{parse_columns, parse_schema};
 
 pub(crate) fn parse(sql: &str) -> Result<Statement> {
@@ -34,25 +42,12 @@ pub(crate) type Pairs = Vec<(String, String)>;
 pub(crate) enum Statement {
     Query(Box<Query>),
     Insert(Box<Insert>),
-    Copy {
-        query: Box<Query>,
-        folder: String,
-        partition_columns: Vec<ColumnDefinition>,
-    },
+    Export(Box<Export>),
     CreateTable(Box<CreateTable>),
     AlterTable(TableName, Alteration),
-    DropTable {
-        table: TableName,
-        if_exists: bool,
-    },
-    CreateDatabase {
-        name: String,
-        if_not_exists: bool,
-    },
-    DropDatabase {
-        name: String,
-        if_exists: bool,
-    },
+    DropTable { table: TableName, if_exists: bool },
+    CreateDatabase { name: String, if_not_exists: bool },
+    DropDatabase { name: String, if_exists: bool },
     ChangeRows(Box<RowChange>),
     Maintenance(TableName, Box<Maintenance>),
     Use(String),
@@ -112,21 +107,6 @@ pub(crate) struct ColumnDefinition {
     pub comment: Option<String>,
 }
 
-#[derive(Debug)]
-pub(crate) enum Alteration {
-    AddColumns(Vec<ColumnDefinition>),
-    ChangeColumn(Box<ColumnDefinition>),
-    SetProperties(Pairs),
-    UnsetProperties(Vec<String>),
-    /// Drops the partitions that meet any of the conditions.
-    DropPartitions {
-        conditions: Vec<Expr>,
-        if_exists: bool,
-    },
-    /// Tells Hive or Spark of files that redeal finds by itself.
-    Refresh,
-}
-
 /// `MERGE`, or `DELETE` or `UPDATE` as one clause without a source.
 #[derive(Debug)]
 pub(crate) struct RowChange {
@@ -159,52 +139,4 @@ pub(crate) enum Effect {
     Insert(Option<Vec<Vec<String>>>, Vec<Expr>),
     /// `UPDATE SET *` or `INSERT *`.
     CopySource,
-}
-
-#[derive(Debug)]
-pub(crate) enum Maintenance {
-    Deduplicate {
-        condition: Option<Expr>,
-        dry_run: bool,
-    },
-    Compact {
-        condition: Option<Expr>,
-        only_deletes: bool,
-    },
-    Vacuum {
-        hours: Option<f64>,
-        dry_run: bool,
-    },
-    /// Restores the table to the version that the options of its name give.
-    Restore,
-    Convert {
-        partition_columns: Vec<ColumnDefinition>,
-        dry_run: bool,
-    },
-    WriteManifests,
-}
-
-/// A statement that is answered from names and logs, without a job.
-#[derive(Debug)]
-pub(crate) enum Question {
-    Databases {
-        like: Option<String>,
-    },
-    Tables {
-        database: Option<String>,
-        like: Option<String>,
-    },
-    Partitions(TableName, Option<Box<Expr>>),
-    Functions {
-        like: Option<String>,
-    },
-    Function(String),
-    CreateTable(TableName),
-    Properties(TableName),
-    Columns(TableName),
-    /// Lists the table's latest versions, up to the given number.
-    History(TableName, Option<u64>),
-    QueryColumns(Box<Query>),
-    /// Gives statistics for each partition that meets the condition, or for the whole table.
-    Statistics(TableName, Option<Box<Expr>>),
 }

@@ -1,13 +1,9 @@
-//! Tells statements apart, and reads those that move rows or ask a question.
+//! Tells statements apart, and reads `INSERT`.
 
 use redeal_common::{Result, nearest, with_near_name};
 
-use super::lexer::TokenKind;
 use super::parser::{Parser, refuse};
-use super::{
-    Alteration, Arrangement, Check, Cte, ExprKind, Insert, Literal, Query, QueryBody, Question,
-    Statement,
-};
+use super::{Arrangement, Check, Cte, Insert, Query, QueryBody, Statement};
 
 const VERBS: &str = "alter analyze convert copy create deduplicate delete describe drop explain \
     generate insert merge optimize reorg restore select show truncate update vacuum values verify \
@@ -80,8 +76,8 @@ impl Parser {
         if !overwrite && !self.eat("into") {
             return Err(self.expected("INTO or OVERWRITE"));
         }
-        if self.eat_any(&["directory", "local directory"]) {
-            return refuse("INSERT OVERWRITE DIRECTORY, in place of COPY … TO,");
+        if overwrite && (self.is_next("directory") || self.is_next("local directory")) {
+            return self.insert_into_directory(ctes);
         }
         self.eat("table");
         let table = self.table_name()?;
@@ -136,146 +132,5 @@ impl Parser {
             Some((_, check)) => Ok(Statement::Verify(self.table_name()?, check)),
             None => Err(self.expected("FILES, KEYS or REPLAY")),
         }
-    }
-
-    fn copy(&mut self) -> Result<Statement> {
-        self.expect("(")?;
-        let query = self.query()?;
-        self.expect(")")?;
-        self.expect("to")?;
-        let folder = self.one_string()?;
-        self.eat("stored as parquet");
-        let partition_columns = self
-            .eat("partitioned by")
-            .then(|| self.list(Self::column_name))
-            .transpose()?;
-        if !self.eat("stored as parquet") && self.eat_any(&["stored as", "options"]) {
-            return refuse("COPY … TO with options, or in another format than Parquet,");
-        }
-        Ok(Statement::Copy {
-            query: Box::new(query),
-            folder,
-            partition_columns: partition_columns.unwrap_or_default(),
-        })
-    }
-
-    fn truncate(&mut self) -> Result<Statement> {
-        self.eat("table");
-        let table = self.table_name()?;
-        let condition = self.partition_condition()?;
-        let conditions =
-            vec![condition.unwrap_or_else(|| {
-                self.expr_from(self.at, ExprKind::Literal(Literal::Boolean(true)))
-            })];
-        Ok(Statement::AlterTable(
-            table,
-            Alteration::DropPartitions {
-                conditions,
-                if_exists: true,
-            },
-        ))
-    }
-
-    fn refresh(&mut self) -> Result<Statement> {
-        self.eat_any(&["repair table", "table"]);
-        Ok(Statement::AlterTable(
-            self.table_name()?,
-            Alteration::Refresh,
-        ))
-    }
-
-    fn show(&mut self) -> Result<Question> {
-        let like = |parser: &mut Self| {
-            let has_pattern = parser.eat("like") || !parser.is_at_end();
-            has_pattern.then(|| parser.one_string()).transpose()
-        };
-        Ok(if self.eat_any(&["databases", "schemas", "namespaces"]) {
-            Question::Databases { like: like(self)? }
-        } else if self.eat("tables") {
-            Question::Tables {
-                database: self
-                    .eat_any(&["in", "from"])
-                    .then(|| self.database_name())
-                    .transpose()?,
-                like: like(self)?,
-            }
-        } else if self.eat_any(&["functions", "all functions", "system functions"]) {
-            let has_name = self.next_word().is_some() && !self.is_next("like");
-            Question::Functions {
-                like: if has_name {
-                    Some(self.name()?)
-                } else {
-                    like(self)?
-                },
-            }
-        } else if self.eat("partitions") {
-            Question::Partitions(
-                self.table_name()?,
-                self.partition_condition()?.map(Box::new),
-            )
-        } else if self.eat("create table") {
-            Question::CreateTable(self.table_name()?)
-        } else if self.eat("tblproperties") {
-            Question::Properties(self.table_name()?)
-        } else if self.eat_any(&["columns in", "columns from"]) {
-            Question::Columns(self.table_name()?)
-        } else {
-            return refuse(format!(
-                "SHOW {}",
-                self.next_word().unwrap_or_default().to_uppercase()
-            ));
-        })
-    }
-
-    fn describe(&mut self) -> Result<Question> {
-        let is_query = self.eat("query")
-            || matches!(
-                self.next_word().as_deref(),
-                Some("select" | "with" | "values")
-            );
-        if is_query {
-            return Ok(Question::QueryColumns(Box::new(self.query()?)));
-        }
-        if self.is_next("function") && *self.peek(1) != TokenKind::End {
-            self.advance();
-            self.eat("extended");
-            return Ok(Question::Function(self.function_name()?));
-        }
-        self.eat("table");
-        let table = self.table_name()?;
-        match table.name.as_str() {
-            "history" if self.next_word().is_some() => Ok(Question::History(
-                self.table_name()?,
-                self.eat("limit").then(|| self.whole_number()).transpose()?,
-            )),
-            "extended" | "formatted" if self.next_word().is_some() => {
-                Ok(Question::Columns(self.table_name()?))
-            }
-            word if self.next_word().is_some() && table.qualifier.is_none() => {
-                refuse(format!("DESCRIBE {} …", word.to_uppercase()))
-            }
-            _ => Ok(Question::Columns(table)),
-        }
-    }
-
-    /// A function's name, or an operator's symbol.
-    fn function_name(&mut self) -> Result<String> {
-        if let TokenKind::Symbol(symbol) = *self.peek(0) {
-            self.advance();
-            return Ok(symbol.into());
-        }
-        Ok(self.property_text()?.to_lowercase())
-    }
-
-    fn analyze(&mut self) -> Result<Question> {
-        self.expect("table")?;
-        let question = Question::Statistics(
-            self.table_name()?,
-            self.partition_condition()?.map(Box::new),
-        );
-        self.expect("compute statistics")?;
-        self.eat("noscan");
-        self.refuse_next(&["for columns", "for all columns"])
-            .map(|()| question)
     }
 }

@@ -1,16 +1,12 @@
-//! `INSERT` and `COPY … TO`.
+//! `INSERT`.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema};
 use redeal_common::{Error, Result};
 use redeal_formats::columns::position_of;
-use redeal_storage::Location;
 use redeal_table::properties::PrimaryKey;
-use redeal_table::{
-    Capability, Definition, ExportState, TableName, Target, WriteIntent, begin_export,
-    export_state, with_fields_of,
-};
+use redeal_table::{Capability, Definition, TableName, Target, WriteIntent, with_fields_of};
 
 use super::partitions::{base_of, choose_partitions, partition_value};
 use super::planner::{Planner, Start};
@@ -20,7 +16,7 @@ use crate::columns::{storable, with_column};
 use crate::context::Context;
 use crate::job::{Overwrite, Plan, WritePlan};
 use crate::logical::Query;
-use crate::parse::{self, ColumnDefinition, Insert};
+use crate::parse::Insert;
 use crate::settings::WriteMode;
 
 /// The rows that a statement adds to a table.
@@ -234,48 +230,4 @@ pub(super) fn stored_columns(context: &Context, query: &Query) -> Result<Fields>
         .iter()
         .map(|field| storable(field))
         .collect()
-}
-
-pub(super) fn plan_export(
-    planner: &Planner,
-    query: &parse::Query,
-    folder: &str,
-    partition_columns: &[ColumnDefinition],
-) -> Result<Plan> {
-    let context = &planner.context;
-    let root = Location::parse(folder, &context.request.working_directory)?.resolved();
-    context.request.access.check(&root)?;
-    match export_state(&root, context.request.job, planner.transaction.as_deref())? {
-        ExportState::Vacant => redeal_table::check_outside_tables(&root, &context.request.access)?,
-        ExportState::Finished => {
-            return Ok(Plan::Skipped {
-                table: Some(folder.into()),
-                version: None,
-            });
-        }
-        ExportState::Unfinished(repair) => {
-            let unfinished =
-                || Error::transient(format!("the export to {root} is still unfinished"));
-            return planner.repair_first(Some(repair)).ok_or_else(unfinished);
-        }
-    }
-    let query = planner.bind(query)?;
-    let columns = stored_columns(context, &query)?;
-    let naming = Naming::all(&columns);
-    let keys: Vec<_> = partition_columns
-        .iter()
-        .map(|key| key.name.clone())
-        .collect();
-    let target = begin_export(Definition::new(root, columns, &keys)?)?;
-    let mut stages = StageList::default();
-    plan_write(context, &target, query, &naming, &mut stages)?;
-    let write = planner.write_plan(
-        folder,
-        target,
-        WriteIntent::Insert {
-            only_partition: None,
-        },
-        &stages,
-    )?;
-    Ok(planner.write_job(stages, write))
 }

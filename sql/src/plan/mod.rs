@@ -2,6 +2,7 @@
 
 mod ddl;
 mod describe;
+mod export;
 mod insert;
 mod maintenance;
 mod merge;
@@ -92,11 +93,7 @@ fn plan_statement(planner: &mut Planner, statement: Statement) -> Result<Plan> {
     match statement {
         Statement::Query(query) => query::plan_query(planner, planner.bind(&query)?),
         Statement::Insert(insert) => insert::plan_insert(planner, *insert),
-        Statement::Copy {
-            query,
-            folder,
-            partition_columns,
-        } => insert::plan_export(planner, &query, &folder, &partition_columns),
+        Statement::Export(export) => export::plan_export(planner, &export),
         Statement::ChangeRows(change) => merge::plan_row_changes(planner, *change),
         Statement::Maintenance(table, work) => {
             maintenance::plan_maintenance(planner, &table, *work)
@@ -119,7 +116,7 @@ fn plan_statement(planner: &mut Planner, statement: Statement) -> Result<Plan> {
             planner.context.catalogs.check_database(&database)?;
             Ok(Plan::Answer(None))
         }
-        Statement::Show(question) => show::answer(planner, question).map(answer),
+        Statement::Show(question) => show::plan_question(planner, question),
         Statement::Explain(inner) => {
             planner.disarm();
             match plan_statement(planner, *inner)? {

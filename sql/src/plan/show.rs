@@ -19,11 +19,16 @@ use super::planner::Planner;
 use crate::bind::function_named;
 use crate::columns::{identifier, quoted, type_name};
 use crate::context::Context;
+use crate::job::Plan;
 use crate::logical::Column;
 use crate::parse::{self, Expr, Question};
 
 /// The columns of an answer, by their names.
 type Columns = Vec<(&'static str, ArrayRef)>;
+
+pub(super) fn plan_question(planner: &Planner, question: Question) -> Result<Plan> {
+    Ok(Plan::Answer(Some(answer(planner, question)?)))
+}
 
 pub(super) fn answer(planner: &Planner, question: Question) -> Result<RecordBatch> {
     let context = &planner.context;

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, unsupported};
 use redeal_storage::Location;
 
 use super::change::CatalogChange;
 use super::name::TableId;
 use super::pins::Pins;
+use super::view::View;
 use crate::interface::{Definition, Redefinition, Repair, Table, Target};
 
 /// A source of the names of tables.
@@ -55,6 +56,34 @@ pub trait Catalog {
         _pins: &Pins,
     ) -> Result<Option<CatalogChange>> {
         Ok(None)
+    }
+
+    /// Returns the change that gives a table or a view another name in this catalog. The caller has
+    /// checked that the old name is in use and the new one is free.
+    fn rename(&self, from: &TableId, _to: &TableId, _pins: &Pins) -> Result<CatalogChange> {
+        Err(unsupported(format!("renaming {}", from.name)))
+    }
+
+    /// Returns the names of the views in a database. [`Self::tables`] lists them too.
+    fn views(&self, _database: &str) -> Result<BTreeSet<String>> {
+        Ok(BTreeSet::new())
+    }
+
+    /// Reads a view. Returns `None` if the name is free or a table's.
+    fn load_view(&self, _id: &TableId, _pins: &Pins) -> Result<Option<View>> {
+        Ok(None)
+    }
+
+    /// Returns the change that creates, replaces or drops a view. `old` is what
+    /// [`Self::load_view`] returned, and the caller has checked that no table has the name.
+    fn change_view(
+        &self,
+        id: &TableId,
+        _old: Option<View>,
+        _new: Option<View>,
+        _pins: &Pins,
+    ) -> Result<CatalogChange> {
+        Err(unsupported(format!("a view named {}", id.name)))
     }
 
     /// Returns the `LOCATION` with which a table was declared, if it had one.

@@ -10,6 +10,7 @@ mod name;
 mod paths;
 mod pins;
 mod script_run;
+mod view;
 mod warehouse;
 
 pub use catalogs::{Catalogs, CatalogsConfig, Converted};
@@ -19,4 +20,5 @@ pub use interface::{Catalog, Creation, Identity, NewTable, Syntax};
 pub use name::{DEFAULT_DATABASE, TableId, TableName, check_database_name, without_catalog};
 pub use pins::{PastVersions, Pins};
 pub use script_run::{ScriptRun, Step, StepEffect, StepRecord};
+pub use view::{View, ViewColumn};
 pub use warehouse::Warehouse;

@@ -2,7 +2,9 @@
 
 mod commit;
 mod definition;
+mod details;
 mod evolution;
+mod file_spec;
 mod format;
 mod guard;
 mod normalize;
@@ -21,7 +23,9 @@ mod write;
 pub(crate) use commit::EXPORT_RECEIPT;
 pub use commit::{CommitHandle, CommitOutcome, Committed, JobOutput, NewFile, Relisted};
 pub use definition::{Declaration, Definition};
+pub use details::*;
 pub use evolution::{ColumnRules, Evolution, Redefinition, with_fields_of};
+pub use file_spec::*;
 pub(crate) use format::{PathFormat, TableFormat};
 pub(crate) use guard::{RowCounts, check_row_counts};
 pub use normalize::normalize_partition_column;
@@ -41,4 +45,4 @@ pub use table::{AsOf, Capability, PartitionChange, Repair, Revision, Table};
 pub(crate) use verify::verify_file;
 pub use verify::{Finding, Problem, Verification};
 pub(crate) use write::PendingWrite;
-pub use write::{FileSpec, Footers, Target, WriteIntent};
+pub use write::{Footers, Target, WriteIntent};

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::properties::Properties;
 use super::{
-    Declaration, Definition, Partition, PartitionFilter, ScanFiles, Selection, Target,
+    Declaration, Definition, Details, Partition, PartitionFilter, ScanFiles, Selection, Target,
     Verification, all_partitions,
 };
 
@@ -50,6 +50,11 @@ pub trait Table: Any + Send + Sync {
 
     /// Returns the table as `CREATE TABLE` would declare it.
     fn declaration(&self) -> Result<Declaration>;
+
+    /// Returns what `DESCRIBE DETAIL` says of the table's format.
+    fn details(&self) -> Result<Details> {
+        Ok(Details::default())
+    }
 
     /// Returns the table's partitions.
     fn partitions(&self) -> Result<BTreeSet<Partition>> {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use redeal_common::{Error, Result};
 use redeal_proto::FooterMarks;
-use redeal_storage::Location;
 
-use super::{CommitHandle, Definition, Partition, Redefinition, Repair, Table};
+use super::{CommitHandle, Definition, FileSpec, Partition, Redefinition, Repair, Table};
 
 /// The table that a job writes to, while the job's stages are planned.
 pub struct Target {
@@ -18,30 +17,6 @@ pub struct Target {
     /// Where and how the workers write the job's files.
     pub files: FileSpec,
     format: Box<dyn PendingWrite>,
-}
-
-/// What a table asks of the data files that a job writes for it.
-pub struct FileSpec {
-    /// The folder below which the files go, in the folders of their partitions.
-    pub folder: Location,
-    /// Whether values are encoded in the older forms that Hive reads.
-    pub legacy_encoding: bool,
-    /// Whether readers take the values of partitions from the names of their folders.
-    pub folders_hold_values: bool,
-    /// The most characters that each `CHAR` or `VARCHAR` column takes, by its name.
-    pub max_lengths: BTreeMap<String, u32>,
-}
-
-impl FileSpec {
-    /// Asks for ordinary Parquet files below a folder.
-    pub(crate) fn plain(folder: &Location) -> Self {
-        Self {
-            folder: folder.clone(),
-            legacy_encoding: false,
-            folders_hold_values: false,
-            max_lengths: BTreeMap::new(),
-        }
-    }
 }
 
 /// What a job's commit does to its table.

@@ -95,7 +95,7 @@ fn inputs_now(asker: &Planner) -> Result<Vec<InputSnapshot>> {
     let statement = parse(&request.sql)?;
     let query = match &statement {
         Statement::Insert(insert) => Some(&insert.query),
-        Statement::Copy { query, .. } => Some(query.as_ref()),
+        Statement::Export(export) => Some(&export.query),
         Statement::CreateTable(create) => create.query.as_ref(),
         _ => None,
     };

@@ -41,8 +41,8 @@ impl Work {
                 };
                 (table(&insert.table), effect)
             }
-            Statement::Copy { folder, .. } => {
-                (Subject::Export(folder.clone()), StepEffect::Exports)
+            Statement::Export(export) => {
+                (Subject::Export(export.folder.clone()), StepEffect::Exports)
             }
             // A script that would accept an existing table cannot rely on a new one being empty.
             Statement::CreateTable(create) if create.if_not_exists && create.query.is_none() => {

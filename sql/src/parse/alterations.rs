@@ -1,0 +1,122 @@
+//! Reads `ALTER TABLE`, and the statements that stand for a form of it.
+
+use redeal_common::{Error, Result};
+
+use super::parser::{Parser, refuse};
+use super::{ColumnDefinition, Expr, ExprKind, Literal, Pairs, Statement};
+
+#[derive(Debug)]
+pub(crate) enum Alteration {
+    AddColumns(Vec<ColumnDefinition>),
+    ChangeColumn(Box<ColumnDefinition>),
+    SetProperties(Pairs),
+    UnsetProperties(Vec<String>),
+    /// Drops the partitions that meet any of the conditions.
+    DropPartitions {
+        conditions: Vec<Expr>,
+        if_exists: bool,
+    },
+    /// Tells Hive or Spark of files that redeal finds by itself.
+    Refresh,
+}
+
+impl Parser {
+    pub(super) fn alter(&mut self) -> Result<Statement> {
+        self.expect("table")?;
+        let table = self.table_name()?;
+        let alteration = if self.eat_any(&["add columns", "add column"]) {
+            Alteration::AddColumns(if self.is_next("(") {
+                self.list(Self::column)
+            } else {
+                self.items(Self::column)
+            }?)
+        } else if self.eat_any(&["change column", "change", "alter column"]) {
+            Alteration::ChangeColumn(Box::new(self.changed_column()?))
+        } else if self.eat("set tblproperties") {
+            Alteration::SetProperties(self.pairs()?)
+        } else if self.eat_any(&["unset tblproperties if exists", "unset tblproperties"]) {
+            Alteration::UnsetProperties(self.list(Self::property_text)?)
+        } else if self.eat_any(&[
+            "rename column",
+            "drop column",
+            "drop columns",
+            "replace columns",
+        ]) {
+            return Err(cannot_rename());
+        } else if self.eat("drop") {
+            let if_exists = self.eat("if exists");
+            let conditions = self.items(|parser| match parser.partition_condition()? {
+                Some(condition) => Ok(condition),
+                None => Err(parser.expected("PARTITION")),
+            })?;
+            Alteration::DropPartitions {
+                conditions,
+                if_exists,
+            }
+        } else if self.eat_any(&["add if not exists", "add", "recover partitions"]) {
+            while self.partition_condition()?.is_some() {}
+            self.refuse_next(&["location"])?;
+            Alteration::Refresh
+        } else {
+            return refuse(format!(
+                "ALTER TABLE … {}",
+                self.next_word().unwrap_or_default().to_uppercase()
+            ));
+        };
+        // Files of every partition are read by the table's columns.
+        self.eat_any(&["cascade", "restrict"]);
+        Ok(Statement::AlterTable(table, alteration))
+    }
+
+    /// Hive's `old new type`, or Spark's `name TYPE type` and `name COMMENT '…'`.
+    fn changed_column(&mut self) -> Result<ColumnDefinition> {
+        let mut column = self.column_name()?;
+        if let Some(comment) = self.string_after("comment")? {
+            return Ok(ColumnDefinition {
+                comment: Some(comment),
+                ..column
+            });
+        }
+        self.refuse_next(&["set not null", "drop not null", "set default"])?;
+        if !self.eat("type") && self.name()? != column.name.to_lowercase() {
+            return Err(cannot_rename());
+        }
+        self.column_type(&mut column)?;
+        column.comment = self.string_after("comment")?;
+        self.refuse_next(&["not null", "first", "after"])
+            .map(|()| column)
+    }
+
+    pub(super) fn truncate(&mut self) -> Result<Statement> {
+        self.eat("table");
+        let table = self.table_name()?;
+        let condition = self.partition_condition()?;
+        let conditions =
+            vec![condition.unwrap_or_else(|| {
+                self.expr_from(self.at, ExprKind::Literal(Literal::Boolean(true)))
+            })];
+        Ok(Statement::AlterTable(
+            table,
+            Alteration::DropPartitions {
+                conditions,
+                if_exists: true,
+            },
+        ))
+    }
+
+    pub(super) fn refresh(&mut self) -> Result<Statement> {
+        self.eat_any(&["repair table", "table"]);
+        Ok(Statement::AlterTable(
+            self.table_name()?,
+            Alteration::Refresh,
+        ))
+    }
+}
+
+fn cannot_rename() -> Error {
+    Error::invalid(
+        "a column cannot be renamed or dropped: old files hold it by its name, and would be \
+         misread",
+    )
+    .with_hint("to rewrite the rows, use CREATE TABLE … AS SELECT")
+}
