@@ -77,6 +77,8 @@ pub struct Settings {
     pub timezone: String,
     /// The database of a table whose name has none.
     pub(crate) database: String,
+    /// The catalog of a name that has none, or `None` for the warehouse.
+    pub(crate) catalog: Option<String>,
     pub(crate) merge_schema: bool,
     pub(crate) drop_nanoseconds: bool,
     /// Whether filters are moved and joins reordered.
@@ -101,6 +103,7 @@ impl Default for Settings {
             worker_wait: DEFAULT_WORKER_WAIT,
             timezone: "UTC".into(),
             database: redeal_table::DEFAULT_DATABASE.into(),
+            catalog: None,
             merge_schema: false,
             drop_nanoseconds: false,
             optimizer: true,
@@ -189,6 +192,13 @@ impl Settings {
                 let name = value.to_lowercase();
                 self.database = check_database_name(&name).map(|()| name)?;
             }
+            "redeal.catalog" => {
+                self.catalog = match value.to_lowercase().as_str() {
+                    "warehouse" => None,
+                    "hive" => Some("hive".into()),
+                    _ => return Err(bad("warehouse or hive")),
+                }
+            }
             "redeal.schema.merge" | "spark.databricks.delta.schema.automerge.enabled" => {
                 self.merge_schema = parse_flag(key, value)?
             }
@@ -211,6 +221,7 @@ impl Settings {
             }
             _ => {
                 let known = Self::default().values().into_keys().chain([
+                    "redeal.catalog",
                     "redeal.dropNanoseconds",
                     "redeal.job.maxSlots",
                     "redeal.now",
@@ -255,6 +266,7 @@ impl Settings {
             ("redeal.job.workerWait", Some(seconds(self.worker_wait))),
             ("redeal.timezone", Some(self.timezone.clone())),
             ("redeal.database", Some(self.database.clone())),
+            ("redeal.catalog", self.catalog.clone()),
             ("redeal.schema.merge", Some(self.merge_schema.to_string())),
             (
                 "redeal.write.mode",
