@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use redeal_client::working_directory;
+use redeal_client::{FollowUpOrdinal, Session, SessionOptions, working_directory};
 use redeal_common::{Error, JobId, Result, WorkerId};
 use redeal_proto::{Security, Tls};
+use redeal_sql::Settings;
 use redeal_storage::Location;
 use redeal_table::Metastore;
 
@@ -51,6 +52,8 @@ pub(crate) struct TlsArgs {
 pub(crate) enum Command {
     /// Run SQL statements, in this process or on a cluster
     Sql(SqlArgs),
+    /// Plan scripts without running them, and list the statements that would be refused
+    Check(CheckArgs),
     /// Plan, schedule and commit the jobs of a cluster
     Coordinator(CoordinatorArgs),
     /// Run tasks for a coordinator
@@ -103,18 +106,74 @@ pub(crate) struct SqlArgs {
     /// runs is waited for
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     pub job_key: Option<String>,
-    /// A setting, as SET gives it
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    pub set: Vec<(String, String)>,
-    /// The value of ${NAME} and ${hivevar:NAME} in the statements
-    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
-    pub hivevar: Vec<(String, String)>,
+    #[command(flatten)]
+    pub session: SessionArgs,
     /// How results are printed
     #[arg(long, env = "REDEAL_FORMAT", default_value = "table")]
     pub format: Format,
     /// Append one JSON line for each job to this file
     #[arg(long, env = "REDEAL_REPORT", value_name = "FILE")]
     pub report: Option<PathBuf>,
+}
+
+/// What a script's session starts with.
+#[derive(Args)]
+pub(crate) struct SessionArgs {
+    /// A setting, as SET gives it
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+    /// The value of ${NAME} and ${hivevar:NAME} in the statements
+    #[arg(long, short = 'd', alias = "define", value_name = "NAME=VALUE", value_parser = pair)]
+    hivevar: Vec<(String, String)>,
+    /// A setting or a variable, as Hive and spark-sql take it
+    #[arg(long, alias = "conf", value_name = "NAME=VALUE", value_parser = pair)]
+    hiveconf: Vec<(String, String)>,
+}
+
+impl SessionArgs {
+    pub fn start(
+        &self,
+        seed: Option<u64>,
+        job_key: Option<String>,
+        on_notice: impl Fn(String),
+    ) -> Result<Session> {
+        let variables = self.hiveconf.iter().chain(&self.hivevar);
+        let mut session = Session::new(SessionOptions {
+            seed,
+            job_key,
+            variables: Some(variables.cloned().collect()),
+            follow_up_ordinal: FollowUpOrdinal::Same,
+        });
+        let settings = self
+            .hiveconf
+            .iter()
+            .filter(|(key, _)| Settings::is_setting(key));
+        for (key, value) in settings.chain(&self.set) {
+            if let Some(text) = session.set(key, value.trim())? {
+                on_notice(text);
+            }
+        }
+        Ok(session)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct CheckArgs {
+    /// The scripts, in the order in which they would run
+    #[arg(short = 'f', value_name = "FILE", num_args = 1.., required = true)]
+    pub file: Vec<PathBuf>,
+    /// The folder of the tables
+    #[arg(
+        long,
+        env = "REDEAL_WAREHOUSE",
+        default_value = "./warehouse",
+        value_name = "DIR|URL"
+    )]
+    pub warehouse: String,
+    #[command(flatten)]
+    pub hive: HiveArgs,
+    #[command(flatten)]
+    pub session: SessionArgs,
 }
 
 #[derive(Args)]

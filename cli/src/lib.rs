@@ -7,6 +7,7 @@
 #![warn(missing_docs)]
 
 mod args;
+mod check;
 mod connect;
 mod demo;
 mod inspect;

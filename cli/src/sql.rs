@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
+use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use redeal_client::{
-    Client, EarlierCommits, FollowUpOrdinal, Follower, Report, Session, SessionOptions, Step,
-    finished_without_leader,
+    Client, EarlierCommits, Follower, Report, Session, Step, finished_without_leader,
 };
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_proto::{Finished, Statement};
@@ -21,6 +22,9 @@ use crate::progress::watcher;
 use crate::prompt::Prompt;
 use crate::signals::Signals;
 
+/// How long the end of a session waits for each of its temporary tables to be dropped.
+const CLOSING_WAIT: Duration = Duration::from_secs(60);
+
 pub(crate) async fn run(args: SqlArgs, tls: &TlsArgs, signals: &Signals) -> Result<()> {
     let stop = signals.stop.clone();
     let script = match (args.execute, &args.file) {
@@ -32,17 +36,7 @@ pub(crate) async fn run(args: SqlArgs, tls: &TlsArgs, signals: &Signals) -> Resu
         _ if std::io::stdin().is_terminal() => None,
         _ => Some(from_stdin(&stop, || std::io::read_to_string(std::io::stdin())).await?),
     };
-    let mut session = Session::new(SessionOptions {
-        seed: args.seed,
-        job_key: args.job_key,
-        variables: Some(args.hivevar.into_iter().collect()),
-        follow_up_ordinal: FollowUpOrdinal::Same,
-    });
-    for (key, value) in &args.set {
-        if let Some(text) = session.set(key, value.trim())? {
-            notice(text);
-        }
-    }
+    let session = args.session.start(args.seed, args.job_key, notice)?;
     // The file is opened first, so that no job runs whose report cannot be kept.
     let open = |path: &std::path::PathBuf| {
         File::options()
@@ -65,8 +59,10 @@ pub(crate) async fn run(args: SqlArgs, tls: &TlsArgs, signals: &Signals) -> Resu
         Some(script) => shell.run_script(&script).await,
         None => shell.run_prompt(signals).await,
     };
+    let abandoned = shell.abandoned;
+    shell.drop_temporary_tables(outcome.is_err()).await;
     shell.client.close().await;
-    if shell.abandoned { Ok(()) } else { outcome }
+    if abandoned { Ok(()) } else { outcome }
 }
 
 /// A shell runs a session's statements, and prints what they give.
@@ -105,7 +101,11 @@ impl Shell {
                     printer.print(&settings)?;
                     printer.finish()?;
                 }
-                Step::Run(piece) => self.run_piece(&piece).await?,
+                Step::Run(pieces) => {
+                    for piece in pieces {
+                        self.run_piece(&piece).await?;
+                    }
+                }
             }
         }
         Ok(())
@@ -132,8 +132,9 @@ impl Shell {
 
     async fn run_piece(&mut self, piece: &Piece) -> Result<()> {
         let statement = self.session.statement(piece)?;
+        let mut rows = Vec::new();
         let report = self
-            .run_job(statement)
+            .run_job(statement, Session::takes_rows(piece).then_some(&mut rows))
             .await
             .map_err(|error| point_at(error, piece))?;
         self.commits.add(piece, &report);
@@ -146,21 +147,43 @@ impl Shell {
             }
             outcome => outcome?,
         }
-        self.session.complete(piece)
+        self.session.complete(piece, &rows)
+    }
+
+    /// The script's outcome is settled by now, so a failure is only a warning.
+    async fn drop_temporary_tables(&mut self, has_failed: bool) {
+        self.stop = CancellationToken::new();
+        for piece in self.session.closing_pieces(has_failed) {
+            let dropped = tokio::time::timeout(CLOSING_WAIT, self.run_piece(&piece)).await;
+            if !matches!(dropped, Ok(Ok(()))) {
+                return note("warning: the session's temporary tables were not dropped");
+            }
+        }
     }
 
     async fn run_follow_up(&mut self, report: &Report) -> Result<()> {
         if let Some(statement) = self.session.follow_up(report)? {
-            self.run_job(statement).await?;
+            self.run_job(statement, None).await?;
         }
         Ok(())
     }
 
-    /// Runs one job, prints its rows or its summary, and returns its report if it succeeds.
-    async fn run_job(&mut self, statement: Statement) -> Result<Report> {
+    /// Runs one job, prints its rows or its summary, and returns its report if it succeeds. The
+    /// rows are not printed if there is a place to keep them.
+    async fn run_job(
+        &mut self,
+        statement: Statement,
+        mut kept: Option<&mut Vec<RecordBatch>>,
+    ) -> Result<Report> {
         let mut follower = Follower::of_statement(statement);
         let mut printer = Printer::new(self.format);
-        let watch = watcher(|batch| printer.print(&batch));
+        let watch = watcher(|batch| match &mut kept {
+            Some(rows) => {
+                rows.push(batch);
+                Ok(())
+            }
+            None => printer.print(&batch),
+        });
         let finished = follower
             .run(&mut self.client, &self.stop, watch)
             .await

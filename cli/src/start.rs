@@ -9,7 +9,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command, LogFormat};
 use crate::signals::Signals;
-use crate::{demo, inspect, output, servers, sql, verify};
+use crate::{check, demo, inspect, output, servers, sql, verify};
 
 /// Batches are allocated and freed at a high rate, and the system's allocator gives their pages
 /// back each time.
@@ -64,6 +64,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(Cli { command, tls }: Cli) -> Result<()> {
     match command {
         Command::Sql(args) => sql::run(args, &tls, &Signals::listen()?).await,
+        Command::Check(args) => tokio::task::block_in_place(|| check::run(&args)),
         Command::Coordinator(args) => {
             servers::coordinator(args, &tls, &Signals::listen()?.stop).await
         }

@@ -4,20 +4,22 @@
 //! script, the caller:
 //!
 //! 1. calls [`Session::interpret`], and is done with the piece unless that gives [`Step::Run`];
-//! 2. runs the [`Session::statement`] of the piece as a job;
+//! 2. runs the [`Session::statement`] of each piece that this gives as a job, and after each job:
 //! 3. runs the [`Session::follow_up`] of the job's report, if there is one;
 //! 4. calls [`Session::complete`], unless the piece's job has failed.
+//!
+//! When the script has ended, the caller runs the [`Session::closing_pieces`] in the same way.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Hasher, Result};
 use redeal_proto::Statement;
-use redeal_sql::{Piece, Settings, substitute};
+use redeal_sql::{Piece, SessionState, Settings, substitute, variable_name};
 
-use crate::Report;
+use crate::{Report, random_bits};
 
 /// The options that a session starts with.
 #[derive(Clone, Debug, Default)]
@@ -54,8 +56,8 @@ pub enum Step {
     },
     /// The piece was a `SET` without a value. These rows hold the settings that it asks for.
     Show(RecordBatch),
-    /// This piece, whose variables have been replaced, must run as a job.
-    Run(Piece),
+    /// These pieces, whose variables have been replaced, must run as jobs in their order.
+    Run(Vec<Piece>),
 }
 
 /// A session holds the settings, the variables and the count of jobs of one script or prompt.
@@ -63,6 +65,9 @@ pub enum Step {
 pub struct Session {
     options: SessionOptions,
     settings: Settings,
+    /// The settings that `RESET` goes back to.
+    initial: Settings,
+    state: SessionState,
     /// The number of the script's statements that have completed as jobs.
     ordinal: u32,
 }
@@ -70,26 +75,39 @@ pub struct Session {
 impl Session {
     /// Starts a session with the default settings.
     pub fn new(options: SessionOptions) -> Self {
+        // A rerun goes on with the temporary tables that its first run has filled.
+        let id = match &options.job_key {
+            Some(key) => Hasher::default().field(key).finish().to_string(),
+            None => format!("{:016x}", random_bits()),
+        };
         Self {
             options,
             settings: Settings::default(),
+            initial: Settings::default(),
+            state: SessionState::new(id),
             ordinal: 0,
         }
     }
 
-    /// Changes a setting, and returns a notice for the user if there is one.
+    /// Gives the session a setting to start with, and returns a notice for the user if there is one.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
+        self.initial.set(key, value)?;
         self.settings.set(key, value)
     }
 
-    /// Replaces the piece's variables, and carries the piece out if it is a `SET` or a
-    /// `SET TIME ZONE`.
+    /// Replaces the piece's variables, and carries the piece out if it is a `SET`, a
+    /// `SET TIME ZONE` or a `RESET`.
     pub fn interpret(&mut self, mut piece: Piece) -> Result<Step> {
-        if let Some(variables) = &self.options.variables {
-            piece.text = substitute(&piece.text, variables)?;
+        if self.options.variables.is_some() {
+            piece.text = substitute(&piece.text, |name| self.value_of(name))?;
+        }
+        if let Some(key) = piece.reset() {
+            self.reset(key)?;
+            return Ok(Step::Applied { notice: None });
         }
         let Some(setting) = piece.setting() else {
-            return Ok(Step::Run(piece));
+            piece.text = self.state.with_identifiers(&piece.text, &self.settings)?;
+            return Ok(Step::Run(piece.into_jobs()));
         };
         let Some((key, value)) = setting.split_once('=') else {
             return self.show_settings(&setting).map(Step::Show);
@@ -98,25 +116,57 @@ impl Session {
         Ok(Step::Applied { notice })
     }
 
-    /// A variable keeps the quotes around its value, and a setting loses them.
-    fn assign(&mut self, key: &str, value: &str) -> Result<Option<String>> {
-        if let Some(variables) = &mut self.options.variables
-            && let Some(name) = key.strip_prefix("hivevar:")
-        {
-            variables.insert(name.to_owned(), value.to_owned());
-            return Ok(None);
+    /// Returns what `${name}` stands for.
+    fn value_of(&self, name: &str) -> Option<String> {
+        let variable = || self.options.variables.as_ref()?.get(name).cloned();
+        self.settings.values().remove(name).or_else(variable)
+    }
+
+    /// Does what `SET key=value` does. A variable keeps the quotes around its value, and a setting
+    /// loses them.
+    pub fn assign(&mut self, written: &str, value: &str) -> Result<Option<String>> {
+        let bare_value = value.trim_matches(['\'', '"']);
+        let Some(variables) = &mut self.options.variables else {
+            return self.settings.set(written, bare_value);
+        };
+        let key = variable_name(written);
+        if key.is_empty() || key.starts_with("env:") || key.contains(char::is_whitespace) {
+            return Err(Error::invalid(format!("`{written}` cannot be set")));
         }
-        self.set(key, value.trim_matches(['\'', '"']))
+        let mut notice = None;
+        if !written.starts_with("hivevar:") && Settings::is_setting(key) {
+            notice = self.settings.set(key, bare_value)?;
+        }
+        variables.insert(key.to_owned(), value.to_owned());
+        Ok(notice)
+    }
+
+    /// Gives one setting, or all of them, the value that the session started with.
+    fn reset(&mut self, key: &str) -> Result<()> {
+        let database = self.settings.values().remove("redeal.database");
+        self.settings = self.settings.reset(key, &self.initial)?;
+        if let Some(variables) = &mut self.options.variables {
+            variables.retain(|name, _| name != key && !(key.is_empty() && name.contains('.')));
+        }
+        // `USE` chooses the database, and `RESET` alone does not undo that.
+        match database.filter(|_| key.is_empty()) {
+            Some(database) => self.use_database(&database),
+            None => Ok(()),
+        }
     }
 
     /// Lists the setting that is named `wanted`, or every setting if that is empty.
     fn show_settings(&self, wanted: &str) -> Result<RecordBatch> {
-        let (keys, values): (Vec<_>, Vec<_>) = self
-            .settings
-            .values()
-            .into_iter()
-            .filter(|(key, _)| wanted.is_empty() || key.eq_ignore_ascii_case(wanted))
-            .unzip();
+        let lists_all = ["", "-v"].contains(&wanted);
+        let mut listed: Vec<_> = self.settings.values().into_iter().collect();
+        listed.retain(|(key, _)| lists_all || key.eq_ignore_ascii_case(wanted));
+        if listed.is_empty() {
+            listed.extend(
+                self.value_of(variable_name(wanted))
+                    .map(|value| (wanted, value)),
+            );
+        }
+        let (keys, values): (Vec<_>, Vec<_>) = listed.into_iter().unzip();
         let columns: [(_, ArrayRef); 2] = [
             ("key", Arc::new(StringArray::from(keys))),
             ("value", Arc::new(StringArray::from(values))),
@@ -132,6 +182,7 @@ impl Session {
             .into_statement(&self.settings, &working_directory()?);
         Ok(Statement {
             ordinal: self.ordinal,
+            session: self.state.for_piece(piece).to_text()?,
             seed: self.options.seed,
             job_key: self.options.job_key.clone(),
             ..statement
@@ -155,11 +206,7 @@ impl Session {
             FollowUpOrdinal::Same => self.ordinal,
             FollowUpOrdinal::Next => self.ordinal + 1,
         };
-        let statement = self.statement(&Piece {
-            text,
-            line: 1,
-            column: 1,
-        })?;
+        let statement = self.statement(&Piece::new(text))?;
         Ok(Some(Statement {
             ordinal,
             job_key: None,
@@ -167,8 +214,26 @@ impl Session {
         }))
     }
 
-    /// Counts the piece's job. If the piece is a `USE`, its database becomes the current one.
-    pub fn complete(&mut self, piece: &Piece) -> Result<()> {
+    /// Says whether the rows of a piece's job are for [`Self::complete`], and not for the user.
+    pub fn takes_rows(piece: &Piece) -> bool {
+        SessionState::takes_rows(piece)
+    }
+
+    /// Returns the pieces that drop the session's temporary tables. After a failure under a job key
+    /// there are none, since a rerun needs those tables.
+    pub fn closing_pieces(&self, has_failed: bool) -> Vec<Piece> {
+        if has_failed && self.options.job_key.is_some() {
+            return Vec::new();
+        }
+        let statements = self.state.closing_statements();
+        statements.into_iter().map(Piece::new).collect()
+    }
+
+    /// Counts the piece's job, and keeps what it has defined. If the piece is a `USE`, its database
+    /// becomes the current one.
+    pub fn complete(&mut self, piece: &Piece, rows: &[RecordBatch]) -> Result<()> {
+        self.state
+            .apply(piece, self.ordinal, &self.settings, rows)?;
         self.ordinal += 1;
         match piece.database() {
             Some(database) => self.use_database(&database),
@@ -178,7 +243,7 @@ impl Session {
 
     /// Makes a database the current one, without checking that it exists.
     pub fn use_database(&mut self, database: &str) -> Result<()> {
-        self.set("redeal.database", database)?;
+        self.settings.set("redeal.database", database)?;
         Ok(())
     }
 }
@@ -202,16 +267,12 @@ mod tests {
     use super::*;
 
     fn piece(text: &str) -> Piece {
-        Piece {
-            text: text.into(),
-            line: 1,
-            column: 1,
-        }
+        Piece::new(text.into())
     }
 
     fn text_to_run(session: &mut Session, text: &str) -> String {
         match session.interpret(piece(text)).unwrap() {
-            Step::Run(piece) => piece.text,
+            Step::Run(mut pieces) => pieces.remove(0).text,
             other => panic!("{text} gave {other:?}"),
         }
     }
@@ -249,7 +310,7 @@ mod tests {
             let follow_up = session.follow_up(&report).unwrap().unwrap();
             assert_eq!(follow_up.ordinal, expected, "{follow_up_ordinal:?}");
             assert_eq!(follow_up.job_key, None, "{follow_up_ordinal:?}");
-            session.complete(&piece("SELECT 1")).unwrap();
+            session.complete(&piece("SELECT 1"), &[]).unwrap();
             let next = session.statement(&piece("SELECT 2")).unwrap();
             assert_eq!(next.ordinal, 1, "{follow_up_ordinal:?}");
         }

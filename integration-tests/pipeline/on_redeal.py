@@ -45,7 +45,7 @@ class Redeal:
         return result.stdout
 
     def query(self, sql: str) -> list[dict[str, str | None]]:
-        output = self.sql("--format", "json", "-e", sql)
+        output = self.sql("--format", "jsonl", "-e", sql)
         try:
             return [json.loads(line) for line in output.splitlines() if line.strip()]
         except ValueError as error:

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields};
 use redeal_common::{Error, Result};
-use redeal_formats::Zone;
 use redeal_formats::columns::{
     TypeStyle, check_distinct_names, sql_name, storable_type, with_char_length,
 };
+use redeal_formats::{Type, Zone};
 
 use crate::parse::ColumnDefinition;
 
@@ -35,6 +35,7 @@ pub(crate) fn declared_column(column: &ColumnDefinition, pads_chars: bool) -> Re
         char_length,
         nullable,
         comment,
+        place: _,
     } = column;
     let data_type = data_type
         .as_ref()
@@ -99,6 +100,16 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
             format!("struct<{}>", fields.collect::<Vec<_>>().join(","))
         }
         flat => sql_name(flat).to_lowercase(),
+    }
+}
+
+/// Does the same for a type of a query. The Arrow type of an interval does not say which fields it
+/// has.
+pub(crate) fn sql_type_name(data_type: &Type, zone: &Zone) -> String {
+    if data_type.contains(&Type::is_interval) {
+        data_type.simple_name()
+    } else {
+        type_name(&data_type.to_arrow(zone))
     }
 }
 

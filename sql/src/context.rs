@@ -1,18 +1,22 @@
 //! What the planning of one statement has pinned and noted so far.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use redeal_common::{Error, Result};
 use redeal_formats::columns::char_length;
 use redeal_formats::{Type, Zone};
-use redeal_table::{Catalogs, CatalogsConfig, Notices, PastVersions, ScanFiles, TableName, Target};
+use redeal_table::{
+    Catalogs, CatalogsConfig, Definition, Notices, PastVersions, ScanFiles, TableName, Target,
+};
 
 use crate::input::{FILE_NAME, ROW_ID};
 use crate::logical::{Builder, Column, Plan, Query};
+use crate::names::Expansion;
 use crate::request::Request;
 use crate::scan::{Scanned, TableScan};
+use crate::session::SessionState;
 
 /// The state that the binder and the planners of one statement share.
 pub(crate) struct Context<'a> {
@@ -22,6 +26,14 @@ pub(crate) struct Context<'a> {
     pub notices: Notices,
     /// Whether the statement has named a table so far.
     pub reads_files: Cell<bool>,
+    /// The views and functions whose texts are being bound, the outermost first.
+    pub expansions: RefCell<Vec<Expansion>>,
+    /// The stored views and functions that the statement has used so far.
+    pub stored: RefCell<SessionState>,
+    /// The first temporary thing that the statement has used.
+    pub first_temporary: RefCell<Option<String>>,
+    /// The table that holds the source of a `FROM … INSERT … INSERT`.
+    pub source_copy: RefCell<Option<TableName>>,
 }
 
 impl<'a> Context<'a> {
@@ -40,6 +52,9 @@ impl<'a> Context<'a> {
             zone: Zone::new(&request.settings.timezone)?,
             drops_nanoseconds: request.settings.drop_nanoseconds,
             past,
+            imagined: request.imagined.as_deref(),
+            session: request.session.id.clone(),
+            temporary_tables: request.session.tables.clone(),
             syntax: request,
         });
         Ok(Self {
@@ -48,7 +63,17 @@ impl<'a> Context<'a> {
             catalogs,
             notices,
             reads_files: Cell::new(false),
+            expansions: RefCell::default(),
+            stored: RefCell::default(),
+            first_temporary: RefCell::default(),
+            source_copy: RefCell::default(),
         })
+    }
+
+    /// Returns a name such that no temporary table hides what it stands for.
+    pub fn stored_name(&self, name: &TableName) -> TableName {
+        let database = self.request.settings.current_database();
+        self.catalogs.as_meant_in(&database, name)
     }
 
     /// New columns for these fields.
@@ -117,13 +142,14 @@ impl<'a> Context<'a> {
 
     /// Reads some of the target's files, with the columns that the job gives the target.
     pub fn scan_files(&self, target: &Target, files: ScanFiles) -> Query {
-        let columns = self.columns_for(target.definition.schema.fields());
-        self.read(
-            target.definition.root.to_string(),
-            Scanned::Files(Arc::new(files)),
-            columns,
-            None,
-        )
+        let definition = &target.definition;
+        self.scan_chosen(definition.root.to_string(), definition, files)
+    }
+
+    /// Reads some files of a table.
+    pub fn scan_chosen(&self, name: String, table: &Definition, files: ScanFiles) -> Query {
+        let columns = self.columns_for(table.schema.fields());
+        self.read(name, Scanned::Files(Arc::new(files)), columns, None)
     }
 
     /// Reads a table's columns, and then one that the scan makes up, whose name keeps its capitals.

@@ -16,6 +16,7 @@
 
 #![warn(missing_docs)]
 
+mod answers;
 mod bind;
 mod codec;
 mod columns;
@@ -26,18 +27,22 @@ mod fuzz;
 mod input;
 mod job;
 mod logical;
+mod names;
 mod optimize;
 mod parameters;
 mod parse;
+mod partitions;
 mod physical;
 mod plan;
 mod request;
 mod row_hash;
 mod scan;
 mod script;
+mod session;
 mod settings;
 mod stage;
 mod stages;
+mod substitution;
 
 pub use codec::{decode_plan, decode_reading, task_context};
 pub use errors::{from_datafusion, to_datafusion};
@@ -48,12 +53,15 @@ pub use job::{
 pub use logical::evaluate::is_from_expression;
 pub use parameters::{bind, count_parameters};
 pub use plan::{
-    Description, Planned, Repairs, ResultColumns, TableDescription, describe, describe_table, plan,
+    Checker, Description, Planned, Repairs, ResultColumns, TableDescription, describe,
+    describe_table, plan,
 };
 pub use request::{Request, recorded};
 pub use row_hash::{ROW_HASH_VERSION, bucket_of_hash, hash_rows};
 pub use scan::partition_filter;
-pub use script::{Piece, Script, substitute};
+pub use script::{Piece, Script};
+pub use session::SessionState;
 pub use settings::{DEFAULT_TASK_MEMORY, Settings};
 pub use stage::{Branch, Stage, Tasks};
 pub use stages::{WriteBuckets, WriteEstimate};
+pub use substitution::{substitute, variable_name};

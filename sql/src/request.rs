@@ -1,14 +1,22 @@
 //! What the planner is given.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow::datatypes::Fields;
-use redeal_common::{Digest, Hasher, JobId, Result};
+use redeal_common::{Digest, Error, Hasher, JobId, Result, unsupported};
+use redeal_formats::Type;
+use redeal_proto::Statement;
 use redeal_storage::{Access, Location};
-use redeal_table::{Metastore, Syntax};
+use redeal_table::{Imagined, Metastore, PastVersions, Syntax};
 
+use crate::bind::{Scope, bind_row_value};
 use crate::columns::declared_columns;
-use crate::parse::{parse_columns, without_literals};
+use crate::context::Context;
+use crate::logical::evaluate::evaluate_constant;
+use crate::parse::{is_delete, parse_columns, parse_expression, without_literals};
+use crate::script::Piece;
+use crate::session::SessionState;
 use crate::settings::Settings;
 
 /// A statement with all that its plan depends on, apart from the tables themselves.
@@ -18,6 +26,8 @@ pub struct Request {
     pub sql: String,
     /// The session's settings, with the job's time pinned.
     pub settings: Settings,
+    /// What the session has defined for itself.
+    pub session: SessionState,
     /// The seed of the statement's random functions.
     pub seed: u64,
     /// The statement's position in its script.
@@ -36,6 +46,8 @@ pub struct Request {
     pub job: JobId,
     /// How often the job may have been started before, by earlier leaders.
     pub restarts: u32,
+    /// For a check, what the statements before this one would have changed.
+    pub imagined: Option<Arc<Imagined>>,
 }
 
 impl Syntax for Request {
@@ -46,9 +58,80 @@ impl Syntax for Request {
     fn parse_time_ms(&self, text: &str) -> Result<i64> {
         Ok(self.settings.time_of(text)?.timestamp_millis())
     }
+
+    fn compute(&self, expression: &str) -> Result<String> {
+        self.constant_text(expression)
+            .map_err(|error| error.at(format!("in AS OF {expression}")))
+    }
 }
 
 impl Request {
+    /// Makes the request for a client's statement. The caller sets the job's id.
+    pub fn new(
+        statement: Statement,
+        warehouse: Location,
+        access: Access,
+        metastore: Option<Metastore>,
+    ) -> Result<Self> {
+        let Statement {
+            sql,
+            line,
+            column,
+            ordinal,
+            seed,
+            settings,
+            working_directory,
+            job_key,
+            session,
+        } = statement;
+        // Padding makes the parser's positions those of the script.
+        let before =
+            |position: u32, filler: &str| filler.repeat(position.clamp(1, 1 << 20) as usize - 1);
+        Ok(Self {
+            sql: before(line, "\n") + &before(column, " ") + &sql,
+            settings: Settings::of(&settings)?,
+            session: SessionState::from_text(&session)?,
+            seed: seed.unwrap_or_default(),
+            ordinal,
+            job_key,
+            warehouse,
+            working_directory: working_directory.into(),
+            access,
+            metastore,
+            job: JobId(0),
+            restarts: 0,
+            imagined: None,
+        })
+    }
+
+    /// Makes a request that can compute constants, and can reach no file.
+    pub(crate) fn without_tables(settings: &Settings, session: &SessionState) -> Result<Self> {
+        let mut statement = Piece::new(String::new()).into_statement(settings, Path::new("/"));
+        Settings::pin_now(&mut statement.settings);
+        statement.session = session.to_text()?;
+        let nowhere = Location::Local("/nonexistent".into());
+        Self::new(statement, nowhere, Access::within([]), None)
+    }
+
+    /// Computes an expression that reads no table, and returns its value as text.
+    pub(crate) fn constant_text(&self, expression: &str) -> Result<String> {
+        let context = Context::new(self, PastVersions::new())?;
+        let builder = &context.builder;
+        let mut value = bind_row_value(Scope::new(&context), &parse_expression(expression)?, "it")?;
+        if value.has_subquery || value.is_volatile {
+            return Err(unsupported("a subquery or a random function here")
+                .with_hint("compute the value with SET VARIABLE first"));
+        }
+        // A wall-clock time alone would be ambiguous when the clocks go back.
+        if value.data_type == Type::Timestamp {
+            let pattern = builder.string("yyyy-MM-dd HH:mm:ss.SSSSSSXXX");
+            value = builder.call("date_format", vec![value, pattern])?;
+        }
+        let text = evaluate_constant(&builder.cast(value, &Type::String)?, &builder.zone)?;
+        let text = text.as_str().map(str::to_owned);
+        text.ok_or_else(|| Error::invalid("the value is NULL"))
+    }
+
     /// Returns the id of the transaction that stands for the job's key. Stored tables hold this id,
     /// so the way to compute it never changes.
     pub fn transaction(&self) -> Option<String> {
@@ -81,10 +164,7 @@ impl Request {
 /// there to erase the very values that it names.
 pub fn recorded(sql: &str) -> String {
     let sql = sql.trim_start();
-    if sql
-        .get(..6)
-        .is_some_and(|verb| verb.eq_ignore_ascii_case("delete"))
-    {
+    if is_delete(sql) {
         without_literals(sql)
     } else {
         sql.to_owned()

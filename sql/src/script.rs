@@ -2,15 +2,14 @@
 //! run.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
-use redeal_common::{Error, Result};
 use redeal_formats::IntervalField::{Hour, Minute, Second};
 use redeal_formats::interval::{UnitList, parse_day_time};
 use redeal_formats::time::{SECOND, offset_name};
 
-use crate::parse::{Statement, parse};
+use crate::parse::{Question, Statement, parse};
 use crate::settings::Settings;
 
 /// One statement of a script, without its semicolon or the comments before it.
@@ -22,15 +21,49 @@ pub struct Piece {
     pub line: u32,
     /// The column at which the statement starts, counting characters from 1.
     pub column: u32,
+    /// Which of its statement's jobs the piece is, if the statement has several.
+    pub part: Option<u32>,
 }
 
 impl Piece {
+    /// Makes a piece of a statement that stands in no script.
+    pub fn new(text: String) -> Self {
+        Self {
+            text,
+            line: 1,
+            column: 1,
+            part: None,
+        }
+    }
+
+    /// Returns a piece for each job of the statement. Only `FROM … INSERT … INSERT` has several:
+    /// one that copies the source, one for each insert, and one that drops the copy.
+    pub fn into_jobs(self) -> Vec<Self> {
+        let Ok(Statement::MultiInsert(multi)) = parse(&self.text) else {
+            return vec![self];
+        };
+        let job = |part| Self {
+            part: Some(part),
+            ..self.clone()
+        };
+        (0..multi.inserts.len() as u32 + 2).map(job).collect()
+    }
+
+    /// Gives the text after the keyword, if this is a `RESET` statement.
+    pub fn reset(&self) -> Option<&str> {
+        after_keyword(&self.text, "reset")
+    }
+
     /// Gives the text after the keyword, if this is a `SET` statement. A setting's value is free
     /// text, not SQL.
     ///
     /// `SET TIME ZONE` is given as the setting that it stands for.
     pub fn setting(&self) -> Option<Cow<'_, str>> {
         let setting = after_keyword(&self.text, "set")?;
+        let assignment = after_keyword(setting, "var").or(after_keyword(setting, "variable"));
+        if assignment.is_some_and(|rest| !rest.is_empty() && !rest.starts_with('=')) {
+            return None;
+        }
         Some(
             match after_keyword(setting, "time").and_then(|rest| after_keyword(rest, "zone")) {
                 Some(zone) => format!("redeal.timezone={}", zone_id(zone)).into(),
@@ -62,7 +95,10 @@ impl Piece {
 
     /// Whether the statement parses as a query.
     pub fn is_query(&self) -> bool {
-        matches!(parse(&self.text), Ok(Statement::Query(_)))
+        matches!(
+            parse(&self.text),
+            Ok(Statement::Query(_) | Statement::Show(Question::Diff(_)))
+        )
     }
 
     /// Gives the database that a `USE` statement names. Once the statement has succeeded, that
@@ -161,20 +197,26 @@ impl Script {
             text: script[start..end].into(),
             line,
             column,
+            part: None,
         }));
     }
 }
 
 /// Each quoted text or single character that is neither space nor comment, with its offset.
 pub(crate) fn code_tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let code = all_tokens(text).filter(|(_, is_code)| *is_code);
+    code.map(|(range, _)| (range.start, &text[range]))
+}
+
+/// The place of each quoted text, comment or single character, and whether it is code.
+pub(crate) fn all_tokens(text: &str) -> impl Iterator<Item = (Range<usize>, bool)> {
     let mut at = 0;
-    let tokens = std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let start = at;
         let (length, is_code) = next_token(&text[at..]);
         at += length;
-        (length > 0).then(|| is_code.then(|| (start, &text[start..at])))
-    });
-    tokens.flatten()
+        (length > 0).then_some((start..at, is_code))
+    })
 }
 
 /// The length of the quoted text, comment or single character that comes next, and whether it is
@@ -219,26 +261,6 @@ fn next_token(text: &str) -> (usize, bool) {
     }
 }
 
-/// Replaces each `${NAME}` and `${hivevar:NAME}` with the variable's value. A variable that is not
-/// set is an error.
-pub fn substitute(text: &str, variables: &BTreeMap<String, String>) -> Result<String> {
-    let mut result = String::new();
-    let mut rest = text;
-    while let Some((before, (name, after))) = rest
-        .split_once("${")
-        .and_then(|(before, open)| Some((before, open.split_once('}')?)))
-    {
-        let name = name.strip_prefix("hivevar:").unwrap_or(name);
-        let value = variables.get(name).ok_or_else(|| {
-            Error::invalid(format!("the variable `{name}` is not set"))
-                .with_hint(format!("pass --hivevar {name}=VALUE"))
-        })?;
-        result.extend([before, value]);
-        rest = after;
-    }
-    Ok(result + rest)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -274,11 +296,7 @@ mod tests {
             ("INTERVAL 1 MONTH", "INTERVAL 1 MONTH"),
         ];
         for (written, zone) in cases {
-            let piece = Piece {
-                text: format!("set time  zone {written}"),
-                line: 1,
-                column: 1,
-            };
+            let piece = Piece::new(format!("set time  zone {written}"));
             assert_eq!(piece.setting().unwrap(), format!("redeal.timezone={zone}"));
         }
     }
@@ -288,18 +306,5 @@ mod tests {
         for script in ["select 'a; b\\", "/* a; b"] {
             assert_eq!(Script::split(script).pieces[0].text, script);
         }
-    }
-
-    #[test]
-    fn variables_are_replaced_or_missed() {
-        let variables = BTreeMap::from([("d".to_owned(), "${x}".to_owned())]);
-        assert_eq!(
-            substitute("'${d}' ${hivevar:d} $d", &variables).unwrap(),
-            "'${x}' ${x} $d"
-        );
-        assert_eq!(
-            substitute("${e}", &variables).unwrap_err().message,
-            "the variable `e` is not set"
-        );
     }
 }

@@ -38,6 +38,20 @@ const FIXED: [(&str, &str); 4] = [
     ),
 ];
 
+/// Spark's names for settings of redeal's own.
+const ALIASES: [(&str, &str); 4] = [
+    ("spark.sql.session.timezone", "redeal.timezone"),
+    (
+        "spark.databricks.delta.schema.automerge.enabled",
+        "redeal.schema.merge",
+    ),
+    (
+        "spark.sql.parquet.compression.codec",
+        "redeal.parquet.compression",
+    ),
+    ("parquet.compression", "redeal.parquet.compression"),
+];
+
 /// What `INSERT INTO` does with a row whose key is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WriteMode {
@@ -115,7 +129,20 @@ impl Default for Settings {
     }
 }
 
+fn codec_named(name: &str) -> Option<Compression> {
+    Compression::from_str_name(&name.to_uppercase().replace("UNCOMPRESSED", "NONE"))
+}
+
 impl Settings {
+    /// Says whether `SET` with this key means a setting, and not a variable of the script's own.
+    /// A key that is nearly one of redeal's is a setting, so that the slip is reported.
+    pub fn is_setting(key: &str) -> bool {
+        let own = Self::default().set(key, "");
+        let is_unknown = own.is_err_and(|error| error.message.starts_with("there is no setting"));
+        let prefix = key.split_once('.').map(|(prefix, _)| prefix);
+        !is_unknown || prefix.is_some_and(|prefix| nearest(prefix, ["redeal"]).is_some())
+    }
+
     /// Makes settings from keys and values. This is the inverse of [`Self::values`].
     pub fn of<'a>(values: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<Self> {
         let mut settings = Self::default();
@@ -132,8 +159,14 @@ impl Settings {
             |expected: &str| Error::invalid(format!("{key} must be {expected}, not '{value}'"));
         match key.to_lowercase().as_str() {
             "redeal.parquet.compression" => {
-                let codec = Compression::from_str_name(&value.to_uppercase());
-                self.compression = codec.ok_or_else(|| bad("snappy, zstd, gzip or none"))?;
+                self.compression =
+                    codec_named(value).ok_or_else(|| bad("snappy, zstd, gzip or none"))?;
+            }
+            "spark.sql.parquet.compression.codec" | "parquet.compression" => {
+                let Some(codec) = codec_named(value) else {
+                    return Ok(Some(format!("{key}={value} has no effect in redeal")));
+                };
+                self.compression = codec;
             }
             "redeal.task.memory" => {
                 let bytes = parse_size(value)
@@ -299,6 +332,24 @@ impl Settings {
             .collect()
     }
 
+    /// Returns these settings with one of them, or all if `key` is empty, as it is in `initial`.
+    pub fn reset(&self, key: &str, initial: &Self) -> Result<Self> {
+        let key = key.to_lowercase();
+        let alias = ALIASES.iter().find(|(alias, _)| *alias == key);
+        let key = alias.map_or(key.as_str(), |(_, own)| own);
+        let is_reset = |own: &str| key.is_empty() || own.eq_ignore_ascii_case(key);
+        let kept = self.values().into_iter().filter(|(own, _)| !is_reset(own));
+        let restored = initial
+            .values()
+            .into_iter()
+            .filter(|(own, _)| is_reset(own));
+        let mut settings = Self::default();
+        for (key, value) in kept.chain(restored) {
+            settings.set(key, &value)?;
+        }
+        Ok(settings)
+    }
+
     /// Gives the job its one reading of the clock, unless the user has chosen one.
     pub fn pin_now(values: &mut BTreeMap<String, String>) {
         if property(values, "redeal.now").is_none() {
@@ -306,6 +357,14 @@ impl Settings {
                 "redeal.now".into(),
                 Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true),
             );
+        }
+    }
+
+    /// Returns the database that is in use, with its catalog's prefix.
+    pub(crate) fn current_database(&self) -> String {
+        match &self.catalog {
+            Some(catalog) if !self.database.contains('.') => format!("{catalog}.{}", self.database),
+            _ => self.database.clone(),
         }
     }
 
@@ -325,6 +384,14 @@ impl Settings {
                 "'{text}' is not a time such as 2026-01-31 23:00:00"
             ))
         })
+    }
+
+    /// Returns the codec that a table's properties name, or else the session's. A codec that redeal
+    /// lacks changes no row, so the session's stands in for it.
+    pub(crate) fn compression_for(&self, properties: &BTreeMap<String, String>) -> Compression {
+        let keys = ["delta.parquet.compression.codec", "parquet.compression"];
+        let named = keys.into_iter().find_map(|key| property(properties, key));
+        named.and_then(codec_named).unwrap_or(self.compression)
     }
 
     pub(crate) fn row_count_guard(&self, properties: &BTreeMap<String, String>) -> Result<bool> {

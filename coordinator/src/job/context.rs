@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use redeal_common::{Error, JobId, Result};
+use redeal_common::{Error, Result};
 use redeal_proto::{Peers, Statement};
 use redeal_sql::{Request, Settings};
 use redeal_storage::Access;
@@ -100,32 +100,17 @@ impl JobContext {
 
     /// Turns a client's statement into a request to the planner. The caller sets the job's id.
     pub fn request(&self, statement: Statement) -> Result<Request> {
-        let Statement {
-            sql,
-            line,
-            column,
-            ordinal,
-            seed,
-            settings,
-            working_directory,
-            job_key,
-        } = statement;
-        // Padding makes the parser's positions those of the script.
-        let before =
-            |position: u32, filler: &str| filler.repeat(position.clamp(1, 1 << 20) as usize - 1);
-        Ok(Request {
-            sql: before(line, "\n") + &before(column, " ") + &sql,
-            settings: Settings::of(&settings)?,
-            seed: seed.unwrap_or_default(),
-            ordinal,
-            job_key,
-            warehouse: self.config.warehouse.clone(),
-            working_directory: working_directory.into(),
-            access: self.access.clone(),
-            metastore: self.config.metastore.clone(),
-            job: JobId(0),
-            restarts: 0,
-        })
+        let Config {
+            warehouse,
+            metastore,
+            ..
+        } = &*self.config;
+        Request::new(
+            statement,
+            warehouse.clone(),
+            self.access.clone(),
+            metastore.clone(),
+        )
     }
 
     /// Passes a job's progress on to its clients until its last stage is complete.

@@ -322,7 +322,8 @@ impl Driver {
         let execution = Execution::new(plan.stages, plan.key, settings);
         let work = Work::Running(self.context.cluster().submit(id, execution, Vec::new()));
         self.job.enter(Phase::Queued);
-        let provenance = Provenance::new(id, &self.admission, request, plan.inputs);
+        let provenance =
+            Provenance::new(id, &self.admission, request, plan.inputs, plan.definitions);
         self.execute(plan.action, work, provenance).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redeal_common::{JobId, Result};
+use redeal_common::{Error, JobId, Result};
 use redeal_proto::{Admission, WrittenFile, digest_from};
 use redeal_sql::{Overwrite, ROW_HASH_VERSION, Request, WritePlan, partition_filter, recorded};
 use redeal_table::{
@@ -18,6 +18,8 @@ pub(crate) struct Provenance {
     started_ms: i64,
     pub request: Request,
     pub inputs: Vec<InputSnapshot>,
+    /// See [`JobPlan::definitions`](redeal_sql::JobPlan::definitions).
+    definitions: Option<String>,
     build: String,
 }
 
@@ -27,12 +29,14 @@ impl Provenance {
         admission: &Admission,
         request: Request,
         inputs: Vec<InputSnapshot>,
+        definitions: Option<String>,
     ) -> Self {
         Self {
             job,
             started_ms: admission.started_ms,
             request,
             inputs,
+            definitions,
             build: admission.build.clone(),
         }
     }
@@ -40,6 +44,7 @@ impl Provenance {
     fn receipt(&self, execution: &Execution) -> Result<Receipt> {
         let request = &self.request;
         let settings = request.settings.values().into_iter();
+        let definitions = self.definitions.as_deref().map(serde_json::from_str);
         Ok(Receipt {
             receipt_version: RECEIPT_VERSION,
             job_id: self.job.to_string(),
@@ -51,6 +56,7 @@ impl Provenance {
             settings: settings
                 .map(|(key, value)| (key.to_owned(), value))
                 .collect(),
+            definitions: definitions.transpose().map_err(Error::internal)?,
             build: self.build.clone(),
             row_hash_version: ROW_HASH_VERSION,
             inputs: self.inputs.clone(),

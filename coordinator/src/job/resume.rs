@@ -105,6 +105,7 @@ impl Driver {
             inputs,
             action,
             step,
+            definitions,
         }) = plan
         else {
             return Ok(Start::Statement);
@@ -130,7 +131,7 @@ impl Driver {
         execution.retries = retries;
         let inputs = serde_json::from_str(&inputs).map_err(Error::internal)?;
         let action = required(action, "action")?;
-        let provenance = Provenance::new(id, &admission, request, inputs);
+        let provenance = Provenance::new(id, &admission, request, inputs, definitions);
         self.job.enter(if committing {
             Phase::Committing
         } else {

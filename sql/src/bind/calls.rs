@@ -9,6 +9,7 @@ use redeal_functions::{Binding, Call, Function, LambdaParameters, find, topics};
 use super::expressions::{
     as_condition, bind_expr, bind_named, check_is_for_rows, expand_star, padded_alike,
 };
+use super::routines::{Called, bind_routine};
 use super::scope::{Named, Scope, Variables};
 use super::special::bind_special;
 use super::windows::bind_window_call;
@@ -95,6 +96,16 @@ pub(super) struct Unapplied {
 }
 
 pub(super) fn bind_call(scope: Scope, written: &parse::Call) -> Result<Expr> {
+    match bind_routine(scope, written)? {
+        Some(Called::Value(value)) => return Ok(value),
+        Some(Called::Rows(_)) => {
+            return Err(Error::invalid(format!(
+                "{}() gives rows, and so must stand in FROM",
+                written.name
+            )));
+        }
+        None => {}
+    }
     let builder = scope.builder();
     let function = function_named(&written.name)?;
     let Unapplied {

@@ -234,12 +234,24 @@ fn bind_name(scope: Scope, parts: &[String]) -> Result<Named> {
             scope.builder().call(&last, Vec::new())?
         }
         "grouping__id" if parts.len() == 1 => Expr::new(Kind::Grouping, Vec::new(), Type::BigInt),
-        _ => return Err(scope.unknown(parts)),
+        _ => return bind_variable(scope, parts),
     };
     Ok(Named {
         value,
         name: Some(last),
     })
+}
+
+/// A variable of the session is the last thing that a name may stand for.
+fn bind_variable(scope: Scope, parts: &[String]) -> Result<Named> {
+    let Some((variable, length)) = scope.context.variable(parts) else {
+        return Err(scope.unknown(parts));
+    };
+    let root = Named {
+        value: variable.expr(scope.builder())?,
+        name: Some(parts[length - 1].clone()),
+    };
+    scope.fields(root, &parts[length..])
 }
 
 fn bind_case(

@@ -13,6 +13,9 @@ use crate::logical::{Builder, Expr};
 use crate::parse::Literal;
 
 pub(super) fn bind_literal(builder: &Builder, literal: &Literal) -> Result<Expr> {
+    if matches!(literal, Literal::Typed(Type::Timestamp, text) if !has_zone(text)) {
+        builder.uses_zone.set(true);
+    }
     let value = match literal {
         Literal::Null => builder.null(&Type::Null),
         Literal::Parameter(number) => builder.placeholders.stand_in(*number)?,

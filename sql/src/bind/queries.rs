@@ -24,6 +24,39 @@ pub(crate) fn bind_query(scope: Scope, query: &parse::Query) -> Result<Query> {
         limit,
         offset,
     } = query;
+    with_ctes(scope, ctes, |scope| {
+        let rows = bind_body(scope, body, arrangement)?;
+        limited(scope, rows, limit.as_ref(), offset.as_ref())
+    })
+}
+
+/// Binds a query that the planner has written, in which each of some names stands for some rows.
+pub(crate) fn bind_over(
+    scope: Scope,
+    named: impl IntoIterator<Item = (&'static str, Query)>,
+    sql: &str,
+) -> Result<Query> {
+    let defined = Ctes {
+        queries: RefCell::default(),
+        outer: None,
+    };
+    for (name, rows) in named {
+        let shared = scope.builder().share(rows)?;
+        defined.queries.borrow_mut().insert(name.into(), shared);
+    }
+    let scope = Scope {
+        ctes: Some(&defined),
+        ..scope
+    };
+    bind_query(scope, &parse::parse_query(sql)?)
+}
+
+/// Binds a `WITH` clause, and then whatever can use it.
+pub(crate) fn with_ctes<T>(
+    scope: Scope,
+    ctes: &[Cte],
+    bind: impl FnOnce(Scope) -> Result<T>,
+) -> Result<T> {
     if let Some(twice) = ctes
         .iter()
         .duplicates_by(|cte| cte.alias.name.to_lowercase())
@@ -60,14 +93,20 @@ pub(crate) fn bind_query(scope: Scope, query: &parse::Query) -> Result<Query> {
             .borrow_mut()
             .insert(name.to_lowercase(), shared);
     }
-    let Query { mut plan, columns } = bind_body(scope, body, arrangement)?;
+    bind(scope)
+}
+
+fn limited(
+    scope: Scope,
+    rows: Query,
+    limit: Option<&parse::Expr>,
+    offset: Option<&parse::Expr>,
+) -> Result<Query> {
+    let Query { mut plan, columns } = rows;
     let fetch = limit
-        .as_ref()
         .map(|limit| row_count(scope, limit, "LIMIT"))
         .transpose()?;
-    let skip = offset
-        .as_ref()
-        .map_or(Ok(0), |offset| row_count(scope, offset, "OFFSET"))?;
+    let skip = offset.map_or(Ok(0), |offset| row_count(scope, offset, "OFFSET"))?;
     if fetch.is_some() || skip > 0 {
         // With a limit, a single task keeps the first rows, and so must receive all rows.
         if let Plan::Distribute {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ListArray};
+use arrow::array::{Array, ArrayRef, ListArray, RecordBatch, StructArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::concat;
+use arrow::compute::{cast, concat};
 use arrow::datatypes::Field;
 use itertools::Itertools;
 use redeal_common::{Error, Result, check_cancelled};
@@ -16,10 +16,15 @@ use super::expressions::{bind_all, bind_row_value, check_is_for_rows, padded};
 use super::joins::bind_join;
 use super::queries::bind_query;
 use super::reshape::{bind_pivot, bind_unpivot};
+use super::routines::{Called, bind_routine};
 use super::scope::{Names, Scope};
 use super::set_operations::{conform, merged_type};
+use super::shared_source::{bind_needed, bind_shared};
 use super::subqueries::lift_subqueries;
+use super::views::{bind_view, has_sorted_columns, with_sparks_defaults};
+use crate::answers::bind_answer;
 use crate::logical::{Builder, Column, Expr, Plan, Query};
+use crate::names::Source;
 use crate::parse::{self, Alias, ExprKind, LateralView, Relation, TableName};
 use crate::scan::Range;
 
@@ -100,6 +105,12 @@ pub(crate) fn bind_relation(scope: Scope, relation: &Relation) -> Result<BoundRe
         Relation::LateralView(view) => bind_lateral_view(scope, view),
         Relation::Pivot(pivot) => Ok(BoundRelation::of(&[], bind_pivot(scope, pivot)?)),
         Relation::Unpivot(unpivot) => Ok(BoundRelation::of(&[], bind_unpivot(scope, unpivot)?)),
+        Relation::Answer(question, span) => {
+            let rows = bind_answer(scope.context, question).map_err(|error| span.locate(error))?;
+            Ok(BoundRelation::of(&[], rows))
+        }
+        Relation::Shared(source) => bind_shared(scope, source),
+        Relation::Needed(needed) => Ok(BoundRelation::of(&[], bind_needed(scope, needed)?)),
     }
 }
 
@@ -125,7 +136,7 @@ pub(super) fn renamed(columns: Vec<Column>, alias: &str, names: &[String]) -> Re
         .collect())
 }
 
-fn bind_table(scope: Scope, name: &TableName) -> Result<BoundRelation> {
+pub(crate) fn bind_table(scope: Scope, name: &TableName) -> Result<BoundRelation> {
     let builder = scope.builder();
     let TableName {
         qualifier,
@@ -143,16 +154,41 @@ fn bind_table(scope: Scope, name: &TableName) -> Result<BoundRelation> {
             cte.read(builder),
         ));
     }
-    let Query { plan, mut columns } = scope.context.scan(name)?;
-    let file_name = columns.pop();
-    let database = qualifier
-        .as_ref()
-        .unwrap_or(&scope.context.request.settings.database);
+    let context = scope.context;
+    let source = context.source(name)?;
+    let database = match &source {
+        Source::Table(table) => table.qualifier.as_ref(),
+        _ => qualifier.as_ref(),
+    };
     let qualifier: Vec<_> = database
+        .unwrap_or(&context.request.settings.database)
         .split('.')
         .map(str::to_owned)
         .chain([own_name.to_lowercase()])
         .collect();
+    let (table, is_sorted) = match source {
+        Source::Table(table) => (table, false),
+        Source::Files(files) => (
+            with_sparks_defaults(files.clone()),
+            has_sorted_columns(&files),
+        ),
+        Source::View(view, expansion) => {
+            let rows = bind_view(context, &view, expansion)?;
+            return Ok(BoundRelation::of(&qualifier, rows));
+        }
+    };
+    let Query { plan, mut columns } = context.scan(&table)?;
+    let file_name = columns.pop();
+    if is_sorted {
+        let partitioning = context
+            .catalogs
+            .table(&table)?
+            .definition()?
+            .partitioning
+            .clone();
+        let stored = columns.len() - partitioning.columns.len();
+        columns[..stored].sort_by(|a, b| a.name.cmp(&b.name));
+    }
     let mut table = BoundRelation::of_table(builder, &qualifier, Query { plan, columns })?;
     if let Some(column) = file_name {
         table.names.push_file_name(column);
@@ -162,6 +198,21 @@ fn bind_table(scope: Scope, name: &TableName) -> Result<BoundRelation> {
 
 fn bind_table_function(scope: Scope, call: &parse::Call) -> Result<BoundRelation> {
     let builder = scope.builder();
+    // `range` is no entry of the registry, so a lookup would take it for a stored function.
+    let routine = (call.name != "range").then(|| bind_routine(scope, call));
+    match routine.transpose()?.flatten() {
+        Some(Called::Rows(rows)) => {
+            let own_name = call.name.rsplit('.').next().unwrap_or_default();
+            return Ok(BoundRelation::of(&[own_name.to_owned()], rows));
+        }
+        Some(Called::Value(_)) => {
+            return Err(Error::invalid(format!(
+                "{}() gives a value, and cannot stand in FROM",
+                call.name
+            )));
+        }
+        None => {}
+    }
     if let Some(generator) = bind_generator(scope, call)? {
         check_is_for_rows(&generator.items, "FROM")?;
         return Ok(BoundRelation::of(
@@ -315,6 +366,15 @@ fn bind_values(scope: Scope, written: &[parse::Expr]) -> Result<Query> {
     Ok(query)
 }
 
+/// A query that gives the rows of a batch.
+pub(crate) fn rows_of_batch(builder: &Builder, batch: RecordBatch) -> Result<Query> {
+    let rows: ArrayRef = Arc::new(StructArray::from(batch));
+    let row_type = Type::from_arrow(rows.data_type());
+    let rows = cast(&rows, &row_type.to_arrow(&builder.zone)).map_err(Error::internal)?;
+    let items = list_of(rows, row_type)?;
+    generate(builder, Plan::OneRow, Generator::of(items, false)?)
+}
+
 /// A query that gives these rows, with their values converted to the types of its columns.
 fn rows_of_values(builder: &Builder, rows: &[Vec<Expr>], types: &[Type]) -> Result<Query> {
     let as_struct = |row: &Vec<Expr>| {
@@ -375,6 +435,11 @@ pub(super) fn array_of(builder: &Builder, values: Vec<Expr>) -> Result<Expr> {
         return builder.call("array", values);
     };
     let items = concat(&constants).map_err(Error::internal)?;
+    list_of(items, values[0].data_type.clone())
+}
+
+/// A constant array with these items.
+fn list_of(items: ArrayRef, item_type: Type) -> Result<Expr> {
     let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
     let list = ListArray::try_new(
         field,
@@ -385,6 +450,6 @@ pub(super) fn array_of(builder: &Builder, values: Vec<Expr>) -> Result<Expr> {
     .map_err(Error::internal)?;
     Ok(Expr::constant(
         Constant(Arc::new(list)),
-        Type::array(values[0].data_type.clone()),
+        Type::array(item_type),
     ))
 }

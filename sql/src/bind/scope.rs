@@ -174,6 +174,23 @@ pub(super) struct Variables<'a> {
     pub outer: Option<&'a Variables<'a>>,
 }
 
+/// The arguments of the call whose function is being bound.
+pub(super) struct Arguments<'a> {
+    /// The function's name, which may stand before a parameter's.
+    pub function: &'a str,
+    /// The value of each parameter, by its name in lower case.
+    pub values: HashMap<String, Expr>,
+}
+
+impl Arguments<'_> {
+    /// The value that a dotted name starts with, and how many parts name it.
+    fn find(&self, parts: &[String]) -> Option<(&Expr, usize)> {
+        let value = |at: usize| Some((self.values.get(&parts.get(at)?.to_lowercase())?, at + 1));
+        let qualified = value(1).filter(|_| parts[0].to_lowercase() == self.function);
+        qualified.or_else(|| value(0))
+    }
+}
+
 /// The link from a subquery to the query around it. Each outer value that the subquery uses becomes
 /// a parameter.
 pub(super) struct Correlation<'a> {
@@ -246,6 +263,7 @@ pub(crate) struct Scope<'a> {
     pub(super) input: Option<&'a Names>,
     pub(super) is_in_aggregate: bool,
     pub(super) variables: Option<&'a Variables<'a>>,
+    pub(super) arguments: Option<&'a Arguments<'a>>,
     pub(super) windows: &'a [(String, parse::Window)],
     pub(super) ctes: Option<&'a Ctes<'a>>,
     pub(super) outer: Option<&'a Correlation<'a>>,
@@ -260,6 +278,7 @@ impl<'a> Scope<'a> {
             input: None,
             is_in_aggregate: false,
             variables: None,
+            arguments: None,
             windows: &[],
             ctes: None,
             outer: None,
@@ -336,9 +355,19 @@ impl<'a> Scope<'a> {
                 Err(error) => missing_field = missing_field.or(Some(error)),
             }
         }
+        if let Some((value, length)) = self.arguments.and_then(|own| own.find(parts)) {
+            let root = Named {
+                value: value.clone(),
+                name: Some(parts[length - 1].clone()),
+            };
+            return self.fields(root, &parts[length..]).map(Some);
+        }
         if let Some(outer) = self.outer
             && let Some(Named { value, name }) = outer.scope.resolve(parts)?
         {
+            if value.as_constant().is_some() {
+                return Ok(Some(Named { value, name }));
+            }
             return Ok(Some(Named {
                 value: outer.parameter(value, name.as_deref().unwrap_or_default())?,
                 name,
@@ -347,7 +376,7 @@ impl<'a> Scope<'a> {
         missing_field.map_or(Ok(None), Err)
     }
 
-    fn fields(&self, root: Named, path: &[String]) -> Result<Named> {
+    pub(super) fn fields(&self, root: Named, path: &[String]) -> Result<Named> {
         path.iter()
             .try_fold(root, |outer, name| self.field(outer.value, name))
     }

@@ -51,6 +51,8 @@ pub struct JobPlan {
     pub key: Digest,
     /// What each scan of a table reads.
     pub inputs: Vec<InputSnapshot>,
+    /// The views, functions and variables that a replay needs, as JSON.
+    pub definitions: Option<String>,
     /// The scans themselves, which only the planner needs.
     pub(crate) scans: Vec<Arc<ScanRecord>>,
     /// What is done when the stages are complete.

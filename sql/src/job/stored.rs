@@ -34,6 +34,7 @@ impl JobPlan {
             stages: self.stages.iter().map(stage).collect(),
             key: self.key.0.to_vec().into(),
             inputs: to_json(&self.inputs)?,
+            definitions: self.definitions.clone(),
             action: Some(action),
             step: step.map(to_json).transpose()?,
         })

@@ -16,6 +16,49 @@ use super::{Bound, Column, Definitions, Expr, Kind, Plan, Query};
 use crate::logical::evaluate::{Builtin, Draw, DrawKind, evaluate_constant};
 use crate::settings::Settings;
 
+/// These functions depend on the session's zone even where they neither take nor give a TIMESTAMP.
+const READ_THE_ZONE: [&str; 10] = [
+    "current_date",
+    "curdate",
+    "current_timezone",
+    "localtimestamp",
+    "from_unixtime",
+    "unix_timestamp",
+    "to_unix_timestamp",
+    "to_date",
+    "try_to_date",
+    "convert_timezone",
+];
+/// These functions take or give a TIMESTAMP, and are known not to depend on the session's zone.
+const IGNORE_THE_ZONE: [&str; 22] = [
+    "=",
+    "!=",
+    "<",
+    "<=",
+    ">",
+    ">=",
+    "<=>",
+    "[]",
+    "array",
+    "struct",
+    "named_struct",
+    "explode",
+    "greatest",
+    "least",
+    "now",
+    "current_timestamp",
+    "unix_seconds",
+    "unix_millis",
+    "unix_micros",
+    "timestamp_seconds",
+    "timestamp_millis",
+    "timestamp_micros",
+];
+
+fn has_instants(data_type: &Type) -> bool {
+    data_type.contains(&|part| *part == Type::Timestamp)
+}
+
 pub(crate) struct Builder {
     pub zone: Zone,
     /// The job's key, from which its random functions draw.
@@ -26,6 +69,8 @@ pub(crate) struct Builder {
     /// The queries that [`Plan::Shared`] refers to. Each refers only to those before it.
     pub shared: RefCell<Vec<Query>>,
     pub placeholders: Placeholders,
+    /// Whether an expression has been made whose value may depend on the session's zone.
+    pub uses_zone: Cell<bool>,
 }
 
 /// A query that a plan may read several times, and that then runs once.
@@ -78,6 +123,7 @@ impl Builder {
             call_sites: Cell::new(0),
             shared: RefCell::default(),
             placeholders: Placeholders::default(),
+            uses_zone: Cell::new(false),
         })
     }
 
@@ -305,6 +351,12 @@ impl Builder {
                 value.data_type
             )));
         }
+        if has_instants(&value.data_type.native()) != has_instants(to)
+            && !value.data_type.is_numeric()
+            && !to.is_numeric()
+        {
+            self.uses_zone.set(true);
+        }
         Ok(self.fold(Expr::new(Kind::Cast(on_failure), vec![value], to.clone())))
     }
 
@@ -368,6 +420,11 @@ impl Builder {
         let function = bind_scalar(&call)?;
         let arguments = self.cast_arguments(&call, arguments, &function.parameters)?;
         let result = function.result.clone();
+        let name = call.name.as_str();
+        let has_instants = has_instants(&result) || function.parameters.iter().any(has_instants);
+        if READ_THE_ZONE.contains(&name) || (has_instants && !IGNORE_THE_ZONE.contains(&name)) {
+            self.uses_zone.set(true);
+        }
         Ok(self.fold(Expr::new(
             Kind::Call(Arc::new(Bound { call, function })),
             arguments,

@@ -3,7 +3,7 @@
 use redeal_common::{Error, Result};
 
 use super::parser::{Parser, refuse};
-use super::{ColumnDefinition, Expr, ExprKind, Literal, Pairs, Statement};
+use super::{ColumnDefinition, Expr, ExprKind, Literal, Maintenance, Pairs, Statement};
 
 #[derive(Debug)]
 pub(crate) enum Alteration {
@@ -24,11 +24,22 @@ impl Parser {
     pub(super) fn alter(&mut self) -> Result<Statement> {
         self.expect("table")?;
         let table = self.table_name()?;
+        if self.eat("rename to") {
+            return Ok(Statement::Rename(table, self.table_name()?));
+        }
+        if let Some(condition) = self.attempt(Self::concatenate) {
+            let compaction = Maintenance::Compact {
+                condition,
+                only_deletes: false,
+                zorder: Vec::new(),
+            };
+            return Ok(Statement::Maintenance(table, Box::new(compaction)));
+        }
         let alteration = if self.eat_any(&["add columns", "add column"]) {
             Alteration::AddColumns(if self.is_next("(") {
-                self.list(Self::column)
+                self.list(Self::added_column)
             } else {
-                self.items(Self::column)
+                self.items(Self::added_column)
             }?)
         } else if self.eat_any(&["change column", "change", "alter column"]) {
             Alteration::ChangeColumn(Box::new(self.changed_column()?))
@@ -68,6 +79,39 @@ impl Parser {
         Ok(Statement::AlterTable(table, alteration))
     }
 
+    /// Reads `[PARTITION (…)] CONCATENATE`, and returns the condition on partitions.
+    fn concatenate(&mut self) -> Result<Option<Expr>> {
+        let condition = self.partition_condition()?;
+        self.expect("concatenate")?;
+        Ok(condition)
+    }
+
+    /// Reads what follows `COMMENT`.
+    pub(super) fn comment_on(&mut self) -> Result<Statement> {
+        if self.eat("on column") {
+            let mut path = self.dotted_name()?;
+            let name = path.pop().unwrap_or_default();
+            let table = Self::table_named(&path)?;
+            self.expect("is")?;
+            let column = ColumnDefinition {
+                comment: Some(self.one_string()?),
+                ..ColumnDefinition::named(name)
+            };
+            let alteration = Alteration::ChangeColumn(Box::new(column));
+            return Ok(Statement::AlterTable(table, alteration));
+        }
+        self.expect("on table")?;
+        let table = self.table_name()?;
+        self.expect("is")?;
+        let key = "comment".to_owned();
+        let alteration = if self.eat("null") {
+            Alteration::UnsetProperties(vec![key])
+        } else {
+            Alteration::SetProperties(vec![(key, self.one_string()?)])
+        };
+        Ok(Statement::AlterTable(table, alteration))
+    }
+
     /// Hive's `old new type`, or Spark's `name TYPE type` and `name COMMENT '…'`.
     fn changed_column(&mut self) -> Result<ColumnDefinition> {
         let mut column = self.column_name()?;
@@ -77,14 +121,18 @@ impl Parser {
                 ..column
             });
         }
+        column.place = self.column_place()?;
+        if column.place.is_some() {
+            return Ok(column);
+        }
         self.refuse_next(&["set not null", "drop not null", "set default"])?;
         if !self.eat("type") && self.name()? != column.name.to_lowercase() {
             return Err(cannot_rename());
         }
         self.column_type(&mut column)?;
         column.comment = self.string_after("comment")?;
-        self.refuse_next(&["not null", "first", "after"])
-            .map(|()| column)
+        column.place = self.column_place()?;
+        self.refuse_next(&["not null"]).map(|()| column)
     }
 
     pub(super) fn truncate(&mut self) -> Result<Statement> {

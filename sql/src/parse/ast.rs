@@ -7,7 +7,7 @@ use redeal_common::Error;
 use redeal_formats::{IntervalField, Type};
 use redeal_functions::SortOrder;
 
-use super::TableName;
+use super::{Question, TableName};
 
 /// A message quotes at most this many characters of an expression.
 const MAX_QUOTED: usize = 160;
@@ -39,6 +39,11 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    /// The text as it was written.
+    pub fn text(&self) -> &str {
+        &self.sql[self.start..self.end]
+    }
+
     /// Gives an error this position in the statement, unless the error already has a position.
     pub fn locate(&self, error: Error) -> Error {
         if error.kind != redeal_common::ErrorKind::Invalid || error.message.starts_with("line ") {
@@ -298,6 +303,22 @@ pub(crate) enum Relation {
     LateralView(Box<LateralView>),
     Pivot(Box<Pivot>),
     Unpivot(Box<Unpivot>),
+    /// The answer to a statement such as `DESCRIBE HISTORY`.
+    Answer(Box<Question>, Span),
+    /// The source of `FROM … INSERT`, as one of its inserts reads it.
+    Shared(Box<Relation>),
+    /// What the inserts of `FROM … INSERT … INSERT` need of its source.
+    Needed(Box<Needed>),
+}
+
+/// The rows and the columns of a source that some inserts may use.
+#[derive(Clone, Debug)]
+pub(crate) struct Needed {
+    pub source: Relation,
+    /// See [`MultiInsert::filters`](super::MultiInsert::filters).
+    pub filters: Vec<Option<Expr>>,
+    /// See [`MultiInsert::words`](super::MultiInsert::words).
+    pub words: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -365,7 +386,38 @@ impl Expr {
     }
 }
 
+impl Select {
+    /// Whether the select reads the source of `FROM … INSERT`.
+    pub fn has_shared_source(&self) -> bool {
+        let mut from = self.from.as_ref();
+        while let Some(Relation::LateralView(view)) = from {
+            from = Some(&view.input);
+        }
+        matches!(from, Some(Relation::Shared(_)))
+    }
+}
+
 impl Query {
+    /// The query with a `WITH` clause before it.
+    pub fn after(self, ctes: Vec<Cte>) -> Self {
+        Self {
+            ctes,
+            body: QueryBody::Nested(Box::new(self)),
+            arrangement: Arrangement::None,
+            limit: None,
+            offset: None,
+        }
+    }
+
+    /// The query's `SELECT`, unless it is a set operation.
+    pub fn only_select(&self) -> Option<&Select> {
+        match &self.body {
+            QueryBody::Select(select) => Some(select),
+            QueryBody::Nested(inner) => inner.only_select(),
+            QueryBody::SetOperations(..) => None,
+        }
+    }
+
     /// `SELECT * FROM relation`.
     pub fn all_of(relation: Relation, span: Span) -> Self {
         let star = Expr {

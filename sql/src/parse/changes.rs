@@ -15,6 +15,8 @@ impl Parser {
             effect: Effect::Delete,
         };
         Ok(Statement::ChangeRows(Box::new(RowChange {
+            ctes: Vec::new(),
+            evolves_schema: false,
             table,
             alias,
             source: None,
@@ -30,6 +32,8 @@ impl Parser {
             condition: self.condition("where")?,
         };
         Ok(Statement::ChangeRows(Box::new(RowChange {
+            ctes: Vec::new(),
+            evolves_schema: false,
             table,
             alias,
             source: None,
@@ -38,6 +42,7 @@ impl Parser {
     }
 
     pub(super) fn merge(&mut self) -> Result<Statement> {
+        let evolves_schema = self.eat("with schema evolution");
         self.expect("into")?;
         let (table, alias) = self.target()?;
         self.expect("using")?;
@@ -59,6 +64,8 @@ impl Parser {
             clauses.push(clause);
         }
         Ok(Statement::ChangeRows(Box::new(RowChange {
+            ctes: Vec::new(),
+            evolves_schema,
             table,
             alias,
             source,

@@ -1,9 +1,9 @@
 //! Reads `CREATE` and `DROP`.
 
-use redeal_common::{Result, unsupported};
+use redeal_common::{Error, Result, unsupported};
 
 use super::parser::{Parser, refuse};
-use super::{CreateTable, Statement};
+use super::{CreateTable, IfExists, Statement, TableName};
 
 /// A word in the name of a Hive class, and the format that it reads.
 const SERDES: [(&str, &str); 5] = [
@@ -14,32 +14,107 @@ const SERDES: [(&str, &str); 5] = [
     ("Orc", "orc"),
 ];
 
+/// Returns the table or view that a statement creates, even if the rest of it cannot be read.
+pub(crate) fn created_name(sql: &str) -> Option<TableName> {
+    let read = |parser: &mut Parser| {
+        parser.expect("create")?;
+        let kinds = [
+            "or replace",
+            "global",
+            "temporary",
+            "temp",
+            "external",
+            "materialized",
+        ];
+        while parser.eat_any(&kinds) {}
+        if !parser.eat("view") {
+            parser.expect("table")?;
+        }
+        parser.eat("if not exists");
+        let name = parser.table_name()?;
+        parser.skip_rest();
+        Ok(name)
+    };
+    Parser::read_all(sql, read).ok()
+}
+
 impl Parser {
     pub(super) fn create(&mut self) -> Result<Statement> {
         if self.eat_any(&["database", "schema", "namespace"]) {
-            let statement = Statement::CreateDatabase {
-                if_not_exists: self.eat("if not exists"),
-                name: self.name()?,
-            };
-            return self
-                .refuse_next(&["comment", "location", "with dbproperties"])
-                .map(|()| statement);
+            return self.create_database();
+        }
+        let or_replace = self.eat("or replace");
+        let is_global = self.eat_any(&["global temporary", "global temp"]);
+        let is_temporary = is_global || self.eat_any(&["temporary", "temp"]);
+        if self.eat("view") {
+            return self.create_view(or_replace, is_temporary, is_global);
+        }
+        if self.eat("function") {
+            return self.create_function(or_replace, is_temporary);
+        }
+        // As in Hive, a macro takes the place of an earlier one.
+        if is_temporary && self.eat("macro") {
+            return self.create_function(true, true);
         }
         let external = self.eat("external");
         if !self.eat("table") {
-            let what = self
-                .next_word()
-                .map_or(String::new(), |word| word.to_uppercase());
+            let what = self.next_word().unwrap_or_default().to_uppercase();
             return Err(unsupported(format!("CREATE {what} …"))
-                .with_hint("only CREATE TABLE and CREATE DATABASE are"));
+                .with_hint("tables, views, functions and databases can be created"));
         }
-        let mut create = CreateTable {
-            external,
-            if_not_exists: self.eat("if not exists"),
-            table: self.table_name()?,
-            ..CreateTable::default()
+        let if_exists = self.if_exists(or_replace)?;
+        let table = if is_temporary {
+            self.temporary_name()?
+        } else {
+            self.table_name()?
         };
-        if self.is_next("(") {
+        self.table_definition(CreateTable {
+            external,
+            is_temporary,
+            if_exists,
+            table,
+            ..CreateTable::default()
+        })
+    }
+
+    fn create_database(&mut self) -> Result<Statement> {
+        let if_not_exists = self.eat("if not exists");
+        let name = self.name()?;
+        let mut location = None;
+        loop {
+            if let Some(path) = self.string_after("location")? {
+                location = Some(path);
+            } else if self.eat_any(&["with dbproperties", "with properties"]) {
+                // Neither the properties of a database nor its comment bear on any table.
+                self.pairs()?;
+            } else if self.string_after("comment")?.is_none() {
+                break;
+            }
+        }
+        self.refuse_next(&["managedlocation", "managed location"])?;
+        Ok(Statement::CreateDatabase {
+            name,
+            if_not_exists,
+            location,
+        })
+    }
+
+    /// Reads what follows `REPLACE`.
+    pub(super) fn replace_table(&mut self) -> Result<Statement> {
+        self.expect("table")?;
+        let table = self.table_name()?;
+        self.table_definition(CreateTable {
+            if_exists: IfExists::MustReplace,
+            table,
+            ..CreateTable::default()
+        })
+    }
+
+    /// Reads what follows the name of a new table.
+    fn table_definition(&mut self, mut create: CreateTable) -> Result<Statement> {
+        if self.eat("like") {
+            create.like = Some(self.table_name()?);
+        } else if self.is_next("(") {
             create.columns = self.list(Self::column)?;
         }
         let mut row_format = None;
@@ -65,6 +140,8 @@ impl Parser {
                 create.comment = Some(comment);
             } else if let Some(location) = self.string_after("location")? {
                 create.location = Some(location);
+            } else if let Some(clause) = self.layout()? {
+                create.layout = Some(clause);
             } else {
                 break;
             }
@@ -79,17 +156,36 @@ impl Parser {
             .extract_if(.., |(key, _)| key.eq_ignore_ascii_case("path"))
             .last();
         create.location = create.location.or(path.map(|(_, path)| path));
-        self.refuse_next(&[
-            "clustered by",
-            "cluster by",
-            "skewed by",
-            "stored by",
-            "like",
-        ])?;
-        if self.eat("as") || self.next_word().is_some_and(|word| word == "select") {
+        self.refuse_next(&["stored by", "shallow clone", "deep clone", "clone"])?;
+        let has_query = self.eat("as") || self.is_next("select") || self.is_at_subquery();
+        if has_query && create.like.is_some() {
+            return Err(Error::invalid("CREATE TABLE … LIKE takes no query"));
+        }
+        if has_query {
             create.query = Some(self.query()?);
         }
         Ok(Statement::CreateTable(Box::new(create)))
+    }
+
+    /// Reads a clause that only says which rows share a file, if one comes next. Returns its name.
+    fn layout(&mut self) -> Result<Option<&'static str>> {
+        if self.eat("clustered by") {
+            self.list(Self::name)?;
+            self.after("sorted by", |parser| parser.list(Self::sort_key))?;
+            self.expect("into")?;
+            self.whole_number::<u32>()?;
+            self.expect("buckets")?;
+            return Ok(Some("CLUSTERED BY"));
+        }
+        if self.eat("skewed by") {
+            self.list(Self::name)?;
+            self.expect("on")?;
+            self.list(Self::expression)?;
+            self.eat("stored as directories");
+            return Ok(Some("SKEWED BY"));
+        }
+        let columns = self.after("cluster by", |parser| parser.list(Self::dotted_name))?;
+        Ok(columns.map(|_| "CLUSTER BY"))
     }
 
     /// Reads a `ROW FORMAT` clause. Returns the format, and adds the clause's settings to the
@@ -127,12 +223,14 @@ impl Parser {
 
     pub(super) fn drop(&mut self) -> Result<Statement> {
         if self.eat_any(&["database", "schema", "namespace"]) {
-            let statement = Statement::DropDatabase {
+            return Ok(Statement::DropDatabase {
                 if_exists: self.eat("if exists"),
                 name: self.name()?,
-            };
-            self.eat("restrict");
-            return self.refuse_next(&["cascade"]).map(|()| statement);
+                cascades: !self.eat("restrict") && self.eat("cascade"),
+            });
+        }
+        if let Some(change) = self.drop_object()? {
+            return Ok(change.into());
         }
         if !self.eat("table") {
             return refuse(format!(

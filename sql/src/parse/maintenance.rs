@@ -14,13 +14,16 @@ pub(crate) enum Maintenance {
     Compact {
         condition: Option<Expr>,
         only_deletes: bool,
+        /// The columns after `ZORDER BY`, each as a path.
+        zorder: Vec<Vec<String>>,
     },
     Vacuum {
         hours: Option<f64>,
         dry_run: bool,
     },
-    /// Restores the table to the version that the options of its name give.
-    Restore,
+    /// Restores the table to the version that the options of its name give. With a condition, it
+    /// restores only the partitions that meet it.
+    Restore(Option<Expr>),
     Convert {
         partition_columns: Vec<ColumnDefinition>,
         dry_run: bool,
@@ -41,13 +44,13 @@ impl Parser {
                 condition: self.condition("where")?,
                 dry_run: self.eat("dry run"),
             },
-            "optimize" => {
-                let maintenance = Maintenance::Compact {
-                    condition: self.condition("where")?,
-                    only_deletes: false,
-                };
-                self.refuse_next(&["zorder by"]).map(|()| maintenance)?
-            }
+            "optimize" => Maintenance::Compact {
+                condition: self.condition("where")?,
+                only_deletes: false,
+                zorder: self
+                    .after("zorder by", Self::zorder_columns)?
+                    .unwrap_or_default(),
+            },
             "reorg" => {
                 let condition = self.condition("where")?;
                 self.expect("apply")?;
@@ -55,6 +58,7 @@ impl Parser {
                 Maintenance::Compact {
                     condition,
                     only_deletes: true,
+                    zorder: Vec::new(),
                 }
             }
             "vacuum" => Maintenance::Vacuum {
@@ -74,10 +78,18 @@ impl Parser {
             "restore" if table.options.is_empty() => {
                 return refuse("RESTORE without TO VERSION AS OF or TO TIMESTAMP AS OF");
             }
-            "restore" => Maintenance::Restore,
+            "restore" => Maintenance::Restore(self.condition("where")?),
             _ => Maintenance::WriteManifests,
         };
         Ok(Statement::Maintenance(table, Box::new(maintenance)))
+    }
+
+    fn zorder_columns(&mut self) -> Result<Vec<Vec<String>>> {
+        if self.is_next("(") {
+            self.list(Self::dotted_name)
+        } else {
+            self.items(Self::dotted_name)
+        }
     }
 
     fn hours(&mut self) -> Result<f64> {

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use redeal_common::{Error, Result, unsupported};
+use redeal_table::COMPUTED;
 
 use super::lexer::{Token, TokenKind, syntax_error, tokenize};
-use super::{Expr, ExprKind, Pairs, Position, Span, TableName};
+use super::{Expr, ExprKind, Literal, Pairs, Position, Relation, Span, TableName};
 
 /// The deepest that a statement may nest. Trees are walked by recursion, so their depth is bounded.
 const MAX_NESTING: usize = 200;
@@ -36,6 +37,8 @@ pub(super) struct Parser {
     nesting: usize,
     /// How many operators are chained on the longest path down from what was read last.
     height: usize,
+    /// The `FROM` that has been read for the next `SELECT`.
+    pub pending_source: Option<Relation>,
 }
 
 impl Parser {
@@ -50,6 +53,7 @@ impl Parser {
             at: 0,
             nesting: 0,
             height: 0,
+            pending_source: None,
         };
         let value = read(&mut parser)?;
         if parser.is_next("|>") {
@@ -72,6 +76,10 @@ impl Parser {
         self.at = (self.at + 1).min(self.tokens.len() - 1);
     }
 
+    pub fn skip_rest(&mut self) {
+        self.at = self.tokens.len() - 1;
+    }
+
     pub fn is_at_end(&self) -> bool {
         *self.peek(0) == TokenKind::End
     }
@@ -83,6 +91,38 @@ impl Parser {
             TokenKind::Symbol(symbol) => *symbol == wanted,
             _ => false,
         }
+    }
+
+    /// Whether a token is a word, or a name in backticks.
+    pub fn is_word_ahead(&self, ahead: usize) -> bool {
+        matches!(
+            self.peek(ahead),
+            TokenKind::Word(_) | TokenKind::QuotedName(_)
+        )
+    }
+
+    /// The words and names from the token with this index on, in lower case. Returns `None` if a
+    /// `*` among them may stand for columns.
+    pub fn words_from(&self, first: usize) -> Option<Vec<String>> {
+        let mut words = Vec::new();
+        for at in first..self.at {
+            match &self.tokens[at].kind {
+                TokenKind::Word(word) | TokenKind::QuotedName(word) => {
+                    words.push(word.to_lowercase());
+                }
+                TokenKind::Symbol("*") => {
+                    let is_counted = self.tokens[at - 1].kind == TokenKind::Symbol("(")
+                        && words.last().is_some_and(|word| word == "count");
+                    let is_product = matches!(self.tokens[at + 1].kind, TokenKind::Number(_))
+                        || matches!(self.tokens[at - 1].kind, TokenKind::Number(_));
+                    if !is_counted && !is_product {
+                        return None;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Some(words)
     }
 
     /// Whether these words and symbols come next. They are given with spaces between them.
@@ -353,9 +393,8 @@ impl Parser {
         Ok(self.dotted_name()?.join("."))
     }
 
-    /// A table's name, with the options that follow a path or the version that follows a table.
-    pub fn table_name(&mut self) -> Result<TableName> {
-        let parts = self.dotted_name()?;
+    /// The table that a name with dots stands for.
+    pub fn table_named(parts: &[String]) -> Result<TableName> {
         let lower: Vec<_> = parts.iter().map(|part| part.to_lowercase()).collect();
         let (qualifier, name) = match &lower[..] {
             [name] => (None, name),
@@ -367,11 +406,17 @@ impl Parser {
                     .with_hint("only hive.<db>.<table> is"));
             }
         };
-        let mut table = TableName {
+        Ok(TableName {
             qualifier,
             name: name.clone(),
-            options: self.version()?,
-        };
+            options: Vec::new(),
+        })
+    }
+
+    /// A table's name, with the options that follow a path or the version that follows a table.
+    pub fn table_name(&mut self) -> Result<TableName> {
+        let mut table = Self::table_named(&self.dotted_name()?)?;
+        table.options = self.version()?;
         if table.format().is_some() && (self.is_next("options (") || self.is_next("with (")) {
             self.advance();
             table.options.extend(self.pairs()?);
@@ -398,11 +443,16 @@ impl Parser {
             return Ok(Vec::new());
         };
         self.at += lead + 3;
-        self.eat_any(&["timestamp", "date"]);
-        if self.next_word().is_some() {
-            return refuse("a version that is not a literal");
-        }
-        Ok(vec![(option.into(), self.property_text()?)])
+        let value = self.expression()?;
+        Ok(vec![match *value.kind {
+            ExprKind::Literal(
+                Literal::Number(text) | Literal::String(text) | Literal::Typed(_, text),
+            ) => (option.into(), text),
+            ExprKind::Literal(Literal::Parameter(_)) => {
+                return refuse("a version that is a parameter");
+            }
+            _ => (format!("{option}{COMPUTED}"), value.span.text().to_owned()),
+        }])
     }
 
     pub fn database_name(&mut self) -> Result<String> {

@@ -4,12 +4,15 @@ use redeal_common::{Error, Result};
 use redeal_functions::SortOrder;
 
 use super::lexer::TokenKind;
+use super::objects::refuse_java;
 use super::parser::{Parser, refuse};
 use super::*;
 
 /// These words may follow a column or a table, and so are no alias without `AS`.
-const ENDS_ITEM: [&str; 18] = [
+const ENDS_ITEM: [&str; 20] = [
     "from",
+    "insert into",
+    "insert overwrite",
     "where",
     "group by",
     "having",
@@ -46,6 +49,9 @@ impl Parser {
     pub(super) fn ctes(&mut self) -> Result<Vec<Cte>> {
         if self.is_next("with recursive") && !self.is_ahead(2, "as") {
             return refuse("WITH RECURSIVE");
+        }
+        if self.pending_source.is_some() && self.is_next("with") {
+            return Err(self.expected("SELECT"));
         }
         let cte = |parser: &mut Self| {
             let name = parser.identifier()?;
@@ -209,7 +215,13 @@ impl Parser {
     }
 
     fn select(&mut self) -> Result<Select> {
-        let leading_from = self.after("from", Self::relations)?;
+        let leading_from = match self.pending_source.take() {
+            Some(source) => Some(source),
+            None => self.after("from", Self::relations)?,
+        };
+        if self.is_next("map") || self.is_next("reduce") || self.is_next("select transform (") {
+            self.refuse_script()?;
+        }
         self.expect("select")?;
         self.refuse_next(&["distinct on ("])?;
         let distinct = self.eat("distinct");
@@ -242,6 +254,22 @@ impl Parser {
             windows,
             qualify,
         })
+    }
+
+    /// Refuses Hive's `TRANSFORM (…) USING 'script'`, which starts as a call of `transform` does.
+    fn refuse_script(&self) -> Result<()> {
+        let mut depth = 0;
+        for ahead in 1.. {
+            if *self.peek(ahead) == TokenKind::End || (depth == 0 && self.is_ahead(ahead, "from")) {
+                break;
+            }
+            let names_script = matches!(self.peek(ahead + 1), TokenKind::String(_));
+            if depth == 0 && self.is_ahead(ahead, "using") && names_script {
+                return refuse_java("TRANSFORM with a script");
+            }
+            depth += i32::from(self.is_ahead(ahead, "(")) - i32::from(self.is_ahead(ahead, ")"));
+        }
+        Ok(())
     }
 
     pub(super) fn select_item(&mut self) -> Result<SelectItem> {

@@ -105,14 +105,20 @@ impl Parser {
     /// A table, a subquery or their like, with its alias.
     pub(super) fn table_factor(&mut self) -> Result<Relation> {
         let start = self.at;
-        let relation = if self.is_at_subquery() {
+        let is_question = ["( describe", "( desc", "( show", "( diff"]
+            .iter()
+            .any(|words| self.is_next(words));
+        let relation = if is_question && self.is_word_ahead(2) {
+            let question = self.in_parentheses(|parser| parser.nested(Self::question))?;
+            Relation::Answer(Box::new(question), self.span_from(start))
+        } else if self.is_at_subquery() {
             Relation::Subquery(Box::new(self.in_parentheses(Self::query)?))
         } else if self.is_next("(") {
             self.in_parentheses(|parser| parser.nested(Self::relations))?
         } else if self.eat("values") {
             Relation::Values(self.items(Self::expression)?)
-        } else if self.is_ahead(1, "(") {
-            let name = self.name()?;
+        } else if self.is_ahead(1, "(") || (self.is_ahead(1, ".") && self.is_ahead(3, "(")) {
+            let name = self.dotted_name()?.join(".").to_lowercase();
             Relation::Function(Box::new(self.call(name)?), self.span_from(start))
         } else {
             Relation::Table(self.table_name()?, self.span_from(start))
@@ -123,6 +129,17 @@ impl Parser {
         }
         self.refuse_next(&["tablesample"])?;
         Ok(relation)
+    }
+
+    fn question(&mut self) -> Result<Question> {
+        if self.eat("show") {
+            return self.show();
+        }
+        if self.eat("diff") {
+            return Ok(Question::Diff(Box::new(self.diff()?)));
+        }
+        self.advance();
+        self.describe()
     }
 
     fn aliased(&mut self, relation: Relation) -> Result<Relation> {

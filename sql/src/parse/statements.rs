@@ -1,17 +1,18 @@
-//! Tells statements apart, and reads `INSERT`.
+//! Tells statements apart.
 
 use redeal_common::{Result, nearest, with_near_name};
 
 use super::parser::{Parser, refuse};
-use super::{Arrangement, Check, Cte, Insert, Query, QueryBody, Statement};
+use super::{Check, ObjectChange, Question, Statement};
 
-const VERBS: &str = "alter analyze convert copy create deduplicate delete describe drop explain \
-    generate insert merge optimize reorg restore select show truncate update vacuum values verify \
-    with";
+const VERBS: &str = "alter analyze cache comment convert copy create declare deduplicate delete \
+    describe diff drop explain generate insert merge optimize reorg replace restore select show \
+    truncate uncache update vacuum values verify with";
 
 /// Statements of Hive, Spark and Delta that are refused by name, not as syntax errors.
 const OTHER_STATEMENTS: &[&str] = &[
-    "add", "cache", "export", "grant", "import", "load", "uncache",
+    "begin", "call", "dfs", "execute", "export", "fsck", "grant", "import", "load", "lock",
+    "revoke", "source", "unlock",
 ];
 
 impl Parser {
@@ -19,107 +20,88 @@ impl Parser {
         if self.eat("explain analyze") {
             return Ok(Statement::ExplainAnalyze(Box::new(self.statement()?)));
         }
-        if self.eat("explain") {
-            Ok(Statement::Explain(Box::new(self.statement()?)))
-        } else {
-            self.statement()
+        if !self.eat("explain") {
+            return self.statement();
         }
+        self.eat_any(&["extended", "formatted", "cost"]);
+        Ok(Statement::Explain(Box::new(self.statement()?)))
     }
 
+    /// Reads a statement with the `WITH` clause before it.
     fn statement(&mut self) -> Result<Statement> {
+        let ctes = self.ctes()?;
         let word = self.next_word().unwrap_or_default();
-        let read: fn(&mut Self) -> Result<Statement> = match word.as_str() {
-            "insert" => |parser| parser.insert(Vec::new()),
+        if self.eat("insert") {
+            return self.insert(ctes);
+        }
+        if self.is_next("from") {
+            return self.starting_with_from(ctes);
+        }
+        let start = self.at;
+        let Some(statement) = self.statement_of_verb(&word)? else {
+            let near = nearest(&word, VERBS.split(' ')).filter(|verb| *verb != word);
+            let hinted = |error| with_near_name(error, near.map(str::to_uppercase));
+            let query = self.query_after(ctes).map_err(hinted)?;
+            return Ok(Statement::Query(Box::new(query)));
+        };
+        statement.after(ctes).ok_or_else(|| {
+            self.at = start;
+            self.expected("a statement with a query or a condition after WITH")
+        })
+    }
+
+    /// Reads the statement that a verb starts. Returns `None` if the word is no such verb.
+    fn statement_of_verb(&mut self, word: &str) -> Result<Option<Statement>> {
+        let read: fn(&mut Self) -> Result<Statement> = match word {
             "delete" => Self::delete,
             "update" => Self::update,
             "merge" => Self::merge,
             "deduplicate" | "optimize" | "reorg" | "vacuum" | "restore" | "convert"
             | "generate" => {
                 self.advance();
-                return self.maintenance(&word);
+                return self.maintenance(word).map(Some);
             }
             "verify" => Self::verify,
+            "diff" => |parser| Ok(Statement::Show(Question::Diff(Box::new(parser.diff()?)))),
             "copy" => Self::copy,
             "create" => Self::create,
+            "replace" => Self::replace_table,
+            "alter" if self.is_ahead(1, "view") => |parser| {
+                parser.advance();
+                parser.alter_view()
+            },
             "alter" => Self::alter,
+            "comment" => Self::comment_on,
             "drop" => Self::drop,
             "truncate" => Self::truncate,
             "msck" | "refresh" => Self::refresh,
-            "use" => |parser| Ok(Statement::Use(parser.database_name()?)),
+            "cache" => Self::cache,
+            "uncache" => Self::uncache,
+            "clear" => |parser| {
+                parser.expect("cache")?;
+                Ok(ObjectChange::Nothing(None).into())
+            },
+            "declare" => Self::declare,
+            "set" => Self::assign,
+            "add" => Self::add_resource,
+            "use" => Self::use_database,
             "show" => |parser| parser.show().map(Statement::Show),
             "describe" | "desc" => |parser| parser.describe().map(Statement::Show),
             "analyze" => |parser| parser.analyze().map(Statement::Show),
             word if OTHER_STATEMENTS.contains(&word) => {
                 return refuse(format!("the statement {}", word.to_uppercase()));
             }
-            word => {
-                let near = nearest(word, VERBS.split(' ')).filter(|verb| *verb != word);
-                let hinted = |error| with_near_name(error, near.map(str::to_uppercase));
-                return self.query_or_insert().map_err(hinted);
-            }
+            _ => return Ok(None),
         };
         self.advance();
-        read(self)
+        read(self).map(Some)
     }
 
-    fn query_or_insert(&mut self) -> Result<Statement> {
-        let ctes = self.ctes()?;
-        if self.eat("insert") {
-            return self.insert(ctes);
+    fn use_database(&mut self) -> Result<Statement> {
+        if self.is_word_ahead(1) {
+            self.eat_any(&["database", "schema", "namespace"]);
         }
-        self.query_after(ctes)
-            .map(|query| Statement::Query(Box::new(query)))
-    }
-
-    fn insert(&mut self, ctes: Vec<Cte>) -> Result<Statement> {
-        let overwrite = self.eat("overwrite");
-        if !overwrite && !self.eat("into") {
-            return Err(self.expected("INTO or OVERWRITE"));
-        }
-        if overwrite && (self.is_next("directory") || self.is_next("local directory")) {
-            return self.insert_into_directory(ctes);
-        }
-        self.eat("table");
-        let table = self.table_name()?;
-        let mut partition = Vec::new();
-        if self.eat("partition") {
-            partition = self.list(|parser| {
-                let column = parser.name()?;
-                let has_value = parser.eat("=");
-                Ok((column, has_value.then(|| parser.expression()).transpose()?))
-            })?;
-        }
-        // A parenthesis here opens either a column list or the query.
-        let has_columns = self.is_next("(") && !self.is_at_subquery();
-        let columns = if has_columns {
-            self.list(Self::identifier)?
-        } else {
-            Vec::new()
-        };
-        let by_name = columns.is_empty() && self.eat("by name");
-        let replace_where = (!overwrite && self.eat("replace where"))
-            .then(|| self.expression())
-            .transpose()?;
-        let by_name = by_name || (columns.is_empty() && self.eat("by name"));
-        self.refuse_next(&["if not exists"])?;
-
-        let body = QueryBody::Nested(Box::new(self.query()?));
-        let query = Query {
-            ctes,
-            body,
-            arrangement: Arrangement::None,
-            limit: None,
-            offset: None,
-        };
-        Ok(Statement::Insert(Box::new(Insert {
-            table,
-            overwrite,
-            partition,
-            columns,
-            by_name,
-            replace_where,
-            query,
-        })))
+        Ok(Statement::Use(self.database_name()?))
     }
 
     fn verify(&mut self) -> Result<Statement> {

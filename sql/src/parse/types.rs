@@ -3,8 +3,8 @@
 use redeal_common::{Error, Result};
 use redeal_formats::{IntervalField, Type};
 
-use super::ColumnDefinition;
 use super::parser::{Parser, Role, refuse};
+use super::{ColumnDefinition, ColumnPlace};
 
 const INTERVAL_FIELDS: [(&str, IntervalField); 6] = [
     ("year", IntervalField::Year),
@@ -95,7 +95,9 @@ impl Parser {
         let name = self.identifier()?;
         self.eat(":");
         let data_type = self.data_type()?;
-        self.refuse_next(&["not null", "comment"])?;
+        self.refuse_next(&["not null"])?;
+        // A type has no place for a comment, which changes no value.
+        self.string_after("comment")?;
         Ok((name, data_type))
     }
 
@@ -160,8 +162,23 @@ impl Parser {
         }
         column.nullable = !self.eat("not null");
         column.comment = self.string_after("comment")?;
-        self.refuse_next(&["first", "after", "default", "generated"])?;
+        column.nullable &= !self.eat("not null");
+        self.refuse_next(&["default", "generated"])?;
         Ok(column)
+    }
+
+    /// Reads a column that `ALTER TABLE` adds.
+    pub(super) fn added_column(&mut self) -> Result<ColumnDefinition> {
+        let mut column = self.column()?;
+        column.place = self.column_place()?;
+        Ok(column)
+    }
+
+    pub(super) fn column_place(&mut self) -> Result<Option<ColumnPlace>> {
+        if self.eat("first") {
+            return Ok(Some(ColumnPlace::First));
+        }
+        Ok(self.after("after", Self::name)?.map(ColumnPlace::After))
     }
 
     pub(super) fn column_type(&mut self, column: &mut ColumnDefinition) -> Result<()> {
@@ -179,11 +196,22 @@ impl Parser {
         let name = parents.pop().unwrap_or_default();
         Ok(ColumnDefinition {
             parents,
+            ..ColumnDefinition::named(name)
+        })
+    }
+}
+
+impl ColumnDefinition {
+    /// A column of which only the name is given.
+    pub fn named(name: String) -> Self {
+        Self {
+            parents: Vec::new(),
             name,
             data_type: None,
             char_length: None,
             nullable: true,
             comment: None,
-        })
+            place: None,
+        }
     }
 }

@@ -11,6 +11,7 @@ use redeal_table::properties::PrimaryKey;
 
 use super::planner::Planner;
 use super::{Repairs, on_planner_thread, plan_statement};
+use crate::bind::{Scope, bind_table};
 use crate::job::Plan;
 use crate::parameters::{count_parameters, filled};
 use crate::parse::{ExprKind, Insert, Literal, Maintenance, Statement, TableName, parse};
@@ -148,11 +149,19 @@ pub fn describe_table(request: &Request, database: &str, table: &str) -> Result<
     on_planner_thread(|| {
         let planner = Planner::new(request, Repairs::Forbidden, PastVersions::new())?;
         let context = &planner.context;
-        let table = context.catalogs.table(&TableName {
+        let name = TableName {
             qualifier: Some(database.to_owned()),
             name: table.to_owned(),
             ..TableName::default()
-        })?;
+        };
+        if context.catalogs.view(&name)?.is_some() {
+            let names = bind_table(Scope::new(context), &name)?.names;
+            return Ok(TableDescription {
+                columns: context.fields_of(&Vec::from_iter(names.visible().cloned())),
+                primary_key: Vec::new(),
+            });
+        }
+        let table = context.catalogs.table(&name)?;
         let definition = table.definition()?;
         let declared = definition.schema.fields();
         let queried = context.fields_of(&context.columns_for(declared));

@@ -8,6 +8,7 @@ use redeal_formats::columns::position_of;
 use redeal_table::properties::PrimaryKey;
 use redeal_table::{Capability, Definition, TableName, Target, WriteIntent, with_fields_of};
 
+use super::multi_insert::check_copy_is_current;
 use super::partitions::{base_of, choose_partitions, partition_value};
 use super::planner::{Planner, Start};
 use super::stage_list::StageList;
@@ -17,6 +18,7 @@ use crate::context::Context;
 use crate::job::{Overwrite, Plan, WritePlan};
 use crate::logical::Query;
 use crate::parse::Insert;
+use crate::scan::everything;
 use crate::settings::WriteMode;
 
 /// The rows that a statement adds to a table.
@@ -49,6 +51,7 @@ pub(super) fn plan_insert(planner: &Planner, insert: Insert) -> Result<Plan> {
         Start::Settled(plan) => return Ok(plan),
     };
     let naming = naming_in(context, &insert)?;
+    let reads_copy_of_target = check_copy_is_current(context, name, &target)?;
     let chosen = match &insert.replace_where {
         Some(condition) => Some(choose_partitions(context, base_of(&target)?, condition)?),
         None => None,
@@ -70,6 +73,8 @@ pub(super) fn plan_insert(planner: &Planner, insert: Insert) -> Result<Plan> {
             &naming,
         )?;
     }
+    let filled = insert.if_not_exists.then(|| base_of(&target)?.partitions());
+    let filled = filled.transpose()?;
     let row_count_guard = settings.row_count_guard(&target.definition.properties)?;
 
     let Insertion {
@@ -86,6 +91,19 @@ pub(super) fn plan_insert(planner: &Planner, insert: Insert) -> Result<Plan> {
             replace,
         },
     )?;
+    if let Some(filled) = filled {
+        let Overwrite::Static(partition) = &shape else {
+            return Err(Error::invalid(
+                "IF NOT EXISTS needs a value for every partition column",
+            ));
+        };
+        if filled.contains(partition) {
+            return Ok(planner.nothing_to_do(format!("{name} has that partition already")));
+        }
+    }
+    if reads_copy_of_target {
+        write.read.push(everything());
+    }
     write.row_count_guard = row_count_guard;
     write.overwrite = match chosen {
         Some(chosen) => Some(Overwrite::Where(

@@ -17,6 +17,7 @@ use super::planner::{Planner, Start, check_is_latest};
 use super::query::plan_query;
 use super::stage_list::StageList;
 use super::write::{Changes, Naming, key_values, plan_changes, plan_write};
+use super::zorder::{in_z_order, rows_per_file};
 use crate::bind::{Names, Scope, bind_condition, filter};
 use crate::columns::declared_columns;
 use crate::context::Context;
@@ -58,16 +59,24 @@ pub(super) fn plan_maintenance(
         Maintenance::Compact {
             condition,
             only_deletes,
+            zorder,
         } => with_target(name, Capability::Compact, &|target| {
-            plan_compaction(planner, name, target, condition.as_ref(), *only_deletes)
+            plan_compaction(
+                planner,
+                name,
+                target,
+                condition.as_ref(),
+                *only_deletes,
+                zorder,
+            )
         }),
         Maintenance::Vacuum { hours, dry_run } => {
             with_target(name, Capability::Vacuum, &|target| {
                 plan_vacuum(planner, name, target, *hours, *dry_run)
             })
         }
-        Maintenance::Restore => with_target(&latest, Capability::Restore, &|target| {
-            plan_restore(planner, name, target)
+        Maintenance::Restore(condition) => with_target(&latest, Capability::Restore, &|target| {
+            plan_restore(planner, name, target, condition.as_ref())
         }),
         Maintenance::WriteManifests => with_target(name, Capability::WriteManifests, &|target| {
             if planner.is_disarmed {
@@ -81,14 +90,45 @@ pub(super) fn plan_maintenance(
 }
 
 /// `name` asks for the version that is restored.
-fn plan_restore(planner: &Planner, name: &TableName, target: Target) -> Result<Plan> {
+fn plan_restore(
+    planner: &Planner,
+    name: &TableName,
+    target: Target,
+    condition: Option<&parse::Expr>,
+) -> Result<Plan> {
+    let context = &planner.context;
     target.check_may_remove()?;
-    let version = planner.context.catalogs.table(name)?.version()?;
+    let old = context.catalogs.table(name)?;
+    let version = old.version()?;
     let version = version.ok_or_else(|| Error::internal("the table has no versions"))?;
+    // The commit would undo whatever another writer has done meanwhile to what it restores.
+    let mut read = everything();
+    let mut partitions = None;
+    if let Some(condition) = condition {
+        if PrimaryKey::of(&target.definition)?.is_some_and(|key| key.is_table_wide) {
+            return Err(Error::invalid(
+                "the table's key counts across partitions, \
+                 and restoring some could bring back a key that has moved to another",
+            ));
+        }
+        let mut chosen = choose_partitions(context, base_of(&target)?, condition)?;
+        let then = choose_partitions(context, old.as_ref(), condition)?;
+        chosen.partitions.extend(then.partitions);
+        if chosen.partitions.is_empty() {
+            return Ok(planner.nothing_to_do(format!(
+                "warning: no partition of {name} meets the condition, now or in version {version}"
+            )));
+        }
+        read = chosen.condition;
+        partitions = Some(chosen.partitions);
+    }
     let stages = StageList::default();
-    let mut write = planner.write_plan(name, target, WriteIntent::Restore { version }, &stages)?;
-    // The commit would undo whatever another writer has done meanwhile.
-    write.read = vec![everything()];
+    let intent = WriteIntent::Restore {
+        version,
+        partitions,
+    };
+    let mut write = planner.write_plan(name, target, intent, &stages)?;
+    write.read = vec![read];
     Ok(planner.write_job(stages, write))
 }
 
@@ -203,6 +243,7 @@ fn plan_compaction(
     target: Target,
     condition: Option<&parse::Expr>,
     only_deletes: bool,
+    zorder: &[Vec<String>],
 ) -> Result<Plan> {
     let context = &planner.context;
     let base = base_of(&target)?;
@@ -214,6 +255,8 @@ fn plan_compaction(
             .filter(|(_, file)| file.has_deletes())
             .map(|(at, _)| at)
             .collect()
+    } else if !zorder.is_empty() {
+        (0..all.files.len() as u32).collect()
     } else {
         all.compactable(size, MIN_FILES_TO_JOIN)
     };
@@ -221,10 +264,6 @@ fn plan_compaction(
         let chosen = choose_partitions(context, base, condition)?.partitions;
         files.retain(|at| chosen.contains(&all.files[*at as usize].partition));
     }
-    if files.is_empty() {
-        return Ok(planner.nothing_to_do(format!("{name} has no files to rewrite")));
-    }
-
     let chosen = ScanFiles {
         files: files
             .iter()
@@ -232,13 +271,23 @@ fn plan_compaction(
             .collect(),
         ..ScanFiles::clone(&all)
     };
-    let mut rows = context.scan_files(&target, chosen);
-    // With one distribution key, each partition gets as few files as its rows fit in.
-    rows.plan = logical::Plan::Distribute {
-        input: Box::new(rows.plan),
-        keys: vec![context.builder.int(0)],
-        order: Vec::new(),
+    let rows = if zorder.is_empty() {
+        let mut rows = context.scan_files(&target, chosen);
+        // With one distribution key, each partition gets as few files as its rows fit in.
+        rows.plan = logical::Plan::Distribute {
+            input: Box::new(rows.plan),
+            keys: vec![context.builder.int(0)],
+            order: Vec::new(),
+        };
+        rows
+    } else {
+        let rows_per_file = rows_per_file(&chosen, size)?;
+        let rows = context.scan_files(&target, chosen);
+        in_z_order(context, &target.definition, rows, zorder, rows_per_file)?
     };
+    if files.is_empty() {
+        return Ok(planner.nothing_to_do(format!("{name} has no files to rewrite")));
+    }
     let mut stages = StageList::default();
     plan_write(
         context,

@@ -1,29 +1,36 @@
 //! Plans each kind of statement. Planning reads catalogs and tables, and changes neither.
 
+mod check;
 mod ddl;
 mod describe;
 mod export;
 mod insert;
 mod maintenance;
 mod merge;
-mod partitions;
+mod multi_insert;
+mod objects;
 mod planner;
 mod query;
+mod reading;
 mod rerun;
-mod show;
 mod stage_list;
 mod verify;
 mod write;
+mod zorder;
 
 use arrow::array::RecordBatch;
 use redeal_common::{Cancellation, Error, Result};
 use redeal_table::{PastVersions, Receipt, Repair, Step};
 
+use crate::answers;
 use crate::job::{Action, DryRun, Explanation, Plan, Replay, explain};
-use crate::parse::{Check, Maintenance, Statement, TableName, parse};
+use crate::parse::{Check, Maintenance, Question, Statement, TableName};
+use crate::partitions;
 use crate::request::Request;
+pub use check::Checker;
 pub use describe::{Description, ResultColumns, TableDescription, describe, describe_table};
 use planner::Planner;
+use reading::read_statement;
 use rerun::{KeyedPlan, plan_keyed};
 use verify::Replayable;
 
@@ -55,24 +62,25 @@ pub struct Planned {
 /// Pins the statement's tables and plans it. This call blocks.
 pub fn plan(request: &Request, repairs: Repairs) -> Result<Planned> {
     on_planner_thread(|| {
-        let statement = parse(&request.sql)?;
         let mut planner = Planner::new(request, repairs, PastVersions::new())?;
+        let statement = read_statement(&planner.context)?;
         let warehouse = planner.context.catalogs.warehouse();
         let cleanup = deletes_files(&statement).then(|| warehouse.finish_drops(&request.access));
-        let KeyedPlan { plan, step } = match (&request.job_key, request.transaction()) {
+        let KeyedPlan { plan, step, pins } = match (&request.job_key, request.transaction()) {
             (Some(key), Some(transaction)) => {
                 plan_keyed(&mut planner, statement, key, &transaction)?
             }
             _ => KeyedPlan {
                 plan: plan_statement(&mut planner, statement)?,
                 step: None,
+                pins: None,
             },
         };
         let notices = planner.context.notices.lock().clone();
         Ok(Planned {
             plan,
             notices,
-            cleanup,
+            cleanup: pins.into_iter().chain(cleanup).reduce(Repair::then),
             step,
         })
     })
@@ -90,7 +98,13 @@ fn deletes_files(statement: &Statement) -> bool {
 }
 
 fn plan_statement(planner: &mut Planner, statement: Statement) -> Result<Plan> {
+    reading::check_names_no_view(&planner.context, &statement)?;
     match statement {
+        Statement::MultiInsert(_) => Err(Error::internal("several inserts were planned as one")),
+        Statement::Object(change) => objects::plan_object_change(planner, *change),
+        Statement::Rename(from, to) => {
+            Ok(planner.catalog_job(planner.context.catalogs.rename(&from, &to)?))
+        }
         Statement::Query(query) => query::plan_query(planner, planner.bind(&query)?),
         Statement::Insert(insert) => insert::plan_insert(planner, *insert),
         Statement::Export(export) => export::plan_export(planner, &export),
@@ -108,15 +122,21 @@ fn plan_statement(planner: &mut Planner, statement: Statement) -> Result<Plan> {
         Statement::CreateDatabase {
             name,
             if_not_exists,
-        } => ddl::plan_create_database(planner, &name, if_not_exists),
-        Statement::DropDatabase { name, if_exists } => {
-            ddl::plan_drop_database(planner, &name, if_exists)
-        }
+            location,
+        } => ddl::plan_create_database(planner, &name, if_not_exists, location.as_deref()),
+        Statement::DropDatabase {
+            name,
+            if_exists,
+            cascades,
+        } => ddl::plan_drop_database(planner, &name, if_exists, cascades),
         Statement::Use(database) => {
             planner.context.catalogs.check_database(&database)?;
             Ok(Plan::Answer(None))
         }
-        Statement::Show(question) => show::plan_question(planner, question),
+        Statement::Show(question @ Question::Diff(_)) => {
+            query::plan_query(planner, answers::bind_answer(&planner.context, &question)?)
+        }
+        Statement::Show(question) => answers::answer(&planner.context, question).map(answer),
         Statement::Explain(inner) => {
             planner.disarm();
             match plan_statement(planner, *inner)? {
@@ -154,8 +174,8 @@ fn plan_replay(asker: &Planner, table: &TableName) -> Result<Plan> {
     let request = verify::request_of(&receipt, asker.context.request)?;
     let mut replay = Replay::of(&receipt);
     let plan_again = || {
-        let statement = parse(&request.sql)?;
         let mut planner = Planner::new(&request, Repairs::Forbidden, past)?;
+        let statement = read_statement(&planner.context)?;
         // A receipt is only text from a table, so whatever it says must change nothing.
         planner.disarm();
         plan_statement(&mut planner, statement)

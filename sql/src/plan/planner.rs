@@ -1,8 +1,10 @@
 //! The steps that the planners of all kinds of statement share.
 
+use std::cell::RefCell;
+
 use redeal_common::{Error, Result};
 use redeal_table::{
-    Capability, CatalogChange, PastVersions, Repair, Table, TableName, Target, WriteIntent,
+    Capability, CatalogChange, PastVersions, Repair, Table, TableName, Target, Thing, WriteIntent,
 };
 
 use super::Repairs;
@@ -20,6 +22,8 @@ pub(super) struct Planner<'a> {
     pub transaction: Option<String>,
     /// Whether the plan is only shown or replayed, so that it must ask for no work on a table.
     pub is_disarmed: bool,
+    /// For a check, what the statement's write makes of its table, if it defines it anew.
+    pub redefined: RefCell<Option<Thing>>,
     repairs: Repairs,
 }
 
@@ -37,6 +41,7 @@ impl<'a> Planner<'a> {
             context: Context::new(request, past)?,
             transaction: request.transaction(),
             is_disarmed: false,
+            redefined: RefCell::default(),
             repairs,
         })
     }
@@ -46,6 +51,11 @@ impl<'a> Planner<'a> {
         self.transaction = None;
         self.is_disarmed = true;
         self.repairs = Repairs::Forbidden;
+    }
+
+    /// Says whether the statement is only being checked, so that its tables may lack their rows.
+    pub fn is_check(&self) -> bool {
+        self.context.request.imagined.is_some()
     }
 
     pub fn bind(&self, query: &parse::Query) -> Result<Query> {
@@ -119,6 +129,9 @@ impl<'a> Planner<'a> {
         intent: WriteIntent,
         stages: &StageList,
     ) -> Result<WritePlan> {
+        if self.is_check() {
+            *self.redefined.borrow_mut() = Thing::after_write(&target)?;
+        }
         let read = match intent {
             // A compaction depends only on the files that it removes. Rows that others add
             // meanwhile make no difference to it.
@@ -167,6 +180,10 @@ impl<'a> Planner<'a> {
     pub fn job(&self, stages: StageList, action: Action) -> Plan {
         Plan::Job(Box::new(JobPlan {
             inputs: stages.inputs(),
+            definitions: self
+                .context
+                .definitions()
+                .and_then(|used| used.to_text().ok()),
             scans: stages.scans,
             stages: stages.stages,
             key: self.context.builder.key.get(),

@@ -1,26 +1,20 @@
 //! `VERIFY`: whether a version is what its table says.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use redeal_common::{Error, Result};
 use redeal_storage::Location;
 use redeal_table::properties::PrimaryKey;
-use redeal_table::{Capability, PastVersions, Problem, Receipt, Table, TableName, Verification};
+use redeal_table::{Capability, PastVersions, Problem, Receipt, TableName, Verification};
 
 use super::planner::Planner;
 use super::query::plan_query;
+use crate::answers::table_with;
 use crate::job::{CheckResult, Plan, check_results};
 use crate::parameters::count_parameters;
 use crate::parse::{Statement, parse};
 use crate::request::Request;
+use crate::session::SessionState;
 use crate::settings::Settings;
-
-fn verifiable(planner: &Planner, name: &TableName) -> Result<Arc<dyn Table>> {
-    let table = planner.context.catalogs.table(name)?;
-    table.check_supports(Capability::Verify, &name.to_string())?;
-    Ok(table)
-}
 
 fn skipped(check: &str, reason: String) -> Result<RecordBatch> {
     check_results(check, &[CheckResult::new("skipped", reason)])
@@ -30,7 +24,7 @@ pub(super) fn verify_files(planner: &Planner, name: &TableName) -> Result<Record
     let Verification {
         files: source,
         findings,
-    } = verifiable(planner, name)?.verify()?;
+    } = table_with(&planner.context, name, Capability::Verify)?.verify()?;
     let is_whole = findings
         .iter()
         .all(|finding| finding.problem == Problem::Stray);
@@ -59,7 +53,7 @@ pub(super) fn verify_files(planner: &Planner, name: &TableName) -> Result<Record
 
 /// Plans the query that looks for keys which are NULL or have several rows.
 pub(super) fn plan_key_check(planner: &Planner, name: &TableName) -> Result<Plan> {
-    let table = verifiable(planner, name)?;
+    let table = table_with(&planner.context, name, Capability::Verify)?;
     let definition = table.definition()?;
     let Some(key) = PrimaryKey::of(definition)? else {
         return Ok(Plan::Answer(Some(skipped(
@@ -121,7 +115,7 @@ pub(super) enum Replayable {
 }
 
 pub(super) fn find_replayable(planner: &Planner, name: &TableName) -> Result<Replayable> {
-    let table = verifiable(planner, name)?;
+    let table = table_with(&planner.context, name, Capability::Verify)?;
     let revision = table.revision()?;
     let receipt = Receipt::from_json(revision.receipt.as_ref())
         .map_err(|error| cannot_replay(&error.message))?;
@@ -155,9 +149,17 @@ pub(super) fn find_replayable(planner: &Planner, name: &TableName) -> Result<Rep
 
 /// Returns the request that a job was planned from, in the warehouse of the one who asks for it.
 pub(super) fn request_of(receipt: &Receipt, asker: &Request) -> Result<Request> {
+    let definitions = receipt.definitions.as_ref().map(ToString::to_string);
+    let session = SessionState::from_text(&definitions.unwrap_or_default())?;
+    if session.is_withheld {
+        return Err(cannot_replay(
+            "the receipt of a DELETE does not keep the variables and temporary views that it used",
+        ));
+    }
     Ok(Request {
         sql: receipt.statement.clone(),
         settings: Settings::of(&receipt.settings)?,
+        session,
         seed: receipt.seed,
         ordinal: receipt.ordinal,
         job_key: None,

@@ -13,13 +13,16 @@ use redeal_formats::columns::position_of;
 use redeal_storage::{Access, Location};
 
 use super::change::CatalogChange;
+use super::imagined::{Imagined, Thing};
 use super::interface::{Catalog, Creation, Identity, NewTable, Syntax};
 use super::metastore::MetastoreCatalog;
 use super::name::{
-    DEFAULT_DATABASE, METASTORE_PREFIX, TableId, TableName, check_database_name, check_name,
+    COMPUTED, DEFAULT_DATABASE, METASTORE_PREFIX, TableId, TableName, WAREHOUSE_PREFIX,
+    check_database_name, check_name,
 };
 use super::paths::Paths;
 use super::pins::{PastVersions, Pins};
+use super::temporary;
 use super::warehouse::Warehouse;
 use crate::delta;
 use crate::files::{FilesTable, PlainFiles};
@@ -52,6 +55,12 @@ pub struct CatalogsConfig<'a> {
     pub drops_nanoseconds: bool,
     /// For a replay, the versions that tables are read at. It is empty otherwise.
     pub past: PastVersions,
+    /// The id of the statement's session.
+    pub session: String,
+    /// The names of that session's temporary tables.
+    pub temporary_tables: BTreeSet<String>,
+    /// For a check, what the statements before this one would have changed.
+    pub imagined: Option<&'a Imagined>,
     /// Reads the options of a table's name.
     pub syntax: &'a dyn Syntax,
 }
@@ -62,7 +71,13 @@ pub struct Catalogs<'a> {
     metastore: MetastoreCatalog,
     paths: Paths<'a>,
     database: String,
-    pins: Pins,
+    /// The database of the session's temporary tables.
+    temporary_database: String,
+    temporary_tables: BTreeSet<String>,
+    pub(super) imagined: Option<&'a Imagined>,
+    /// For a check, what the next statement will see if this one is not refused.
+    pub(super) next_imagined: RefCell<Option<Imagined>>,
+    pub(super) pins: Pins,
     /// The latest version of each table that has been named, by its name in full.
     by_name: RefCell<HashMap<TableName, Arc<dyn Table>>>,
     named: RefCell<Vec<TableName>>,
@@ -91,6 +106,10 @@ impl<'a> Catalogs<'a> {
                 syntax: config.syntax,
             },
             database: config.database,
+            temporary_database: temporary::database_of(&config.session),
+            temporary_tables: config.temporary_tables,
+            imagined: config.imagined,
+            next_imagined: RefCell::new(config.imagined.cloned()),
             pins: Pins {
                 job: config.job,
                 access: config.access,
@@ -107,7 +126,10 @@ impl<'a> Catalogs<'a> {
     }
 
     /// Returns the catalog of a database, and the database's name within it.
-    fn route_database<'n>(&self, database: &'n str) -> Result<(&dyn Catalog, &'n str)> {
+    pub(super) fn route_database<'n>(&self, database: &'n str) -> Result<(&dyn Catalog, &'n str)> {
+        if database == self.temporary_database {
+            return Ok((&self.warehouse, database));
+        }
         check_database_name(database)?;
         Ok(match database.strip_prefix(METASTORE_PREFIX) {
             Some(name) => (&self.metastore, name),
@@ -117,10 +139,19 @@ impl<'a> Catalogs<'a> {
 
     /// Returns a table's database with its catalog's prefix, or for a path its format. While a
     /// database of the metastore is in use, a database without a prefix is the metastore's too.
-    fn full_qualifier(&self, name: &TableName) -> String {
+    pub(super) fn full_qualifier(&self, name: &TableName) -> String {
         let Some(given) = &name.qualifier else {
+            if self.temporary_tables.contains(&name.name) {
+                return self.temporary_database.clone();
+            }
             return self.database.clone();
         };
+        if let Some(own) = given.strip_prefix(WAREHOUSE_PREFIX) {
+            return own.to_owned();
+        }
+        if *given == self.temporary_database {
+            return given.clone();
+        }
         let lacks_prefix = name.format().is_none() && !given.starts_with(METASTORE_PREFIX);
         if lacks_prefix && self.database.starts_with(METASTORE_PREFIX) {
             return format!("{METASTORE_PREFIX}{given}");
@@ -128,8 +159,93 @@ impl<'a> Catalogs<'a> {
         given.clone()
     }
 
+    /// Returns a name as it would be meant while another database is in use. The result means that
+    /// table here too, and never a temporary one.
+    pub fn as_meant_in(&self, database: &str, name: &TableName) -> TableName {
+        let in_metastore = |database: &str| database.starts_with(METASTORE_PREFIX);
+        let qualifier = match &name.qualifier {
+            Some(given) if name.format().is_some() || given.contains('.') => return name.clone(),
+            Some(given) if in_metastore(database) => format!("{METASTORE_PREFIX}{given}"),
+            Some(given) => given.clone(),
+            None if database == self.database && !self.temporary_tables.contains(&name.name) => {
+                return name.clone();
+            }
+            None => database.to_owned(),
+        };
+        let needs_prefix = in_metastore(&self.database) && !in_metastore(&qualifier);
+        let prefix = if needs_prefix { WAREHOUSE_PREFIX } else { "" };
+        TableName {
+            qualifier: Some(format!("{prefix}{qualifier}")),
+            ..name.clone()
+        }
+    }
+
+    /// Returns the name of a temporary table of the session, whether or not it exists.
+    pub fn temporary(&self, name: &str) -> TableName {
+        TableName {
+            qualifier: Some(self.temporary_database.clone()),
+            name: name.to_owned(),
+            options: Vec::new(),
+        }
+    }
+
+    /// Returns a name with its catalog and its database, or a path in full.
+    pub fn full_name(&self, name: &TableName) -> String {
+        match name.format().map(|_| self.pins.location(&name.name)) {
+            Some(Ok(location)) => location.resolved().to_string(),
+            _ => format!("{}.{}", self.full_qualifier(name), name.name),
+        }
+    }
+
+    pub(super) fn is_imagined(&self, name: &TableName) -> bool {
+        self.imagined.is_some_and(|imagined| {
+            imagined.names.contains_key(&self.full_name(name))
+                || imagined.databases.contains_key(&self.full_qualifier(name))
+        })
+    }
+
+    /// Notes for a check what a name stands for after this statement.
+    pub fn imagine(&self, name: &TableName, thing: Thing) {
+        if let Some(next) = &mut *self.next_imagined.borrow_mut() {
+            next.names.insert(self.full_name(name), thing);
+        }
+    }
+
+    fn imagine_entry(&self, name: &TableName, change: &CatalogChange) {
+        if let CatalogChange::Entry { new: Some(new), .. } = change {
+            self.imagine(name, Thing::Entry(new.clone()));
+        }
+    }
+
+    fn imagine_database(&self, name: &str, exists: bool) {
+        if let Some(next) = &mut *self.next_imagined.borrow_mut() {
+            next.databases.insert(name.to_owned(), exists);
+            let prefix = format!("{name}.");
+            next.names.retain(|own, _| !own.starts_with(&prefix));
+        }
+    }
+
+    /// Returns what the statement after this one sees in a check.
+    pub fn take_imagined(&self) -> Option<Imagined> {
+        self.next_imagined.take()
+    }
+
+    /// Returns the catalog that answers for a table, and the table's name within it.
+    pub(super) fn route<'n>(&self, name: &'n TableName) -> Result<(&dyn Catalog, TableId<'n>)> {
+        match self.imagined.filter(|_| self.is_imagined(name)) {
+            Some(imagined) => {
+                let database = self.full_name(name);
+                Ok((imagined, TableId { database, name }))
+            }
+            None => self.real_route(name),
+        }
+    }
+
     /// Returns the catalog of a table, and the table's name within it.
-    fn route<'n>(&self, name: &'n TableName) -> Result<(&dyn Catalog, TableId<'n>)> {
+    pub(super) fn real_route<'n>(
+        &self,
+        name: &'n TableName,
+    ) -> Result<(&dyn Catalog, TableId<'n>)> {
         let qualifier = self.full_qualifier(name);
         if name.format().is_some() {
             return Ok((
@@ -157,6 +273,11 @@ impl<'a> Catalogs<'a> {
             Some(table) => Ok(table),
             None => {
                 let (catalog, id) = self.route(name)?;
+                if catalog.load_view(&id, &self.pins)?.is_some() {
+                    return Err(Error::invalid(format!(
+                        "{name} is a view, and the statement needs a table"
+                    )));
+                }
                 Err(catalog.missing(&id, &self.pins)?)
             }
         }
@@ -204,16 +325,25 @@ impl<'a> Catalogs<'a> {
     /// Pins the version of a table that its name asks for, or else the latest.
     pub fn table(&self, name: &TableName) -> Result<Arc<dyn Table>> {
         let latest = self.latest(name)?;
-        if !name.has_version() {
+        // A check cannot know which versions a table will have when the script runs.
+        if !name.has_version() || self.imagined.is_some() {
             return Ok(latest);
         }
-        let as_of = match &name.options[..] {
-            [(key, number)] if key == "versionAsOf" => AsOf::Version(number.clone()),
-            [(key, text)] if key == "timestampAsOf" => AsOf::Time {
-                text: text.clone(),
-                time_ms: self.paths.syntax.parse_time_ms(text)?,
+        let no_options = || Error::invalid("a Delta table takes no options");
+        let [(key, written)] = &name.options[..] else {
+            return Err(no_options());
+        };
+        let (key, text) = match key.strip_suffix(COMPUTED) {
+            Some(key) => (key, self.paths.syntax.compute(written)?),
+            None => (key.as_str(), written.clone()),
+        };
+        let as_of = match key {
+            "versionAsOf" => AsOf::Version(text),
+            "timestampAsOf" => AsOf::Time {
+                time_ms: self.paths.syntax.parse_time_ms(&text)?,
+                text,
             },
-            _ => return Err(Error::invalid("a Delta table takes no options")),
+            _ => return Err(no_options()),
         };
         latest.as_of(&as_of, &name.to_string())
     }
@@ -232,6 +362,12 @@ impl<'a> Catalogs<'a> {
 
     /// Fails unless the database exists.
     pub fn check_database(&self, database: &str) -> Result<()> {
+        if let Some(imagined) = self
+            .imagined
+            .filter(|all| all.databases.contains_key(database))
+        {
+            return imagined.check_database(database);
+        }
         let (catalog, name) = self.route_database(database)?;
         catalog.check_database(name)
     }
@@ -246,7 +382,14 @@ impl<'a> Catalogs<'a> {
     /// See [`Catalog::create_table`].
     pub fn create_table<'c>(&'c self, name: &TableName, new: &'c NewTable) -> Result<Creation<'c>> {
         let (catalog, id) = self.route(name)?;
-        catalog.create_table(&id, new, &self.pins)
+        if catalog.load_view(&id, &self.pins)?.is_some() {
+            return Ok(Creation::Exists(None));
+        }
+        let creation = catalog.create_table(&id, new, &self.pins)?;
+        if let Creation::Named { change, .. } = &creation {
+            self.imagine_entry(name, change);
+        }
+        Ok(creation)
     }
 
     /// See [`Catalog::alter_table`].
@@ -256,12 +399,20 @@ impl<'a> Catalogs<'a> {
         change: &Redefinition,
     ) -> Result<Option<CatalogChange>> {
         let (catalog, id) = self.route(name)?;
-        catalog.alter_table(&id, change, &self.pins)
+        let change = catalog.alter_table(&id, change, &self.pins)?;
+        if let Some(change) = &change {
+            self.imagine_entry(name, change);
+        }
+        Ok(change)
     }
 
     /// See [`Catalog::drop_table`].
     pub fn drop_table(&self, name: &TableName) -> Result<Option<CatalogChange>> {
         let (catalog, id) = self.route(name)?;
+        if catalog.load_view(&id, &self.pins)?.is_some() {
+            return Err(Error::invalid(format!("{name} is a view")).with_hint("use DROP VIEW"));
+        }
+        self.imagine(name, Thing::Gone);
         catalog.drop_table(&id, &self.pins)
     }
 
@@ -280,34 +431,96 @@ impl<'a> Catalogs<'a> {
         }
     }
 
+    fn has_database(&self, name: &str) -> Result<bool> {
+        match self.imagined.and_then(|all| all.databases.get(name)) {
+            Some(exists) => Ok(*exists),
+            None => self.warehouse.has_database(name),
+        }
+    }
+
     /// Returns the change that creates a database in the warehouse, or `None` if it exists.
-    pub fn create_database(&self, name: &str) -> Result<Option<CatalogChange>> {
+    pub fn create_database(
+        &self,
+        name: &str,
+        location: Option<&str>,
+    ) -> Result<Option<CatalogChange>> {
         check_name(name)?;
         if TableName::is_format(name) {
             return Err(Error::invalid(format!(
                 "{name} names a format, and cannot name a database"
             )));
         }
-        Ok((!self.warehouse.has_database(name)?)
-            .then(|| CatalogChange::CreateDatabase(name.into())))
+        if self.has_database(name)? {
+            return Ok(None);
+        }
+        self.imagine_database(name, true);
+        let Some(location) = location else {
+            return Ok(Some(CatalogChange::CreateDatabase(name.into())));
+        };
+        let location = self.pins.location(location)?.resolved();
+        self.pins.access.check(&location)?;
+        if self
+            .imagined
+            .is_some_and(|all| all.databases.contains_key(name))
+        {
+            // The folder may still hold the tables that the script would have dropped.
+            return Ok(Some(CatalogChange::Nothing));
+        }
+        self.warehouse.create_database_at(name, &location).map(Some)
     }
 
-    /// Returns the change that drops an empty database of the warehouse, or `None` if there is
-    /// none.
-    pub fn drop_database(&self, name: &str) -> Result<Option<CatalogChange>> {
+    /// Returns the change that drops a database of the warehouse, or `None` if there is none. It
+    /// must be empty unless the drop `cascades`.
+    pub fn drop_database(&self, name: &str, cascades: bool) -> Result<Option<CatalogChange>> {
         check_name(name)?;
-        if !self.warehouse.has_database(name)? {
+        if !self.has_database(name)? {
             return Ok(None);
         }
         if name == DEFAULT_DATABASE {
             return Err(Error::invalid("the default database cannot be dropped"));
         }
-        match self.warehouse.tables(name)?.first() {
-            Some(table) => Err(Error::invalid(format!(
-                "the database {name} still holds the table {table}"
-            ))),
-            None => Ok(Some(CatalogChange::DropDatabase(name.into()))),
+        let named = |own: String| TableName {
+            qualifier: Some(format!("{WAREHOUSE_PREFIX}{name}")),
+            name: own,
+            options: Vec::new(),
+        };
+        let mut changes = Vec::new();
+        let mut drop = |what: &str, own: &TableName, change: Option<CatalogChange>| {
+            if change.is_some() && !cascades {
+                let cause = format!("the database {name} still holds the {what} {}", own.name);
+                return Err(
+                    Error::invalid(cause).with_hint("to drop all that it holds, add CASCADE")
+                );
+            }
+            changes.extend(change);
+            Ok(())
+        };
+        for own in self.warehouse.tables(name)?.into_iter().map(named) {
+            match self.view(&own)? {
+                Some(view) => drop(
+                    "view",
+                    &own,
+                    Some(self.change_view(&own, Some(view), None)?),
+                )?,
+                None => drop("table", &own, self.drop_table(&own)?)?,
+            }
         }
+        for own in self.warehouse.functions(name)?.into_iter().map(named) {
+            if let Some(old) = self.function(&own)? {
+                drop(
+                    "function",
+                    &own,
+                    Some(self.change_function(&own, Some(old), None)?),
+                )?;
+            }
+        }
+        self.imagine_database(name, false);
+        let last = CatalogChange::DropDatabase(name.into());
+        if changes.is_empty() {
+            return Ok(Some(last));
+        }
+        changes.push(last);
+        Ok(Some(CatalogChange::Several(changes)))
     }
 
     /// Decides what a `CONVERT TO DELTA` comes to. `keys` are the partition columns that it

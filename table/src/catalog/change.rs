@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::external::ExternalTable;
+use super::view::{StoredFunction, View};
 
 /// A change to the names in the warehouse. Making one again changes nothing more.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +36,48 @@ pub enum CatalogChange {
         /// The table's id, unless its log cannot be read. A table with another id is left alone.
         id: Option<String>,
     },
+    /// A database is created whose tables lie outside the warehouse's folder.
+    CreateDatabaseAt {
+        /// The database's name.
+        name: String,
+        /// The folder of its tables.
+        location: String,
+    },
+    /// The folder of a table in the warehouse gets another name.
+    MoveTable {
+        /// The table's new name, for messages.
+        name: String,
+        /// The table's folder.
+        from: String,
+        /// The table's new folder.
+        to: String,
+        /// The table's id. A table with another id is left alone.
+        id: String,
+    },
+    /// A view of the warehouse is created, replaced or dropped.
+    View {
+        /// The view's database.
+        database: String,
+        /// The view's name.
+        name: String,
+        /// The view that the statement saw, if there was one.
+        old: Option<Box<View>>,
+        /// The view that takes its place, unless the statement drops it.
+        new: Option<Box<View>>,
+    },
+    /// A function is created, replaced or dropped.
+    Function {
+        /// The function's database.
+        database: String,
+        /// The function's name.
+        name: String,
+        /// The function that the statement saw, if there was one.
+        old: Option<StoredFunction>,
+        /// The function that takes its place, unless the statement drops it.
+        new: Option<StoredFunction>,
+    },
+    /// These changes to the warehouse are made in their order. A kill may leave some unmade.
+    Several(Vec<CatalogChange>),
 }
 
 impl CatalogChange {
@@ -42,6 +85,7 @@ impl CatalogChange {
     pub fn new_location(&self) -> Option<&str> {
         match self {
             Self::Entry { new: Some(new), .. } => Some(&new.location),
+            Self::Several(changes) => changes.iter().find_map(Self::new_location),
             _ => None,
         }
     }
@@ -65,6 +109,28 @@ impl fmt::Display for CatalogChange {
             Self::DropTable {
                 database, table, ..
             } => write!(f, "drop {database}.{table} with its files"),
+            Self::CreateDatabaseAt { name, .. } => write!(f, "create the database {name}"),
+            Self::MoveTable { from, to, .. } => write!(f, "move {from} to {to}"),
+            Self::View {
+                database,
+                name,
+                new,
+                ..
+            } => write!(f, "{} the view {database}.{name}", verb(new.is_some())),
+            Self::Function {
+                database,
+                name,
+                new,
+                ..
+            } => write!(f, "{} the function {database}.{name}", verb(new.is_some())),
+            Self::Several(changes) => {
+                let each: Vec<_> = changes.iter().map(Self::to_string).collect();
+                f.write_str(&each.join("; "))
+            }
         }
     }
+}
+
+fn verb(is_defined: bool) -> &'static str {
+    if is_defined { "define" } else { "drop" }
 }

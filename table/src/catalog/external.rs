@@ -115,6 +115,7 @@ impl ExternalTable {
     /// Returns the entry after an `ALTER TABLE` on the table that the statement calls `name`.
     pub(super) fn redefined(&self, change: &Redefinition, name: &str) -> Result<Self> {
         let mut new = self.clone();
+        change.apply_to_comment(&mut new.comment);
         match change {
             Redefinition::SetProperties(properties) => new.set_properties(properties)?,
             Redefinition::UnsetProperties(keys) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
-use redeal_common::{Error, Result, unsupported};
+use redeal_common::{Error, Hasher, Result, unsupported};
 use redeal_storage::Location;
 
 use super::change::CatalogChange;
@@ -119,6 +119,16 @@ impl Identity {
         }
     }
 
+    /// Identifies a view or a function. A digest of its text, if that is known, stands for its place.
+    pub fn of_definition(full_name: String, text: Option<&str>) -> Self {
+        let digest = |text| Hasher::default().field(text).finish().to_string();
+        Self {
+            full_name,
+            place: text.map(digest).unwrap_or_default(),
+            is_in_warehouse: true,
+        }
+    }
+
     /// Identifies a database of the warehouse.
     pub fn of_database(name: &str) -> Self {
         Self {
@@ -136,9 +146,13 @@ pub trait Syntax {
 
     /// Reads a time in the session's zone, as milliseconds since 1970.
     fn parse_time_ms(&self, text: &str) -> Result<i64>;
+
+    /// Computes an expression that reads no table, and returns its value as text.
+    fn compute(&self, expression: &str) -> Result<String>;
 }
 
 /// What a `CREATE TABLE` says.
+#[derive(Clone)]
 pub struct NewTable {
     /// Whether the statement says `EXTERNAL`.
     pub is_external: bool,
@@ -165,7 +179,7 @@ pub struct NewTable {
 
 impl NewTable {
     /// Defines the table at a place and with these columns, as yet without its properties.
-    pub(super) fn definition(&self, root: Location, columns: Fields) -> Result<Definition> {
+    pub fn definition(&self, root: Location, columns: Fields) -> Result<Definition> {
         Ok(Definition {
             comment: self.comment.clone(),
             ..Definition::new(root, columns, &self.partition_columns)?

@@ -3,22 +3,30 @@
 mod catalogs;
 mod change;
 mod dropping;
+mod entries;
 mod external;
+mod imagined;
 mod interface;
 mod metastore;
 mod name;
+mod objects;
 mod paths;
 mod pins;
+mod renaming;
 mod script_run;
+mod temporary;
 mod view;
 mod warehouse;
 
 pub use catalogs::{Catalogs, CatalogsConfig, Converted};
 pub use change::CatalogChange;
 pub use external::ExternalTable;
+pub use imagined::{DEPENDS_ON_REFUSED, Imagined, Thing};
 pub use interface::{Catalog, Creation, Identity, NewTable, Syntax};
-pub use name::{DEFAULT_DATABASE, TableId, TableName, check_database_name, without_catalog};
+pub use name::{
+    COMPUTED, DEFAULT_DATABASE, TableId, TableName, check_database_name, without_catalog,
+};
 pub use pins::{PastVersions, Pins};
-pub use script_run::{ScriptRun, Step, StepEffect, StepRecord};
-pub use view::{View, ViewColumn};
+pub use script_run::{NewName, ScriptRun, Step, StepEffect, StepRecord};
+pub use view::{StoredFunction, View, ViewColumn};
 pub use warehouse::Warehouse;

@@ -4,12 +4,17 @@ use std::fmt;
 
 use redeal_common::{Error, Result};
 
+use super::temporary::is_temporary;
 use crate::registry::{DEFAULT_FORMAT, path_format};
 
 /// The database that is in use until a script chooses another.
 pub const DEFAULT_DATABASE: &str = "default";
 /// The start of the name of a metastore's database. No database of the warehouse holds a dot.
 pub(super) const METASTORE_PREFIX: &str = "hive.";
+/// The start of a database's name that is the warehouse's, whichever catalog is in use.
+pub(super) const WAREHOUSE_PREFIX: &str = "warehouse.";
+/// The end of the key of a version's option whose value is an expression.
+pub const COMPUTED: &str = " expression";
 /// The words that stand before a path of plain files.
 const FILE_QUALIFIERS: [&str; 5] = ["parquet", "orc", "csv", "json", "manifest"];
 
@@ -56,6 +61,7 @@ impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.qualifier {
             Some(format) if Self::is_format(format) => write!(f, "{format}.`{}`", self.name),
+            Some(database) if is_temporary(database) => f.write_str(&self.name),
             Some(database) => write!(f, "{database}.{}", self.name),
             None => f.write_str(&self.name),
         }

@@ -13,7 +13,7 @@ use super::interface::{Catalog, Creation, Identity, NewTable, Syntax};
 use super::name::{TableId, TableName, names_files};
 use super::pins::Pins;
 use crate::files::{FilesTable, PlainFiles};
-use crate::interface::Table;
+use crate::interface::{PathFormat, Table};
 use crate::registry::{DEFAULT_FORMAT, path_format};
 
 pub(super) struct Paths<'a> {
@@ -123,6 +123,29 @@ pub(super) fn create_at<'a>(
     naming: Option<CatalogChange>,
     pins: &'a Pins,
 ) -> Result<Creation<'a>> {
+    let format = format_for(name, new, pins)?;
+    let begin = move |columns: Fields| {
+        let root = root.resolved();
+        let definition = new.definition(root.clone(), columns)?;
+        let target = format.begin_creation(definition, &new.properties, &pins.notices)?;
+        // In a replay the folder holds what the job wrote the first time.
+        if !pins.is_yet_to_come(&root) {
+            check_holds_no_other_files(&root)?;
+        }
+        Ok(target)
+    };
+    Ok(Creation::Write {
+        begin: Box::new(begin),
+        naming,
+    })
+}
+
+/// Returns the format of a new table that holds its own definition.
+pub(super) fn format_for(
+    name: &TableName,
+    new: &NewTable,
+    pins: &Pins,
+) -> Result<&'static dyn PathFormat> {
     let format = match new.format.as_deref() {
         None | Some("parquet") => name
             .format()
@@ -145,20 +168,7 @@ pub(super) fn create_at<'a>(
     if !new.options.is_empty() {
         return Err(Error::invalid("a Delta table takes no options"));
     }
-    let begin = move |columns: Fields| {
-        let root = root.resolved();
-        let definition = new.definition(root.clone(), columns)?;
-        let target = format.begin_creation(definition, &new.properties, &pins.notices)?;
-        // In a replay the folder holds what the job wrote the first time.
-        if !pins.is_yet_to_come(&root) {
-            check_holds_no_other_files(&root)?;
-        }
-        Ok(target)
-    };
-    Ok(Creation::Write {
-        begin: Box::new(begin),
-        naming,
-    })
+    Ok(format)
 }
 
 /// Refuses a folder of plain files as the place of a new table. A table there would hide them from

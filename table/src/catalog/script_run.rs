@@ -12,11 +12,12 @@
 //! | `<step>.json` | the statement has finished. It holds a [`StepRecord`]. |
 //! | `<step>.begun` | the statement was about to make this [`CatalogChange`]. |
 //! | `<step>.refilled` | another writer has put back rows of the kind that the statement removed. |
+//! | `<pin>.value` | the script has gone on with this value of a variable. |
 //! | `rerun` | a statement has been skipped, so other work may have run in the script's midst. |
 
 use std::collections::BTreeSet;
 
-use redeal_common::{Error, Hasher, Result};
+use redeal_common::{Error, ErrorKind, Hasher, Result};
 use redeal_storage::{Location, for_each_file};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,13 +25,14 @@ use serde_json::Value;
 
 use super::change::CatalogChange;
 use super::interface::Identity;
-use crate::interface::InputSnapshot;
+use crate::interface::{InputSnapshot, Repair};
 
 /// The version of the records that this build writes, and the latest that it reads.
 const RECORD_VERSION: u32 = 1;
 const FINISHED: &str = ".json";
 const BEGUN: &str = ".begun";
 const REFILLED: &str = ".refilled";
+const VALUE: &str = ".value";
 const RERUN: &str = "rerun";
 
 /// What later statements of a script may rely on, once a statement has finished.
@@ -73,6 +75,18 @@ pub struct StepRecord {
     pub table_version: Option<u64>,
     /// What the statement read.
     pub inputs: Vec<InputSnapshot>,
+    /// The name that the statement gave its table, if it renamed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_name: Option<NewName>,
+}
+
+/// What a table is called after `RENAME TO`, and where it is then.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewName {
+    /// See [`StepRecord::subject`].
+    pub subject: String,
+    /// See [`StepRecord::place`].
+    pub place: String,
 }
 
 /// A keyed statement that may change something. A leader stores it with the job's plan.
@@ -143,6 +157,7 @@ impl ScriptRun {
                 effect,
                 table_version: None,
                 inputs: Vec::new(),
+                new_name: None,
             },
         })
     }
@@ -163,7 +178,34 @@ impl ScriptRun {
         let found = for_each_file(&names, |name| self.read::<StepRecord>(name))?;
         let mut records: Vec<_> = found.into_iter().flatten().collect();
         records.sort_by_key(|record| (record.sequence, record.ordinal));
-        Ok(records)
+        Ok(following_renames(records))
+    }
+
+    /// Returns the value that a variable has been pinned to.
+    pub fn pinned<T: DeserializeOwned>(&self, pin: &str) -> Result<Option<T>> {
+        self.read(&format!("{pin}{VALUE}"))
+    }
+
+    /// Returns the work that pins variables to their values.
+    pub fn pin(&self, values: &[(String, impl Serialize)]) -> Result<Repair> {
+        let mut files = Vec::new();
+        for (pin, value) in values {
+            if !pin.chars().all(|c| c.is_ascii_hexdigit()) {
+                return Err(Error::invalid("the session's state is damaged"));
+            }
+            files.push((self.folder.join(&format!("{pin}{VALUE}")), to_json(value)?));
+        }
+        Ok(Repair::new(move || {
+            for (file, text) in files {
+                if !file.create(text.clone())? && file.read()? != Some(text) {
+                    return Err(Error::new(
+                        ErrorKind::Conflict,
+                        "another run with this job key has other values for its variables",
+                    ));
+                }
+            }
+            Ok(None)
+        }))
     }
 
     /// Returns the records of the steps whose removed rows a rerun has found to be back.
@@ -241,6 +283,37 @@ impl Step {
     fn file(&self, ending: &str) -> Result<Location> {
         Ok(Location::from_text(&self.folder)?.join(&format!("{}{ending}", self.id)))
     }
+}
+
+/// A rename drops the old name. After it, the list gets what the script had done to that table
+/// once more, as if it had done it under the new name.
+fn following_renames(stored: Vec<StepRecord>) -> Vec<StepRecord> {
+    let mut records: Vec<StepRecord> = Vec::new();
+    for record in stored {
+        let mut moved = Vec::new();
+        if let Some(new) = &record.new_name {
+            let of_table = records
+                .iter()
+                .rev()
+                .filter(|own| own.subject == record.subject);
+            let earlier = of_table.take_while(|own| own.effect != StepEffect::Drops);
+            let arrival = StepRecord {
+                effect: StepEffect::Defines,
+                ..record.clone()
+            };
+            for own in [&arrival].into_iter().chain(earlier) {
+                moved.push(StepRecord {
+                    subject: new.subject.clone(),
+                    place: new.place.clone(),
+                    new_name: None,
+                    ..own.clone()
+                });
+            }
+        }
+        records.push(record);
+        records.extend(moved.into_iter().rev());
+    }
+    records
 }
 
 fn to_json(value: &impl Serialize) -> Result<bytes::Bytes> {

@@ -1,4 +1,4 @@
-//! A stored query with a name.
+//! Views and functions, which are texts with names.
 
 use std::collections::BTreeMap;
 
@@ -32,4 +32,15 @@ pub struct ViewColumn {
     pub data_type: String,
     /// The column's comment.
     pub comment: Option<String>,
+}
+
+/// A function that is written in SQL, as the warehouse keeps it and as a receipt repeats it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredFunction {
+    /// The text of `CREATE FUNCTION`, from the parameters on.
+    pub text: String,
+    /// See [`View::database`].
+    pub database: String,
+    /// The time zone of the session that created the function.
+    pub timezone: String,
 }

@@ -9,16 +9,18 @@ use std::sync::Arc;
 use redeal_common::{Error, Result, nearest, with_near_name};
 use redeal_formats::columns::position_of;
 use redeal_storage::{Access, Location, for_each_file, is_draft};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
 use super::change::CatalogChange;
-use super::dropping::{self, conflict};
-use super::external::{ENTRY_VERSION, ExternalTable};
+use super::external::ExternalTable;
 use super::interface::{Catalog, Creation, Identity, NewTable};
 use super::name::{DEFAULT_DATABASE, TableId};
 use super::paths::{create_at, needs_name_and_location, no_table_at};
 use super::pins::Pins;
 use super::script_run::ScriptRun;
+use super::temporary::{self, is_temporary};
+use super::view::{StoredFunction, View};
+use super::{dropping, entries, renaming};
 use crate::interface::{Redefinition, Repair, Table};
 use crate::registry::{format_at, path_format};
 
@@ -28,6 +30,19 @@ const ENTRIES: &str = "_redeal.catalog";
 const JOB_KEYS: &str = "job-keys";
 /// The file that makes a database exist in a bucket, which has no empty folders.
 const DATABASE_MARKER: &str = "_database";
+
+/// The file that says where a database's tables are, if it was created with a `LOCATION`.
+const DATABASE_LOCATION: &str = "_location";
+/// The endings of the entries of a table, a view and a function.
+const TABLE: &str = ".json";
+const VIEW: &str = ".view";
+const FUNCTION: &str = ".function";
+
+/// The entry of a database that has a `LOCATION`.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct DatabaseLocation {
+    location: String,
+}
 
 /// The catalog that lives in the warehouse's own folder.
 #[derive(Clone, Debug)]
@@ -56,13 +71,53 @@ impl Warehouse {
                 old,
                 new,
             } => {
-                self.replace_entry(database, table, old.as_deref(), new.as_deref())?;
+                let path = self.entry_path(database, table, TABLE);
+                entries::replace(&path, table, old.as_deref(), new.as_deref())?;
             }
             CatalogChange::DropTable {
                 database,
                 table,
                 id,
-            } => dropping::drop_table(&self.folder(database), table, id.as_deref())?,
+            } => {
+                let folder = self.tables_folder(database)?;
+                dropping::drop_table(&folder, table, id.as_deref())?;
+                if let (true, Location::Local(session)) = (is_temporary(database), folder) {
+                    // This succeeds once the session's last table is gone.
+                    let _ = fs::remove_dir(session);
+                }
+            }
+            CatalogChange::CreateDatabaseAt { name, location } => {
+                let location = location.clone();
+                let path = self.entry_path(name, DATABASE_LOCATION, "");
+                entries::replace(&path, name, None, Some(&DatabaseLocation { location }))?;
+            }
+            CatalogChange::MoveTable { name, from, to, id } => {
+                let from = Location::from_text(from)?;
+                renaming::move_table(&from, &Location::from_text(to)?, id, name)?;
+            }
+            CatalogChange::View {
+                database,
+                name,
+                old,
+                new,
+            } => {
+                let path = self.entry_path(database, name, VIEW);
+                entries::replace(&path, name, old.as_ref(), new.as_ref())?;
+            }
+            CatalogChange::Function {
+                database,
+                name,
+                old,
+                new,
+            } => {
+                let path = self.entry_path(database, name, FUNCTION);
+                entries::replace(&path, name, old.as_ref(), new.as_ref())?;
+            }
+            CatalogChange::Several(changes) => {
+                for change in changes {
+                    self.make(change)?;
+                }
+            }
         }
         Ok(())
     }
@@ -88,7 +143,27 @@ impl Warehouse {
                 database,
                 table,
                 id,
-            } => !dropping::still_holds(&self.folder(database).join(table), id.as_deref())?,
+            } => !dropping::still_holds(&self.tables_folder(database)?.join(table), id.as_deref())?,
+            CatalogChange::CreateDatabaseAt { name, .. } => self.has_database(name)?,
+            CatalogChange::MoveTable { to, id, .. } => {
+                renaming::has_arrived(&Location::from_text(to)?, id)?
+            }
+            CatalogChange::View {
+                database,
+                name,
+                new,
+                ..
+            } => entries::read(&self.entry_path(database, name, VIEW))? == *new,
+            CatalogChange::Function {
+                database,
+                name,
+                new,
+                ..
+            } => self.function(database, name)? == *new,
+            CatalogChange::Several(changes) => match changes.last() {
+                Some(last) => self.reflects(last)?,
+                None => true,
+            },
         })
     }
 
@@ -105,8 +180,9 @@ impl Warehouse {
         let finish = move || -> Result<usize> {
             let mut finished = 0;
             for database in warehouse.databases()? {
-                finished += dropping::finish_drops(&warehouse.folder(&database), &access)?;
+                finished += dropping::finish_drops(&warehouse.tables_folder(&database)?, &access)?;
             }
+            temporary::sweep(&warehouse.0, chrono::Utc::now().timestamp_millis())?;
             Ok(finished)
         };
         Repair::new(move || {
@@ -122,7 +198,7 @@ impl Warehouse {
 
     pub(super) fn has_database(&self, database: &str) -> Result<bool> {
         Ok(match self.folder(database) {
-            _ if database == DEFAULT_DATABASE => true,
+            _ if database == DEFAULT_DATABASE || is_temporary(database) => true,
             Location::Local(folder) => folder.is_dir(),
             prefix => !prefix.names()?.is_empty(),
         })
@@ -131,28 +207,67 @@ impl Warehouse {
     fn folder(&self, database: &str) -> Location {
         if database == DEFAULT_DATABASE {
             self.0.clone()
+        } else if is_temporary(database) {
+            self.0.join(database)
         } else {
             self.0.join(&format!("{database}.db"))
         }
     }
 
-    fn entry_path(&self, database: &str, table: &str) -> Location {
+    /// Returns the folder of a database's tables. Its entries stay in the warehouse in any case.
+    fn tables_folder(&self, database: &str) -> Result<Location> {
+        if database == DEFAULT_DATABASE || is_temporary(database) {
+            return Ok(self.folder(database));
+        }
+        match entries::read(&self.entry_path(database, DATABASE_LOCATION, ""))? {
+            Some(DatabaseLocation { location }) => Location::from_text(&location),
+            None => Ok(self.folder(database)),
+        }
+    }
+
+    fn entry_path(&self, database: &str, name: &str, ending: &str) -> Location {
         self.folder(database)
             .join(ENTRIES)
-            .join(&format!("{table}.json"))
+            .join(&format!("{name}{ending}"))
+    }
+
+    /// Lists the names that have an entry with this ending.
+    fn entry_names(&self, database: &str, ending: &str) -> Result<BTreeSet<String>> {
+        let files = self.folder(database).join(ENTRIES).names()?;
+        let names = files.iter().filter_map(|name| name.strip_suffix(ending));
+        Ok(names.map(str::to_owned).collect())
     }
 
     fn read_entry(&self, database: &str, table: &str) -> Result<Option<ExternalTable>> {
-        let path = self.entry_path(database, table);
-        let Some(text) = path.read()? else {
-            return Ok(None);
-        };
-        let damaged = |error| Error::data(format!("{path} is damaged: {error}"));
-        let json: Value = serde_json::from_slice(&text).map_err(damaged)?;
-        if json["version"].as_u64() > Some(ENTRY_VERSION.into()) {
-            return Err(Error::data(format!("{path} was written by a later redeal")));
+        entries::read(&self.entry_path(database, table, TABLE))
+    }
+
+    pub(super) fn function(&self, database: &str, name: &str) -> Result<Option<StoredFunction>> {
+        entries::read(&self.entry_path(database, name, FUNCTION))
+    }
+
+    pub(super) fn functions(&self, database: &str) -> Result<BTreeSet<String>> {
+        self.entry_names(database, FUNCTION)
+    }
+
+    /// Returns the change that creates a database with a `LOCATION`.
+    pub(super) fn create_database_at(&self, name: &str, at: &Location) -> Result<CatalogChange> {
+        if *at == self.folder(name).resolved() {
+            return Ok(CatalogChange::CreateDatabase(name.into()));
         }
-        serde_json::from_value(json).map(Some).map_err(damaged)
+        // `DROP TABLE` would delete those tables, as it does every table of the database's own.
+        let is_table = |child: &String| Ok(format_at(&at.join(child))?.is_some());
+        let has_tables = for_each_file(&at.names()?, is_table)?.contains(&true);
+        if has_tables || format_at(at)?.is_some() || self.0.resolved().below(at).is_some() {
+            return Err(Error::invalid(format!(
+                "{at} holds tables or the warehouse, and cannot become a database's folder"
+            ))
+            .with_hint("to name a table there, use CREATE TABLE … LOCATION"));
+        }
+        Ok(CatalogChange::CreateDatabaseAt {
+            name: name.into(),
+            location: at.text()?,
+        })
     }
 
     /// Reads a table's entry. In a replay, a table that the job created has none yet.
@@ -169,39 +284,14 @@ impl Warehouse {
     fn root(&self, id: &TableId, entry: Option<&ExternalTable>) -> Result<Location> {
         match entry {
             Some(entry) => Location::from_text(&entry.location),
-            None => Ok(self.folder(&id.database).join(id.table())),
+            None => Ok(self.tables_folder(&id.database)?.join(id.table())),
         }
-    }
-
-    fn replace_entry(
-        &self,
-        database: &str,
-        table: &str,
-        old: Option<&ExternalTable>,
-        new: Option<&ExternalTable>,
-    ) -> Result<()> {
-        let path = self.entry_path(database, table);
-        let text = serde_json::to_vec_pretty(&new)
-            .map_err(Error::internal)?
-            .into();
-        if old.is_none() {
-            path.create(text)?;
-        } else if self.read_entry(database, table)?.as_ref() == old {
-            match new {
-                Some(_) => path.write(text)?,
-                None => path.remove()?,
-            }
-        }
-        // What is there now decides, since an earlier leader may have made the change.
-        if self.read_entry(database, table)?.as_ref() != new {
-            return Err(conflict(table));
-        }
-        Ok(())
     }
 
     fn remove_database(&self, database: &str) -> Result<()> {
         let folder = self.folder(database);
         folder.join(ENTRIES).join(DATABASE_MARKER).remove()?;
+        folder.join(ENTRIES).join(DATABASE_LOCATION).remove()?;
         // A process that was killed while it wrote an entry has left its draft.
         for name in folder.join(ENTRIES).names()? {
             if is_draft(&name) {
@@ -228,7 +318,7 @@ impl Catalog for Warehouse {
     }
 
     fn tables(&self, database: &str) -> Result<BTreeSet<String>> {
-        let folder = self.folder(database);
+        let folder = self.tables_folder(database)?;
         let mut names = folder.names()?;
         names.retain(|name| !name.contains('.'));
         let is_table = for_each_file(&names, |name| Ok(format_at(&folder.join(name))?.is_some()))?;
@@ -236,11 +326,8 @@ impl Catalog for Warehouse {
             .into_iter()
             .zip(is_table)
             .filter_map(|(name, is_table)| is_table.then_some(name));
-        let entries = folder.join(ENTRIES).names()?;
-        let outside = entries
-            .iter()
-            .filter_map(|name| Some(name.strip_suffix(".json")?.to_owned()));
-        Ok(inside.chain(outside).collect())
+        let outside = self.entry_names(database, TABLE)?;
+        Ok(inside.chain(outside).chain(self.views(database)?).collect())
     }
 
     fn check_database(&self, database: &str) -> Result<()> {
@@ -309,7 +396,7 @@ impl Catalog for Warehouse {
         pins.access.check(&root)?;
         if format_at(&root)?.is_none() {
             // Every drop first finishes those that were killed, which is all that is left to do.
-            let was_killed = dropping::has_trace(&self.folder(&id.database), id.table())?;
+            let was_killed = dropping::has_trace(&self.tables_folder(&id.database)?, id.table())?;
             return Ok(was_killed.then_some(CatalogChange::Nothing));
         }
         Ok(Some(CatalogChange::DropTable {
@@ -335,6 +422,56 @@ impl Catalog for Warehouse {
         Ok(Some(entry_change(id, Some(old), Some(new))))
     }
 
+    fn rename(&self, from: &TableId, to: &TableId, pins: &Pins) -> Result<CatalogChange> {
+        // The new name comes first, so that a kill loses neither.
+        if let Some(view) = self.load_view(from, pins)? {
+            return Ok(CatalogChange::Several(vec![
+                self.change_view(to, None, Some(view.clone()), pins)?,
+                self.change_view(from, Some(view), None, pins)?,
+            ]));
+        }
+        if let Some(entry) = self.entry(from, pins)? {
+            return Ok(CatalogChange::Several(vec![
+                entry_change(to, None, Some(entry.clone())),
+                entry_change(from, Some(entry), None),
+            ]));
+        }
+        let old = self.root(from, None)?;
+        let new = self.root(to, None)?;
+        pins.access.check(&new)?;
+        let missing = || no_table_at(from.name, &old);
+        renaming::check_can_move(pins.open(&old)?.ok_or_else(missing)?.as_ref(), &old, &new)?;
+        Ok(CatalogChange::MoveTable {
+            name: to.name.to_string(),
+            from: old.text()?,
+            to: new.text()?,
+            id: dropping::id_of(&old)?.ok_or_else(missing)?,
+        })
+    }
+
+    fn views(&self, database: &str) -> Result<BTreeSet<String>> {
+        self.entry_names(database, VIEW)
+    }
+
+    fn load_view(&self, id: &TableId, _: &Pins) -> Result<Option<View>> {
+        entries::read(&self.entry_path(&id.database, id.table(), VIEW))
+    }
+
+    fn change_view(
+        &self,
+        id: &TableId,
+        old: Option<View>,
+        new: Option<View>,
+        _: &Pins,
+    ) -> Result<CatalogChange> {
+        Ok(CatalogChange::View {
+            database: id.database.clone(),
+            name: id.table().to_owned(),
+            old: old.map(Box::new),
+            new: new.map(Box::new),
+        })
+    }
+
     fn declared_location(&self, id: &TableId, pins: &Pins) -> Result<Option<String>> {
         Ok(self.entry(id, pins)?.map(|entry| entry.location))
     }
@@ -345,7 +482,7 @@ impl Catalog for Warehouse {
 }
 
 /// Decides what a `CREATE TABLE` with a `LOCATION` comes to.
-fn create_outside<'a>(
+pub(super) fn create_outside<'a>(
     id: &TableId,
     location: Location,
     new: &'a NewTable,
@@ -388,7 +525,7 @@ fn create_outside<'a>(
     create_at(location, id.name, new, Some(naming), pins)
 }
 
-fn entry_change(
+pub(super) fn entry_change(
     id: &TableId,
     old: Option<ExternalTable>,
     new: Option<ExternalTable>,

@@ -1,12 +1,12 @@
 //! What a commit does to its table's files, besides adding the job's own and replacing whole
 //! partitions.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use redeal_common::{Error, Result};
-use redeal_formats::columns::{TypeStyle, contains_type, storable_type};
+use redeal_formats::columns::{TypeStyle, contains_type, position_of, storable_type};
 use redeal_storage::{Location, Node, for_each_file, path_to_uri};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -14,10 +14,11 @@ use serde_json::{Value, json};
 use super::history::{Version, vacuum_cutoff, versions};
 use super::log::{FileAction, action_of, vector_of};
 use super::partition_values::Speller;
+use super::properties::TYPE_WIDENING;
 use super::snapshot::Snapshot;
 use super::tombstones::stored_files;
 use crate::interface::properties::Properties;
-use crate::interface::{Definition, Relisted, ScanFile, ScanFiles};
+use crate::interface::{Definition, Evolution, Partition, Relisted, ScanFile, ScanFiles};
 
 /// A commit's changes to files that the job did not write. Leaders store this type as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +34,9 @@ pub struct Edit {
     pub keeps_rows: bool,
     /// Whether the job has read the partitions in which it adds or removes rows.
     pub reads_own_partitions: bool,
+    /// Whether the commit removes all files, and gives the table a definition that owes nothing to
+    /// its old one.
+    pub replaces_table: bool,
     /// The retention in milliseconds, if the commit announces a `VACUUM`.
     pub vacuum: Option<i64>,
     /// The files that are added although the job did not write them.
@@ -54,8 +58,13 @@ impl Edit {
         }
     }
 
-    /// Returns the edit that makes a table what it was in an older version.
-    pub fn restoring(now: &Snapshot, old: &Snapshot) -> Result<Self> {
+    /// Returns the edit that makes a table what it was in an older version. With some
+    /// `partitions`, it does so for those alone, and leaves the table's definition as it is.
+    pub fn restoring(
+        now: &Snapshot,
+        old: &Snapshot,
+        partitions: Option<&BTreeSet<Partition>>,
+    ) -> Result<Self> {
         let root = &now.source.location;
         let version = old.version;
         let refused = |cause: String| {
@@ -63,9 +72,11 @@ impl Edit {
                 "cannot restore version {version} of {root}: {cause}"
             ))
         };
-        if old.source.partitioning.names() != now.source.partitioning.names() {
-            return Err(refused("it had other partition columns".into()));
+        if partitions.is_some() {
+            check_files_fit(&old.definition, &now.definition).map_err(refused)?;
         }
+        let is_chosen =
+            |file: &ScanFile| partitions.is_none_or(|chosen| chosen.contains(&file.partition));
         // A restore leaves the protocol as it is.
         if let Some(feature) = now.protocol.dropped_since(&old.protocol) {
             return Err(refused(format!("the feature {feature} has been dropped")));
@@ -86,7 +97,7 @@ impl Edit {
             .source
             .files
             .iter()
-            .filter(|file| !current.contains(&identity(file)))
+            .filter(|file| is_chosen(file) && !current.contains(&identity(file)))
             .collect();
 
         let due = due_for_vacuum_since(version, now)?;
@@ -103,7 +114,7 @@ impl Edit {
         })?;
         let gone: Vec<_> = (0..)
             .zip(&now.source.files)
-            .filter(|(_, file)| !wanted.contains(&identity(file)))
+            .filter(|(_, file)| is_chosen(file) && !wanted.contains(&identity(file)))
             .collect();
         // These files are not opened, since a restore is the way to get rid of a damaged one.
         let counted = gone.iter().filter(|(_, file)| file.rows.is_some());
@@ -119,7 +130,7 @@ impl Edit {
                 .into_iter()
                 .map(|file| action_of(file, &old.source.partitioning))
                 .collect::<Result<_>>()?,
-            metadata: Some(old.metadata.clone()),
+            metadata: partitions.is_none().then(|| old.metadata.clone()),
             ..Self::default()
         })
     }
@@ -167,6 +178,37 @@ impl Edit {
         };
         Ok((definition, edit))
     }
+}
+
+/// Says why the files of an older definition cannot stand beside those of the present one.
+fn check_files_fit(old: &Definition, now: &Definition) -> Result<(), String> {
+    if old.partitioning.names() != now.partitioning.names() {
+        return Err("it had other partition columns".into());
+    }
+    for column in old.schema.fields() {
+        let present = position_of(now.schema.fields(), column.name());
+        let evolution = Evolution {
+            may_widen: now.is_set(TYPE_WIDENING),
+            by_position: false,
+        };
+        let fits = present.is_some_and(|at| {
+            let to = now.schema.field(at).data_type();
+            evolution.apply(column, to, column.name()).is_ok()
+        });
+        if !fits {
+            return Err(format!(
+                "its column `{}` has been dropped or changed",
+                column.name()
+            ));
+        }
+    }
+    for column in now.schema.fields() {
+        let then = position_of(old.schema.fields(), column.name());
+        if !column.is_nullable() && then.is_none_or(|at| old.schema.field(at).is_nullable()) {
+            return Err(format!("`{}` has become NOT NULL", column.name()));
+        }
+    }
+    Ok(())
 }
 
 /// Returns the files that a `VACUUM` since some version was free to delete. It may still be at it.

@@ -79,6 +79,7 @@ impl Version {
             time_ms: Some(self.time),
             operation: text("operation"),
             parameters: text("operationParameters"),
+            metrics: text("operationMetrics"),
             engine: text("engineInfo"),
             base: self.info["readVersion"].as_u64(),
             receipt: self.info.get("redeal").cloned(),

@@ -35,7 +35,7 @@ mod write;
 
 pub(crate) use log::{LOG_FOLDER, exists};
 pub(crate) use table::Delta;
-pub(crate) use write::begin_conversion;
+pub(crate) use write::{begin_conversion, begin_creation};
 
 /// The format's name in stored jobs, and before a path in SQL.
 const NAME: &str = "delta";

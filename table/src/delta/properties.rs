@@ -15,7 +15,7 @@ pub(super) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
 /// Hudi's name for the choice between rewriting files (`cow`) and marking rows (`mor`).
 const TABLE_TYPE: &str = "type";
 pub(super) const VECTORS: &str = "delta.enableDeletionVectors";
-const MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
+pub(super) const MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
 const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
@@ -49,6 +49,18 @@ const OTHERS: [&str; 10] = [
     KEY_SCOPE,
     TABLE_TYPE,
 ];
+
+/// These only tune how other engines write, or redeal heeds them in choosing a codec.
+const TUNING: [&str; 6] = [
+    "delta.autoOptimize.optimizeWrite",
+    "delta.dataSkippingNumIndexedCols",
+    "delta.dataSkippingStatsColumns",
+    "delta.isolationLevel",
+    "delta.parquet.compression.codec",
+    "delta.tuneFileSizesForRewrites",
+];
+/// These properties are accepted with the value that a table has without them.
+const DEFAULTS: [(&str, &str); 2] = [(CHANGE_DATA_FEED, "false"), (COLUMN_MAPPING, "none")];
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 const DEFAULT_LOG_RETENTION_MS: i64 = 30 * DAY_MS;
@@ -191,6 +203,12 @@ fn check_property(key: &str, value: &str) -> Result<Option<&'static str>> {
     let known = FLAGS
         .into_iter()
         .chain(OTHERS)
+        .chain(TUNING)
+        .chain(
+            DEFAULTS
+                .into_iter()
+                .filter_map(|(key, default)| default.eq_ignore_ascii_case(value).then_some(key)),
+        )
         .find(|known| known.eq_ignore_ascii_case(key));
     let is_one_of = |choices: [&str; 2]| {
         choices

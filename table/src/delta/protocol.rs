@@ -57,6 +57,21 @@ impl Protocol {
         writer_features: None,
     };
 
+    /// Returns the least versions of a reader and a writer.
+    pub fn versions(&self) -> (u32, u32) {
+        (self.min_reader_version, self.min_writer_version)
+    }
+
+    /// Returns the writer features, whether the protocol lists them or its version implies them.
+    pub fn features(&self) -> Vec<String> {
+        let implied = IMPLIED_FEATURES.iter();
+        let implied = implied.filter(|(since, _)| *since <= self.min_writer_version);
+        let implied = implied.map(|(_, feature)| feature.to_string());
+        self.writer_features
+            .clone()
+            .unwrap_or_else(|| implied.collect())
+    }
+
     /// Says whether the protocol lists a writer feature, or its preview.
     pub fn has(&self, feature: &str) -> bool {
         self.writer_features

@@ -12,15 +12,15 @@ use super::handle::DeltaCommit;
 use super::header::Header;
 use super::history::{Version, versions};
 use super::listing::Listing;
-use super::log::{LOG_FOLDER, LoggedFile, exists};
+use super::log::{LOG_FOLDER, LoggedFile, action_of, exists};
 use super::obstacles::Activity;
-use super::properties::{check_values, has_manifests, with_remedy};
+use super::properties::{MANIFESTS, check_values, has_manifests, with_remedy};
 use super::symlink_manifests::write_manifests;
 use super::vacuum::Vacuum;
 use super::{data_skipping, partition_changes, verify, write};
 use crate::interface::properties::Properties;
 use crate::interface::{
-    AsOf, Capability, CommitHandle, Declaration, Definition, FileMetadata, Notices,
+    AsOf, Capability, CommitHandle, Declaration, Definition, Details, FileMetadata, Notices,
     PartitionChange, PartitionFilter, PathFormat, Repair, Revision, RowPositions, ScanFiles,
     Selection, Table, TableFormat, Target, Verification,
 };
@@ -190,6 +190,27 @@ impl Table for DeltaTable {
         })
     }
 
+    fn details(&self) -> Result<Details> {
+        let header = &self.header;
+        let inside = header.root().uri()?;
+        let mut actions = Vec::new();
+        for file in &self.files.whole()?.source.files {
+            actions.push(action_of(file, &header.definition.partitioning)?);
+        }
+        let is_absolute = |path: &str| {
+            path.starts_with('/') || path.starts_with(&inside) || path.starts_with("file:")
+        };
+        Ok(Details {
+            format: Some(super::NAME.into()),
+            id: Some(header.id.clone()),
+            created_ms: header.metadata["createdTime"].as_i64(),
+            protocol: Some(header.protocol.versions()),
+            features: header.protocol.features(),
+            knows_its_location: header.definition.is_set(MANIFESTS)
+                || actions.iter().any(|action| is_absolute(&action.path)),
+        })
+    }
+
     fn history(&self, limit: usize) -> Result<Vec<Revision>> {
         let root = self.header.root();
         versions(root)?
@@ -242,6 +263,15 @@ impl Table for DeltaTable {
         let snapshot = Arc::clone(self.files.whole()?);
         let notices = self.notices.clone();
         write::begin_change(self, snapshot, notices)
+    }
+
+    fn begin_replacement(
+        &self,
+        new: Definition,
+        properties: &[(String, String)],
+    ) -> Result<Target> {
+        let old = Arc::clone(self.files.whole()?);
+        write::begin_replacement(old, new, properties, &self.notices)
     }
 }
 

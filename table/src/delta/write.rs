@@ -1,5 +1,6 @@
 //! A write to a Delta table while it is being planned.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -16,7 +17,7 @@ use super::properties::{
 use super::snapshot::Snapshot;
 use crate::interface::properties::{Properties, file_retention_ms, flag};
 use crate::interface::{
-    ColumnRules, CommitHandle, Definition, Evolution, FileSpec, Notices, PendingWrite,
+    ColumnRules, CommitHandle, Definition, Evolution, FileSpec, Notices, Partition, PendingWrite,
     Redefinition, ScanFiles, Table, Target, WriteIntent,
 };
 
@@ -25,6 +26,8 @@ struct DeltaWrite {
     base: Option<Arc<Snapshot>>,
     /// For `CONVERT TO DELTA`, the edit that adds the files which are there already.
     conversion: Option<Edit>,
+    /// Whether the job takes the place of all that the base version has.
+    replaces_table: bool,
     notices: Notices,
 }
 
@@ -45,13 +48,14 @@ pub(super) fn begin_change(
     let write = DeltaWrite {
         base: Some(snapshot),
         conversion: None,
+        replaces_table: false,
         notices,
     };
     Target::new(definition, Some(table), files, write)
 }
 
 /// Starts the write that creates a table with these properties.
-pub(super) fn begin_creation(
+pub(crate) fn begin_creation(
     mut definition: Definition,
     properties: &[(String, String)],
     notices: &Notices,
@@ -61,9 +65,39 @@ pub(super) fn begin_creation(
     let write = DeltaWrite {
         base: None,
         conversion: None,
+        replaces_table: false,
         notices: notices.clone(),
     };
     Target::new(definition, None, files, write)
+}
+
+/// Starts the write of `CREATE OR REPLACE TABLE`. Its rows are planned as those of a new table are.
+pub(super) fn begin_replacement(
+    old: Arc<Snapshot>,
+    mut definition: Definition,
+    properties: &[(String, String)],
+    notices: &Notices,
+) -> Result<Target> {
+    old.check_writable()?;
+    check_may_remove(&old.definition)?;
+    set_properties(&mut definition, properties, notices)?;
+    let files = FileSpec::plain(&definition.root);
+    let write = DeltaWrite {
+        base: Some(old),
+        conversion: None,
+        replaces_table: true,
+        notices: notices.clone(),
+    };
+    Target::new(definition, None, files, write)
+}
+
+fn check_may_remove(definition: &Definition) -> Result<()> {
+    if flag(&definition.properties, APPEND_ONLY)? {
+        return Err(Error::invalid(
+            "the table has delta.appendOnly set, so no rows can be removed from it",
+        ));
+    }
+    Ok(())
 }
 
 /// Starts the write that makes a folder of Parquet files the first version of a table.
@@ -78,20 +112,21 @@ pub(crate) fn begin_conversion(
     let write = DeltaWrite {
         base: None,
         conversion: Some(edit),
+        replaces_table: false,
         notices: notices.clone(),
     };
     Target::new(definition, None, files, write)
 }
 
 impl DeltaWrite {
-    fn restoring(&self, version: u64) -> Result<Edit> {
-        let now = self
-            .base
-            .as_ref()
-            .ok_or_else(|| Error::internal("a new table has no past"))?;
+    fn restoring(&self, version: u64, partitions: Option<&BTreeSet<Partition>>) -> Result<Edit> {
+        // Only the stand-in of a check has no version of its own.
+        let Some(now) = &self.base else {
+            return Ok(Edit::default());
+        };
         let old = Snapshot::open(now.root(), Some(version), &now.access)?
             .ok_or_else(|| Error::data(format!("{} has been dropped", now.root())))?;
-        Edit::restoring(now, &old)
+        Edit::restoring(now, &old, partitions)
     }
 }
 
@@ -121,6 +156,13 @@ impl PendingWrite for DeltaWrite {
         }
         let mut edit = Edit::default();
         let operation = match intent {
+            _ if self.replaces_table => {
+                edit.replaces_table = true;
+                Some(match intent {
+                    WriteIntent::Create => "CREATE OR REPLACE TABLE",
+                    _ => "CREATE OR REPLACE TABLE AS SELECT",
+                })
+            }
             WriteIntent::Create if let Some(conversion) = self.conversion.take() => {
                 edit = conversion;
                 Some("CONVERT")
@@ -150,8 +192,11 @@ impl PendingWrite for DeltaWrite {
                 edit.vacuum = Some(retention_ms);
                 Some("VACUUM START")
             }
-            WriteIntent::Restore { version } => {
-                edit = self.restoring(version)?;
+            WriteIntent::Restore {
+                version,
+                partitions,
+            } => {
+                edit = self.restoring(version, partitions.as_ref())?;
                 Some("RESTORE")
             }
         };
@@ -173,15 +218,11 @@ impl PendingWrite for DeltaWrite {
     }
 
     fn check_may_remove(&self, definition: &Definition) -> Result<()> {
-        if flag(&definition.properties, APPEND_ONLY)? {
-            return Err(Error::invalid(
-                "the table has delta.appendOnly set, so no rows can be removed from it",
-            ));
-        }
-        Ok(())
+        check_may_remove(definition)
     }
 
     fn redefine(&self, definition: &mut Definition, change: &Redefinition) -> Result<()> {
+        change.apply_to_comment(&mut definition.comment);
         match change {
             Redefinition::SetProperties(given) => set_properties(definition, given, &self.notices),
             Redefinition::UnsetProperties(keys) => {

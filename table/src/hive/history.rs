@@ -54,6 +54,7 @@ impl HiveTable {
             let partitions = Vec::from_iter(intent.exchanges.iter().map(|exchange| &exchange.name));
             let build = intent.receipt["build"].as_str().unwrap_or_default();
             Some(Revision {
+                metrics: None,
                 version: version.number,
                 time_ms: Some(intent.timestamp),
                 parameters: Some(json!({"state": state, "partitions": partitions}).to_string()),

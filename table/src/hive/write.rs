@@ -101,7 +101,13 @@ impl PendingWrite for HiveWrite {
                 (operation, table.swap(Some(&candidates))?)
             }
             WriteIntent::Vacuum { retention_ms } => ("VACUUM", table.vacuuming(retention_ms)?),
-            WriteIntent::Restore { version } => ("RESTORE", table.restoring(version)?),
+            WriteIntent::Restore {
+                version,
+                partitions: None,
+            } => ("RESTORE", table.restoring(version)?),
+            WriteIntent::Restore { .. } => {
+                return Err(redeal_common::unsupported("RESTORE … WHERE in a metastore"));
+            }
             WriteIntent::ChangeRows { .. }
             | WriteIntent::Alter { .. }
             | WriteIntent::Compact { .. } => {

@@ -18,6 +18,23 @@ pub enum Redefinition<'a> {
     Columns(&'a dyn Fn(&ColumnRules) -> Result<Fields>),
 }
 
+impl Redefinition<'_> {
+    /// Changes a table's comment, for which Hive and Spark have the property `comment`.
+    pub(crate) fn apply_to_comment(&self, comment: &mut Option<String>) {
+        match self {
+            Self::SetProperties(given) => {
+                if let Some((_, text)) = given.iter().rfind(|(key, _)| key == "comment") {
+                    *comment = Some(text.clone());
+                }
+            }
+            Self::UnsetProperties(keys) if keys.iter().any(|key| key == "comment") => {
+                *comment = None;
+            }
+            Self::UnsetProperties(_) | Self::Columns(_) => {}
+        }
+    }
+}
+
 /// A table's columns, and what its format allows of a change to them.
 pub struct ColumnRules<'a> {
     /// The present columns.

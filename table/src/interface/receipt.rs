@@ -33,6 +33,9 @@ pub struct Receipt {
     pub seed: u64,
     /// The settings in force, with the job's time pinned.
     pub settings: BTreeMap<String, String>,
+    /// The views, functions and variables that the statement used, as they were then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definitions: Option<Value>,
     /// The id of the build that ran the job.
     pub build: String,
     /// The version of the hash that routed the job's rows.

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use redeal_common::{Error, JobId, Result};
+use redeal_common::{Error, JobId, Result, unsupported};
 use redeal_formats::Condition;
 use redeal_storage::Location;
 use serde_json::Value;
@@ -112,6 +112,17 @@ pub trait Table: Any + Send + Sync {
     fn begin_write(self: Arc<Self>, _job: JobId) -> Result<Target> {
         Err(lacks(Capability::Overwrite))
     }
+
+    /// Starts to plan a write that gives the table another definition and other rows in one commit,
+    /// and keeps its history.
+    fn begin_replacement(
+        &self,
+        _new: Definition,
+        _properties: &[(String, String)],
+    ) -> Result<Target> {
+        Err(unsupported("replacing a table that is not a Delta table")
+            .with_hint("use DROP TABLE and CREATE TABLE, or INSERT OVERWRITE"))
+    }
 }
 
 fn lacks(capability: Capability) -> Error {
@@ -176,6 +187,8 @@ pub struct Revision {
     pub operation: Option<String>,
     /// The operation's parameters, as JSON.
     pub parameters: Option<String>,
+    /// The operation's figures, such as `numOutputRows`, as JSON.
+    pub metrics: Option<String>,
     /// The engine that committed, with its version.
     pub engine: Option<String>,
     /// The version that the job planned against, unless it created the table.
@@ -203,6 +216,14 @@ pub struct Repair(Box<dyn FnOnce() -> Result<Option<String>> + Send>);
 impl Repair {
     pub(crate) fn new(work: impl FnOnce() -> Result<Option<String>> + Send + 'static) -> Self {
         Self(Box::new(work))
+    }
+
+    /// Returns the work that does this and then more. Only the later notice is kept.
+    pub fn then(self, next: Self) -> Self {
+        Self::new(move || {
+            let notice = self.run()?;
+            Ok(next.run()?.or(notice))
+        })
     }
 
     /// Does the work. Returns a notice for the user, if there is anything to tell.

@@ -1,6 +1,6 @@
 //! A write while it is being planned.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use redeal_common::{Error, Result};
@@ -58,6 +58,8 @@ pub enum WriteIntent {
     Restore {
         /// The number of that version.
         version: u64,
+        /// The partitions that are restored, unless the whole table is.
+        partitions: Option<BTreeSet<Partition>>,
     },
 }
 

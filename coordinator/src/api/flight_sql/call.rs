@@ -8,9 +8,11 @@ use arrow::datatypes::{DataType, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use redeal_client::{EarlierCommits, FollowUpOrdinal, Report, Session, SessionOptions, Step};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, unsupported};
 use redeal_formats::with_names;
-use redeal_sql::{Description, Piece, ResultColumns, Script, count_parameters};
+use redeal_sql::{
+    Checker, Description, Piece, ResultColumns, Script, SessionState, count_parameters,
+};
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 
@@ -128,7 +130,7 @@ impl Call {
         let last = pieces
             .pop()
             .ok_or_else(|| Error::invalid("there is no statement"))?;
-        if last.setting().is_some() || last.database().is_some() {
+        if last.setting().is_some() || last.reset().is_some() || last.database().is_some() {
             return Err(Error::invalid(
                 "a SET or a USE lasts only for the call that it is part of",
             )
@@ -137,15 +139,36 @@ impl Call {
                  SET redeal.timezone=Asia/Tokyo; SELECT now()",
             ));
         }
-        for piece in pieces {
-            // Flight SQL has no way to send notices, or the rows of any statement but the last.
-            if let Step::Run(piece) = self.session.interpret(piece)? {
-                self.run_job(&piece).await?.rows_affected().await?;
-                self.session.complete(&piece)?;
+        // Flight SQL has no way to send notices, or the rows of any statement but the last.
+        let mut outcome = None;
+        for piece in pieces.into_iter().chain([last]) {
+            if SessionState::creates_table(&piece) {
+                return Err(unsupported("a temporary table over Flight SQL")
+                    .with_hint("use a temporary view, or create and drop a table"));
+            }
+            let Step::Run(jobs) = self.session.interpret(piece)? else {
+                continue;
+            };
+            for job in jobs {
+                if let Some(earlier) = outcome.take() {
+                    Outcome::rows_affected(earlier).await?;
+                }
+                outcome = Some(self.run_piece(&job).await?);
             }
         }
-        let outcome = self.run_job(&last).await?;
-        self.session.complete(&last)?;
+        outcome.ok_or_else(|| Error::invalid("there is no statement"))
+    }
+
+    async fn run_piece(&mut self, piece: &Piece) -> Result<Outcome> {
+        let mut outcome = self.run_job(piece).await?;
+        let mut rows = Vec::new();
+        if Session::takes_rows(piece)
+            && let Outcome::Rows { batches, .. } = outcome
+        {
+            rows = batches.try_collect().await?;
+            outcome = Outcome::Ended(Box::default());
+        }
+        self.session.complete(piece, &rows)?;
         Ok(outcome)
     }
 
@@ -161,11 +184,14 @@ impl Call {
                 parameters.extend(vec![DataType::Utf8; count]);
                 continue;
             }
-            let Step::Run(piece) = self.session.interpret(piece)? else {
+            let Step::Run(mut jobs) = self.session.interpret(piece)? else {
                 continue;
             };
+            let piece = jobs.remove(0);
             if let Some(database) = piece.database() {
                 self.session.use_database(&database)?;
+            } else if Session::takes_rows(&piece) && count == 0 {
+                self.imagine(&piece).await?;
             } else if count > 0 || pieces.peek().is_none() {
                 let statement = self.session.statement_for_planning(&piece)?;
                 let request = self.leader.context.request(statement)?;
@@ -178,6 +204,17 @@ impl Call {
             parameters,
             columns,
         })
+    }
+
+    /// Defines a temporary view, function or variable for the statements that are described after
+    /// it. A mistake in it is reported when it runs.
+    async fn imagine(&mut self, piece: &Piece) -> Result<()> {
+        let statement = self.session.statement_for_planning(piece)?;
+        let request = self.leader.context.request(statement)?;
+        match blocking(move || Checker::default().check(request)).await {
+            Ok(rows) => self.session.complete(piece, rows.as_slice()),
+            Err(_) => Ok(()),
+        }
     }
 
     async fn run_job(&mut self, piece: &Piece) -> Result<Outcome> {

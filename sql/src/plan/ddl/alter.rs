@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, unsupported};
 use redeal_formats::columns::{char_length, check_distinct_names, max_length, position_of};
 use redeal_table::{Capability, ColumnRules, Redefinition, TableName, WriteIntent};
 
 use crate::columns::{declared_column, with_column};
 use crate::job::{Overwrite, Plan};
-use crate::parse::{Alteration, ColumnDefinition, Expr, ExprKind};
+use crate::parse::{Alteration, ColumnDefinition, ColumnPlace, Expr, ExprKind};
 use crate::plan::maintenance::plan_conversion;
 use crate::plan::partitions::{base_of, choose_partitions};
 use crate::plan::planner::{Planner, Start};
@@ -30,7 +30,7 @@ pub(in crate::plan) fn plan_alter_table(
         Alteration::DropPartitions {
             conditions,
             if_exists,
-        } => plan_drop_partitions(planner, name, conditions, *if_exists),
+        } => plan_drop_partitions(planner, name, conditions, *if_exists || planner.is_check()),
         // This is how Hive makes a table of plain files transactional.
         Alteration::SetProperties(properties) if only_sets_transactional(properties) => {
             plan_conversion(planner, name, &[], false)
@@ -149,11 +149,8 @@ fn add_columns(rules: &ColumnRules, added: &[ColumnDefinition]) -> Result<Fields
             } else {
                 &[]
             };
-            Ok(with_column(
-                fields,
-                keys,
-                declared_column(column, rules.pads_chars)?,
-            ))
+            let longer = with_column(fields, keys, declared_column(column, rules.pads_chars)?);
+            placed(rules, longer, column)
         })?;
     }
     with_distinct_names(columns)
@@ -191,8 +188,33 @@ fn change_column(rules: &ColumnRules, column: &ColumnDefinition) -> Result<Field
         Ok(new)
     };
     with_distinct_names(within(rules.columns, &column.parents, &|fields| {
-        replace(fields, name, change)
+        placed(rules, replace(fields, name, change)?, column)
     })?)
+}
+
+/// Moves a column to where `FIRST` or `AFTER` wants it.
+fn placed(rules: &ColumnRules, fields: Fields, column: &ColumnDefinition) -> Result<Fields> {
+    let Some(place) = &column.place else {
+        return Ok(fields);
+    };
+    let find = |fields: &Fields, name: &str| {
+        position_of(fields, name)
+            .ok_or_else(|| Error::invalid(format!("there is no column `{name}`")))
+    };
+    let from = find(&fields, &column.name)?;
+    let mut others = fields.to_vec();
+    let moved = others.remove(from);
+    let to = match place {
+        ColumnPlace::First => 0,
+        ColumnPlace::After(name) => find(&others.clone().into(), name)? + 1,
+    };
+    // Only a Delta table, which pads no CHAR, is sure to find its columns by their names.
+    if to != from && rules.pads_chars {
+        return Err(unsupported("moving a column in a table of plain files")
+            .with_hint("its files may hold the columns by their positions"));
+    }
+    others.insert(to, moved);
+    Ok(others.into())
 }
 
 fn with_distinct_names(columns: Fields) -> Result<Fields> {

@@ -1,14 +1,18 @@
 //! `CREATE TABLE` and `CREATE DATABASE`.
 
 use arrow::datatypes::Fields;
-use redeal_common::{Error, Result};
-use redeal_table::{Capability, CatalogChange, Creation, NewTable, Table, Target, WriteIntent};
+use redeal_common::{Error, Result, unsupported};
+use redeal_table::{
+    Capability, CatalogChange, Creation, NewTable, Table, TableName, Target, WriteIntent,
+};
 
+use super::clauses::with_usual_clauses;
 use crate::columns::declared_columns;
 use crate::job::Plan;
-use crate::parse::CreateTable;
+use crate::parse::{CreateTable, IfExists};
 use crate::plan::insert::{NewRows, plan_insertion, stored_columns};
-use crate::plan::planner::Planner;
+use crate::plan::multi_insert::check_inserts;
+use crate::plan::planner::{Planner, check_is_latest};
 use crate::plan::stage_list::StageList;
 use crate::plan::write::Naming;
 
@@ -16,12 +20,13 @@ pub(in crate::plan) fn plan_create_database(
     planner: &Planner,
     name: &str,
     if_not_exists: bool,
+    location: Option<&str>,
 ) -> Result<Plan> {
     if let Some(plan) = planner.skip_if_made(None)? {
         return Ok(plan);
     }
     let exists = format!("the database {name} already exists");
-    match planner.context.catalogs.create_database(name)? {
+    match planner.context.catalogs.create_database(name, location)? {
         Some(change) => Ok(planner.catalog_job(change)),
         None if if_not_exists => Ok(planner.nothing_to_do(exists)),
         None => Err(Error::invalid(exists)),
@@ -32,6 +37,9 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
     if let Some(plan) = planner.skip_if_made(Some(&create.table))? {
         return Ok(plan);
     }
+    let catalogs = &planner.context.catalogs;
+    let create = with_usual_clauses(planner, create)?;
+    let name = &create.table;
     let new = NewTable {
         is_external: create.external,
         has_query: create.query.is_some(),
@@ -48,13 +56,79 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
         comment: create.comment.clone(),
         transaction: planner.transaction.clone(),
     };
-    match planner.context.catalogs.create_table(&create.table, &new)? {
+    let replaces = matches!(create.if_exists, IfExists::Replace | IfExists::MustReplace);
+    if replaces && let Some(plan) = plan_replacement(planner, &create, &new)? {
+        return Ok(plan);
+    }
+    match catalogs.create_table(name, &new)? {
         Creation::Exists(table) => plan_existing(planner, &create, table.as_deref()),
         Creation::Named { change, repair } => Ok(planner
             .repair_first(repair)
             .unwrap_or_else(|| planner.catalog_job(change))),
         Creation::Write { begin, naming } => plan_first_write(planner, &create, begin, naming),
     }
+}
+
+/// Plans `CREATE OR REPLACE TABLE`. Returns `None` if there is no table to replace.
+fn plan_replacement(
+    planner: &Planner,
+    create: &CreateTable,
+    new: &NewTable,
+) -> Result<Option<Plan>> {
+    let context = &planner.context;
+    let name = &create.table;
+    check_is_latest(name)?;
+    let named = match create.if_exists {
+        IfExists::MustReplace => Some(context.catalogs.latest(name)?),
+        _ => context.catalogs.find(name)?,
+    };
+    let at_location = match &create.location {
+        Some(location) => context.catalogs.find(&TableName::at_path(location))?,
+        None => None,
+    };
+    let mut naming = None;
+    let table = match (named, at_location) {
+        (None, None) => return Ok(None),
+        (Some(table), None) if create.location.is_none() => table,
+        (Some(table), Some(there)) if table.definition()?.root == there.definition()?.root => table,
+        (Some(_), _) => {
+            return Err(Error::invalid(format!(
+                "{name} is at another LOCATION, and a table cannot move as it is replaced"
+            )));
+        }
+        (None, Some(table)) => {
+            let bare = NewTable {
+                has_query: false,
+                declared: Ok(Fields::empty()),
+                ..new.clone()
+            };
+            let Creation::Named { change, .. } = context.catalogs.create_table(name, &bare)? else {
+                return Ok(None);
+            };
+            if planner.settle_earlier_runs(name, table.as_ref())?.is_some() {
+                // An earlier run has committed, and died before it gave the table its name.
+                return Ok(Some(planner.catalog_job(change)));
+            }
+            naming = Some(change);
+            table
+        }
+    };
+    if let Some(plan) = planner.settle_earlier_runs(name, table.as_ref())? {
+        return Ok(Some(plan));
+    }
+    let is_delta = matches!(create.format.as_deref(), None | Some("delta" | "parquet"));
+    if !is_delta || !create.options.is_empty() {
+        return Err(unsupported(
+            "replacing a table by one with options, or in another format than Delta,",
+        ));
+    }
+    context
+        .builder
+        .key
+        .set(context.request.key(table.version()?));
+    let root = table.definition()?.root.clone();
+    let begin = |columns| table.begin_replacement(new.definition(root, columns)?, &new.properties);
+    plan_first_write(planner, create, begin, naming).map(Some)
 }
 
 fn plan_existing(
@@ -73,7 +147,7 @@ fn plan_existing(
         return Ok(plan);
     }
     let exists = format!("the table {name} already exists");
-    if create.if_not_exists {
+    if create.if_exists == IfExists::Keep {
         return Ok(planner.nothing_to_do(exists));
     }
     Err(Error::invalid(exists).with_hint("to replace its rows, use INSERT OVERWRITE"))
@@ -87,6 +161,7 @@ fn plan_first_write(
     naming: Option<CatalogChange>,
 ) -> Result<Plan> {
     let name = &create.table;
+    check_inserts(planner)?;
     let query = create
         .query
         .as_ref()
@@ -105,6 +180,14 @@ fn plan_first_write(
     };
     let all = Naming::all(&columns);
     let target = begin(columns)?;
+    if let Some(clause) = create.layout {
+        // Other engines would rely on a metastore table's buckets, or on their absence.
+        if target.only_overwrites() {
+            return Err(unsupported(clause));
+        }
+        let notice = format!("{clause} has no effect on the files of {name}");
+        planner.context.notices.push(notice);
+    }
     if let Some(plan) = planner.repair_first(target.pending_repair(&name.to_string())?) {
         return Ok(plan);
     }

@@ -24,17 +24,22 @@ pub(in crate::plan) fn plan_drop_database(
     planner: &Planner,
     name: &str,
     if_exists: bool,
+    cascades: bool,
 ) -> Result<Plan> {
     if let Some(plan) = planner.skip_if_made(None)? {
         return Ok(plan);
     }
-    match planner.context.catalogs.drop_database(name)? {
+    match planner.context.catalogs.drop_database(name, cascades)? {
         Some(change) => Ok(planner.catalog_job(change)),
         None => plan_missing(planner, &format!("the database {name}"), if_exists),
     }
 }
 
-fn plan_missing(planner: &Planner, what: &str, if_exists: bool) -> Result<Plan> {
+pub(in crate::plan) fn plan_missing(
+    planner: &Planner,
+    what: &str,
+    if_exists: bool,
+) -> Result<Plan> {
     let missing = format!("{what} does not exist");
     if !if_exists {
         return Err(Error::invalid(missing));

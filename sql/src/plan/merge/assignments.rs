@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use redeal_common::{Error, Result};
 use redeal_formats::Type;
 
-use crate::context::Context;
 use crate::logical::{Builder, Column, Expr};
 use crate::plan::write::stored;
 
@@ -51,9 +50,14 @@ pub(super) fn assign(
 
 /// Returns the value that `UPDATE SET *` gives to a column. The statement does not name the fields
 /// that the source lacks, so it must not erase them.
-pub(super) fn updated_from(context: &Context, column: &Column, given: Expr) -> Result<Expr> {
-    if context.request.settings.merge_schema {
-        let overlaid = overlay(&context.builder, &column.name, column.expr(), given)?;
+pub(super) fn updated_from(
+    builder: &Builder,
+    evolves_schema: bool,
+    column: &Column,
+    given: Expr,
+) -> Result<Expr> {
+    if evolves_schema {
+        let overlaid = overlay(builder, &column.name, column.expr(), given)?;
         return Ok(overlaid.value);
     }
     match lacking_field(&column.data_type, &given.data_type) {

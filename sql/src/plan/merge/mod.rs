@@ -14,7 +14,7 @@ use super::planner::{Planner, Start};
 use super::write::{Changes, Naming, plan_changes};
 use crate::bind::{
     BoundRelation, Names, Scope, bind_condition, bind_relation, bind_row_value, filter, join_on,
-    lift_subqueries,
+    lift_subqueries, with_ctes,
 };
 use crate::context::Context;
 use crate::job::Plan;
@@ -27,6 +27,10 @@ use matching::compare_as_stored;
 /// What the clauses of one statement can see.
 struct Sides<'a> {
     context: &'a Context<'a>,
+    /// The scope of the statement, with its `WITH` clause.
+    outer: Scope<'a>,
+    /// Whether the source may have other columns and fields than the table.
+    evolves_schema: bool,
     alias: String,
     /// The table's columns as they are stored.
     table: Vec<Column>,
@@ -39,38 +43,51 @@ struct Sides<'a> {
 }
 
 pub(super) fn plan_row_changes(planner: &Planner, change: RowChange) -> Result<Plan> {
+    let target = match planner.start_write(&change.table, Capability::ChangeRows)? {
+        Start::Write(target) => *target,
+        Start::Settled(plan) => return Ok(plan),
+    };
+    let ctes = change.ctes.clone();
+    with_ctes(Scope::new(&planner.context), &ctes, |scope| {
+        plan_in_scope(planner, scope, change, target)
+    })
+}
+
+fn plan_in_scope(
+    planner: &Planner,
+    scope: Scope,
+    change: RowChange,
+    mut target: Target,
+) -> Result<Plan> {
     let RowChange {
+        ctes: _,
+        evolves_schema,
         table,
         alias,
         source,
         clauses,
     } = change;
-    let context = &planner.context;
-    let mut target = match planner.start_write(&table, Capability::ChangeRows)? {
-        Start::Write(target) => *target,
-        Start::Settled(plan) => return Ok(plan),
-    };
+    let context = scope.context;
+    let evolves_schema = evolves_schema || context.request.settings.merge_schema;
+    let alias = alias.unwrap_or(table.name.to_lowercase());
     if clauses.iter().any(|clause| clause.when != When::NotMatched) {
         target.check_may_remove()?;
     }
     let source = match source {
-        Some((from, on)) => Some((bind_relation(Scope::new(context), &from)?, on)),
+        Some((from, on)) => Some((bind_relation(scope, &from)?, on)),
         None => None,
     };
     let adds_rows = clauses
         .iter()
         .any(|clause| !matches!(clause.effect, Effect::Delete));
-    let copies_source = clauses
-        .iter()
-        .any(|clause| matches!(clause.effect, Effect::CopySource));
     let operation = match &source {
         Some(_) => "MERGE",
         None if adds_rows => "UPDATE",
         None => "DELETE",
     };
     match &source {
-        Some((rows, _)) if copies_source && context.request.settings.merge_schema => {
-            let given = context.fields_of(&Vec::from_iter(rows.names.visible().cloned()));
+        Some((rows, _)) if evolves_schema => {
+            let given = context.fields_of(&assigned_columns(&rows.names, &clauses, &alias));
             let by_name = Naming {
                 by_name: true,
                 ..Naming::default()
@@ -81,7 +98,6 @@ pub(super) fn plan_row_changes(planner: &Planner, change: RowChange) -> Result<P
         None => check_keys_stay(&target, &clauses)?,
     }
 
-    let alias = alias.unwrap_or(table.name.to_lowercase());
     let mut rows = context.numbered_rows(&target)?;
     let id = rows
         .columns
@@ -97,6 +113,8 @@ pub(super) fn plan_row_changes(planner: &Planner, change: RowChange) -> Result<P
     let positions = target.definition.partition_positions();
     let sides = Sides {
         context,
+        outer: scope,
+        evolves_schema,
         alias,
         table: stored,
         partition_columns: positions.iter().map(|at| visible[*at].clone()).collect(),
@@ -116,9 +134,31 @@ pub(super) fn plan_row_changes(planner: &Planner, change: RowChange) -> Result<P
     Ok(planner.write_job(stages, write))
 }
 
+/// Returns the source's columns that some clause gives to the table's column of the same name.
+fn assigned_columns(source: &Names, clauses: &[Clause], alias: &str) -> Vec<Column> {
+    let mut paths = Vec::new();
+    for clause in clauses {
+        match &clause.effect {
+            Effect::CopySource => return source.visible().cloned().collect(),
+            Effect::Update(assignments) => paths.extend(assignments.iter().map(|(path, _)| path)),
+            Effect::Insert(columns, _) => paths.extend(columns.iter().flatten()),
+            Effect::Delete => {}
+        }
+    }
+    let is_assigned = |column: &&Column| {
+        let name = column.name.to_lowercase();
+        paths.iter().any(|path| match &path[..] {
+            [only] => *only == name,
+            [table, own] => table == alias && *own == name,
+            _ => false,
+        })
+    };
+    source.visible().filter(is_assigned).cloned().collect()
+}
+
 impl Sides<'_> {
     fn scope(&self, when: When) -> Scope<'_> {
-        Scope::new(self.context).over(match when {
+        self.outer.over(match when {
             When::Matched => &self.both,
             When::NotMatched => &self.source,
             When::NotMatchedBySource => &self.target,
@@ -251,14 +291,27 @@ impl Sides<'_> {
     /// Returns the assignment that `*` stands for in one column.
     fn copy_from_source(&self, column: &Column, when: When) -> Result<(Vec<String>, Expr)> {
         let path = vec![column.name.to_lowercase()];
-        let Ok(Some((given, _))) = self.source.find(&path) else {
+        let found = self.source.find(&path);
+        if self.evolves_schema && matches!(found, Ok(None)) {
+            let value = match when {
+                When::Matched => column.expr(),
+                _ => self.context.builder.null(&column.data_type),
+            };
+            return Ok((path, value));
+        }
+        let Ok(Some((given, _))) = found else {
             return Err(Error::invalid(format!(
                 "`*` needs one column `{}` in the source",
                 path[0]
             )));
         };
         let value = match when {
-            When::Matched => updated_from(self.context, column, given.expr())?,
+            When::Matched => updated_from(
+                &self.context.builder,
+                self.evolves_schema,
+                column,
+                given.expr(),
+            )?,
             _ => given.expr(),
         };
         Ok((path, value))

@@ -97,10 +97,40 @@ impl<'a> Guard<'a> {
                 return Ok(Some(disturbance));
             }
         }
+        if let Some(disturbance) = self.find_other_definition() {
+            return Ok(Some(disturbance));
+        }
         if let Some(disturbance) = self.find_change_behind_files(&scans)? {
             return Ok(Some(disturbance));
         }
         find_replaced_export(&self.records, &scans, self.context.request.job)
+    }
+
+    /// Looks for a view or a function that a statement has used, and that another run has replaced
+    /// since the script defined it.
+    fn find_other_definition(&self) -> Option<Disturbance> {
+        let used = self.context.stored.borrow();
+        let views = used
+            .stored_views
+            .iter()
+            .map(|(name, own)| ("view", name, &own.text));
+        let functions = used.stored_functions.iter();
+        let functions = functions.map(|(name, own)| ("function", name, &own.text));
+        views.chain(functions).find_map(|(kind, name, text)| {
+            let now = Identity::of_definition(format!("the {kind} {name}"), Some(text));
+            let own = self
+                .records
+                .iter()
+                .rfind(|own| own.subject == now.full_name)?;
+            let what = format!("{} has been replaced", now.full_name);
+            (!own.place.is_empty() && own.place != now.place)
+                .then(|| Disturbance::after(own, &what))
+        })
+    }
+
+    /// Looks for another writer's change to any rows that the script has put into a table.
+    pub fn find_any_changed_rows(&self, name: &TableName) -> Result<Option<Disturbance>> {
+        self.find_changed_rows(name, &self.context.catalogs.identify(name)?, None)
     }
 
     /// Looks for another writer's rows where the script has made room for those that it is about to

@@ -9,9 +9,9 @@ use redeal_table::{AsOf, InputSnapshot, PastVersions, Receipt, StepEffect, StepR
 
 use super::work::as_committed;
 use crate::job::Plan;
-use crate::parse::{Statement, parse};
 use crate::plan::planner::Planner;
 use crate::plan::query::plan_query;
+use crate::plan::reading::read_statement;
 use crate::plan::{Repairs, plan_statement};
 
 /// Returns the inputs that a commit's receipt lists. A log that has been cleaned has no receipt.
@@ -92,14 +92,8 @@ fn inputs_now(asker: &Planner) -> Result<Vec<InputSnapshot>> {
     let request = asker.context.request;
     let mut planner = Planner::new(request, Repairs::Forbidden, PastVersions::new())?;
     planner.disarm();
-    let statement = parse(&request.sql)?;
-    let query = match &statement {
-        Statement::Insert(insert) => Some(&insert.query),
-        Statement::Export(export) => Some(&export.query),
-        Statement::CreateTable(create) => create.query.as_ref(),
-        _ => None,
-    };
-    let plan = match query {
+    let statement = read_statement(&planner.context)?;
+    let plan = match statement.query() {
         Some(query) => plan_query(&planner, planner.bind(query)?)?,
         None => plan_statement(&mut planner, statement)?,
     };

@@ -15,8 +15,11 @@ mod inputs;
 mod work;
 
 use redeal_common::{ErrorKind, Result};
-use redeal_table::{CatalogChange, ScriptRun, Step, StepEffect, StepRecord, TableName};
+use redeal_table::{
+    CatalogChange, NewName, Repair, ScriptRun, Step, StepEffect, StepRecord, TableName,
+};
 
+use super::objects::pin_variables;
 use super::plan_statement;
 use super::planner::Planner;
 use crate::job::{Action, Plan};
@@ -37,6 +40,8 @@ pub(super) struct KeyedPlan {
     pub plan: Plan,
     /// The statement as a step of its script, unless it changes nothing.
     pub step: Option<Step>,
+    /// The work that pins the values with which the script goes on.
+    pub pins: Option<Repair>,
 }
 
 pub(super) fn plan_keyed(
@@ -46,9 +51,13 @@ pub(super) fn plan_keyed(
     transaction: &str,
 ) -> Result<KeyedPlan> {
     let run = planner.context.catalogs.warehouse().script_run(job_key)?;
-    let Some(work) = Work::of(&statement) else {
+    let Some(work) = Work::of(&planner.context, &statement) else {
         let plan = plan_reading(planner, &run, statement)?;
-        return Ok(KeyedPlan { plan, step: None });
+        return Ok(KeyedPlan {
+            plan,
+            step: None,
+            pins: None,
+        });
     };
     let context = &planner.context;
     let subject = work.subject.identify(context)?;
@@ -70,8 +79,11 @@ pub(super) fn plan_keyed(
     {
         step.is_refilled = cleared.may_be_back(planner, &run, &step)?;
     }
+    let may_change_rows = matches!(plan, Plan::Job(_)) && work.effect != StepEffect::Defines;
+    let pins = may_change_rows.then(|| pin_variables(&planner.context, &run));
     Ok(KeyedPlan {
         plan,
+        pins: pins.transpose()?.flatten(),
         step: Some(step),
     })
 }
@@ -227,11 +239,23 @@ fn plan_unrecorded(
     statement: Statement,
 ) -> Result<Plan> {
     let begun = run.begun_change(step)?;
+    if let Some(to) = &work.new_name {
+        let renamed = planner.context.catalogs.identify(to)?;
+        step.record.new_name = Some(NewName {
+            subject: renamed.full_name,
+            place: renamed.place,
+        });
+    }
     if let Some(change) = &begun
         && planner.context.catalogs.warehouse().reflects(change)?
     {
         note_place(step, change);
         return Ok(SKIPPED);
+    }
+    // The changes that are left may no longer be what the statement would plan now.
+    if let Some(change @ CatalogChange::Several(_)) = &begun {
+        note_place(step, change);
+        return Ok(planner.catalog_job(change.clone()));
     }
     // A drop that has begun was checked then, and may have left its table unreadable.
     let is_mid_drop = matches!(begun, Some(CatalogChange::DropTable { .. }));
@@ -250,6 +274,7 @@ fn plan_unrecorded(
         _ if is_guarded => {
             let guard = Guard::new(&planner.context, run.records()?);
             if let (Subject::Table(name), StepEffect::Drops) = (&work.subject, work.effect)
+                && work.new_name.is_none()
                 && guard.is_own_table_gone(name)?
             {
                 planner.context.notices.push(format!(
@@ -264,6 +289,12 @@ fn plan_unrecorded(
                 planner.context.catalogs.find(&work::as_committed(name))?;
             }
             if let Some(disturbance) = guard.find_disturbance(planned.as_ref().ok())? {
+                return Err(disturbance.into_refusal());
+            }
+            if let (Subject::Table(name), Some(_), Ok(_)) =
+                (&work.subject, &work.new_name, &planned)
+                && let Some(disturbance) = guard.find_any_changed_rows(name)?
+            {
                 return Err(disturbance.into_refusal());
             }
             if let Subject::Table(name) = &work.subject
@@ -295,5 +326,8 @@ fn plan_unrecorded(
 fn note_place(step: &mut Step, change: &CatalogChange) {
     if let Some(location) = change.new_location() {
         location.clone_into(&mut step.record.place);
+        if let Some(new_name) = &mut step.record.new_name {
+            location.clone_into(&mut new_name.place);
+        }
     }
 }

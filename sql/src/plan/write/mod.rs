@@ -88,9 +88,10 @@ pub(super) fn plan_write(
         lanes: buckets.lanes,
         keeps_whole_hash: estimate.bytes > WHOLE_HASH_BYTES,
     };
+    let compression = settings.compression_for(&definition.properties);
     let route = RouteSink {
         layout: Some(layout.clone()),
-        compression: settings.compression.into(),
+        compression: compression.into(),
         target_file_size: estimate.target_file_size,
     };
     let routing_stage = stages.add(context, &plan, sink::Kind::Route(route))?;
@@ -105,7 +106,7 @@ pub(super) fn plan_write(
         marks_utc: target.files.folders_hold_values && settings.timezone != "UTC",
         max_lengths: target.files.max_lengths.clone(),
         target_file_size: estimate.target_file_size,
-        compression: settings.compression.into(),
+        compression: compression.into(),
         allowed_paths: context.request.access.texts(),
         ..WriteSink::default()
     };

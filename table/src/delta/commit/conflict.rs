@@ -38,6 +38,12 @@ impl Commit {
                 "version {version} changed its schema, properties or protocol"
             )));
         }
+        let changes_files = |action: &Action| action.add.is_some() || action.remove.is_some();
+        if self.edit.replaces_table && entry.iter().any(changes_files) {
+            return Err(self.conflict(format!(
+                "version {version} changed the rows that this job replaces"
+            )));
+        }
         self.check_not_vacuumed(version, entry)?;
         let touched = self.touched_files()?;
         self.check_files_stay(version, entry, &touched)?;
@@ -48,7 +54,7 @@ impl Commit {
     fn check_not_vacuumed(&self, version: u64, entry: &[Action]) -> Result<()> {
         let is_vacuum = self.edit.vacuum.is_some();
         // A restore brings back files of any age.
-        let is_restore = self.edit.metadata.is_some();
+        let is_restore = self.edit.metadata.is_some() || !self.edit.adopted.is_empty();
         let mut cutoffs = entry
             .iter()
             .filter_map(|action| vacuum_cutoff(action.commit_info.as_ref()?));

@@ -9,6 +9,7 @@ use super::files::Files;
 use crate::delta::log::{Action, FileAction, Transaction};
 use crate::delta::protocol::Protocol;
 use crate::delta::schema;
+use crate::interface::NewFile;
 
 impl Commit {
     pub(super) fn entry(&self, version: u64, files: &Files) -> Result<Bytes> {
@@ -27,7 +28,7 @@ impl Commit {
             commit_info: Some(self.commit_info(now, &names)),
             ..Action::default()
         }];
-        if self.target.is_redefined() {
+        if self.target.is_redefined() || self.edit.replaces_table {
             actions.extend(self.definition(now, &names)?);
         }
         if let Some(restored) = &self.edit.metadata
@@ -93,11 +94,14 @@ impl Commit {
         let mut metadata = base.map_or_else(new, |base| base.metadata.clone());
         let old_schema = metadata["schemaString"]
             .as_str()
+            .filter(|_| !self.edit.replaces_table)
             .map(serde_json::from_str)
             .transpose()
             .map_err(Error::data)?;
         let schema = schema::to_json(definition.schema.fields(), old_schema.as_ref())?;
         metadata["schemaString"] = schema.to_string().into();
+        metadata["partitionColumns"] = json!(partition_columns);
+        metadata["description"] = json!(definition.comment);
         metadata["configuration"] = json!(definition.properties);
 
         let old_protocol = base.map(|base| &base.protocol);
@@ -138,6 +142,16 @@ impl Commit {
             "engineInfo": concat!("redeal/", env!("CARGO_PKG_VERSION")),
             "redeal": self.receipt,
         });
+        // Delta counts in other ways for the operations that remove rows.
+        if !self.added.is_empty() && (self.operation.is_none() || self.edit.replaces_table) {
+            let total =
+                |of: fn(&NewFile) -> u64| self.added.iter().map(of).sum::<u64>().to_string();
+            info["operationMetrics"] = json!({
+                "numFiles": total(|_| 1),
+                "numOutputRows": total(|file| file.rows),
+                "numOutputBytes": total(|file| file.size),
+            });
+        }
         if let Some(retention) = self.edit.vacuum {
             info["operationParameters"] =
                 json!({"specifiedRetentionMillis": retention.to_string()});

@@ -10,7 +10,7 @@ use super::Commit;
 use crate::delta::deletion_vector::VectorFile;
 use crate::delta::log::{FileAction, action_of};
 use crate::delta::partition_values::Speller;
-use crate::interface::ScanFile;
+use crate::interface::{ScanFile, all_partitions};
 
 pub(super) struct Files {
     pub removed: Vec<FileAction>,
@@ -42,21 +42,22 @@ impl Commit {
     pub(super) fn files(&self) -> Result<Files> {
         let partitioning = &self.target.definition.partitioning;
         let mut seen = HashSet::new();
-        let replaced = self
-            .replaced
-            .iter()
-            .flat_map(|replaced| self.target.files_in(replaced));
+        let base = self.target.base.as_ref();
+        let whole_table = self.edit.replaces_table.then(all_partitions);
+        let replaced = self.replaced.iter().chain(&whole_table);
+        let replaced = replaced.flat_map(|replaced| self.target.files_in(replaced));
+        let old_partitioning = base.map_or(partitioning, |base| &base.source.partitioning);
         let mut removed = Vec::new();
         for file in replaced.chain(self.touched_files()?) {
             if seen.insert(&file.path) {
                 removed.push(FileAction {
                     stats: None,
-                    ..action_of(file, partitioning)?
+                    ..action_of(file, old_partitioning)?
                 });
             }
         }
-        let base = self.target.base.as_ref();
-        let speller = Speller::joining(partitioning, base.map_or(&[], |base| &base.source.files));
+        let kept = base.filter(|_| !self.edit.replaces_table);
+        let speller = Speller::joining(partitioning, kept.map_or(&[], |base| &base.source.files));
         let mut added = Vec::new();
         for new in &self.added {
             let path = path_to_uri(&new.path);

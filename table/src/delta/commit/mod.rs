@@ -45,6 +45,8 @@ impl TableChange {
         self.base.as_ref().is_none_or(|base| {
             base.definition.schema.fields() != self.definition.schema.fields()
                 || base.definition.properties != self.definition.properties
+                || base.definition.comment != self.definition.comment
+                || base.definition.partitioning.names() != self.definition.partitioning.names()
         })
     }
 

@@ -15,13 +15,13 @@ use crate::parse::Expr;
 use crate::scan::{meets, partition_schema, read_set};
 
 /// A condition on partition columns, and the partitions of a table that meet it.
-pub(super) struct Chosen {
+pub(crate) struct Chosen {
     pub condition: ReadSet,
     pub partitions: BTreeSet<Partition>,
 }
 
 /// Evaluates an expression in a `PARTITION` clause, to an array of one row.
-pub(super) fn partition_value(context: &Context, expr: &Expr) -> Result<ArrayRef> {
+pub(crate) fn partition_value(context: &Context, expr: &Expr) -> Result<ArrayRef> {
     let value = bind_row_value(Scope::new(context), expr, "PARTITION")?;
     if value.has_subquery {
         return Err(Error::invalid("a subquery cannot be used in PARTITION"));
@@ -37,7 +37,7 @@ pub(super) fn partition_value(context: &Context, expr: &Expr) -> Result<ArrayRef
 }
 
 /// Returns the version that a write changes.
-pub(super) fn base_of(target: &Target) -> Result<&dyn Table> {
+pub(crate) fn base_of(target: &Target) -> Result<&dyn Table> {
     target
         .base
         .as_deref()
@@ -45,7 +45,7 @@ pub(super) fn base_of(target: &Target) -> Result<&dyn Table> {
 }
 
 /// Finds the partitions of a table that meet a condition.
-pub(super) fn choose_partitions(
+pub(crate) fn choose_partitions(
     context: &Context,
     table: &dyn Table,
     condition: &Expr,
