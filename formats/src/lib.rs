@@ -28,6 +28,7 @@ mod stored;
 mod text;
 pub mod time;
 mod types;
+mod write;
 
 pub use self::parquet::{FileStats, footer_of, has_hybrid_calendar};
 pub use bounds::{Bound, Bounds, Column, Condition};
@@ -40,3 +41,4 @@ pub use read::{
 pub use schema_bytes::{decode_schema, encode_schema};
 pub use time::Zone;
 pub use types::{IntervalField, StructField, Type};
+pub use write::{Charset, Compressor, TextCodec};

@@ -52,6 +52,21 @@ const ALIASES: [(&str, &str); 4] = [
     ("parquet.compression", "redeal.parquet.compression"),
 ];
 
+/// The setting that compresses the exports which a SerDe of Hive writes.
+pub(crate) const COMPRESS_HIVE_TEXT: &str = "hive.exec.compress.output";
+/// The setting that compresses all other exports of text.
+pub(crate) const COMPRESS_TEXT: &str = "mapreduce.output.fileoutputformat.compress";
+/// The setting that names the codec for either.
+pub(crate) const TEXT_CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
+/// Each name of those settings, with the setting that it stands for.
+const TEXT_COMPRESSION: [(&str, &str); 5] = [
+    (COMPRESS_HIVE_TEXT, COMPRESS_HIVE_TEXT),
+    (COMPRESS_TEXT, COMPRESS_TEXT),
+    ("mapred.output.compress", COMPRESS_TEXT),
+    (TEXT_CODEC, TEXT_CODEC),
+    ("mapred.output.compression.codec", TEXT_CODEC),
+];
+
 /// What `INSERT INTO` does with a row whose key is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WriteMode {
@@ -100,6 +115,9 @@ pub struct Settings {
     pub(crate) write_mode: WriteMode,
     /// Whether a rerun refuses to go on once another writer has changed what its script wrote.
     pub(crate) rerun_guard: bool,
+    /// Hadoop's settings for the compression of text. Only an export checks their values, since a
+    /// script may set a codec that it never uses.
+    pub(crate) text_compression: BTreeMap<&'static str, String>,
     row_count_guard: Option<bool>,
     /// The setting `redeal.now` as it was written, since its meaning depends on the time zone.
     now: Option<String>,
@@ -123,6 +141,7 @@ impl Default for Settings {
             optimizer: true,
             write_mode: WriteMode::Upsert,
             rerun_guard: true,
+            text_compression: BTreeMap::new(),
             row_count_guard: None,
             now: None,
         }
@@ -239,6 +258,12 @@ impl Settings {
             "redeal.optimizer" => self.optimizer = parse_flag(key, value)?,
             "redeal.rerunguard" => self.rerun_guard = parse_flag(key, value)?,
             "redeal.rowcountguard" => self.row_count_guard = Some(parse_flag(key, value)?),
+            lower
+                if let Some((_, own)) =
+                    TEXT_COMPRESSION.iter().find(|(name, _)| *name == lower) =>
+            {
+                self.text_compression.insert(*own, value.to_owned());
+            }
             lower if let Some((_, fixed)) = FIXED.iter().find(|(fixed, _)| *fixed == lower) => {
                 if !value.eq_ignore_ascii_case(fixed) {
                     return Err(unsupported(format!("{key}={value}"))
@@ -329,6 +354,7 @@ impl Settings {
         values
             .into_iter()
             .filter_map(|(key, value)| Some((key, value?)))
+            .chain(self.text_compression.clone())
             .collect()
     }
 

@@ -8,6 +8,7 @@
 
 mod access;
 mod bucket;
+mod copies;
 mod location;
 mod parallel;
 mod runtime;
@@ -19,14 +20,15 @@ mod sweep;
 mod tree;
 
 pub use access::Access;
+pub use copies::exchange_folders;
 pub use location::{Location, path_to_uri, unescape};
 pub use parallel::for_each_file;
 pub use runtime::SharedRuntime;
 pub use shuffle_store::{ShuffleStore, StoredOutput};
 pub use small_files::{create_folder, draft_in, is_draft, sync_folder};
 pub use staging::{
-    JOBS_FOLDER, STAGING_PREFIX, StagedFile, Staging, digest_in_name, job_folder, job_of_folder,
-    table_root,
+    JOBS_FOLDER, REPLACEMENT_PREFIX, STAGING_PREFIX, StagedFile, Staging, digest_in_name,
+    job_folder, job_of_folder, table_root,
 };
 pub use store::redact;
 pub use sweep::{CLOCK_MARGIN_MS, delete_files, files_below, written_at};

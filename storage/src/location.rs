@@ -142,6 +142,16 @@ impl Location {
         }
     }
 
+    /// Returns the last name of the location, which is empty for a root.
+    pub fn name(&self) -> String {
+        let path = match self {
+            Self::Local(path) => path,
+            Self::Object { key, .. } => Path::new(key),
+        };
+        let name = path.file_name().unwrap_or_default();
+        name.to_string_lossy().into_owned()
+    }
+
     /// Returns this location, then its folder, and so on up to the root.
     pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.clone()), |location| match location {

@@ -16,6 +16,9 @@ use crate::{Access, Location};
 
 /// The start of the name of a job's hidden staging folder.
 pub const STAGING_PREFIX: &str = ".redeal-";
+/// The start of the name of the hidden folder in which a job writes what is to replace the files
+/// around that folder.
+pub const REPLACEMENT_PREFIX: &str = ".redeal-new-";
 /// The folder in a table that holds each [`job_folder`]. Engines that list a table's folder skip a
 /// name that starts with an underscore.
 pub const JOBS_FOLDER: &str = "_redeal";
@@ -37,8 +40,11 @@ pub fn job_of_folder(name: &str) -> Option<JobId> {
     restarts.parse::<u32>().ok().and(job.parse().ok())
 }
 
-/// Returns the table's folder for a [`job_folder`], and any other location as it is.
+/// Returns the table's folder for a [`job_folder`] or a replacement, and any other location as it is.
 pub fn table_root(location: &Location) -> Location {
+    if location.name().starts_with(REPLACEMENT_PREFIX) {
+        return location.ancestors().nth(1).unwrap_or(location.clone());
+    }
     let above = location.ancestors().nth(2).unwrap_or(location.clone());
     match &location.below(&above).unwrap_or_default()[..] {
         [folder, job] if folder == JOBS_FOLDER && job_of_folder(job).is_some() => above,
@@ -132,14 +138,21 @@ impl Staging {
     ///
     /// In a bucket the partition's `folder` is escaped further, since Polars opens no key that a
     /// URL would escape.
-    pub fn final_name(&self, folder: &str, task: TaskId, ordinal: usize, digest: Digest) -> String {
+    pub fn final_name(
+        &self,
+        folder: &str,
+        task: TaskId,
+        ordinal: usize,
+        digest: Digest,
+        extension: &str,
+    ) -> String {
         const NOT_IN_URLS: &AsciiSet = &CONTROLS.add(b' ').add(b'<').add(b'>').add(b'`').add(b'}');
         let folder = match self.root {
             Location::Local(_) => folder.to_owned(),
             Location::Object { .. } => utf8_percent_encode(folder, NOT_IN_URLS).to_string(),
         };
         format!(
-            "{folder}part-{}-{:05}-{ordinal:05}-{digest}.parquet",
+            "{folder}part-{}-{:05}-{ordinal:05}-{digest}{extension}",
             task.job, task.index
         )
     }

@@ -30,7 +30,10 @@ mod interface;
 mod registry;
 
 pub use catalog::*;
-pub use files::{ExportState, begin_export, export_state, holds_its_manifests_files};
+pub use files::{
+    ExportState, Surroundings, begin_export, begin_overwrite, check_may_overwrite, export_state,
+    holds_its_manifests_files, overwrite_state,
+};
 pub use hive::Metastore;
 pub use interface::*;
 pub use registry::{check_outside_tables, discard_files, read_deletes, restore_commit};

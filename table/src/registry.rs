@@ -5,12 +5,12 @@ use redeal_proto::{Deletes, StoredWrite};
 use redeal_storage::{Access, Location, Staging};
 
 use crate::delta::Delta;
-use crate::files::Export;
+use crate::files::{Export, Overwrite};
 use crate::hive::Hive;
 use crate::interface::{CommitHandle, PathFormat, RowPositions, TableFormat};
 
 /// Every table format.
-const FORMATS: &[&dyn TableFormat] = &[&Delta, &Hive, &Export];
+const FORMATS: &[&dyn TableFormat] = &[&Delta, &Hive, &Export, &Overwrite];
 
 /// The formats whose tables are found by their locations. A location is offered to each in this
 /// order, until one finds a table there.

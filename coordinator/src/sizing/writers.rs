@@ -120,6 +120,11 @@ impl WriteSizing {
         }
     }
 
+    /// Keeps the rows that fit one file with one writer, even if they are most of the job.
+    pub fn never_split_for_speed(&mut self) {
+        self.share_files = 1.0;
+    }
+
     /// Gives out the buckets of the latest pass, which is `stage`, and returns what must run next.
     pub fn advance(&mut self, stage: StageId, measured: &Measured) -> NextStage {
         if !self.scopes.is_empty() {
@@ -158,6 +163,9 @@ impl WriteSizing {
     }
 
     /// Returns the writers, the largest first. One that started last would leave other slots idle.
+    ///
+    /// The parts of a divided bucket are equally large, and keep their order. An export relies on
+    /// that, since the names of its files must follow the order of its rows.
     pub fn into_writers(mut self) -> Vec<Writer> {
         let files = |writer: &Writer| writer.share.bytes as f64 / writer.bytes_per_file as f64;
         self.writers

@@ -30,6 +30,7 @@ pub fn find(name: &str) -> Option<&'static Function> {
     static BY_NAME: LazyLock<HashMap<&str, &Function>> = LazyLock::new(|| {
         let functions = topics().flat_map(|topic| topic.functions);
         functions
+            .chain(semistructured::LINES)
             .flat_map(|function| function.names.iter().map(move |name| (*name, function)))
             .collect()
     });

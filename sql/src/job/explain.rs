@@ -148,7 +148,10 @@ fn describe_sink(sink: &sink::Kind) -> String {
             if !layout.order.is_empty() {
                 steps.push("sort");
             }
-            steps.push("write Parquet files");
+            steps.push(match write.text {
+                Some(_) => "write text files",
+                None => "write Parquet files",
+            });
             steps.join(", ")
         }
     }

@@ -97,6 +97,37 @@ pub(crate) fn without_literals(sql: &str) -> String {
     shown
 }
 
+/// Returns the hints after the first `SELECT` of a query itself, in capitals and without spaces. The
+/// queries of its `WITH` do not count.
+pub(super) fn head_hints(query: &str) -> String {
+    let mut hints = String::new();
+    let mut rest = query;
+    let mut depth = 0;
+    let mut has_begun = false;
+    let mut follows_select = false;
+    while !rest.is_empty()
+        && let Ok((kind, length)) = next_token(rest)
+    {
+        let (text, after) = rest.split_at(length);
+        rest = after;
+        match kind {
+            None if follows_select && text.starts_with("/*+") => {
+                hints.extend(text.split_whitespace())
+            }
+            None => {}
+            Some(_) if follows_select => break,
+            // Parentheses around the whole query do not count.
+            Some(TokenKind::Symbol("(")) => depth += i32::from(has_begun),
+            Some(TokenKind::Symbol(")")) => depth -= 1,
+            Some(_) => {
+                has_begun = true;
+                follows_select = depth == 0 && text.eq_ignore_ascii_case("select");
+            }
+        }
+    }
+    hints.to_uppercase()
+}
+
 fn is_word_part(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }

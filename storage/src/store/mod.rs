@@ -28,6 +28,9 @@ pub use ranged::{Purpose, Ranged};
 
 /// Files are read and written in requests of this size, several at once.
 const PART_BYTES: u64 = 8 << 20;
+/// A larger object is copied through this process. A store takes long over such a copy, and S3
+/// refuses one of over 5 GB.
+const MAX_COPY_BYTES: u64 = 512 << 20;
 const PARTS_AT_ONCE: usize = 4;
 /// The most parts of one upload. S3 allows 10,000.
 const MAX_PARTS: u64 = 9000;
@@ -176,6 +179,21 @@ impl Object {
         self.call("create", request)?.wait()
     }
 
+    /// Copies the object, which has `size` bytes, to another key of its bucket.
+    pub fn copy_to(&self, other: &Self, size: u64) -> Result<()> {
+        if size > MAX_COPY_BYTES {
+            let content = Content {
+                object: self,
+                position: 0,
+            };
+            return other.upload(content, size, |_| Ok(()));
+        }
+        let Self { store, path, .. } = self.clone();
+        let to = other.path.clone();
+        let request = async move { store.copy(&path, &to).await };
+        self.call("copy", request)?.wait()
+    }
+
     /// Deletes the object, if it exists.
     pub fn delete(&self) -> Result<()> {
         persist(|| {
@@ -283,6 +301,23 @@ impl Object {
             request.wait()?;
         }
         Ok(())
+    }
+}
+
+/// A reader of an object, which makes a request for each read.
+struct Content<'a> {
+    object: &'a Object,
+    position: u64,
+}
+
+impl Read for Content<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let range = self.position..self.position + buffer.len() as u64;
+        let bytes = self.object.read_range(range);
+        let bytes = bytes.map_err(|error| std::io::Error::other(error.message))?;
+        let length = bytes.as_ref().read(buffer)?;
+        self.position += length as u64;
+        Ok(length)
     }
 }
 

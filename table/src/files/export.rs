@@ -1,6 +1,6 @@
-//! `COPY … TO`: a new folder of Parquet files, which says when it is whole.
+//! `COPY … TO`: a new folder of files, which says when it is whole.
 //!
-//! The job that creates `_receipt.json` owns the folder. It then writes `_manifest`, and `_SUCCESS`
+//! The job that creates the receipt owns the folder. It then writes `_manifest`, and `_SUCCESS`
 //! last.
 //!
 //! A job with a key first leaves a hidden marker, so that a rerun can tell what the job left when
@@ -19,23 +19,16 @@ use redeal_storage::{Access, Location, Staging, files_below, is_draft};
 use serde::{Deserialize, Serialize};
 
 use super::listing::is_hidden;
+use super::record::{
+    HIDDEN_RECEIPT, MANIFEST, Owner, RECEIPT, SUCCESS, listed_files, manifest_text, receipt_text,
+};
 use crate::interface::{
     CommitHandle, CommitOutcome, Committed, Definition, FileSpec, JobOutput, Partitioning,
     PendingWrite, Repair, TableFormat, Target, WriteIntent,
 };
 
-const RECEIPT: &str = crate::interface::EXPORT_RECEIPT;
-const MANIFEST: &str = "_manifest";
-const SUCCESS: &str = "_SUCCESS";
 /// A marker's name is this and the id of its job.
 const MARKER_PREFIX: &str = ".redeal-export-";
-
-/// The fields of a folder's receipt that say whose it is.
-#[derive(Deserialize)]
-struct Owner {
-    job_id: String,
-    transaction: Option<String>,
-}
 
 /// Says that a job with a key is at work in a folder, or was when it died.
 #[derive(Serialize, Deserialize)]
@@ -80,7 +73,7 @@ pub fn export_state(
             .ok_or_else(|| not_empty(folder));
     };
     let jobs = jobs_with_key(folder, transaction)?;
-    match owner_of(folder)? {
+    match Owner::of(folder)? {
         Some(owner) if owner.transaction.as_deref() != Some(transaction) => Err(not_empty(folder)),
         Some(_) if is_finished && !have_left_anything(folder, &jobs)? => Ok(ExportState::Finished),
         Some(owner) => {
@@ -94,11 +87,10 @@ pub fn export_state(
 
 /// Says whether the data files of a finished export are those that it wrote, all and no others.
 pub fn holds_its_manifests_files(folder: &Location) -> Result<bool> {
-    let Some(manifest) = folder.join(MANIFEST).read()? else {
+    let Some(listed) = listed_files(folder)? else {
         return Ok(false);
     };
-    let manifest = str::from_utf8(&manifest).map_err(Error::data)?;
-    let listed: HashSet<_> = manifest.lines().map(|path| folder.join(path)).collect();
+    let listed: HashSet<_> = listed.into_iter().collect();
     let files = files_below(folder)?.into_iter().map(|(file, _)| file);
     let is_data = |file: &Location| {
         let names = file.below(folder).unwrap_or_default();
@@ -112,12 +104,6 @@ fn not_empty(folder: &Location) -> Error {
         "cannot export to {folder}: the folder is not empty"
     ))
     .with_hint("name a new or empty folder")
-}
-
-/// Returns `None` if the folder has no receipt, or a file of that name which is none.
-fn owner_of(folder: &Location) -> Result<Option<Owner>> {
-    let text = folder.join(RECEIPT).read()?;
-    Ok(text.and_then(|text| serde_json::from_slice(&text).ok()))
 }
 
 fn marker_path(folder: &Location, job: JobId) -> Location {
@@ -177,10 +163,7 @@ fn keeps_markers_of_losers(folder: &Location) -> bool {
 /// Returns the last name of each file below a folder.
 fn file_names(folder: &Location) -> Result<Vec<String>> {
     let files = files_below(folder)?;
-    Ok(files
-        .iter()
-        .map(|(file, _)| name_of(file, folder))
-        .collect())
+    Ok(files.iter().map(|(file, _)| file.name()).collect())
 }
 
 /// Returns the work that finishes the export of the job which owns the folder. It does no harm if
@@ -237,20 +220,14 @@ fn remove_unlisted(folder: &Location, owner: JobId, manifest: &str) -> Result<()
     let listed: HashSet<_> = manifest.lines().map(|path| folder.join(path)).collect();
     let prefix = format!("part-{owner}-");
     for (file, _) in files_below(folder)? {
-        if name_of(&file, folder).starts_with(&prefix) && !listed.contains(&file) {
+        if file.name().starts_with(&prefix) && !listed.contains(&file) {
             file.remove()?;
         }
     }
     Ok(())
 }
 
-fn name_of(file: &Location, folder: &Location) -> String {
-    file.below(folder)
-        .and_then(|mut names| names.pop())
-        .unwrap_or_default()
-}
-
-fn lost_folder(folder: &Location) -> Error {
+pub(super) fn lost_folder(folder: &Location) -> Error {
     Error::new(
         ErrorKind::Conflict,
         format!("another job exported to {folder} first"),
@@ -258,12 +235,14 @@ fn lost_folder(folder: &Location) -> Error {
 }
 
 /// Starts to plan an export to the definition's folder, which [`export_state`] has found vacant.
-pub fn begin_export(definition: Definition) -> Result<Target> {
+/// `is_json` says that the files are JSON, among which the receipt needs another name.
+pub fn begin_export(definition: Definition, is_json: bool) -> Result<Target> {
     let files = FileSpec {
         folders_hold_values: true,
         ..FileSpec::plain(&definition.root)
     };
-    Target::new(definition, None, files, Export)
+    let receipt = if is_json { HIDDEN_RECEIPT } else { RECEIPT };
+    Target::new(definition, None, files, PendingExport { receipt })
 }
 
 /// The format of an export.
@@ -278,7 +257,12 @@ impl TableFormat for Export {
         let root = Location::from_text(&stored.root)?;
         let definition =
             Definition::restore(root, required(stored.definition.as_ref(), "definition")?)?;
-        Ok(Box::new(ExportCommit { definition }))
+        let is_hidden = stored.edit == HIDDEN_RECEIPT;
+        let receipt = if is_hidden { HIDDEN_RECEIPT } else { RECEIPT };
+        Ok(Box::new(ExportCommit {
+            definition,
+            receipt,
+        }))
     }
 
     fn discard(&self, folder: &Location, job: JobId) {
@@ -288,29 +272,34 @@ impl TableFormat for Export {
     }
 }
 
-impl PendingWrite for Export {
+struct PendingExport {
+    receipt: &'static str,
+}
+
+impl PendingWrite for PendingExport {
     fn into_commit(
         self: Box<Self>,
         definition: Definition,
         _: WriteIntent,
     ) -> Result<Box<dyn CommitHandle>> {
-        Ok(Box::new(ExportCommit { definition }))
+        Ok(Box::new(ExportCommit {
+            definition,
+            receipt: self.receipt,
+        }))
     }
 }
 
 struct ExportCommit {
     definition: Definition,
+    /// The name of the receipt.
+    receipt: &'static str,
 }
 
 impl ExportCommit {
     /// Claims the folder and marks it as finished. After an error the job may own the folder.
     fn finish(&self, output: &JobOutput) -> Result<CommitOutcome> {
         let folder = self.folder();
-        let manifest: String = output
-            .added
-            .iter()
-            .map(|file| format!("{}\n", file.path))
-            .collect();
+        let manifest = manifest_text(output);
         if let Some(transaction) = output.transaction.clone() {
             write_marker(
                 folder,
@@ -321,16 +310,22 @@ impl ExportCommit {
                 },
             )?;
         }
-        let mut receipt = output.receipt.to_json()?;
-        receipt["transaction"] = output.transaction.clone().into();
-        folder.join(RECEIPT).create(receipt.to_string().into())?;
-        let Some(owner) = owner_of(folder)? else {
+        let receipt = folder.join(self.receipt);
+        receipt.create(receipt_text(output)?.into())?;
+        let Some(owner) = Owner::in_receipt(folder, self.receipt)? else {
             return Err(Error::transient(format!(
-                "{RECEIPT} was refused, but is not there"
+                "{receipt} was refused, but is not there"
             )));
         };
         if owner.job_id != output.receipt.job_id {
             return Ok(CommitOutcome::Rejected(lost_folder(folder)));
+        }
+        // A job that exports another format claims the folder under the other name.
+        for other in [RECEIPT, HIDDEN_RECEIPT] {
+            if other != self.receipt && Owner::in_receipt(folder, other)?.is_some() {
+                receipt.remove()?;
+                return Ok(CommitOutcome::Rejected(lost_folder(folder)));
+            }
         }
         mark_finished(folder, output.job, &manifest, output.transaction.as_deref())?;
         Ok(CommitOutcome::Committed(Committed::default()))
@@ -361,7 +356,7 @@ impl CommitHandle for ExportCommit {
         };
         write_marker(folder, job, &marker)?;
         // A job that took the folder before the marker was there will not remove this job's files.
-        if owner_of(folder)?.is_some() {
+        if Owner::of(folder)?.is_some() {
             marker_path(folder, job).remove()?;
             return Err(lost_folder(folder));
         }
@@ -374,6 +369,7 @@ impl CommitHandle for ExportCommit {
             root: self.folder().text()?,
             definition: Some(self.definition.store()),
             is_export: true,
+            edit: self.receipt.into(),
             ..StoredWrite::default()
         })
     }

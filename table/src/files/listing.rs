@@ -11,6 +11,7 @@ use redeal_storage::{Access, Location, Node, Tree};
 
 use super::folder_times::spell_in_utc;
 use super::manifest;
+use super::overwrite::visible_names;
 use super::stream_log::{STREAM_LOG, StreamLog};
 use crate::delta::{self, LOG_FOLDER};
 use crate::interface::{Partitioning, ScanFile, ScanFiles, parse_folder};
@@ -349,7 +350,7 @@ impl<'a> Listing<'a> {
 
         // A stream writes its files before it lists them, so its log is read first.
         self.whole_streams.extend(self.stream_in(path)?);
-        let names = self.tree.names_in(path)?;
+        let names = visible_names(path, self.tree.names_in(path)?)?;
         refuse_table_formats(&self.tree, path, &names)?;
         for name in names.iter().filter(|name| !is_hidden(name)) {
             let child = path.join(name);
@@ -377,7 +378,7 @@ fn is_partition(folder: &Location) -> bool {
 
 /// Returns `None` for a lasting failure to look above the folder that a statement names, where its
 /// user may have no rights. A failure that may pass stays one.
-fn if_permitted<T>(look: Result<T>) -> Result<Option<T>> {
+pub(super) fn if_permitted<T>(look: Result<T>) -> Result<Option<T>> {
     match look {
         Ok(found) => Ok(Some(found)),
         Err(error) if error.kind == ErrorKind::Transient => Err(error),
@@ -396,7 +397,7 @@ pub(super) fn is_hidden(name: &str) -> bool {
 
 /// Refuses the folder of a Delta, Hudi, Iceberg or Hive ACID table. Reading it as plain files would
 /// bring deleted rows back.
-fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[String]) -> Result<()> {
+pub(super) fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[String]) -> Result<()> {
     let refused = |what| Error::invalid(format!("{folder} is {what}, not a folder of plain files"));
     let has_folder = |name: &str| tree.is_folder(&folder.join(name));
     let is_acid = |name: &String| {

@@ -7,14 +7,16 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_formats::columns::position_of;
 use redeal_formats::time::holds_old_time;
 use redeal_formats::{FileStats, footer_of};
-use redeal_proto::{FooterMarks, PartitionValue, RowLayout, TaskOutput, WriteSink, WrittenFile};
+use redeal_proto::{
+    FooterMarks, PartitionValue, RowLayout, TaskOutput, TextFiles, WriteSink, WrittenFile,
+};
 use redeal_shuffle::packed::Packed;
 use redeal_storage::{Access, Location, StagedFile, Staging};
 use redeal_table::{Partition, Partitioning};
@@ -23,6 +25,7 @@ use tokio::task::JoinHandle;
 
 use crate::task::Task;
 use crate::write::parquet::{FileEncoder, Limits, codec_of};
+use crate::write::text::LineEncoder;
 
 /// A file is synced or uploaded while the next ones are written. These constants bound how many
 /// files are open for that.
@@ -47,6 +50,8 @@ pub(super) struct Files {
     /// The target size of the files that are started from now on.
     pub target_size: u64,
     compression: Compression,
+    /// How lines are written, if the files are text.
+    text: Option<TextFiles>,
     legacy_encoding: bool,
     footer_marks: BTreeMap<String, FooterMarks>,
     marks_utc: bool,
@@ -66,10 +71,24 @@ struct OpenFile {
     staged: TempPath,
     partition: Partition,
     schema: Arc<Schema>,
-    writer: FileEncoder<Digesting>,
+    writer: Encoder,
     stats: FileStats,
     rows: u64,
     synced: u64,
+}
+
+enum Encoder {
+    Parquet(Box<FileEncoder<Digesting>>),
+    Text(Box<LineEncoder<Digesting>>),
+}
+
+impl Encoder {
+    fn output(&self) -> &Digesting {
+        match self {
+            Self::Parquet(encoder) => encoder.output(),
+            Self::Text(encoder) => encoder.output(),
+        }
+    }
 }
 
 /// A file that hashes and counts the bytes which are written to it.
@@ -124,6 +143,7 @@ impl Files {
             partition_columns,
             target_size: sink.target_file_size,
             compression: codec_of(sink.compression()),
+            text: sink.text.clone(),
             legacy_encoding: sink.legacy_encoding,
             footer_marks: sink.footer_marks.clone(),
             marks_utc: sink.marks_utc,
@@ -172,21 +192,33 @@ impl Files {
         let rows_to_come = self.horizon.saturating_sub(self.rows_settled());
         let open = match self.open.take() {
             Some(open) => self.open.insert(open),
-            None => self.open.insert(self.start_file(batch, &stored)?),
+            None => {
+                let file = self.start_file(self.partition_of(batch)?, &stored.schema)?;
+                self.open.insert(file)
+            }
         };
-        open.stats
-            .observe(stored.columns.iter().map(|column| column.array()));
         open.rows += stored.rows as u64;
-        open.writer
-            .write(stored)
-            .map_err(|error| failed(&self.staging, error))?;
+        let is_full = match &mut open.writer {
+            Encoder::Parquet(encoder) => {
+                open.stats
+                    .observe(stored.columns.iter().map(|column| column.array()));
+                encoder
+                    .write(stored)
+                    .map_err(|error| failed(&self.staging, error))?;
+                encoder.is_full()
+            }
+            Encoder::Text(encoder) => {
+                encoder.write(&stored)?;
+                encoder.output().size >= self.target_size
+            }
+        };
         // A full file takes the last rows too, if they would make only a stub.
-        if open.writer.is_full() && rows_to_come > open.rows / STUB_SHARE {
+        if is_full && rows_to_come > open.rows / STUB_SHARE {
             return self.end_group().await;
         }
-        if open.writer.bytes_written() >= open.synced + SYNC_STEP && self.staging.folder().is_some()
-        {
-            open.synced = open.writer.bytes_written();
+        let size = open.writer.output().size;
+        if size >= open.synced + SYNC_STEP && self.staging.folder().is_some() {
+            open.synced = size;
             let file = open.writer.output().file.get_ref().try_clone();
             let staging = self.staging.clone();
             let sync = move || {
@@ -200,44 +232,67 @@ impl Files {
         Ok(())
     }
 
-    fn start_file(&self, batch: &Packed, stored: &Packed) -> Result<OpenFile> {
+    /// Writes a file without rows. `schema` is that of the task's input.
+    pub async fn write_empty(&mut self, schema: &Schema) -> Result<()> {
+        let stored = schema.project(&self.stored_columns);
+        let stored = Arc::new(stored.map_err(Error::internal)?);
+        self.open = Some(self.start_file(Partition::new(), &stored)?);
+        self.end_group().await
+    }
+
+    fn partition_of(&self, batch: &Packed) -> Result<Partition> {
         let values = batch
             .project(&self.partition_columns)
             .and_then(|values| values.first_row());
-        let partition = self
-            .partitioning
-            .of_row(values.map_err(Error::internal)?.columns(), 0)?;
+        self.partitioning
+            .of_row(values.map_err(Error::internal)?.columns(), 0)
+    }
+
+    fn start_file(&self, partition: Partition, schema: &SchemaRef) -> Result<OpenFile> {
         let (file, staged) = self
             .staging
             .create_file(self.task.services.scratch.folder())?;
-        let limits = Limits {
-            file_bytes: self.target_size,
-            held_bytes: self.task.spec.memory / 8,
-        };
         let output = Digesting {
             file: BufWriter::with_capacity(WRITE_BYTES, file),
             digest: Hasher::default(),
             size: 0,
         };
-        let own_marks = self.footer_marks.get(&self.partitioning.folder(&partition));
+        Ok(OpenFile {
+            staged,
+            writer: self.encoder(output, &partition, schema)?,
+            partition,
+            schema: Arc::clone(schema),
+            stats: FileStats::default(),
+            rows: 0,
+            synced: 0,
+        })
+    }
+
+    fn encoder(
+        &self,
+        output: Digesting,
+        partition: &Partition,
+        schema: &SchemaRef,
+    ) -> Result<Encoder> {
+        if let Some(text) = &self.text {
+            let encoder = LineEncoder::new(output, text, &self.staging)?;
+            return Ok(Encoder::Text(Box::new(encoder)));
+        }
+        let limits = Limits {
+            file_bytes: self.target_size,
+            held_bytes: self.task.spec.memory / 8,
+        };
+        let own_marks = self.footer_marks.get(&self.partitioning.folder(partition));
         let writer = FileEncoder::with_forms(
             output,
-            Arc::clone(&stored.schema),
+            Arc::clone(schema),
             self.compression,
             limits,
             self.legacy_encoding,
             own_marks.or(self.footer_marks.get("")),
         );
         let writer = writer.map_err(|error| failed(&self.staging, error))?;
-        Ok(OpenFile {
-            staged,
-            partition,
-            schema: Arc::clone(&stored.schema),
-            writer,
-            stats: FileStats::default(),
-            rows: 0,
-            synced: 0,
-        })
+        Ok(Encoder::Parquet(Box::new(writer)))
     }
 
     /// Ends the open file, so that the next rows start another.
@@ -254,26 +309,41 @@ impl Files {
         else {
             return Ok(());
         };
-        let Digesting { file, digest, size } = writer
-            .finish()
-            .map_err(|error| failed(&self.staging, error))?;
+        let (output, lines) = match writer {
+            Encoder::Parquet(encoder) => {
+                let output = encoder.finish();
+                (output.map_err(|error| failed(&self.staging, error))?, None)
+            }
+            Encoder::Text(encoder) => {
+                let lines = encoder.lines;
+                (encoder.finish()?, Some(lines))
+            }
+        };
+        let Digesting { file, digest, size } = output;
         let file = file
             .into_inner()
             .map_err(|error| self.staging.failed("write a file", error.error()))?;
         let digest = digest.finish();
-        // The footer is read back from the file, so that the ledger checks what a reader will find.
-        let reread = footer_of(&staged.to_string_lossy(), size);
-        let reread = reread.map_err(|error| {
-            self.staging
-                .failed("read a file back", &io::Error::other(error))
-        })?;
+        let mut file_stats = format!(r#"{{"numRecords":{rows}}}"#);
+        // A footer is read back from its file, so that the ledger checks what a reader will find.
+        // Text has none, so its encoder's own count stands in.
+        let rows_in_file = match lines {
+            Some(lines) => lines,
+            None => {
+                let reread = footer_of(&staged.to_string_lossy(), size).map_err(|error| {
+                    self.staging
+                        .failed("read a file back", &io::Error::other(error))
+                })?;
+                if !self.legacy_encoding {
+                    file_stats = stats.to_json(&schema, &reread);
+                }
+                let groups = reread.row_groups().iter();
+                groups.map(|group| group.num_rows() as u64).sum()
+            }
+        };
         self.task.tally(|tally| {
             tally.counts.rows_written += rows;
-            tally.counts.rows_in_footers += reread
-                .row_groups()
-                .iter()
-                .map(|group| group.num_rows() as u64)
-                .sum::<u64>();
+            tally.counts.rows_in_footers += rows_in_file;
         });
 
         let folder = if self.marks_utc {
@@ -281,9 +351,17 @@ impl Files {
         } else {
             self.partitioning.folder(&partition)
         };
-        let path = self
-            .staging
-            .final_name(&folder, self.task.id.task, self.written.len(), digest);
+        let extension = self
+            .text
+            .as_ref()
+            .map_or(".parquet", |text| &text.extension);
+        let path = self.staging.final_name(
+            &folder,
+            self.task.id.task,
+            self.written.len(),
+            digest,
+            extension,
+        );
         let columns = self
             .partitioning
             .columns
@@ -293,11 +371,6 @@ impl Files {
             .zip(partition)
             .map(|(column, value)| PartitionValue { column, value })
             .collect();
-        let stats = if self.legacy_encoding {
-            format!(r#"{{"numRecords":{rows}}}"#)
-        } else {
-            stats.to_json(&schema, &reread)
-        };
         let staged = StagedFile {
             temporary: staged,
             name: path.clone(),
@@ -310,7 +383,7 @@ impl Files {
             size,
             rows,
             digest: digest.0.to_vec().into(),
-            stats,
+            stats: file_stats,
         });
 
         self.task.pass(Phase::Write).await;

@@ -9,6 +9,7 @@ mod equal;
 mod files;
 mod groups;
 pub(crate) mod parquet;
+mod text;
 
 use std::sync::Arc;
 
@@ -29,7 +30,7 @@ use crate::task::{Finished, Task};
 use files::Files;
 use groups::Groups;
 
-/// Writes the rows of the task's one shuffle input as Parquet files.
+/// Writes the rows of the task's one shuffle input as Parquet or text files.
 pub(crate) async fn run(task: &Arc<Task>, sink: &WriteSink) -> Result<Finished> {
     let layout = required(sink.layout.as_ref(), "layout")?;
     let schema = decode_schema(&layout.schema)?;
@@ -65,6 +66,9 @@ pub(crate) async fn run(task: &Arc<Task>, sink: &WriteSink) -> Result<Finished> 
             &mut files,
         )
         .await?;
+    }
+    if sink.writes_empty_file && input.buckets.is_empty() {
+        files.write_empty(&schema).await?;
     }
     Ok(Finished {
         output: files.publish().await?,

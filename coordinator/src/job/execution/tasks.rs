@@ -9,7 +9,7 @@ use redeal_proto::{RefineSink, ShuffleInput, Sink, Split, TaskSpec, WriteSink, s
 use redeal_sql::{Branch, Stage, Tasks};
 
 use super::{Execution, StageExecution, TaskExecution, Work};
-use crate::sizing::{self, NextStage, Share, WriteSizing};
+use crate::sizing::{self, NextStage, Share, WriteSizing, Writer};
 
 /// What has come of sizing a stage.
 pub(crate) enum Sizing {
@@ -87,16 +87,28 @@ impl Execution {
         let measured = &self.stages[pass as usize].measured;
         let mut sizing = self.write_sizing.take().unwrap_or_else(|| {
             let layout = sink.layout.clone().unwrap_or_default();
-            WriteSizing::new(
+            let mut sizing = WriteSizing::new(
                 layout,
                 sink.target_file_size,
                 self.settings.input_size,
                 measured,
-            )
+            );
+            if sink.keeps_partitions_whole {
+                sizing.never_split_for_speed();
+            }
+            sizing
         });
         let NextStage::Refine(scopes) = sizing.advance(pass, measured) else {
             sink.file_per_key = sizing.file_per_key;
-            let writers = sizing.into_writers().into_iter();
+            let mut writers = sizing.into_writers();
+            if writers.is_empty() && sink.writes_empty_file {
+                writers.push(Writer {
+                    stage: pass,
+                    share: Share::default(),
+                    bytes_per_file: 1,
+                });
+            }
+            let writers = writers.into_iter();
             let tasks = writers.map(|writer| TaskExecution::new(0, Work::Write(Box::new(writer))));
             let stage = &mut self.stages[id as usize];
             stage.plan.sink = sink::Kind::Write(sink);

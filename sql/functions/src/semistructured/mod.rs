@@ -2,6 +2,7 @@
 
 mod csv;
 mod flat;
+mod hive_text;
 mod json;
 mod options;
 mod times;
@@ -12,6 +13,29 @@ pub(crate) const TOPICS: &[Topic] = &[Topic {
     title: "JSON and CSV",
     functions: FUNCTIONS,
 }];
+
+/// The functions that make the lines of an export. Only the planner calls them, so the manual
+/// leaves them out.
+pub(crate) const LINES: &[Function] = &[
+    Function {
+        names: &["#csv_line"],
+        parameters: "struct [, options]",
+        description: "A row as Spark writes it to a CSV file.",
+        binding: Binding::Scalar(csv::csv_line),
+    },
+    Function {
+        names: &["#hive_line"],
+        parameters: "struct [, options]",
+        description: "A row as Hive's `LazySimpleSerDe` writes it.",
+        binding: Binding::Scalar(hive_text::hive_line),
+    },
+    Function {
+        names: &["#open_csv_line"],
+        parameters: "struct [, options]",
+        description: "A row of strings as Hive's `OpenCSVSerde` writes it.",
+        binding: Binding::Scalar(csv::open_csv_line),
+    },
+];
 
 const FUNCTIONS: &[Function] = &[
     Function {

@@ -15,6 +15,10 @@ pub(super) struct Dialect {
     trims_end: bool,
     /// The field that stands for NULL.
     pub null_text: String,
+    /// Whether a quote anywhere in a field calls for quotes around it. One at its start always does.
+    quotes_inner_quotes: bool,
+    /// What ends a line of a file.
+    line_separator: String,
 }
 
 /// Whether a character is one that trimming removes: a space or a control character.
@@ -41,7 +45,38 @@ impl Dialect {
             trims_start: options.flag("ignoreLeadingWhiteSpace", trims)?,
             trims_end: options.flag("ignoreTrailingWhiteSpace", trims)?,
             null_text: options.text("nullValue").unwrap_or_default(),
+            quotes_inner_quotes: true,
+            line_separator: "\n".into(),
         })
+    }
+
+    /// Adds the options that only the lines of a file have.
+    pub fn for_file(mut self, options: &mut Options) -> Result<Self> {
+        // Spark cannot do without either character, and writes U+0000 in place of a missing one.
+        self.quote.get_or_insert('\0');
+        self.escape.get_or_insert('\0');
+        self.quotes_inner_quotes = options.flag("escapeQuotes", true)?;
+        if let Some(given) = options.text("lineSep") {
+            if given != "\r\n" && given.chars().count() != 1 {
+                return Err(options.wrong("lineSep", "one character, or CR and LF", &given));
+            }
+            self.line_separator = given;
+        }
+        let is_ambiguous = self.separator.contains(['\n', '\r'])
+            || self.separator.contains(&self.line_separator)
+            || self
+                .separator
+                .contains(|character| Some(character) == self.quote);
+        if is_ambiguous {
+            return Err(options.wrong("sep", "free of quotes and of line ends", &self.separator));
+        }
+        Ok(self)
+    }
+
+    /// Whether a text is just two quotes.
+    pub fn is_empty_in_quotes(&self, text: &str) -> bool {
+        self.quote
+            .is_some_and(|quote| text.chars().eq([quote, quote]))
     }
 
     /// Gives each field of a line. A field that is empty and has no quotes is `None`.
@@ -139,9 +174,14 @@ impl Dialect {
 
     /// Whether a field would be misread without quotes.
     pub fn needs_quotes(&self, field: &str) -> bool {
-        let is_special =
-            |character| matches!(character, '\n' | '\r') || Some(character) == self.quote;
-        field.contains(&self.separator) || field.contains(is_special)
+        let is_quote = |character| Some(character) == self.quote;
+        let is_special = |character| {
+            matches!(character, '\n' | '\r') || (self.quotes_inner_quotes && is_quote(character))
+        };
+        field.contains(&self.separator)
+            || field.contains(is_special)
+            || field.starts_with(is_quote)
+            || (self.line_separator != "\n" && field.contains(&self.line_separator))
     }
 
     /// Appends a field in quotes, if the dialect has them.
@@ -152,6 +192,9 @@ impl Dialect {
                 && (Some(character) == self.quote || Some(character) == self.escape)
             {
                 out.extend(self.escape);
+            }
+            if character == '\n' && self.line_separator == "\r\n" {
+                out.push('\r');
             }
             out.push(character);
         }

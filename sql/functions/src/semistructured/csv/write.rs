@@ -1,4 +1,4 @@
-//! `to_csv`.
+//! `to_csv`, and the lines of an export to CSV.
 
 use std::sync::Arc;
 
@@ -17,25 +17,20 @@ use crate::{Call, Inputs, Scalar, Value};
 
 pub(crate) fn to_csv(call: &Call) -> Result<Scalar> {
     let mut options = Options::at(call, 1)?;
-    let row @ Type::Struct(fields) = &call.arguments[0].data_type else {
-        return Err(call.mismatch());
-    };
-    let writer = Writer {
-        fields: fields.to_vec(),
-        dialect: Dialect::read(&mut options, true)?,
-        quotes_all: options.flag("quoteAll", false)?,
-        empty_text: options
-            .text("emptyValue")
-            .unwrap_or_else(|| "\"\"".to_owned()),
-        times: TimeFormats::for_writing(&mut options)?,
-        zone: call.zone()?,
-    };
-    options.finish()?;
-    Ok(Scalar::new(
-        options.parameters(vec![row.clone()]),
-        Type::String,
-        move |inputs| writer.write_rows(inputs),
-    ))
+    Writer::new(&mut options)?.into_function(&options)
+}
+
+/// Does as [`to_csv`] does, with the further options of a file.
+pub(crate) fn csv_line(call: &Call) -> Result<Scalar> {
+    let mut options = Options::at(call, 1)?;
+    let mut writer = Writer::new(&mut options)?;
+    writer.dialect = writer.dialect.for_file(&mut options)?;
+    if !writer.dialect.is_empty_in_quotes(&writer.empty_text) {
+        let mut field = String::new();
+        writer.write_text(writer.dialect.trim_start(&writer.empty_text), 1, &mut field);
+        writer.empty_text = field;
+    }
+    writer.into_function(&options)
 }
 
 struct Writer {
@@ -49,6 +44,33 @@ struct Writer {
 }
 
 impl Writer {
+    fn new(options: &mut Options) -> Result<Self> {
+        let call = options.call;
+        let Type::Struct(fields) = &call.arguments[0].data_type else {
+            return Err(call.mismatch());
+        };
+        Ok(Self {
+            fields: fields.to_vec(),
+            dialect: Dialect::read(options, true)?,
+            quotes_all: options.flag("quoteAll", false)?,
+            empty_text: options
+                .text("emptyValue")
+                .unwrap_or_else(|| "\"\"".to_owned()),
+            times: TimeFormats::for_writing(options)?,
+            zone: call.zone()?,
+        })
+    }
+
+    fn into_function(self, options: &Options) -> Result<Scalar> {
+        options.finish()?;
+        let row = options.call.arguments[0].data_type.clone();
+        Ok(Scalar::new(
+            options.parameters(vec![row]),
+            Type::String,
+            move |inputs| self.write_rows(inputs),
+        ))
+    }
+
     fn write_rows(&self, inputs: &Inputs) -> Result<ArrayRef> {
         let rows = inputs.array(0)?;
         let columns = self.field_texts(&rows, &self.fields)?;
@@ -145,6 +167,11 @@ impl Writer {
             Some(text) => text,
             None => &self.dialect.null_text,
         };
+        self.write_text(untrimmed, place, line);
+    }
+
+    /// Appends a text whose end has yet to be trimmed, in quotes if it needs them.
+    fn write_text(&self, untrimmed: &str, place: usize, line: &mut String) {
         let text = self.dialect.trim_end(untrimmed);
         let looks_like_a_comment = place == 0 && text.starts_with('#');
         if self.quotes_all || looks_like_a_comment || self.dialect.needs_quotes(untrimmed) {

@@ -1,0 +1,159 @@
+//! `COPY … TO` and `INSERT OVERWRITE DIRECTORY`.
+//!
+//! An export is planned as a write to a table without a log. For text, that table has one stored
+//! column, which holds the lines.
+
+mod lines;
+mod style;
+
+use redeal_common::{Error, Result};
+use redeal_proto::sink;
+use redeal_storage::Location;
+use redeal_table::{
+    Definition, ExportState, Surroundings, WriteIntent, begin_export, begin_overwrite,
+    check_may_overwrite, check_outside_tables, export_state, overwrite_state,
+};
+
+use super::insert::stored_columns;
+use super::planner::Planner;
+use super::stage_list::StageList;
+use super::write::{Naming, plan_write};
+use crate::job::Plan;
+use crate::logical;
+use crate::parse::Export;
+use crate::stage::Tasks;
+use style::{Style, TextFormat};
+
+/// A target size that no file reaches.
+const ENDLESS_FILE: u64 = 1 << 50;
+
+pub(super) fn plan_export(planner: &Planner, export: &Export) -> Result<Plan> {
+    let context = &planner.context;
+    let request = context.request;
+    let root = Location::parse(&export.folder, &request.working_directory)?.resolved();
+    request.access.check(&root)?;
+    if let Some(plan) = check_folder(planner, export, &root)? {
+        return Ok(plan);
+    }
+    let mut style = Style::of(&export.files, context)?;
+    let keys = export.files.partition_columns.iter();
+    let keys: Vec<_> = keys.map(|key| key.name.clone()).collect();
+    let mut query = planner.bind(&export.query)?;
+    if export.wants_one_file
+        && let logical::Plan::Distribute { keys, .. } = &mut query.plan
+    {
+        keys.clear();
+    }
+    if let Style::Text(text) = &mut style {
+        query = lines::as_lines(&context.builder, query, &keys, text)?;
+    }
+
+    let columns = stored_columns(context, &query)?;
+    let naming = Naming::all(&columns);
+    let definition = Definition::new(root.clone(), columns, &keys)?;
+    let target = if export.overwrites {
+        begin_overwrite(definition, request.job, request.restarts)?
+    } else {
+        let is_json = matches!(&style, Style::Text(text) if text.format == TextFormat::Json);
+        begin_export(definition, is_json)?
+    };
+    let mut stages = StageList::default();
+    plan_write(context, &target, query, &naming, &mut stages)?;
+    instruct_writers(&mut stages, export, &style);
+    if export.overwrites {
+        check_keeps_input(&root, &stages)?;
+    }
+    let intent = WriteIntent::Insert {
+        only_partition: None,
+    };
+    let write = planner.write_plan(&export.folder, target, intent, &stages)?;
+    Ok(planner.write_job(stages, write))
+}
+
+/// Refuses a folder that the statement may not write. Returns the statement's plan if an earlier job
+/// has done its work, or has left work that comes first.
+fn check_folder(planner: &Planner, export: &Export, root: &Location) -> Result<Option<Plan>> {
+    let request = planner.context.request;
+    let transaction = planner.transaction.as_deref();
+    let state = if export.overwrites {
+        overwrite_state(root, transaction, &request.access)?
+    } else {
+        export_state(root, request.job, transaction)?
+    };
+    match state {
+        ExportState::Vacant if export.overwrites => {
+            let around = Surroundings {
+                warehouse: &request.warehouse,
+                working_directory: &Location::Local(request.working_directory.clone()),
+                access: &request.access,
+            };
+            check_may_overwrite(root, &around).map(|()| None)
+        }
+        ExportState::Vacant => check_outside_tables(root, &request.access).map(|()| None),
+        ExportState::Finished => Ok(Some(Plan::Skipped {
+            table: Some(export.folder.clone()),
+            version: None,
+        })),
+        ExportState::Unfinished(_) if planner.is_disarmed => Ok(None),
+        ExportState::Unfinished(repair) => {
+            let unfinished =
+                || Error::transient(format!("the export to {root} is still unfinished"));
+            planner
+                .repair_first(Some(repair))
+                .map(Some)
+                .ok_or_else(unfinished)
+        }
+    }
+}
+
+/// Tells the last stages of a write what sets an export's files apart from those of a table.
+fn instruct_writers(stages: &mut StageList, export: &Export, style: &Style) {
+    for stage in &mut stages.stages {
+        match &mut stage.sink {
+            sink::Kind::Route(route) => route.set_compression(style.parquet_codec()),
+            sink::Kind::Write(write) => {
+                write.set_compression(style.parquet_codec());
+                if let Style::Text(text) = style {
+                    write.text = Some(text.files.clone());
+                }
+                // Readers expect the header or the columns. `COPY` to Parquet has never had them.
+                write.writes_empty_file = export.files.partition_columns.is_empty()
+                    && (export.overwrites || write.text.is_some());
+                if export.wants_one_file {
+                    write.target_file_size = ENDLESS_FILE;
+                    write.keeps_partitions_whole = true;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Refuses to overwrite a folder that holds anything which the job reads. The job may read other
+/// partitions of a table of which the folder is one.
+fn check_keeps_input(root: &Location, stages: &StageList) -> Result<()> {
+    let mut paths: Vec<_> = stages
+        .scans
+        .iter()
+        .map(|scan| &scan.input.location)
+        .collect();
+    for branch in stages.stages.iter().flat_map(|stage| &stage.branches) {
+        if let Tasks::Splits(tasks) = &branch.tasks {
+            let files = tasks
+                .iter()
+                .flatten()
+                .filter(|split| split.numbers.is_none());
+            paths.extend(files.map(|split| &split.path));
+        }
+    }
+    paths.dedup();
+    for path in paths {
+        if Location::from_text(path)?.resolved().below(root).is_some() {
+            return Err(Error::invalid(format!(
+                "cannot overwrite {root}: the statement reads {path}, and would delete its own input"
+            ))
+            .with_hint("export to another folder"));
+        }
+    }
+    Ok(())
+}
