@@ -21,7 +21,7 @@ TEXTS = r"""SELECT * FROM VALUES (1, 'plain', 'x'), (2, '', NULL), (3, ' padded 
 STRINGS = f"SELECT a, `b c` AS b FROM ({TEXTS})"
 BREAKS = r"SELECT * FROM VALUES (1, 'two\nlines'), (2, 'cr\rhere'), (3, 'both\r\nof them'), (4, 'end\n') AS t(id, a)"
 WORDS = "SELECT * FROM VALUES (1, 'plain', 'x'), (2, '', NULL), (3, ' é ', 'say \"hi\"') AS t(id, a, b)"
-NAMES = r"""SELECT '#x' AS `#first`, 1 AS `a,b`, 2 AS `q"r`, 3 AS ` pad `, 4 AS MixedCase, 1 + 1"""
+NAMES = r"""SELECT '#x' AS `#first`, 1 AS `a,b`, 2 AS `q"r`, 3 AS ` pad `, 4 AS MixedCase, 5 AS `é`"""
 NUMBERS = """SELECT * FROM VALUES (true, 1Y, 2S, 3L, 1.5F, 1e10D, 1.50BD, CAST(0 AS DECIMAL(20, 10))),
     (false, -1Y, -2S, -3L, float('NaN'), double('-inf'), -0.05BD, CAST(1e-10 AS DECIMAL(20, 10))),
     (true, 0Y, 0S, 0L, 1e-5F, 0.1D + 0.2D, 0.00BD, CAST(100 AS DECIMAL(20, 10))),
