@@ -148,7 +148,7 @@ impl Default for Settings {
     }
 }
 
-fn codec_named(name: &str) -> Option<Compression> {
+pub(crate) fn codec_named(name: &str) -> Option<Compression> {
     Compression::from_str_name(&name.to_uppercase().replace("UNCOMPRESSED", "NONE"))
 }
 

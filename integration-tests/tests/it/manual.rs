@@ -56,7 +56,14 @@ fn the_readmes_tour() {
 
 #[test]
 fn the_sql_of_each_page() {
-    for name in ["sql", "changes", "files", "migrating", "operating"] {
+    for name in [
+        "sql",
+        "changes",
+        "exports",
+        "files",
+        "migrating",
+        "operating",
+    ] {
         let sandbox = Sandbox::new();
         if name == "files" {
             sandbox.sql("CREATE TABLE bookings AS SELECT 1 AS id, DATE '2026-03-01' AS local_date; COPY (SELECT 1 AS id) TO 'exports/2026'");

@@ -4,7 +4,7 @@ use redeal_common::{Error, Result};
 
 use super::lexer::head_hints;
 use super::parser::{Parser, refuse};
-use super::{Arrangement, ColumnDefinition, CreateTable, Cte, Pairs, Query, QueryBody, Statement};
+use super::{ColumnDefinition, CreateTable, Cte, Pairs, Query, Statement};
 
 /// The starts of the hints that ask for one file.
 const ONE_FILE_HINTS: [&str; 3] = ["COALESCE(1)", "REPARTITION(1)", "REPARTITION(1,"];
@@ -90,13 +90,7 @@ impl Parser {
     pub(super) fn insert_into_directory(&mut self, ctes: Vec<Cte>) -> Result<Statement> {
         let (folder, files) = self.directory()?;
         let first = self.at;
-        let query = Query {
-            ctes,
-            body: QueryBody::Nested(Box::new(self.query()?)),
-            arrangement: Arrangement::None,
-            limit: None,
-            offset: None,
-        };
+        let query = self.query()?.after(ctes);
         Ok(Statement::Export(Box::new(Export {
             query,
             folder,
@@ -107,7 +101,7 @@ impl Parser {
     }
 
     /// Reads `[LOCAL] DIRECTORY` and its clauses, up to the query.
-    pub(super) fn directory(&mut self) -> Result<(String, ExportFiles)> {
+    fn directory(&mut self) -> Result<(String, ExportFiles)> {
         let is_local = self.eat("local");
         self.expect("directory")?;
         let named = self.is_at_string().then(|| self.one_string()).transpose()?;

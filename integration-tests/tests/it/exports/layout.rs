@@ -12,11 +12,16 @@ fn each_form_of_the_statements_exports() {
         "CREATE TABLE t AS SELECT 1 AS id, 'a' AS p; INSERT INTO t VALUES (2, 'b');
          WITH w AS (SELECT 7 AS id) INSERT OVERWRITE LOCAL DIRECTORY 'with' USING csv SELECT * FROM w;
          INSERT OVERWRITE DIRECTORY USING json OPTIONS (path 'option') (SELECT 7 AS id);
+         FROM t INSERT OVERWRITE DIRECTORY 'first' SELECT id WHERE id = 1 INSERT OVERWRITE DIRECTORY 'second' SELECT max(p);
          COPY t VERSION AS OF 0 TO 'table' (FORMAT csv, HEADER);
          COPY t TO 'parts' STORED AS JSON PARTITIONED BY (p);
          INSERT OVERWRITE DIRECTORY 'hive' STORED AS PARQUET SELECT * FROM t;
          INSERT OVERWRITE DIRECTORY 'none' USING parquet OPTIONS (compression 'gzip') SELECT * FROM t WHERE id < 0;
          SELECT * FROM parquet.`hive` UNION ALL SELECT * FROM parquet.`none` ORDER BY id",
+    );
+    assert_eq!(
+        text_of(&sandbox, "first") + &text_of(&sandbox, "second"),
+        "1\nb\n"
     );
     assert_eq!(text_of(&sandbox, "with"), "7\n");
     assert_eq!(text_of(&sandbox, "option"), "{\"id\":7}\n");

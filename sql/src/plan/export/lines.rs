@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use arrow::datatypes::Fields;
 use redeal_common::{Error, Result, unsupported};
 use redeal_formats::Type;
 
@@ -22,12 +23,7 @@ pub(super) fn as_lines(
     partition_columns: &[String],
     style: &mut TextStyle,
 ) -> Result<Query> {
-    let is_partition = |column: &Column| {
-        let name = column.name.to_lowercase();
-        partition_columns
-            .iter()
-            .any(|key| key.to_lowercase() == name)
-    };
+    let is_partition = |column: &Column| is_among(&column.name, partition_columns);
     let (keys, stored): (Vec<_>, Vec<_>) = query.columns.into_iter().partition(is_partition);
     check_columns(&stored, style)?;
     let named = |column: &Column| (column.name.to_string(), column.expr());
@@ -55,6 +51,34 @@ pub(super) fn as_lines(
     };
     let columns = [line].into_iter().chain(keys).collect();
     Ok(Query { plan, columns })
+}
+
+/// Returns the columns that a reader finds in the files, if it is told nothing of them.
+pub(super) fn columns_read_back(
+    columns: &Fields,
+    partition_columns: &[String],
+    style: &TextStyle,
+) -> Fields {
+    if style.has_header || style.format == TextFormat::Json {
+        return columns.clone();
+    }
+    let mut stored = 0;
+    let mut found = Vec::new();
+    for column in columns {
+        let mut column = column.as_ref().clone();
+        if !is_among(column.name(), partition_columns) {
+            column.set_name(format!("_c{stored}"));
+            stored += 1;
+        }
+        found.push(column);
+    }
+    found.into()
+}
+
+fn is_among(name: &str, names: &[String]) -> bool {
+    names
+        .iter()
+        .any(|other| other.to_lowercase() == name.to_lowercase())
 }
 
 fn check_columns(columns: &[Column], style: &TextStyle) -> Result<()> {

@@ -10,7 +10,7 @@ use redeal_common::{Error, Result};
 use redeal_proto::sink;
 use redeal_storage::Location;
 use redeal_table::{
-    Definition, ExportState, Surroundings, WriteIntent, begin_export, begin_overwrite,
+    Definition, ExportState, Surroundings, Thing, WriteIntent, begin_export, begin_overwrite,
     check_may_overwrite, check_outside_tables, export_state, overwrite_state,
 };
 
@@ -44,7 +44,10 @@ pub(super) fn plan_export(planner: &Planner, export: &Export) -> Result<Plan> {
     {
         keys.clear();
     }
+    let mut read_back = None;
     if let Style::Text(text) = &mut style {
+        let columns = lines::columns_read_back(&context.fields_of(&query.columns), &keys, text);
+        read_back = Some(Definition::new(root.clone(), columns, &keys));
         query = lines::as_lines(&context.builder, query, &keys, text)?;
     }
 
@@ -67,6 +70,15 @@ pub(super) fn plan_export(planner: &Planner, export: &Export) -> Result<Plan> {
         only_partition: None,
     };
     let write = planner.write_plan(&export.folder, target, intent, &stages)?;
+    // `redeal check` must take the folder for what a reader will find there, and not for lines.
+    if let Some(read_back) = read_back {
+        planner
+            .redefined
+            .replace(read_back.ok().map(|definition| Thing::Table {
+                definition: Box::new(definition),
+                is_plain: true,
+            }));
+    }
     Ok(planner.write_job(stages, write))
 }
 

@@ -6,7 +6,7 @@ use redeal_proto::{Compression, TextFiles};
 
 use crate::context::Context;
 use crate::parse::{ExportFiles, Pairs};
-use crate::settings::{COMPRESS_HIVE_TEXT, COMPRESS_TEXT, Settings, TEXT_CODEC};
+use crate::settings::{COMPRESS_HIVE_TEXT, COMPRESS_TEXT, Settings, TEXT_CODEC, codec_named};
 
 /// Options that scripts share between reading and writing, and that change nothing in a write.
 const IGNORED_OPTIONS: [&str; 4] = ["inferSchema", "mergeSchema", "mode", "multiLine"];
@@ -158,8 +158,7 @@ fn parquet_codec(mut options: Pairs, settings: &Settings) -> Result<Compression>
     let Some(name) = named else {
         return Ok(settings.compression);
     };
-    let codec = Compression::from_str_name(&name.to_uppercase().replace("UNCOMPRESSED", "NONE"));
-    codec.ok_or_else(|| {
+    codec_named(&name).ok_or_else(|| {
         unsupported(format!("the compression '{name}'"))
             .with_hint("Parquet takes snappy, zstd, gzip or none")
     })

@@ -27,13 +27,12 @@ const JOB_FOLDERS: [&str; 5] = [
     "HIVE_UNION_SUBDIR_",
     REPLACEMENT_PREFIX,
 ];
-/// The folders in which tables and warehouses keep their own records.
-const RECORD_FOLDERS: [&str; 6] = [
+/// The starts of the names of folders in which tables and warehouses keep their own records.
+const RECORD_FOLDERS: [&str; 5] = [
     LOG_FOLDER,
     JOBS_FOLDER,
     STREAM_LOG,
     ".hoodie",
-    "_redeal.catalog",
     ".redeal-state",
 ];
 
@@ -65,7 +64,7 @@ pub fn check_may_overwrite(folder: &Location, around: &Surroundings) -> Result<(
         return Err(refusal(folder, "it is the root of its store"));
     }
     let mut names = folder.ancestors().map(|outer| outer.name());
-    if let Some(name) = names.find(|name| RECORD_FOLDERS.contains(&name.as_str())) {
+    if let Some(name) = names.find(|name| holds_records(name)) {
         let cause = format!("{name} holds the records of a table or of a warehouse");
         return Err(refusal(folder, &cause));
     }
@@ -136,7 +135,7 @@ impl Content<'_> {
             if matches!(&path, Location::Local(path) if path.is_symlink()) {
                 return Err(self.holds(&path, "is a symbolic link"));
             }
-            if RECORD_FOLDERS.contains(&name.as_str()) {
+            if holds_records(name) {
                 return Err(self.holds(&path, "belongs to a table or to a warehouse"));
             }
             if is_of_one_job(name) {
@@ -158,6 +157,10 @@ impl Content<'_> {
         refusal(self.folder, &format!("it holds {name}, which {doubt}"))
             .with_hint("check the path; if it is right, empty the folder yourself")
     }
+}
+
+fn holds_records(name: &str) -> bool {
+    RECORD_FOLDERS.iter().any(|start| name.starts_with(start))
 }
 
 /// Says whether a name is that of a folder or a marker which a job makes for its own use.
