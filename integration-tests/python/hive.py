@@ -35,7 +35,7 @@ BUCKET = {
     "fs.s3a.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
     "fs.viewfs.overload.scheme.target.file.impl": "org.apache.hadoop.fs.LocalFileSystem",
 }
-VERBS = ["MARK", "MULTIPLY", "RETYPE", "STORE", "SYNC"]
+VERBS = ["ENTRY", "EXPAND", "MARK", "MULTIPLY", "RETYPE", "STORE", "SYNC"]
 FORMATS = {
     "orc": ("orc.OrcInputFormat", "orc.OrcSerde"),
     "parquet": ("parquet.MapredParquetInputFormat", "parquet.serde.ParquetHiveSerDe"),
@@ -59,7 +59,8 @@ def alter_entry(spark, verb, table, *arguments):
 
     STORE gives a partition a format. RETYPE gives a table columns, and leaves those of its partitions as they are.
     MARK sets a parameter. MULTIPLY adds partitions that are like the first, up to a number.
-    SYNC changes nothing, and says what Trino would.
+    SYNC changes nothing, and says what Trino would. ENTRY gives what a table's or a partition's entry says.
+    EXPAND makes a view one of Hive's, with this expanded text.
     """
     hive, name = spark._jvm.org.apache.hadoop.hive, [spark.catalog.currentDatabase(), *table.split(".")][-2:]
     settings = hive.conf.HiveConf()
@@ -68,6 +69,17 @@ def alter_entry(spark, verb, table, *arguments):
     rows = []
     if verb == "SYNC":
         rows = changes_of_sync(client.getTable(*name), set(client.listPartitionNames(*name, -1)))
+    elif verb == "ENTRY":
+        entry = client.getPartition(*name, *arguments) if arguments else client.getTable(*name)
+        storage = entry.getSd()
+        facts = dict(entry.getParameters()) | dict(storage.getSerdeInfo().getParameters())
+        columns = [f"{column.getName()} {column.getType()}" for column in storage.getCols()]
+        rows = [[facts | {"location": storage.getLocation(), "columns": columns}]]
+    elif verb == "EXPAND":
+        entry = client.getTable(*name)
+        entry.setViewExpandedText(" ".join(arguments))
+        entry.getParameters().clear()
+        client.alter_table(*name, entry)
     elif verb == "STORE":
         partition, (reader, serde) = client.getPartition(*name, arguments[0]), FORMATS[arguments[1]]
         partition.getSd().setInputFormat(f"org.apache.hadoop.hive.ql.io.{reader}")

@@ -45,6 +45,7 @@ impl<'a> Context<'a> {
             restarts: request.restarts,
             warehouse: request.warehouse.clone(),
             metastore: request.metastore.clone(),
+            prefers_metastore: request.settings.catalog.is_some(),
             database: request.settings.database.clone(),
             working_directory: request.working_directory.clone(),
             access: request.access.clone(),
@@ -117,12 +118,39 @@ impl<'a> Context<'a> {
         let table = self.catalogs.table(name)?;
         let columns = self.columns_for(table.definition()?.schema.fields());
         let file_name = self.builder.column(FILE_NAME, Type::String);
-        Ok(self.read(
+        let null_text = table.null_text();
+        let keys = table.definition()?.partition_positions();
+        let rows = self.read(
             name.to_string(),
             Scanned::Table(table),
             columns,
             Some(file_name),
-        ))
+        );
+        match null_text {
+            Some(text) => self.with_nulls(rows, &text, &keys),
+            None => Ok(rows),
+        }
+    }
+
+    /// Replaces a text by NULL in the STRING columns that a scan reads from files. Those are all
+    /// but the partition columns at the positions `keys`, and the last.
+    fn with_nulls(&self, rows: Query, text: &str, keys: &[usize]) -> Result<Query> {
+        let builder = &self.builder;
+        let mut values = Vec::new();
+        for (at, column) in rows.columns.iter().enumerate() {
+            let is_stored = !keys.contains(&at) && at + 1 < rows.columns.len();
+            let mut value = column.expr();
+            if is_stored && column.data_type == Type::String {
+                let is_value = builder.call("<>", vec![value.clone(), builder.string(text)])?;
+                value = builder.only_if(is_value, value);
+            }
+            values.push((column.name.clone(), value));
+        }
+        let mut replaced = builder.select(rows.plan, values);
+        for (new, old) in replaced.columns.iter_mut().zip(&rows.columns) {
+            new.char_length = old.char_length;
+        }
+        Ok(replaced)
     }
 
     /// Reads the rows that a job may change: the columns of its target, and then their ids.

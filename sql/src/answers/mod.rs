@@ -48,7 +48,7 @@ pub(crate) fn answer(context: &Context, question: Question) -> Result<RecordBatc
         }
         Question::Tables { database, like } => {
             let database = or_current(database);
-            let stored = catalogs.tables(&database)?;
+            let stored = catalogs.tables(&catalogs.full_database(&database))?;
             let temporary = session
                 .views
                 .keys()
@@ -63,7 +63,7 @@ pub(crate) fn answer(context: &Context, question: Question) -> Result<RecordBatc
             listing(
                 "viewName",
                 &database,
-                catalogs.views(&database)?,
+                catalogs.views(&catalogs.full_database(&database))?,
                 temporary,
                 like,
             )?

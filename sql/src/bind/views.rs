@@ -16,6 +16,11 @@ use crate::parse::{parse_query, parse_schema};
 pub(super) fn bind_view(context: &Context, view: &View, expansion: Expansion) -> Result<Query> {
     let place = format!("in {}", expansion.what);
     let bind = || {
+        if let Some(obstacle) = &view.obstacle {
+            return Err(
+                Error::invalid(obstacle).with_hint("define it again with CREATE OR REPLACE VIEW")
+            );
+        }
         let rows = bind_query(Scope::new(context), &parse_query(&view.text)?)?;
         with_columns_of(&context.builder, view, rows)
     };

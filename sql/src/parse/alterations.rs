@@ -7,7 +7,11 @@ use super::{ColumnDefinition, Expr, ExprKind, Literal, Maintenance, Pairs, State
 
 #[derive(Debug)]
 pub(crate) enum Alteration {
-    AddColumns(Vec<ColumnDefinition>),
+    AddColumns {
+        columns: Vec<ColumnDefinition>,
+        /// Whether the statement says `CASCADE`.
+        cascades: bool,
+    },
     ChangeColumn(Box<ColumnDefinition>),
     SetProperties(Pairs),
     UnsetProperties(Vec<String>),
@@ -15,9 +19,28 @@ pub(crate) enum Alteration {
     DropPartitions {
         conditions: Vec<Expr>,
         if_exists: bool,
+        /// Whether the statement is a `TRUNCATE`, after which a catalog still lists the partitions.
+        is_truncation: bool,
     },
-    /// Tells Hive or Spark of files that redeal finds by itself.
+    AddPartitions {
+        partitions: Vec<AddedPartition>,
+        if_not_exists: bool,
+    },
+    /// Makes the partitions that a catalog lists agree with the table's folders.
+    SyncPartitions {
+        adds: bool,
+        drops: bool,
+    },
+    /// Makes Spark forget what it has cached. redeal caches nothing.
     Refresh,
+}
+
+/// A partition after `ALTER TABLE … ADD`.
+#[derive(Debug)]
+pub(crate) struct AddedPartition {
+    /// The value of each partition column, by the column's name.
+    pub values: Vec<(String, Expr)>,
+    pub location: Option<String>,
 }
 
 impl Parser {
@@ -36,11 +59,13 @@ impl Parser {
             return Ok(Statement::Maintenance(table, Box::new(compaction)));
         }
         let alteration = if self.eat_any(&["add columns", "add column"]) {
-            Alteration::AddColumns(if self.is_next("(") {
+            let columns = if self.is_next("(") {
                 self.list(Self::added_column)
             } else {
                 self.items(Self::added_column)
-            }?)
+            }?;
+            let cascades = self.is_next("cascade");
+            Alteration::AddColumns { columns, cascades }
         } else if self.eat_any(&["change column", "change", "alter column"]) {
             Alteration::ChangeColumn(Box::new(self.changed_column()?))
         } else if self.eat("set tblproperties") {
@@ -60,21 +85,28 @@ impl Parser {
                 Some(condition) => Ok(condition),
                 None => Err(parser.expected("PARTITION")),
             })?;
+            // redeal has no trash, so files that go are always purged.
+            self.eat("ignore protection");
+            self.eat("purge");
             Alteration::DropPartitions {
                 conditions,
                 if_exists,
+                is_truncation: false,
             }
-        } else if self.eat_any(&["add if not exists", "add", "recover partitions"]) {
-            while self.partition_condition()?.is_some() {}
-            self.refuse_next(&["location"])?;
-            Alteration::Refresh
+        } else if self.eat("recover partitions") {
+            Alteration::SyncPartitions {
+                adds: true,
+                drops: false,
+            }
+        } else if self.eat("add") {
+            self.added_partitions()?
         } else {
             return refuse(format!(
                 "ALTER TABLE … {}",
                 self.next_word().unwrap_or_default().to_uppercase()
             ));
         };
-        // Files of every partition are read by the table's columns.
+        // redeal reads the files of every partition by the table's columns.
         self.eat_any(&["cascade", "restrict"]);
         Ok(Statement::AlterTable(table, alteration))
     }
@@ -148,12 +180,60 @@ impl Parser {
             Alteration::DropPartitions {
                 conditions,
                 if_exists: true,
+                is_truncation: true,
             },
         ))
     }
 
+    /// Reads what follows `ALTER TABLE … ADD`.
+    fn added_partitions(&mut self) -> Result<Alteration> {
+        let if_not_exists = self.eat("if not exists");
+        let mut partitions = Vec::new();
+        while partitions.is_empty() || self.eat(",") || self.is_next("partition") {
+            self.expect("partition")?;
+            let values = self.list(|parser| {
+                let column = parser.name()?;
+                parser.expect("=")?;
+                Ok((column, parser.expression()?))
+            })?;
+            let location = self.string_after("location")?;
+            partitions.push(AddedPartition { values, location });
+        }
+        Ok(Alteration::AddPartitions {
+            partitions,
+            if_not_exists,
+        })
+    }
+
+    /// Reads what follows `MSCK`. Without `REPAIR`, Hive only checks the table.
+    pub(super) fn msck(&mut self) -> Result<Statement> {
+        if self.eat("repair") {
+            return self.repair();
+        }
+        self.expect("table")?;
+        let table = self.table_name()?;
+        self.eat_any(&["add partitions", "drop partitions", "sync partitions"]);
+        Ok(Statement::AlterTable(table, Alteration::Refresh))
+    }
+
+    /// Reads what follows `REPAIR`.
+    pub(super) fn repair(&mut self) -> Result<Statement> {
+        self.expect("table")?;
+        let table = self.table_name()?;
+        let only_drops = self.eat("drop partitions");
+        let drops = only_drops || self.eat("sync partitions");
+        if !drops {
+            self.eat("add partitions");
+        }
+        let adds = !only_drops;
+        Ok(Statement::AlterTable(
+            table,
+            Alteration::SyncPartitions { adds, drops },
+        ))
+    }
+
     pub(super) fn refresh(&mut self) -> Result<Statement> {
-        self.eat_any(&["repair table", "table"]);
+        self.eat("table");
         Ok(Statement::AlterTable(
             self.table_name()?,
             Alteration::Refresh,

@@ -79,7 +79,7 @@ impl Parser {
 
     fn create_database(&mut self) -> Result<Statement> {
         let if_not_exists = self.eat("if not exists");
-        let name = self.name()?;
+        let name = self.database_name()?;
         let mut location = None;
         loop {
             if let Some(path) = self.string_after("location")? {
@@ -195,7 +195,7 @@ impl Parser {
             if serde.ends_with("OpenCSVSerde") {
                 create.options.push(("serde".into(), "OpenCSVSerde".into()));
             }
-            return format_of(&serde);
+            return format_of(create.serde.insert(serde));
         }
         self.expect("delimited")?;
         let clauses = [
@@ -225,7 +225,7 @@ impl Parser {
         if self.eat_any(&["database", "schema", "namespace"]) {
             return Ok(Statement::DropDatabase {
                 if_exists: self.eat("if exists"),
-                name: self.name()?,
+                name: self.database_name()?,
                 cascades: !self.eat("restrict") && self.eat("cascade"),
             });
         }

@@ -12,6 +12,8 @@ use super::{Expr, ExprKind, Literal, Pairs, Position, Relation, Span, TableName}
 /// The deepest that a statement may nest. Trees are walked by recursion, so their depth is bounded.
 const MAX_NESTING: usize = 200;
 const MAX_CHAINED_OPERATORS: usize = 1000;
+/// Spark's name for the catalog of the names that have none.
+const SPARK_CATALOG: &str = "spark_catalog";
 
 pub(super) fn refuse<T>(what: impl std::fmt::Display) -> Result<T> {
     Err(unsupported(what))
@@ -400,10 +402,15 @@ impl Parser {
             [name] => (None, name),
             [format, _] if TableName::is_format(format) => (Some(format.clone()), &parts[1]),
             [database, name] => (Some(database.clone()), name),
+            [spark, database, name]
+                if spark == SPARK_CATALOG && !TableName::is_format(database) =>
+            {
+                (Some(database.clone()), name)
+            }
             [hive, database, name] if hive == "hive" => (Some(format!("hive.{database}")), name),
             _ => {
                 return Err(unsupported("a table name of three parts")
-                    .with_hint("only hive.<db>.<table> is"));
+                    .with_hint("only hive.<db>.<table> and spark_catalog.<db>.<table> are"));
             }
         };
         Ok(TableName {
@@ -456,7 +463,11 @@ impl Parser {
     }
 
     pub fn database_name(&mut self) -> Result<String> {
-        Ok(self.dotted_name()?.join(".").to_lowercase())
+        let name = self.dotted_name()?.join(".").to_lowercase();
+        match name.split_once('.') {
+            Some((SPARK_CATALOG, database)) => Ok(database.to_owned()),
+            _ => Ok(name),
+        }
     }
 
     /// One or more items with commas between them.

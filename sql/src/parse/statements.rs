@@ -74,7 +74,9 @@ impl Parser {
             "comment" => Self::comment_on,
             "drop" => Self::drop,
             "truncate" => Self::truncate,
-            "msck" | "refresh" => Self::refresh,
+            "msck" => Self::msck,
+            "repair" => Self::repair,
+            "refresh" => Self::refresh,
             "cache" => Self::cache,
             "uncache" => Self::uncache,
             "clear" => |parser| {

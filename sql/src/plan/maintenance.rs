@@ -334,13 +334,32 @@ pub(super) fn plan_conversion(
         return Err(Error::invalid("files cannot be converted with options"));
     }
     let keys = declared_columns(partition_columns, false)?;
-    match planner.context.catalogs.convert(name, &keys)? {
+    let catalogs = &planner.context.catalogs;
+    // A commit that is under way must end first, so that its files are among those that are listed.
+    let unfinished = catalogs
+        .latest(name)?
+        .pending_repair(false, &name.to_string())?;
+    if let Some(plan) = planner.repair_first(unfinished.filter(|_| !dry_run)) {
+        return Ok(plan);
+    }
+    let converted = catalogs.convert(name, &keys)?;
+    let registration = catalogs.registration_as_delta(name)?.filter(|_| !dry_run);
+    match converted {
+        // An earlier run has died between its commit and its change to the catalog.
+        Converted::Already(_) if let Some(change) = registration.clone() => {
+            Ok(planner.catalog_job(change))
+        }
         Converted::Already(table) => match planner.settle_earlier_runs(name, table.as_ref())? {
             Some(plan) => Ok(plan),
             None => Ok(planner.nothing_to_do(format!("{name} is a Delta table already"))),
         },
         Converted::Planned { files, .. } if dry_run => Ok(Plan::Answer(Some(list_files(&files)?))),
-        Converted::Planned { target, .. } => planner.commit_job(name, *target, WriteIntent::Create),
+        Converted::Planned { target, .. } => {
+            let stages = StageList::default();
+            let mut write = planner.write_plan(name, *target, WriteIntent::Create, &stages)?;
+            write.naming = registration;
+            Ok(planner.write_job(stages, write))
+        }
     }
 }
 

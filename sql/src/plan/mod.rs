@@ -130,7 +130,8 @@ fn plan_statement(planner: &mut Planner, statement: Statement) -> Result<Plan> {
             cascades,
         } => ddl::plan_drop_database(planner, &name, if_exists, cascades),
         Statement::Use(database) => {
-            planner.context.catalogs.check_database(&database)?;
+            let catalogs = &planner.context.catalogs;
+            catalogs.check_database(&catalogs.full_database(&database))?;
             Ok(Plan::Answer(None))
         }
         Statement::Show(question @ Question::Diff(_)) => {

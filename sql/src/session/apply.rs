@@ -211,6 +211,7 @@ impl CreateView {
     /// Returns the view that the statement defines in a session with these settings.
     pub(crate) fn view(&self, settings: &Settings, columns: Vec<ViewColumn>) -> View {
         View {
+            obstacle: None,
             text: self.text.clone(),
             database: settings.current_database(),
             columns,

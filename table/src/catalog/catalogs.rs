@@ -14,11 +14,11 @@ use redeal_storage::{Access, Location};
 
 use super::change::CatalogChange;
 use super::imagined::{Imagined, Thing};
-use super::interface::{Catalog, Creation, Identity, NewTable, Syntax};
-use super::metastore::MetastoreCatalog;
+use super::interface::{Catalog, Creation, Identity, NewTable, PartitionWork, Syntax};
+use super::metastore::{self, MetastoreCatalog};
 use super::name::{
     COMPUTED, DEFAULT_DATABASE, METASTORE_PREFIX, TableId, TableName, WAREHOUSE_PREFIX,
-    check_database_name, check_name,
+    check_database_name, check_name, without_catalog,
 };
 use super::paths::Paths;
 use super::pins::{PastVersions, Pins};
@@ -26,9 +26,10 @@ use super::temporary;
 use super::warehouse::Warehouse;
 use crate::delta;
 use crate::files::{FilesTable, PlainFiles};
-use crate::hive::Metastore;
+use crate::hive::{HiveTable, Metastore};
 use crate::interface::{
-    AsOf, Capability, Notices, Redefinition, ScanFiles, Table, Target, all_partitions,
+    AsOf, Capability, Notices, PartitionEdit, Redefinition, ScanFiles, Table, Target,
+    all_partitions,
 };
 
 /// What the catalogs need to know of a statement.
@@ -41,6 +42,8 @@ pub struct CatalogsConfig<'a> {
     pub warehouse: Location,
     /// The Hive Metastore, if there is one.
     pub metastore: Option<Metastore>,
+    /// Whether a database's name without a prefix is the metastore's, and not the warehouse's.
+    pub prefers_metastore: bool,
     /// The database that is in use.
     pub database: String,
     /// The folder from which relative paths start.
@@ -70,6 +73,7 @@ pub struct Catalogs<'a> {
     warehouse: Warehouse,
     metastore: MetastoreCatalog,
     paths: Paths<'a>,
+    prefers_metastore: bool,
     database: String,
     /// The database of the session's temporary tables.
     temporary_database: String,
@@ -100,12 +104,18 @@ impl<'a> Catalogs<'a> {
     /// Opens the catalogs for one statement. Nothing is read until a name is asked for.
     pub fn new(config: CatalogsConfig<'a>) -> Self {
         Self {
-            warehouse: Warehouse::new(config.warehouse),
-            metastore: MetastoreCatalog::new(config.metastore, config.restarts, &config.notices),
+            warehouse: Warehouse::new(config.warehouse.clone()),
+            metastore: MetastoreCatalog::new(
+                config.metastore,
+                config.warehouse,
+                config.restarts,
+                &config.notices,
+            ),
             paths: Paths {
                 syntax: config.syntax,
             },
-            database: config.database,
+            prefers_metastore: config.prefers_metastore,
+            database: with_prefix(&config.database, config.prefers_metastore),
             temporary_database: temporary::database_of(&config.session),
             temporary_tables: config.temporary_tables,
             imagined: config.imagined,
@@ -211,10 +221,19 @@ impl<'a> Catalogs<'a> {
         }
     }
 
-    fn imagine_entry(&self, name: &TableName, change: &CatalogChange) {
-        if let CatalogChange::Entry { new: Some(new), .. } = change {
-            self.imagine(name, Thing::Entry(new.clone()));
+    fn imagine_entry(&self, name: &TableName, change: &CatalogChange) -> Result<()> {
+        match change {
+            CatalogChange::Entry { new: Some(new), .. } => {
+                self.imagine(name, Thing::Entry(new.clone()));
+            }
+            CatalogChange::Metastore(change) if self.imagined.is_some() => {
+                if let Some(thing) = metastore::thing_after(change, &self.pins)? {
+                    self.imagine(name, thing);
+                }
+            }
+            _ => {}
         }
+        Ok(())
     }
 
     fn imagine_database(&self, name: &str, exists: bool) {
@@ -351,6 +370,9 @@ impl<'a> Catalogs<'a> {
     /// Returns the databases of all catalogs, by the names that a statement uses.
     pub fn databases(&self) -> Result<BTreeSet<String>> {
         let in_metastore = self.metastore.databases()?;
+        if self.prefers_metastore {
+            return Ok(in_metastore);
+        }
         let mut all = self.warehouse.databases()?;
         all.extend(
             in_metastore
@@ -358,6 +380,16 @@ impl<'a> Catalogs<'a> {
                 .map(|name| format!("{METASTORE_PREFIX}{name}")),
         );
         Ok(all)
+    }
+
+    /// Returns the name that a statement gives to a database, with its catalog's prefix.
+    pub fn full_database(&self, database: &str) -> String {
+        with_prefix(database, self.prefers_metastore)
+    }
+
+    /// Says whether a table's name is the metastore's.
+    pub fn is_in_metastore(&self, name: &TableName) -> bool {
+        self.full_qualifier(name).starts_with(METASTORE_PREFIX)
     }
 
     /// Fails unless the database exists.
@@ -387,7 +419,7 @@ impl<'a> Catalogs<'a> {
         }
         let creation = catalog.create_table(&id, new, &self.pins)?;
         if let Creation::Named { change, .. } = &creation {
-            self.imagine_entry(name, change);
+            self.imagine_entry(name, change)?;
         }
         Ok(creation)
     }
@@ -401,9 +433,19 @@ impl<'a> Catalogs<'a> {
         let (catalog, id) = self.route(name)?;
         let change = catalog.alter_table(&id, change, &self.pins)?;
         if let Some(change) = &change {
-            self.imagine_entry(name, change);
+            self.imagine_entry(name, change)?;
         }
         Ok(change)
+    }
+
+    /// Decides what an edit comes to, for a table that [lists its
+    /// partitions](Table::lists_partitions).
+    pub fn edit_partitions(
+        &self,
+        table: &dyn Table,
+        edit: &PartitionEdit,
+    ) -> Result<PartitionWork> {
+        metastore::edit_partitions(table, edit, &self.pins)
     }
 
     /// See [`Catalog::drop_table`].
@@ -434,18 +476,21 @@ impl<'a> Catalogs<'a> {
     fn has_database(&self, name: &str) -> Result<bool> {
         match self.imagined.and_then(|all| all.databases.get(name)) {
             Some(exists) => Ok(*exists),
-            None => self.warehouse.has_database(name),
+            None => match name.strip_prefix(METASTORE_PREFIX) {
+                Some(own) => self.metastore.has_database(own),
+                None => self.warehouse.has_database(name),
+            },
         }
     }
 
-    /// Returns the change that creates a database in the warehouse, or `None` if it exists.
+    /// Returns the change that creates a database, or `None` if it exists.
     pub fn create_database(
         &self,
         name: &str,
         location: Option<&str>,
     ) -> Result<Option<CatalogChange>> {
-        check_name(name)?;
-        if TableName::is_format(name) {
+        check_database_name(name)?;
+        if TableName::is_format(without_catalog(name)) {
             return Err(Error::invalid(format!(
                 "{name} names a format, and cannot name a database"
             )));
@@ -454,6 +499,12 @@ impl<'a> Catalogs<'a> {
             return Ok(None);
         }
         self.imagine_database(name, true);
+        if let Some(own) = name.strip_prefix(METASTORE_PREFIX) {
+            return self
+                .metastore
+                .create_database(own, location, &self.pins)
+                .map(Some);
+        }
         let Some(location) = location else {
             return Ok(Some(CatalogChange::CreateDatabase(name.into())));
         };
@@ -469,18 +520,25 @@ impl<'a> Catalogs<'a> {
         self.warehouse.create_database_at(name, &location).map(Some)
     }
 
-    /// Returns the change that drops a database of the warehouse, or `None` if there is none. It
+    /// Returns the change that drops a database, or `None` if there is none. It
     /// must be empty unless the drop `cascades`.
     pub fn drop_database(&self, name: &str, cascades: bool) -> Result<Option<CatalogChange>> {
-        check_name(name)?;
+        check_database_name(name)?;
         if !self.has_database(name)? {
             return Ok(None);
         }
-        if name == DEFAULT_DATABASE {
+        let (catalog, own_name) = self.route_database(name)?;
+        if own_name == DEFAULT_DATABASE {
             return Err(Error::invalid("the default database cannot be dropped"));
         }
+        let is_in_metastore = name.starts_with(METASTORE_PREFIX);
+        let prefix = if is_in_metastore {
+            ""
+        } else {
+            WAREHOUSE_PREFIX
+        };
         let named = |own: String| TableName {
-            qualifier: Some(format!("{WAREHOUSE_PREFIX}{name}")),
+            qualifier: Some(format!("{prefix}{name}")),
             name: own,
             options: Vec::new(),
         };
@@ -495,7 +553,7 @@ impl<'a> Catalogs<'a> {
             changes.extend(change);
             Ok(())
         };
-        for own in self.warehouse.tables(name)?.into_iter().map(named) {
+        for own in catalog.tables(own_name)?.into_iter().map(named) {
             match self.view(&own)? {
                 Some(view) => drop(
                     "view",
@@ -515,7 +573,11 @@ impl<'a> Catalogs<'a> {
             }
         }
         self.imagine_database(name, false);
-        let last = CatalogChange::DropDatabase(name.into());
+        let last = if is_in_metastore {
+            self.metastore.drop_database(own_name)?
+        } else {
+            CatalogChange::DropDatabase(name.into())
+        };
         if changes.is_empty() {
             return Ok(Some(last));
         }
@@ -529,6 +591,9 @@ impl<'a> Catalogs<'a> {
         let table = self.latest(name)?;
         table.check_supports(Capability::Convert, &name.to_string())?;
         let as_any: &dyn Any = table.as_ref();
+        if let Some(listed) = as_any.downcast_ref::<HiveTable>() {
+            return self.convert_in_metastore(name, listed, keys);
+        }
         let Some(FilesTable { files: plain, .. }) = as_any.downcast_ref() else {
             return Ok(Converted::Already(table));
         };
@@ -563,6 +628,42 @@ impl<'a> Catalogs<'a> {
             files,
         })
     }
+
+    fn convert_in_metastore(
+        &self,
+        name: &TableName,
+        table: &HiveTable,
+        keys: &Fields,
+    ) -> Result<Converted> {
+        let files = Arc::new(table.files_to_convert(keys)?);
+        let properties = table.definition.properties.clone();
+        let target = delta::begin_conversion(&files, properties, &self.pins.notices)
+            .map_err(|error| error.with_hint(how_to_rewrite(name, &files)))?;
+        self.pins.notices.push(format!(
+            "warning: once {name} is converted, only engines that know Delta read it rightly"
+        ));
+        Ok(Converted::Planned {
+            target: Box::new(target),
+            files,
+        })
+    }
+
+    /// Returns the change that tells a table's catalog of its conversion, if the catalog needs one.
+    pub fn registration_as_delta(&self, name: &TableName) -> Result<Option<CatalogChange>> {
+        if !self.is_in_metastore(name) {
+            return Ok(None);
+        }
+        let (_, id) = self.route(name)?;
+        self.metastore.registration_as_delta(&id, &self.pins)
+    }
+}
+
+/// Returns a database's name with the metastore's prefix, if it lacks one and is the metastore's.
+fn with_prefix(database: &str, is_in_metastore: bool) -> String {
+    if is_in_metastore && !database.starts_with(METASTORE_PREFIX) {
+        return format!("{METASTORE_PREFIX}{database}");
+    }
+    database.to_owned()
 }
 
 fn how_to_rewrite(name: &TableName, files: &ScanFiles) -> String {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::external::ExternalTable;
 use super::view::{StoredFunction, View};
+use crate::hive::MetastoreChange;
 
 /// A change to the names in the warehouse. Making one again changes nothing more.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,9 +79,25 @@ pub enum CatalogChange {
     },
     /// These changes to the warehouse are made in their order. A kill may leave some unmade.
     Several(Vec<CatalogChange>),
+    /// Something that a Hive Metastore lists is changed.
+    Metastore(Box<MetastoreChange>),
+}
+
+impl From<MetastoreChange> for CatalogChange {
+    fn from(change: MetastoreChange) -> Self {
+        Self::Metastore(Box::new(change))
+    }
 }
 
 impl CatalogChange {
+    /// Makes a change of a table's columns apply to its partitions too, where those have columns of
+    /// their own.
+    pub fn cascade(&mut self) {
+        if let Self::Metastore(change) = self {
+            change.cascade();
+        }
+    }
+
     /// Returns the location that the change gives a table outside the warehouse.
     pub fn new_location(&self) -> Option<&str> {
         match self {
@@ -95,6 +112,7 @@ impl fmt::Display for CatalogChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Nothing => write!(f, "change nothing"),
+            Self::Metastore(change) => change.fmt(f),
             Self::CreateDatabase(database) => write!(f, "create the database {database}"),
             Self::DropDatabase(database) => write!(f, "drop the database {database}"),
             Self::Entry {

@@ -11,7 +11,7 @@ use super::change::CatalogChange;
 use super::name::TableId;
 use super::pins::Pins;
 use super::view::View;
-use crate::interface::{Definition, Redefinition, Repair, Table, Target};
+use crate::interface::{CommitHandle, Definition, Redefinition, Repair, Table, Target};
 
 /// A source of the names of tables.
 ///
@@ -165,6 +165,8 @@ pub struct NewTable {
     pub partition_columns: Vec<String>,
     /// The format after `STORED AS` or `USING`, in lower case.
     pub format: Option<String>,
+    /// The class after `ROW FORMAT SERDE`.
+    pub serde: Option<String>,
     /// The `LOCATION`, as it was written.
     pub location: Option<String>,
     /// The options with which files are read.
@@ -198,6 +200,8 @@ pub enum Creation<'a> {
         /// What an earlier run of this statement has left undone in that table.
         repair: Option<Repair>,
     },
+    /// The table's folder must first be cleared of a table whose drop was killed.
+    RepairFirst(Repair),
     /// A job creates the table.
     Write {
         /// Starts to plan the job's write, given the table's columns. They come this late since a
@@ -206,4 +210,14 @@ pub enum Creation<'a> {
         /// The change that gives the table its name after the commit, if it needs one.
         naming: Option<CatalogChange>,
     },
+}
+
+/// What a [`PartitionEdit`](crate::PartitionEdit) comes to.
+pub enum PartitionWork {
+    /// The partitions are as the statement would leave them.
+    Nothing,
+    /// Only the catalog changes.
+    Change(CatalogChange),
+    /// The edit is a commit to the table, by a job without stages.
+    Commit(Box<dyn CommitHandle>),
 }

@@ -1,30 +1,46 @@
 //! The names in a Hive Metastore.
 
+use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::Fields;
-use redeal_common::{Error, Result, nearest, unsupported, with_near_name};
+use redeal_common::{Error, Result, nearest, with_near_name};
+use redeal_storage::Location;
 
 use super::change::CatalogChange;
-use super::interface::{Catalog, Creation, Identity, NewTable};
+use super::imagined::Thing;
+use super::interface::{Catalog, Creation, Identity, NewTable, PartitionWork};
+use super::metastore_creation::{Newcomer, spell_location};
+use super::metastore_views::{entry_of_view, read_view};
 use super::name::{METASTORE_PREFIX, TableId};
 use super::paths::no_table_at;
 use super::pins::Pins;
-use crate::hive::{self, HiveTable, Metastore, Statement};
-use crate::interface::{Notices, Table};
+use super::view::View;
+use crate::hive::{
+    Handle, HiveTable, Metastore, MetastoreChange, MetastoreEntry, Relisting, Statement,
+    parse_location,
+};
+use crate::interface::{Notices, PartitionEdit, Redefinition, Table};
 
 /// The metastore that the coordinator was given, if it was given one.
 pub(super) struct MetastoreCatalog {
     metastore: Option<Metastore>,
+    /// The folder of redeal's own warehouse, which no dropped table takes with it.
+    warehouse: Location,
     statement: Statement,
 }
 
 impl MetastoreCatalog {
     /// Opens the catalog for one statement, whose job may have been started `restarts` times before.
-    pub fn new(metastore: Option<Metastore>, restarts: u32, notices: &Notices) -> Self {
+    pub fn new(
+        metastore: Option<Metastore>,
+        warehouse: Location,
+        restarts: u32,
+        notices: &Notices,
+    ) -> Self {
         Self {
             metastore,
+            warehouse,
             statement: Statement::new(restarts, notices.clone()),
         }
     }
@@ -36,20 +52,111 @@ impl MetastoreCatalog {
         })
     }
 
-    /// Fetches a table's entry. In a replay, the table is as it was when the job ran.
+    fn handle(&self, id: &TableId) -> Result<Handle> {
+        Ok(self.client()?.handle(&id.database, id.table()))
+    }
+
+    /// Fetches a table's entry, unless the name is free or a view's. In a replay, the table is as
+    /// it was when the job ran.
     fn entry(&self, id: &TableId, pins: &Pins) -> Result<Option<HiveTable>> {
-        let Some(now) = HiveTable::open(self.client()?, &id.database, id.table(), &pins.access)?
-        else {
+        let handle = self.handle(id)?;
+        let Some(entry) = handle.entry()?.filter(|entry| !entry.is_view()) else {
             return Ok(None);
         };
-        let now = now.within(&self.statement);
-        match pins.past.get(&now.definition.root) {
-            Some(version) if !now.is_delta => {
-                version.map(|version| now.at_version(version)).transpose()
-            }
+        let now = HiveTable::of(handle, entry, &pins.access)?.within(&self.statement);
+        let root = &now.definition.root;
+        if pins.is_yet_to_come(root) || pins.is_yet_to_come(&root.resolved()) {
+            return Ok(None);
+        }
+        match pins.past.get(root) {
+            Some(Some(version)) if !now.is_delta => now.at_version(*version).map(Some),
             _ => Ok(Some(now)),
         }
     }
+
+    /// Fetches the entry of a name, if the name is a view's.
+    fn view_entry(&self, id: &TableId) -> Result<Option<MetastoreEntry>> {
+        Ok(self.handle(id)?.entry()?.filter(MetastoreEntry::is_view))
+    }
+
+    fn dropping(
+        &self,
+        handle: &Handle,
+        entry: &MetastoreEntry,
+        pins: &Pins,
+    ) -> Result<MetastoreChange> {
+        MetastoreChange::drop(handle, entry, &self.warehouse, &pins.access, &pins.notices)
+    }
+
+    pub fn has_database(&self, name: &str) -> Result<bool> {
+        Ok(self.client()?.folder_of(name)?.is_some())
+    }
+
+    /// Returns the change that creates a database. Without a location, the metastore chooses one.
+    pub fn create_database(
+        &self,
+        name: &str,
+        location: Option<&str>,
+        pins: &Pins,
+    ) -> Result<CatalogChange> {
+        let location = location
+            .map(|given| spell_location(given, pins))
+            .transpose()?;
+        if let Some(location) = &location {
+            pins.access.check(&parse_location(location)?)?;
+        }
+        Ok(MetastoreChange::create_database(self.client()?, name, location).into())
+    }
+
+    /// Returns the change that drops a database which is empty by then.
+    pub fn drop_database(&self, name: &str) -> Result<CatalogChange> {
+        Ok(MetastoreChange::drop_database(self.client()?, name).into())
+    }
+
+    /// Returns the change that tells Spark of a table's Delta log, unless its entry does that.
+    pub fn registration_as_delta(
+        &self,
+        id: &TableId,
+        pins: &Pins,
+    ) -> Result<Option<CatalogChange>> {
+        match self.entry(id, pins)? {
+            Some(table) => Ok(table.registration_as_delta()?.map(CatalogChange::from)),
+            None => Ok(None),
+        }
+    }
+}
+
+/// Returns the table that a change would create or redefine, for a check.
+pub(super) fn thing_after(change: &MetastoreChange, pins: &Pins) -> Result<Option<Thing>> {
+    let Some(entry) = change.table_after()? else {
+        return Ok(None);
+    };
+    let is_plain = !entry.is_delta;
+    let Some(table) = table_of(entry, pins)? else {
+        return Ok(None);
+    };
+    let definition = Box::new(table.definition()?.clone());
+    Ok(Some(Thing::Table {
+        definition,
+        is_plain,
+    }))
+}
+
+/// Decides what an edit comes to, for a table that [lists its partitions](Table::lists_partitions).
+pub(super) fn edit_partitions(
+    table: &dyn Table,
+    edit: &PartitionEdit,
+    pins: &Pins,
+) -> Result<PartitionWork> {
+    let as_any: &dyn Any = table;
+    let table: &HiveTable = as_any
+        .downcast_ref()
+        .ok_or_else(|| Error::internal("no catalog lists the table's partitions"))?;
+    Ok(match table.edit_partitions(edit, pins.job)? {
+        Relisting::Nothing => PartitionWork::Nothing,
+        Relisting::Change(change) => PartitionWork::Change((*change).into()),
+        Relisting::Commit(commit) => PartitionWork::Commit(commit),
+    })
 }
 
 /// Returns the table that an entry stands for. For some formats the entry gives only the location.
@@ -125,48 +232,67 @@ impl Catalog for MetastoreCatalog {
         pins: &'a Pins,
     ) -> Result<Creation<'a>> {
         if let Some(entry) = self.entry(id, pins)? {
-            // Only a table of plain files can be the work of an earlier run of this statement.
-            let own = (!entry.is_delta).then(|| Arc::new(entry) as Arc<dyn Table>);
-            return Ok(Creation::Exists(own));
+            return Ok(Creation::Exists(table_of(entry, pins)?));
         }
         self.check_database(&id.database)?;
-        if new
-            .format
-            .as_ref()
-            .is_some_and(|format| format != "parquet")
-            || !new.options.is_empty()
-        {
-            return Err(unsupported(
-                "creating a table in a metastore with options, or in another format than Parquet,",
-            ));
-        }
-        let client = self.client()?.clone();
-        let statement = self.statement.clone();
-        let database = id.database.clone();
-        let table = id.table().to_owned();
-        let begin = move |columns: Fields| {
-            let location = new.location.as_deref();
-            let root = pins.location(location.unwrap_or("."))?.resolved();
-            let mut definition = new.definition(root, columns)?;
-            hive::set_properties(&mut definition, &new.properties)?;
-            let planned = HiveTable::planned(
-                &client,
-                &database,
-                &table,
-                location,
-                &definition,
-                &pins.access,
-            )?;
-            hive::begin_creation(planned.within(&statement), pins.job)
-        };
-        Ok(Creation::Write {
-            begin: Box::new(begin),
-            naming: None,
-        })
+        Newcomer::new(self.handle(id)?, new, pins, self.statement.clone())?.creation(id.name)
     }
 
-    fn drop_table(&self, _: &TableId, _: &Pins) -> Result<Option<CatalogChange>> {
-        Err(unsupported("dropping a table from a metastore")
-            .with_hint("drop it with Hive or Spark"))
+    fn drop_table(&self, id: &TableId, pins: &Pins) -> Result<Option<CatalogChange>> {
+        let handle = self.handle(id)?;
+        let change = match handle.entry()? {
+            None => MetastoreChange::rest_of_drop(&handle, &pins.access)?,
+            Some(entry) => Some(self.dropping(&handle, &entry, pins)?),
+        };
+        Ok(change.map(CatalogChange::from))
+    }
+
+    fn alter_table(
+        &self,
+        id: &TableId,
+        change: &Redefinition,
+        pins: &Pins,
+    ) -> Result<Option<CatalogChange>> {
+        match self.entry(id, pins)? {
+            Some(table) if !table.is_delta => Ok(Some(table.redefinition(change)?.into())),
+            _ => Ok(None),
+        }
+    }
+
+    fn rename(&self, from: &TableId, to: &TableId, pins: &Pins) -> Result<CatalogChange> {
+        let handle = self.handle(from)?;
+        let Some(entry) = handle.entry()? else {
+            return Err(self.missing(from, pins)?);
+        };
+        Ok(MetastoreChange::rename(&handle, &entry, self.handle(to)?, &pins.access)?.into())
+    }
+
+    fn views(&self, database: &str) -> Result<BTreeSet<String>> {
+        Ok(self.client()?.views(database)?.into_iter().collect())
+    }
+
+    fn load_view(&self, id: &TableId, _: &Pins) -> Result<Option<View>> {
+        let handle = self.handle(id)?;
+        Ok(self.view_entry(id)?.map(|entry| read_view(&handle, &entry)))
+    }
+
+    fn change_view(
+        &self,
+        id: &TableId,
+        old: Option<View>,
+        new: Option<View>,
+        pins: &Pins,
+    ) -> Result<CatalogChange> {
+        let handle = self.handle(id)?;
+        let access = &pins.access;
+        let old = self.view_entry(id)?.filter(|_| old.is_some());
+        let new = new.map(|view| entry_of_view(&handle, old.as_ref(), &view));
+        let change = match (old, new.transpose()?) {
+            (None, None) => return Ok(CatalogChange::Nothing),
+            (None, Some(new)) => MetastoreChange::create(&handle, new, pins.job, access),
+            (Some(old), Some(new)) => MetastoreChange::alter(&handle, old, new, access),
+            (Some(old), None) => self.dropping(&handle, &old, pins)?,
+        };
+        Ok(change.into())
     }
 }

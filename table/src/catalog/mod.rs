@@ -8,6 +8,8 @@ mod external;
 mod imagined;
 mod interface;
 mod metastore;
+mod metastore_creation;
+mod metastore_views;
 mod name;
 mod objects;
 mod paths;
@@ -22,7 +24,7 @@ pub use catalogs::{Catalogs, CatalogsConfig, Converted};
 pub use change::CatalogChange;
 pub use external::ExternalTable;
 pub use imagined::{DEPENDS_ON_REFUSED, Imagined, Thing};
-pub use interface::{Catalog, Creation, Identity, NewTable, Syntax};
+pub use interface::{Catalog, Creation, Identity, NewTable, PartitionWork, Syntax};
 pub use name::{
     COMPUTED, DEFAULT_DATABASE, TableId, TableName, check_database_name, without_catalog,
 };

@@ -19,6 +19,9 @@ pub struct View {
     pub comment: Option<String>,
     /// The `TBLPROPERTIES`.
     pub properties: BTreeMap<String, String>,
+    /// Why no query can use the view, if another engine has defined it in a way that redeal lacks.
+    #[serde(skip)]
+    pub obstacle: Option<String>,
 }
 
 /// One column of a view.

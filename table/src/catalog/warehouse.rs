@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::change::CatalogChange;
 use super::external::ExternalTable;
 use super::interface::{Catalog, Creation, Identity, NewTable};
-use super::name::{DEFAULT_DATABASE, TableId};
+use super::name::{DEFAULT_DATABASE, TableId, TableName};
 use super::paths::{create_at, needs_name_and_location, no_table_at};
 use super::pins::Pins;
 use super::script_run::ScriptRun;
@@ -58,6 +58,7 @@ impl Warehouse {
     pub fn make(&self, change: &CatalogChange) -> Result<()> {
         match change {
             CatalogChange::Nothing => {}
+            CatalogChange::Metastore(change) => change.make()?,
             CatalogChange::CreateDatabase(database) => {
                 self.folder(database)
                     .join(ENTRIES)
@@ -131,6 +132,7 @@ impl Warehouse {
     pub fn reflects(&self, change: &CatalogChange) -> Result<bool> {
         Ok(match change {
             CatalogChange::Nothing => true,
+            CatalogChange::Metastore(change) => change.is_made()?,
             CatalogChange::CreateDatabase(database) => self.has_database(database)?,
             CatalogChange::DropDatabase(database) => !self.has_database(database)?,
             CatalogChange::Entry {
@@ -491,27 +493,7 @@ pub(super) fn create_outside<'a>(
     pins.access.check(&location)?;
     let naming = entry_change(id, None, Some(ExternalTable::pointing_to(&location)?));
     if let Some(table) = pins.open(&location)? {
-        let declared = new.declared.clone()?;
-        let is_rerun = match &new.transaction {
-            Some(transaction) => table.version_of_transaction(transaction)?.is_some(),
-            None => false,
-        };
-        let known = table.definition()?.schema.fields();
-        let has_declared_columns = declared.iter().all(|field| {
-            position_of(known, field.name())
-                .is_some_and(|at| known[at].data_type().equals_datatype(field.data_type()))
-        });
-        if !is_rerun && (new.has_query || !has_declared_columns) {
-            return Err(
-                Error::invalid(format!("{location} already holds another table"))
-                    .with_hint("to give that table a name, leave out the columns and the query"),
-            );
-        }
-        let repair = table.pending_repair(is_rerun, &id.name.to_string())?;
-        return Ok(Creation::Named {
-            change: naming,
-            repair,
-        });
+        return name_existing(table.as_ref(), &location, id.name, new, naming);
     }
     let format = new.format.as_deref();
     let is_text = matches!(format, Some("csv" | "json" | "jsonfile" | "textfile"));
@@ -523,6 +505,37 @@ pub(super) fn create_outside<'a>(
         });
     }
     create_at(location, id.name, new, Some(naming), pins)
+}
+
+/// Decides what a `CREATE TABLE` comes to whose location holds a table already.
+pub(super) fn name_existing<'a>(
+    table: &dyn Table,
+    location: &Location,
+    name: &TableName,
+    new: &NewTable,
+    naming: CatalogChange,
+) -> Result<Creation<'a>> {
+    let declared = new.declared.clone()?;
+    let is_rerun = match &new.transaction {
+        Some(transaction) => table.version_of_transaction(transaction)?.is_some(),
+        None => false,
+    };
+    let known = table.definition()?.schema.fields();
+    let has_declared_columns = declared.iter().all(|field| {
+        position_of(known, field.name())
+            .is_some_and(|at| known[at].data_type().equals_datatype(field.data_type()))
+    });
+    if !is_rerun && (new.has_query || !has_declared_columns) {
+        return Err(
+            Error::invalid(format!("{location} already holds another table"))
+                .with_hint("to give that table a name, leave out the columns and the query"),
+        );
+    }
+    let repair = table.pending_repair(is_rerun, &name.to_string())?;
+    Ok(Creation::Named {
+        change: naming,
+        repair,
+    })
 }
 
 pub(super) fn entry_change(

@@ -8,15 +8,18 @@ use redeal_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 use thrift::protocol::{
     TBinaryInputProtocol, TBinaryOutputProtocol, TInputProtocol, TMessageIdentifier, TMessageType,
-    TOutputProtocol,
+    TOutputProtocol, TType,
 };
 
 use super::entry::MetastoreEntry;
-use super::wire::{Pairs, Record, Value};
+use super::mutation::Call;
+use super::wire::{Record, Value};
 
 /// The pauses between the tries of a call.
 pub(super) const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
-const PAGE_PARTITIONS: usize = 300;
+/// The most partitions or tables that one call fetches, and the most that one call of `MSCK`
+/// changes.
+pub(super) const PAGE: usize = 300;
 /// The field of a reply that holds its result. Any other holds an exception.
 const RESULT: i16 = 0;
 /// The kind of Thrift exception with which a server answers a method that it does not have.
@@ -56,7 +59,7 @@ pub struct Metastore {
 
 /// A table's name, and where to ask for it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Handle {
+pub(crate) struct Handle {
     pub metastore: Metastore,
     pub database: String,
     pub table: String,
@@ -211,6 +214,72 @@ impl Metastore {
         self.names("get_all_tables", Record::default().with(1, database))
     }
 
+    /// Returns the names of a database's views.
+    pub fn views(&self, database: &str) -> Result<Vec<String>> {
+        let arguments = Record::default()
+            .with(1, database)
+            .with(2, "*")
+            .with(3, "VIRTUAL_VIEW");
+        let method = "get_tables_by_type";
+        match self.ask(method, arguments, None)? {
+            Answer::Reply(reply) => Ok(reply.texts(RESULT)),
+            Answer::Absent | Answer::UnknownMethod => {
+                let mut entries = self.entries(database, &self.tables(database)?)?;
+                entries.retain(MetastoreEntry::is_view);
+                Ok(entries.iter().map(MetastoreEntry::table_name).collect())
+            }
+        }
+    }
+
+    /// Returns the entries of the named tables that exist, in any order.
+    pub(super) fn entries(&self, database: &str, names: &[String]) -> Result<Vec<MetastoreEntry>> {
+        const NO_SUCH_DATABASE: Option<i16> = Some(3);
+        const TABLES: i16 = 1;
+        // Hive 3 gives no list that holds an insert-only table to a client without this capability.
+        const INSERT_ONLY_TABLES: Value = Value::I32(2);
+        let mut found = Vec::new();
+        for page in names.chunks(PAGE) {
+            let capabilities = Value::List(TType::I32, vec![INSERT_ONLY_TABLES]);
+            let request = Record::default()
+                .with(1, database)
+                .with(2, Value::texts(page))
+                .with(3, Record::default().with(1, capabilities));
+            let arguments = Record::default().with(1, request);
+            match self.ask("get_table_objects_by_name_req", arguments, NO_SUCH_DATABASE)? {
+                Answer::Reply(reply) => {
+                    let tables = reply.record(RESULT).records(TABLES);
+                    found.extend(tables.into_iter().map(MetastoreEntry::Table));
+                }
+                Answer::Absent => {}
+                Answer::UnknownMethod => {
+                    for name in page {
+                        found.extend(self.handle(database, name).entry()?);
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Names one of the metastore's tables, which need not exist.
+    pub(crate) fn handle(&self, database: &str, table: &str) -> Handle {
+        Handle {
+            metastore: self.clone(),
+            database: database.into(),
+            table: table.into(),
+        }
+    }
+
+    /// Sends a call that changes something once, to the address whose `turn` it is.
+    pub(super) fn send(&self, turn: usize, call: &Call) -> Result<()> {
+        let reply = self.call(turn, call.method, &call.arguments)?;
+        let reply = reply.ok_or_else(|| unknown_method(call.method))?;
+        match exception(call.method, &reply) {
+            Some(failure) => Err(failure),
+            None => Ok(()),
+        }
+    }
+
     /// Returns a database's location, or `None` if there is no such database.
     pub fn folder_of(&self, database: &str) -> Result<Option<String>> {
         const NO_SUCH_DATABASE: i16 = 1;
@@ -231,18 +300,8 @@ fn exception(method: &str, reply: &Record) -> Option<Error> {
     )))
 }
 
-/// One transaction of the metastore's.
-pub(super) enum Mutation {
-    Create(MetastoreEntry),
-    AlterTable(MetastoreEntry),
-    Add(Vec<MetastoreEntry>),
-    Alter(Vec<MetastoreEntry>),
-    /// Drops the partitions with these names, and leaves their files.
-    Drop(Vec<String>),
-}
-
 impl Handle {
-    fn arguments(&self) -> Record {
+    pub(super) fn arguments(&self) -> Record {
         Record::default()
             .with(1, &*self.database)
             .with(2, &*self.table)
@@ -268,16 +327,19 @@ impl Handle {
 
     /// Returns the names of all partitions in one call, since the metastore cannot page them.
     pub fn partition_names(&self) -> Result<Vec<String>> {
-        self.metastore.names(
-            "get_partition_names",
-            self.arguments().with(3, Value::I16(-1)),
-        )
+        self.first_partition_names(-1)
+    }
+
+    /// Returns the names of up to `most` partitions, or of all if that number is negative.
+    pub fn first_partition_names(&self, most: i16) -> Result<Vec<String>> {
+        let arguments = self.arguments().with(3, Value::I16(most));
+        self.metastore.names("get_partition_names", arguments)
     }
 
     /// Returns the entries of the named partitions that exist, in any order.
     pub fn partitions(&self, names: &[&str]) -> Result<Vec<MetastoreEntry>> {
         let mut found = Vec::new();
-        for page in names.chunks(PAGE_PARTITIONS) {
+        for page in names.chunks(PAGE) {
             let reply = self.metastore.fetch(
                 "get_partitions_by_names",
                 self.arguments().with(3, Value::texts(page)),
@@ -288,54 +350,11 @@ impl Handle {
         Ok(found)
     }
 
-    /// Sends a mutation once, to the address whose `turn` it is.
-    pub fn mutate(&self, turn: usize, mutation: Mutation) -> Result<()> {
-        // Without this context the metastore would list the folders, and mark the row counts as
-        // stale.
-        let context = Record::default().with(
-            1,
-            &Pairs::from([("DO_NOT_UPDATE_STATS".into(), "true".into())]),
-        );
-        let list = |entries: Vec<MetastoreEntry>| {
-            Value::records(entries.into_iter().map(MetastoreEntry::into_record))
-        };
-        let (method, arguments) = match mutation {
-            Mutation::Create(table) => (
-                "create_table",
-                Record::default().with(1, table.into_record()),
-            ),
-            Mutation::AlterTable(table) => (
-                "alter_table_with_environment_context",
-                self.arguments()
-                    .with(3, table.into_record())
-                    .with(4, context),
-            ),
-            Mutation::Add(partitions) => (
-                "add_partitions",
-                Record::default().with(1, list(partitions)),
-            ),
-            Mutation::Alter(partitions) => (
-                "alter_partitions_with_environment_context",
-                self.arguments().with(3, list(partitions)).with(4, context),
-            ),
-            Mutation::Drop(names) => {
-                let request = self
-                    .arguments()
-                    .with(3, Record::default().with(1, Value::texts(names)));
-                let delete_data = Value::Bool(false);
-                let need_result = Value::Bool(false);
-                (
-                    "drop_partitions_req",
-                    Record::default().with(1, request.with(4, delete_data).with(8, need_result)),
-                )
-            }
-        };
-        let reply = self.metastore.call(turn, method, &arguments)?;
-        let reply = reply.ok_or_else(|| unknown_method(method))?;
-        match exception(method, &reply) {
-            Some(failure) => Err(failure),
-            None => Ok(()),
-        }
+    /// Returns the folder that Hive gives to a table of this name that has no `LOCATION`.
+    pub fn default_folder(&self) -> Result<Option<String>> {
+        let folder = self.metastore.folder_of(&self.database)?;
+        let folder = folder.filter(|folder| !folder.is_empty());
+        Ok(folder.map(|folder| format!("{}/{}", folder.trim_end_matches('/'), self.table)))
     }
 }
 

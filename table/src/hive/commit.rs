@@ -3,14 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redeal_common::{Error, ErrorKind, Phase, Result};
+use redeal_common::{Error, ErrorKind, Hasher, Phase, Result};
 use redeal_storage::{Access, Location, for_each_file};
 use serde::{Deserialize, Serialize};
 
+use super::append;
 use super::client::{Handle, PAUSES};
-use super::entry::MetastoreEntry;
+use super::deletion::Deletion;
+use super::entry::{CREATOR, MetastoreEntry};
 use super::log::{Exchange, FORMAT, Intent, State, Version};
-use super::swap::CREATOR;
 use super::table::{HiveTable, WHOLE};
 use super::usual_folders;
 use crate::interface::{CommitOutcome, Committed, JobOutput, PartitionFilter, Repair};
@@ -35,12 +36,18 @@ pub(crate) struct Swap {
     /// The fingerprints of partitions that the job may replace but did not read, by their names.
     pub(super) watched: BTreeMap<String, String>,
     pub(super) work: Work,
+    /// See [`Intent::deletions`].
+    #[serde(default)]
+    pub(super) deletions: BTreeMap<String, Vec<Deletion>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Work {
+    /// The job's files replace the rows of some partitions, and join those of the others.
     Overwrite,
     Restore(Vec<Exchange>),
+    /// Partitions are added and dropped, whatever the table's format.
+    Relist(Vec<Exchange>),
     /// A `VACUUM` with this retention in milliseconds.
     Vacuum(i64),
 }
@@ -49,6 +56,11 @@ impl State {
     /// Returns a text that changes if the partition moves or its files change.
     pub fn fingerprint(&self) -> String {
         format!("{} {}", self.listing, self.location)
+    }
+
+    /// Says whether the partition's folder exists and has any data file.
+    pub fn has_files(&self) -> bool {
+        !self.listing.is_empty() && self.listing != Hasher::default().finish().to_string()
     }
 }
 
@@ -78,8 +90,7 @@ impl HiveTable {
         };
         let refusal = Error::invalid(format!("cannot write to {}: {obstacle}", self.handle));
         Err(refusal.with_hint(
-            "redeal writes to external, unbucketed Parquet tables; \
-             CREATE TABLE … AS SELECT makes one",
+            "redeal writes to unbucketed Parquet tables; CREATE TABLE … AS SELECT makes one",
         ))
     }
 
@@ -130,6 +141,7 @@ impl HiveTable {
             read,
             watched: watched.into_iter().flatten().collect(),
             work: Work::Overwrite,
+            deletions: BTreeMap::new(),
         })
     }
 }
@@ -150,7 +162,7 @@ impl Swap {
             (None, true) => {
                 return HiveTable::unborn(self.handle.clone(), self.table.clone(), access);
             }
-            (Some(entry), false) if entry.created() == self.table.created() => {
+            (Some(entry), false) if entry.birth() == self.table.birth() => {
                 HiveTable::of(self.handle.clone(), entry, access)?
             }
             _ => return Err(self.conflict("it was created, dropped or replaced meanwhile")),
@@ -163,8 +175,13 @@ impl Swap {
                 table.is_delta,
             )
         };
-        if shape(&table) != shape(planned) || table.entry.write_obstacle().is_some() {
+        if shape(&table) != shape(planned)
+            || table.entry.write_obstacle() != planned.entry.write_obstacle()
+        {
             return Err(self.conflict("its columns, its format or its location have changed"));
+        }
+        if !self.deletions.is_empty() && !table.entry.owns_files() {
+            return Err(self.conflict("it has become external"));
         }
         Ok(table)
     }
@@ -235,6 +252,8 @@ impl<'a> Attempt<'a> {
             );
         } else {
             committed.warnings = late_changes(&planned, &version);
+            committed.warnings.extend(files_left(&planned, &version));
+            append::remove_spare_files(self.job, self.folder, &version);
         }
         Ok(CommitOutcome::Committed(committed))
     }
@@ -304,11 +323,11 @@ impl<'a> Attempt<'a> {
     /// Works out what the job will do, given the versions that `others` have put since its base.
     fn intent(&self, planned: &HiveTable, others: &[Version]) -> Result<Intent> {
         let Self { swap, job, .. } = *self;
-        let is_restore = matches!(swap.work, Work::Restore(_));
+        let reuses_folders = matches!(swap.work, Work::Restore(_) | Work::Relist(_));
         let is_vacuum = matches!(swap.work, Work::Vacuum(_));
         let overtakes = |other: &&Version| {
             let cutoff = other.intent.cutoff;
-            cutoff.is_some_and(|cutoff| is_restore || job.started_ms <= cutoff)
+            cutoff.is_some_and(|cutoff| reuses_folders || job.started_ms <= cutoff)
         };
         if !is_vacuum && let Some(vacuum) = others.iter().find(overtakes) {
             return Err(swap.conflict(format!(
@@ -321,6 +340,8 @@ impl<'a> Attempt<'a> {
             format: FORMAT,
             table: swap.handle.to_string(),
             created: table.entry.created(),
+            birth: (!swap.is_new).then(|| table.entry.birth()),
+            deletions: swap.deletions.clone(),
             operation: self.operation.to_owned(),
             timestamp: chrono::Utc::now().timestamp_millis(),
             read_version: swap.base,
@@ -332,7 +353,9 @@ impl<'a> Attempt<'a> {
             Work::Overwrite => {
                 intent.exchanges = swap.exchanges(&table, job, self.folder, others)?
             }
-            Work::Restore(exchanges) => intent.exchanges.clone_from(exchanges),
+            Work::Restore(exchanges) | Work::Relist(exchanges) => {
+                intent.exchanges.clone_from(exchanges)
+            }
             Work::Vacuum(retention) => {
                 intent.cutoff = Some(intent.timestamp - retention);
                 intent.released = table.newly_released()?;
@@ -351,9 +374,7 @@ impl<'a> Attempt<'a> {
             if let Some(new) = whole {
                 entry = entry.pointing_as(&new.entry);
             }
-            let mut parameters = entry.parameters();
-            parameters.insert(CREATOR.into(), job.job.to_string());
-            intent.create = Some(entry.with_parameters(&parameters));
+            intent.create = Some(entry.with_parameter(CREATOR, &job.job.to_string()));
         }
         Ok(intent)
     }
@@ -362,7 +383,8 @@ impl<'a> Attempt<'a> {
 /// Warns of each replaced folder that another writer changed between the last check and the swap.
 fn late_changes(table: &HiveTable, version: &Version) -> Vec<String> {
     let warning = |exchange: &Exchange| {
-        let old = exchange.old.as_ref()?;
+        let is_deleted = version.intent.deletions.contains_key(&exchange.name);
+        let old = exchange.old.as_ref().filter(|_| !is_deleted)?;
         let now = table.fingerprint(&exchange.name, &old.entry).ok()?;
         (now != old.fingerprint()).then(|| {
             format!(
@@ -374,4 +396,22 @@ fn late_changes(table: &HiveTable, version: &Version) -> Vec<String> {
     };
     let warnings = for_each_file(&version.intent.exchanges, |exchange| Ok(warning(exchange)));
     warnings.unwrap_or_default().into_iter().flatten().collect()
+}
+
+/// Warns of files that Hive would have deleted by now, and that are still there.
+fn files_left(table: &HiveTable, version: &Version) -> Option<String> {
+    if let Some(failure) = &version.ending.as_ref()?.deletion_failure {
+        return Some(format!("warning: some of the old files remain: {failure}"));
+    }
+    let intent = &version.intent;
+    let replaced = intent.exchanges.iter().filter(|exchange| {
+        !exchange.files.is_empty() && !intent.deletions.contains_key(&exchange.name)
+    });
+    let mut folders = replaced.filter_map(|exchange| exchange.old.as_ref());
+    let folder = folders.find(|old| table.owns_foreign_folder(&old.location) && old.has_files())?;
+    Some(format!(
+        "warning: another engine's replaced files, such as those in {}, stay until VACUUM deletes \
+         them; if Hive or Spark drops the partition or the table and makes it anew, it reads them",
+        folder.location
+    ))
 }

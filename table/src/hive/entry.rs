@@ -1,4 +1,4 @@
-//! What a metastore says of a table or a partition. The numbers are the ids of its Thrift fields.
+//! What a metastore says of a table or a partition.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,65 +7,38 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use redeal_common::{Error, Result};
 use redeal_formats::Format;
-use redeal_formats::columns::{timestamp_type, with_char_length};
+use redeal_formats::columns::{char_length, timestamp_type, with_char_length};
 use redeal_storage::Location;
 use serde::{Deserialize, Serialize};
 use thrift::protocol::{TBinaryInputProtocol, TBinaryOutputProtocol};
 
 use super::client::Handle;
+use super::field_ids::*;
 use super::serde_properties::{HEADER_LINES, Storage};
+use super::spark_files::format_of_provider;
 use super::spark_schema::SparkSchema;
 use super::types;
 use super::wire::{Pairs, Record, Value};
-use crate::interface::Definition;
 
-// The fields of a `Table`.
-const TABLE_NAME: i16 = 1;
-const OWNER: i16 = 3;
-const TABLE_STORAGE: i16 = 7;
-const PARTITION_KEYS: i16 = 8;
-const TABLE_PARAMETERS: i16 = 9;
-const TABLE_TYPE: i16 = 12;
-
-// The fields of a `Partition`.
-const PARTITION_VALUES: i16 = 1;
-const PARTITION_TABLE: i16 = 3;
-const PARTITION_STORAGE: i16 = 6;
-const PARTITION_PARAMETERS: i16 = 7;
-
-// The fields that have the same id in a `Table` and in a `Partition`.
-const DATABASE: i16 = 2;
-const CREATE_TIME: i16 = 4;
-
-// The fields of a `StorageDescriptor`.
-const COLUMNS: i16 = 1;
-const LOCATION: i16 = 2;
-const INPUT_FORMAT: i16 = 3;
-const OUTPUT_FORMAT: i16 = 4;
-const BUCKETS: i16 = 6;
-const SERDE: i16 = 7;
-const STORAGE_PARAMETERS: i16 = 10;
-const SKEW: i16 = 11;
-
-// The fields of a `SerDeInfo`.
-const SERDE_CLASS: i16 = 2;
-const SERDE_PARAMETERS: i16 = 3;
-
-// The fields of a `FieldSchema`.
-const COLUMN_NAME: i16 = 1;
-const COLUMN_TYPE: i16 = 2;
-const COLUMN_COMMENT: i16 = 3;
-
-// The field of a `SkewedInfo` that names the skewed columns.
-const SKEWED_COLUMNS: i16 = 1;
-
-const PARQUET: &str = "org.apache.hadoop.hive.ql.io.parquet";
 const SPARK: &str = "spark.sql.sources";
+/// The parameter that names the job which created a table.
+pub(super) const CREATOR: &str = "redeal.creator";
+/// The parameter that lists the names under which an external table's log has earlier versions.
+pub(super) const FORMER_NAMES: &str = "redeal.formerNames";
+
+/// What tells a table from an earlier or a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Birth {
+    /// When the metastore created the table, in whole seconds.
+    created: i32,
+    /// The job that created the table, if it was one of redeal's.
+    creator: Option<String>,
+}
 
 /// A table or a partition as the metastore sent it, with the fields that redeal does not know.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum MetastoreEntry {
+pub(crate) enum MetastoreEntry {
     Table(#[serde(with = "as_base64")] Record),
     Partition(#[serde(with = "as_base64")] Record),
 }
@@ -91,7 +64,7 @@ mod as_base64 {
 
 /// Reads a location as Hadoop writes it: the path follows its scheme letter for letter, with no URL
 /// escapes.
-pub(super) fn parse_location(text: &str) -> Result<Location> {
+pub(crate) fn parse_location(text: &str) -> Result<Location> {
     let path = text.strip_prefix("file://").or(text.strip_prefix("file:"));
     match path.unwrap_or(text) {
         text if text.starts_with('/') || (path.is_none() && text.contains("://")) => {
@@ -104,55 +77,6 @@ pub(super) fn parse_location(text: &str) -> Result<Location> {
 }
 
 impl MetastoreEntry {
-    /// Returns the entry of a new external Parquet table.
-    pub fn new_table(name: &Handle, table: &Definition, location: &str) -> Result<Self> {
-        let keys = &table.partitioning.columns;
-        let stored = table
-            .schema
-            .fields()
-            .iter()
-            .filter(|field| !keys.contains(field))
-            .map(column_record);
-        let serde =
-            Record::default().with(SERDE_CLASS, &*format!("{PARQUET}.serde.ParquetHiveSerDe"));
-        let storage = Record::default()
-            .with(COLUMNS, Value::records(stored.collect::<Result<Vec<_>>>()?))
-            .with(LOCATION, location)
-            .with(
-                INPUT_FORMAT,
-                &*format!("{PARQUET}.MapredParquetInputFormat"),
-            )
-            .with(
-                OUTPUT_FORMAT,
-                &*format!("{PARQUET}.MapredParquetOutputFormat"),
-            )
-            .with(BUCKETS, Value::I32(-1))
-            .with(
-                SERDE,
-                serde.with(
-                    SERDE_PARAMETERS,
-                    &Pairs::from([("serialization.format".into(), "1".into())]),
-                ),
-            )
-            .with(STORAGE_PARAMETERS, &Pairs::new());
-        let mut parameters = table.properties.clone();
-        parameters.insert("EXTERNAL".into(), "TRUE".into());
-        if let Some(comment) = &table.comment {
-            parameters.insert("comment".into(), comment.clone());
-        }
-        let keys = Value::records(keys.iter().map(column_record).collect::<Result<Vec<_>>>()?);
-        let owner = std::env::var("USER").unwrap_or("redeal".into());
-        let record = Record::default()
-            .with(TABLE_NAME, &*types::plain(&name.table)?)
-            .with(DATABASE, &*name.database)
-            .with(OWNER, &*owner)
-            .with(PARTITION_KEYS, keys)
-            .with(TABLE_TYPE, "EXTERNAL_TABLE");
-        Ok(Self::Table(record)
-            .with_storage(storage)
-            .with_parameters(&parameters))
-    }
-
     /// Returns the entry of a new partition of this table, which is stored as the table is.
     pub fn new_partition(&self, name: &Handle, values: &[String]) -> Self {
         let record = Record::default()
@@ -167,7 +91,7 @@ impl MetastoreEntry {
         record
     }
 
-    fn record(&self) -> &Record {
+    pub fn record(&self) -> &Record {
         let (Self::Table(record) | Self::Partition(record)) = self;
         record
     }
@@ -186,7 +110,7 @@ impl MetastoreEntry {
         }
     }
 
-    fn with(self, id: i16, value: impl Into<Value>) -> Self {
+    pub fn with(self, id: i16, value: impl Into<Value>) -> Self {
         match self {
             Self::Table(record) => Self::Table(record.with(id, value)),
             Self::Partition(record) => Self::Partition(record.with(id, value)),
@@ -211,6 +135,13 @@ impl MetastoreEntry {
         self.with(id, parameters)
     }
 
+    /// Returns this entry with one more parameter, or with another value for it.
+    pub fn with_parameter(self, key: &str, value: &str) -> Self {
+        let mut parameters = self.parameters();
+        parameters.insert(key.into(), value.into());
+        self.with_parameters(&parameters)
+    }
+
     /// Returns a parameter's value in lower case. The key matches in any letter case.
     pub fn parameter(&self, key: &str) -> Option<String> {
         self.parameters()
@@ -224,13 +155,59 @@ impl MetastoreEntry {
         self.record().number(CREATE_TIME)
     }
 
+    pub(super) fn birth(&self) -> Birth {
+        Birth {
+            created: self.created(),
+            creator: self.parameter(CREATOR),
+        }
+    }
+
+    /// Returns a table's name within its database.
+    pub fn table_name(&self) -> String {
+        self.record().text(TABLE_NAME)
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        !self.record().records(PARTITION_KEYS).is_empty()
+    }
+
+    /// Says whether the entry is a view that holds no rows of its own.
+    pub fn is_view(&self) -> bool {
+        self.record().text(TABLE_TYPE) == "VIRTUAL_VIEW"
+    }
+
+    /// Says whether the table is managed, so that its folder follows its name.
+    pub fn is_managed(&self) -> bool {
+        self.record().text(TABLE_TYPE) == "MANAGED_TABLE"
+            && self.parameter("EXTERNAL").as_deref() != Some("true")
+    }
+
+    /// Says whether Hive deletes the table's files when it drops the table or a partition.
+    pub fn owns_files(&self) -> bool {
+        self.is_managed() || self.parameter("external.table.purge").as_deref() == Some("true")
+    }
+
+    /// Says whether Spark has put its one stand-in column in place of the table's real ones.
+    pub fn has_stand_in_column(&self) -> bool {
+        self.declared() == [("col".into(), "array<string>".into())]
+    }
+
+    /// Returns the format of a table that Spark has created `USING csv` or `USING json`.
+    pub fn spark_text_format(&self) -> Option<Format> {
+        format_of_provider(&self.provider()?)
+    }
+
+    pub fn serde_parameters(&self) -> Pairs {
+        self.storage().record(SERDE).pairs(SERDE_PARAMETERS)
+    }
+
     /// Returns a partition's values. A table has none.
     pub fn values(&self) -> Vec<String> {
         self.record().texts(PARTITION_VALUES)
     }
 
     /// Returns the data source of a table that Spark keeps in its own way.
-    fn provider(&self) -> Option<String> {
+    pub fn provider(&self) -> Option<String> {
         self.parameter(&format!("{SPARK}.provider"))
             .filter(|provider| provider != "hive")
     }
@@ -238,11 +215,7 @@ impl MetastoreEntry {
     /// Returns the location as the metastore spells it. Spark keeps that of its own tables in the
     /// parameter `path`.
     pub fn location_text(&self) -> String {
-        let own = self
-            .storage()
-            .record(SERDE)
-            .pairs(SERDE_PARAMETERS)
-            .remove("path");
+        let own = self.serde_parameters().remove("path");
         own.filter(|_| self.provider().is_some())
             .unwrap_or_else(|| self.storage().text(LOCATION))
     }
@@ -307,10 +280,15 @@ impl MetastoreEntry {
 
     /// Returns the columns in a table's files, and then its partition columns.
     pub fn columns(&self) -> Result<(Vec<FieldRef>, Vec<FieldRef>)> {
+        let keys = self.record().records(PARTITION_KEYS);
+        let keys: Vec<_> = keys.iter().map(partition_column).collect::<Result<_>>()?;
+        if self.spark_text_format().is_some() {
+            let schema = SparkSchema::of(&self.parameters())?;
+            let schema = schema.ok_or_else(|| Error::invalid("Spark has stored no columns"))?;
+            return Ok((schema.columns_besides(&keys)?, keys));
+        }
         let stored = self.storage().records(COLUMNS);
         let stored = stored.iter().map(stored_column).collect::<Result<_>>()?;
-        let keys = self.record().records(PARTITION_KEYS);
-        let keys = keys.iter().map(partition_column).collect::<Result<_>>()?;
         Ok((stored, keys))
     }
 
@@ -346,10 +324,11 @@ impl MetastoreEntry {
         let says = |word: &str| said.iter().flatten().any(|value| value.contains(word));
         let class = self.storage().text(INPUT_FORMAT).to_lowercase();
         let is_acid = self.parameter("transactional").as_deref() == Some("true");
-        let is_partitioned = !self.record().records(PARTITION_KEYS).is_empty();
         let partition_provider = self.parameter("spark.sql.partitionProvider");
-        if self.record().text(TABLE_TYPE).ends_with("_VIEW") {
+        if self.is_view() {
             Some("a view".into())
+        } else if self.record().text(TABLE_TYPE) == "MATERIALIZED_VIEW" {
+            Some("a materialized view".into())
         } else if is_acid {
             Some("a Hive ACID table".into())
         } else if says("iceberg") || class.contains("iceberg") {
@@ -362,12 +341,13 @@ impl MetastoreEntry {
             Some(format!("a table of the handler {handler}"))
         } else if let Some(provider) = self.provider()
             && class.contains("sequencefile")
+            && self.spark_text_format().is_none()
         {
             Some(format!(
                 "a table that only Spark can read, USING {provider}"
             ))
         } else if self.provider().is_some()
-            && is_partitioned
+            && self.is_partitioned()
             && partition_provider.as_deref() != Some("catalog")
         {
             Some("a table whose partitions Spark does not keep in the metastore".into())
@@ -388,9 +368,7 @@ impl MetastoreEntry {
             key.starts_with("parquet.encryption.") || key == "parquet.crypto.factory.class"
         });
         let spark_schema = SparkSchema::of(&self.parameters());
-        if self.record().text(TABLE_TYPE) != "EXTERNAL_TABLE" {
-            Some("it is managed, not external")
-        } else if !matches!(self.own_storage().format(), Ok(Format::Parquet)) {
+        if self.format() != Some(Format::Parquet) {
             Some("it is not stored as Parquet")
         } else if storage.number(BUCKETS) > 0 || spark_buckets.is_some() {
             Some("it is bucketed")
@@ -415,19 +393,26 @@ impl MetastoreEntry {
         };
         // Spark stores this one column in place of those that the metastore refuses. For a Hive
         // table with any others, it prefers the metastore's columns to its own.
-        let is_stand_in = self.declared() == [("col".into(), "array<string>".into())];
+        let prefers_own = self.has_stand_in_column() || self.provider().is_some();
+        let must_agree = prefers_own && self.spark_text_format().is_none();
         let stored = self.storage().records(COLUMNS).into_iter();
         let columns = stored.chain(self.record().records(PARTITION_KEYS));
         let names = columns.map(|column| column.text(COLUMN_NAME)).collect();
-        schema.check((is_stand_in || self.provider().is_some()).then_some(names))?;
+        schema.check(must_agree.then_some(names))?;
         Ok(schema.read_defaults())
     }
 
     /// Returns the entry's parameters, and those of its SerDe that they do not override.
     fn properties(&self) -> Pairs {
-        let mut properties = self.storage().record(SERDE).pairs(SERDE_PARAMETERS);
+        let mut properties = self.serde_parameters();
         properties.extend(self.parameters());
         properties
+    }
+
+    /// Returns the format of the entry's files, if redeal knows it.
+    pub fn format(&self) -> Option<Format> {
+        self.spark_text_format()
+            .or_else(|| self.own_storage().format().ok())
     }
 
     fn own_storage(&self) -> Storage {
@@ -440,7 +425,7 @@ impl MetastoreEntry {
     }
 
     /// Returns how Hive reads the entry's files. A partition's properties override its table's.
-    pub fn storage_in(&self, table: &Self) -> Result<Storage> {
+    pub(super) fn storage_in(&self, table: &Self) -> Result<Storage> {
         let mut storage = self.own_storage();
         let mut properties = table.properties();
         // Hive skips as many lines as the table says, and Trino as many as the partition does.
@@ -461,17 +446,27 @@ impl MetastoreEntry {
     }
 }
 
-/// Returns the `FieldSchema` that declares a column.
-fn column_record(field: &FieldRef) -> Result<Record> {
-    if !field.is_nullable() {
-        return Err(Error::invalid(format!(
-            "`{}` cannot be NOT NULL in a metastore",
-            field.name()
-        )));
+/// Refuses a `NOT NULL` column, which no other engine would uphold.
+pub(super) fn check_is_nullable(field: &Field) -> Result<()> {
+    if field.is_nullable() {
+        return Ok(());
     }
+    let name = field.name();
+    Err(Error::invalid(format!(
+        "`{name}` cannot be NOT NULL in a metastore"
+    )))
+}
+
+/// Returns the `FieldSchema` that declares a column.
+pub(super) fn column_record(field: &FieldRef) -> Result<Record> {
+    check_is_nullable(field)?;
+    let data_type = match char_length(field) {
+        Some(length) => format!("char({length})"),
+        None => types::spell(field.data_type())?,
+    };
     let column = Record::default()
         .with(COLUMN_NAME, &*types::plain(field.name())?)
-        .with(COLUMN_TYPE, &*types::spell(field.data_type())?);
+        .with(COLUMN_TYPE, &*data_type);
     Ok(match field.metadata().get("comment") {
         Some(comment) => column.with(COLUMN_COMMENT, comment.as_str()),
         None => column,

@@ -1,20 +1,22 @@
-//! What an overwrite does to each partition, once its files and what it read have been checked.
+//! What a write does to each partition, once its files and what it read have been checked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use redeal_common::{Error, Result};
 use redeal_storage::{Access, Location, for_each_file};
 
+use super::append::{self, PartitionFiles};
 use super::commit::Swap;
+use super::entry::MetastoreEntry;
 use super::log::{Exchange, State, Version};
 use super::table::HiveTable;
 use super::wire::Pairs;
 use crate::files::files_in;
-use crate::interface::{JobOutput, NewFile, Partition, RowCounts, check_row_counts};
+use crate::interface::{JobOutput, Partition, RowCounts, check_row_counts};
 
 impl Swap {
-    /// Returns an exchange for each partition that the job replaces. `top` is the job's folder, and
-    /// `others` are the versions that were put since the job was planned.
+    /// Returns an exchange for each partition that the job replaces or adds rows to. `top` is the
+    /// job's folder, and `others` are the versions that were put since the job was planned.
     pub(super) fn exchanges(
         &self,
         table: &HiveTable,
@@ -22,21 +24,29 @@ impl Swap {
         top: &Location,
         others: &[Version],
     ) -> Result<Vec<Exchange>> {
-        let nothing = BTreeSet::new();
-        let replaced = job.replaced.as_ref().unwrap_or(&nothing);
-        let names = metastore_names(table, replaced)?;
-        let replaced_names = names.values().map(String::as_str).collect();
-        let states = self.unchanged(table, job, replaced_names, others)?;
-        check_folder(job, top, &table.access)?;
-
         let mut written = BTreeMap::<_, Vec<_>>::new();
         for file in &job.added {
             written.entry(&file.partition).or_default().push(file);
         }
+        let replaced = job.replaced.clone().unwrap_or_default();
+        let mut changed = replaced.clone();
+        changed.extend(written.keys().copied().cloned());
+        let names = Vec::from_iter(metastore_names(table, &changed)?);
+        let (overwritten, appended): (Vec<_>, Vec<_>) = names
+            .iter()
+            .partition(|(partition, _)| replaced.contains(*partition));
+
+        let replaced_names = overwritten.iter().map(|(_, name)| name.as_str());
+        let mut states = self.unchanged(table, job, replaced_names.collect(), others)?;
+        // Rows are added to a partition that the job has not read as that partition is now.
+        let appended = appended.iter().map(|(_, name)| name.as_str());
+        let unread = Vec::from_iter(appended.filter(|name| !states.contains_key(*name)));
+        states.extend(table.states(&unread)?);
+        check_folder(job, top, &table.access)?;
+
         let files_of = |partition| written.get(partition).map_or(&[][..], Vec::as_slice);
-        let names = Vec::from_iter(names);
         if job.row_count_guard {
-            let counts = for_each_file(&names, |(partition, name)| {
+            let counts = for_each_file(&overwritten, |(partition, name)| {
                 let old = states.get(name).filter(|old| !old.listing.is_empty());
                 let after = files_of(*partition).iter().map(|file| file.rows).sum();
                 let before = old.map_or(Ok(0), |old| table.rows_in(name, &old.entry))?;
@@ -45,14 +55,20 @@ impl Swap {
             check_row_counts(&table.source.partitioning, counts.into_iter().collect())?;
         }
         for_each_file(&names, |(partition, name)| {
-            self.exchange(
-                table,
-                top,
-                partition,
-                name,
-                files_of(*partition),
-                states.get(name).cloned(),
-            )
+            let old = states.get(name);
+            let is_append = !replaced.contains(*partition);
+            let mut new = PartitionFiles::written(table, top, partition, files_of(*partition))?;
+            if let Some(old) = old.filter(|_| is_append) {
+                new = append::with_old_files(table, job.job, top, name, old, new)?;
+            }
+            let entry = self.entry_for(table, partition, &new)?;
+            Ok(Exchange {
+                name: name.clone(),
+                old: old.cloned(),
+                new: Some(table.state(name, &entry)?),
+                files: new.files,
+                is_append,
+            })
         })
     }
 
@@ -69,10 +85,7 @@ impl Swap {
         for filter in &job.read {
             names.extend(table.names_in(filter)?);
         }
-        let entries = Vec::from_iter(table.entries(&Vec::from_iter(names.iter().copied()))?);
-        let states = BTreeMap::from_iter(for_each_file(&entries, |(name, entry)| {
-            Ok((name.clone(), table.state(name, entry)?))
-        })?);
+        let states = table.states(&Vec::from_iter(names.iter().copied()))?;
         let swapped: BTreeSet<_> = others
             .iter()
             .flat_map(Version::exchanges)
@@ -103,33 +116,13 @@ impl Swap {
         }
     }
 
-    fn exchange(
+    /// Returns the entry that points a partition at its new files.
+    fn entry_for(
         &self,
         table: &HiveTable,
-        top: &Location,
         partition: &Partition,
-        name: &str,
-        files: &[&NewFile],
-        old: Option<State>,
-    ) -> Result<Exchange> {
-        let folder = match files.first() {
-            Some(file) => top
-                .join(&file.path)
-                .ancestors()
-                .nth(1)
-                .unwrap_or(top.clone()),
-            None => {
-                let folder = top.join(&table.source.partitioning.folder(partition));
-                // Some readers fail on a folder that is not there, and a bucket has no empty ones.
-                folder.join("_SUCCESS").write("".into())?;
-                folder
-            }
-        };
-        let location = self.spell_location(table, &folder)?;
-        let files = files
-            .iter()
-            .map(|file| Ok((top.join(&file.path).text()?, file.size, file.rows)))
-            .collect::<Result<Vec<_>>>()?;
+        PartitionFiles { folder, files }: &PartitionFiles,
+    ) -> Result<MetastoreEntry> {
         let total_size: u64 = files.iter().map(|(_, size, _)| size).sum();
         let total_rows: u64 = files.iter().map(|(_, _, rows)| rows).sum();
         let statistics = Pairs::from([
@@ -147,24 +140,31 @@ impl Swap {
         } else {
             table.entry.clone()
         };
-        let entry = entry.at(&location).with_parameters(&statistics);
-        let new = Some(table.state(name, &entry)?);
-        Ok(Exchange {
-            name: name.to_owned(),
-            old,
-            new,
-            files,
-        })
+        let location = table.spell_location(folder)?;
+        Ok(entry.at(&location).with_parameters(&statistics))
+    }
+}
+
+impl HiveTable {
+    /// Returns the present states of the named partitions that exist.
+    pub(super) fn states(&self, names: &[&str]) -> Result<BTreeMap<String, State>> {
+        let entries = Vec::from_iter(self.entries(names)?);
+        let states = for_each_file(&entries, |(name, entry)| {
+            Ok((name.clone(), self.state(name, entry)?))
+        })?;
+        Ok(states.into_iter().collect())
     }
 
     /// Returns a folder as the metastore is told of it.
-    fn spell_location(&self, table: &HiveTable, folder: &Location) -> Result<String> {
-        let text = folder.text()?;
-        if let Location::Local(_) = table.source.location {
-            return Ok(format!("file:{}", text.trim_end_matches('/')));
+    pub(super) fn spell_location(&self, folder: &Location) -> Result<String> {
+        if let Location::Local(_) = folder {
+            return Ok(format!("file:{}", folder.text()?.trim_end_matches('/')));
         }
         // The table's own spelling of its scheme is the one that its readers know.
-        folder.text_like(&self.table.location_text())
+        match self.source.location {
+            Location::Local(_) => folder.text(),
+            Location::Object { .. } => folder.text_like(&self.entry.location_text()),
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! The commit handle of a metastore table.
 
-use redeal_common::{Error, Result};
+use redeal_common::{Error, JobId, Result};
 use redeal_proto::{StoredWrite, required};
 use redeal_storage::{Access, Location};
 
+use super::append;
 use super::commit::{Attempt, Swap};
 use crate::interface::{
     CommitHandle, CommitOutcome, Definition, JobOutput, Partitioning, TableFormat,
@@ -28,6 +29,10 @@ impl TableFormat for Hive {
             operation: stored.operation.clone().unwrap_or_default(),
             swap: serde_json::from_str(swap).map_err(Error::internal)?,
         }))
+    }
+
+    fn discard(&self, folder: &Location, job: JobId) {
+        append::remove_joint_folders(folder, job, |_| true);
     }
 }
 

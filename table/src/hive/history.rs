@@ -145,6 +145,7 @@ impl HiveTable {
                 old: current,
                 new: old.clone(),
                 files: Vec::new(),
+                is_append: false,
             })
         };
         let exchanges = for_each_file(&changes, exchange)
@@ -160,11 +161,11 @@ impl HiveTable {
         let written = versions
             .iter()
             .flat_map(Version::exchanges)
-            .filter_map(|exchange| Some((&exchange.new.as_ref()?.location, exchange)));
-        // A restore comes after the job that wrote the folder, and lists no files.
-        let written: BTreeMap<_, _> = Vec::from_iter(written)
-            .into_iter()
-            .rev()
+            .filter_map(|exchange| Some((exchange.new.as_ref()?, exchange)));
+        // An exchange that points a partition back at a folder does not list the folder's files.
+        let written: BTreeMap<_, _> = written
+            .filter(|(new, exchange)| !exchange.files.is_empty() || !new.has_files())
+            .map(|(new, exchange)| (&new.location, exchange))
             .filter(|(folder, _)| self.is_own_folder(folder))
             .collect();
         let names: BTreeSet<_> = written

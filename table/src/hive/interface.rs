@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redeal_common::{Error, JobId, Result, unsupported};
+use redeal_formats::Format;
 use redeal_storage::Location;
 
+use super::spark_files;
 use super::table::HiveTable;
 use super::write::begin_write;
 use crate::interface::properties::Properties;
@@ -21,32 +23,37 @@ impl Table for HiveTable {
 
     fn check_supports(&self, capability: Capability, name: &str) -> Result<()> {
         match capability {
-            Capability::History | Capability::ShowProperties => Ok(()),
-            Capability::Overwrite | Capability::Vacuum | Capability::Restore => {
-                self.check_writable()
-            }
+            Capability::History | Capability::ShowProperties | Capability::Refresh => Ok(()),
+            Capability::Convert => self.check_convertible(),
+            Capability::Insert
+            | Capability::Overwrite
+            | Capability::Vacuum
+            | Capability::Restore => self.check_writable(),
             Capability::Verify => self.revision().map(|_| ()),
             Capability::ShowCreate => Err(unsupported("SHOW CREATE TABLE in a metastore")
                 .with_hint("DESCRIBE gives the columns")),
-            Capability::Insert
-            | Capability::ChangeRows
+            Capability::ChangeRows
             | Capability::Alter
-            | Capability::Refresh
             | Capability::Compact
-            | Capability::WriteManifests
-            | Capability::Convert => Err(Error::invalid(format!(
+            | Capability::WriteManifests => Err(Error::invalid(format!(
                 "{name} is plain files in a metastore, \
                  where only whole partitions can be replaced safely"
             ))
-            .with_hint(
-                "use INSERT OVERWRITE with the rows that should stay, \
-                 or change its definition with Hive or Spark",
-            )),
+            .with_hint("use INSERT OVERWRITE with the rows that should stay, or CONVERT TO DELTA")),
         }
     }
 
     fn scan(&self, filter: &PartitionFilter) -> Result<Arc<ScanFiles>> {
         self.files_in(filter).map(Arc::new)
+    }
+
+    fn lists_partitions(&self) -> bool {
+        true
+    }
+
+    fn null_text(&self) -> Option<String> {
+        let is_csv = self.entry.spark_text_format() == Some(Format::Csv);
+        is_csv.then(|| spark_files::null_text(&self.entry.serde_parameters()))
     }
 
     fn version(&self) -> Result<Option<u64>> {

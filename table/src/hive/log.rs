@@ -1,15 +1,20 @@
 //! A table's log: for each version what a job is about to do, and then how that ended. Both are
 //! create-only files.
 
+use std::collections::BTreeMap;
+
 use redeal_common::{Error, Result};
 use redeal_storage::{JOBS_FOLDER, Location, for_each_file};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::entry::MetastoreEntry;
+use super::deletion::Deletion;
+use super::entry::{Birth, MetastoreEntry};
 
 pub(super) const FORMAT: u32 = 1;
+/// The operation that takes partitions out of a table, and lets `MSCK` find their files again.
+pub(super) const DROP_PARTITION: &str = "DROP PARTITION";
 
 /// A partition at one moment: where it points, and which files are there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +33,9 @@ pub(super) struct Exchange {
     pub new: Option<State>,
     /// The files that the job wrote, each as its path, its size and its number of rows.
     pub files: Vec<(String, u64, u64)>,
+    /// Whether the partition keeps all of its rows.
+    #[serde(default)]
+    pub is_append: bool,
 }
 
 /// What a job is about to do to the metastore. Once the intent is in the log, anyone may carry it
@@ -39,6 +47,10 @@ pub(super) struct Intent {
     /// When the metastore created the table, which tells the table from a later one of its name. It
     /// is 0 if this job creates the table.
     pub created: i32,
+    /// Tells the table from one that was created in the same second. The first release left it out,
+    /// and so does a job that creates the table.
+    #[serde(default)]
+    pub birth: Option<Birth>,
     /// The entry of the table, if this job creates it.
     pub create: Option<MetastoreEntry>,
     pub operation: String,
@@ -52,6 +64,9 @@ pub(super) struct Intent {
     /// The folders of redeal's that a `VACUUM` has found out of use, where no entry says since
     /// when.
     pub released: Vec<String>,
+    /// The files that are deleted once a partition's exchange is made, by the partition's name.
+    #[serde(default)]
+    pub deletions: BTreeMap<String, Vec<Deletion>>,
 }
 
 /// How much of an intent was carried out.
@@ -63,6 +78,16 @@ pub(super) struct Ending {
     pub is_conflict: bool,
     /// The partitions that were left as they were.
     pub left: Vec<String>,
+    /// Why some of the files that the intent deletes may remain.
+    #[serde(default)]
+    pub deletion_failure: Option<String>,
+}
+
+impl Intent {
+    /// Says whether a partition that the intent drops keeps its files for a later `ADD PARTITION`.
+    pub fn keeps_files_of(&self, name: &str) -> bool {
+        self.operation == DROP_PARTITION && !self.deletions.contains_key(name)
+    }
 }
 
 pub(super) struct Version {
@@ -107,6 +132,11 @@ impl Log {
 
     pub fn folder(&self) -> &Location {
         &self.0
+    }
+
+    /// Returns the folder of the table whose log this is.
+    pub fn table_folder(&self) -> Location {
+        self.0.ancestors().nth(2).unwrap_or(self.0.clone())
     }
 
     fn path(&self, version: u64, kind: &str) -> Location {

@@ -3,18 +3,36 @@
 //! A job writes to a fresh folder, `_redeal/<job>` below the table's own, and then points
 //! partitions there. It first puts what it is about to do in `_redeal/log`, which also orders
 //! redeal's writers and is the table's history.
+//!
+//! A statement that writes no files, such as `ALTER TABLE`, is a [`MetastoreChange`] instead.
 
+mod append;
+mod change;
 mod client;
 mod clock;
 mod commit;
+mod conversion;
+mod copy;
+mod deletion;
+mod drop_trace;
 mod entry;
 mod exchanges;
+mod field_ids;
+mod former_folders;
 mod handle;
 mod history;
 mod interface;
 mod log;
+mod mutation;
+mod neighbours;
+mod new_entry;
 mod partition_changes;
+mod partition_edits;
+mod partition_folders;
+mod redefinition;
+mod renaming;
 mod serde_properties;
+mod spark_files;
 mod spark_schema;
 mod statement;
 mod swap;
@@ -22,14 +40,24 @@ mod table;
 mod types;
 mod usual_folders;
 mod vacuum;
+mod view_entry;
 mod wire;
 mod write;
 
+pub use change::MetastoreChange;
+pub(crate) use client::Handle;
 pub use client::Metastore;
+pub(crate) use drop_trace::DropTrace;
+pub(crate) use entry::{MetastoreEntry, parse_location};
 pub(crate) use handle::Hive;
+pub(crate) use neighbours::Neighbours;
+pub(crate) use new_entry::{Layout, Placement};
+pub(crate) use partition_edits::Relisting;
+pub(crate) use redefinition::check_properties;
 pub(crate) use serde_properties::{
     check_property, has_no_effect, position_option, with_hive_delimiters,
 };
 pub(crate) use statement::Statement;
 pub(crate) use table::HiveTable;
-pub(crate) use write::{begin_creation, set_properties};
+pub(crate) use view_entry::DeclaredColumn;
+pub(crate) use write::begin_creation;

@@ -12,7 +12,7 @@ impl HiveTable {
     /// Returns redeal's changes from version `first` on. Another engine keeps no log, so its change
     /// is found only in a partition that is no longer as one of those versions left it.
     pub(super) fn partition_changes(&self, first: u64) -> Result<Vec<PartitionChange>> {
-        let change = |version, name: &str| -> Result<_> {
+        let change = |version, name: &str, removes_rows| -> Result<_> {
             let partition = if self.is_partitioned() {
                 self.values_in(name)?
             } else {
@@ -21,7 +21,7 @@ impl HiveTable {
             Ok(PartitionChange {
                 version,
                 partition: Some(partition),
-                removes_rows: true,
+                removes_rows,
             })
         };
         let versions = self.own_versions()?;
@@ -29,7 +29,8 @@ impl HiveTable {
         let mut left = BTreeMap::new();
         for version in versions.iter().filter(|version| version.number >= first) {
             for exchange in version.exchanges() {
-                changes.push(change(Some(version.number), &exchange.name)?);
+                let removes_rows = !exchange.is_append;
+                changes.push(change(Some(version.number), &exchange.name, removes_rows)?);
                 left.insert(exchange.name.as_str(), exchange.new.as_ref());
             }
         }
@@ -39,7 +40,7 @@ impl HiveTable {
         for (name, as_left) in left {
             let now = entries.get(name).map(|entry| self.state(name, entry));
             if now.transpose()?.as_ref().map(files_of) != as_left.map(files_of) {
-                changes.push(change(None, name)?);
+                changes.push(change(None, name, true)?);
             }
         }
         Ok(changes)

@@ -1,12 +1,19 @@
 //! The schema that Spark keeps among a table's properties. It can say more than the metastore's own
 //! columns do, and Spark believes it.
 
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, Fields};
 use redeal_common::{Error, Result};
-use serde_json::Value;
+use redeal_formats::columns::{DECLARED_TEXT_TYPE, TypeStyle, position_of};
+use serde_json::{Value, json};
 
 use super::wire::Pairs;
+use crate::delta::schema::{from_json, to_json};
 
 const KEY: &str = "spark.sql.sources.schema";
+/// The most characters that some metastores keep of a parameter's value.
+const PART_LENGTH: usize = 4000;
 
 /// The columns in Spark's schema of a table, with the partition columns among them.
 pub(super) struct SparkSchema(Vec<Value>);
@@ -27,6 +34,72 @@ impl SparkSchema {
         let fields = schema.get_mut("fields").map(Value::take);
         let fields = serde_json::from_value(fields.unwrap_or(Value::Null)).map_err(damaged)?;
         Ok(Some(Self(fields)))
+    }
+
+    /// Returns the schema that has these columns.
+    pub fn new(columns: &Fields) -> Result<Self> {
+        let mut schema = to_json(columns, None)?;
+        let fields = serde_json::from_value(schema["fields"].take());
+        Ok(Self(fields.map_err(Error::internal)?))
+    }
+
+    /// Puts the schema among a table's parameters, in place of any other. Every version of Spark
+    /// reads a schema in parts.
+    pub fn store_in(&self, parameters: &mut Pairs) {
+        let part_prefix = format!("{KEY}.part.");
+        parameters.retain(|key, _| key != KEY && !key.starts_with(&part_prefix));
+        let text = json!({"type": "struct", "fields": self.0}).to_string();
+        let characters = Vec::from_iter(text.chars());
+        let parts = characters.chunks(PART_LENGTH);
+        parameters.insert(format!("{KEY}.numParts"), parts.len().to_string());
+        for (at, part) in parts.enumerate() {
+            parameters.insert(format!("{part_prefix}{at}"), String::from_iter(part));
+        }
+    }
+
+    /// Adds columns before the last `keys` columns, which are the partition columns.
+    pub fn add(&mut self, added: &Fields, keys: usize) -> Result<()> {
+        let at = self.0.len().saturating_sub(keys);
+        self.0.splice(at..at, Self::new(added)?.0);
+        Ok(())
+    }
+
+    /// Gives the column of this name a comment.
+    pub fn set_comment(&mut self, name: &str, comment: &str) {
+        for column in &mut self.0 {
+            if name_of(column).eq_ignore_ascii_case(name) && column["metadata"].is_object() {
+                column["metadata"]["comment"] = comment.into();
+            }
+        }
+    }
+
+    /// Returns each column on its own, as Spark spells it.
+    pub fn columns(&self) -> &[Value] {
+        &self.0
+    }
+
+    /// Returns the columns that are not among the partition columns `keys`.
+    pub fn columns_besides(&self, keys: &[FieldRef]) -> Result<Vec<FieldRef>> {
+        let style = TypeStyle {
+            stored: true,
+            zone: "UTC",
+        };
+        let keys = Fields::from(keys.to_vec());
+        let mut columns = Vec::new();
+        for column in &self.0 {
+            let name = name_of(column);
+            if position_of(&keys, name).is_some() {
+                continue;
+            }
+            let schema = json!({"type": "struct", "fields": [column]});
+            for field in &from_json(schema).map_err(|error| error.at(name))? {
+                let mut metadata = field.metadata().clone();
+                metadata.retain(|key, _| key == "comment" || key == DECLARED_TEXT_TYPE);
+                let field = style.field(field).with_nullable(true);
+                columns.push(Arc::new(field.with_metadata(metadata)));
+            }
+        }
+        Ok(columns)
     }
 
     /// Refuses a schema with which Spark reads other values than the metastore's columns give.
@@ -101,8 +174,6 @@ fn has_part(value: &Value, test: &impl Fn(&Value) -> bool) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     /// A schema of one column, in two parts.

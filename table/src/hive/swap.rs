@@ -9,17 +9,16 @@ use std::time::Duration;
 use redeal_common::{Error, ErrorKind, Phase, Result};
 use redeal_storage::{Access, for_each_file};
 
-use super::client::{Handle, Mutation, PAUSES};
-use super::entry::MetastoreEntry;
+use super::client::{Handle, PAUSES};
+use super::entry::{CREATOR, FORMER_NAMES, MetastoreEntry};
 use super::log::{Ending, Exchange, Intent, Log, Version};
+use super::mutation::Mutation;
 use super::table::HiveTable;
 use super::usual_folders;
 
-/// The parameter that tells the job which created a table.
-pub(super) const CREATOR: &str = "redeal.creator";
 /// How long an intent is left to its own job.
 const OWNER_WAIT_MS: i64 = 10_000;
-const POLL: Duration = Duration::from_millis(100);
+pub(super) const POLL: Duration = Duration::from_millis(100);
 
 impl Version {
     /// Says whether the version belongs to a table. Another table may have had the same name, or
@@ -29,12 +28,16 @@ impl Version {
     }
 
     fn is_of_entry(&self, handle: &Handle, entry: &MetastoreEntry) -> bool {
-        if self.intent.table != handle.to_string() {
+        let intent = &self.intent;
+        let former_names = entry.parameter(FORMER_NAMES).unwrap_or_default();
+        let had_the_name = former_names.split(',').any(|name| name == intent.table);
+        if intent.table != handle.to_string() && !had_the_name {
             return false;
         }
-        match self.intent.create {
-            Some(_) => entry.parameter(CREATOR).as_deref() == Some(self.job()),
-            None => self.intent.created == entry.created(),
+        match (&intent.create, &intent.birth) {
+            (Some(_), _) => entry.parameter(CREATOR).as_deref() == Some(self.job()),
+            (None, Some(birth)) => *birth == entry.birth(),
+            (None, None) => intent.created == entry.created(),
         }
     }
 
@@ -75,7 +78,10 @@ impl Version {
             self.ending = log.ending(self.number)?;
             match (next, failures.last()) {
                 _ if self.ending.is_some() => {}
-                (None, _) => self.ending = Some(log.end(self.number, &so_far)?),
+                (None, _) => {
+                    self.tidy_folders(log, &mut so_far, access);
+                    self.ending = Some(log.end(self.number, &so_far)?);
+                }
                 (Some(_), Some(failure)) if failures.len() > PAUSES.len() => {
                     if is_in_doubt {
                         return Err(failure.clone());
@@ -179,14 +185,38 @@ impl Version {
         } else {
             None
         };
-        if next.is_none() {
-            let gone = exchanges.iter().filter(|gone| gone.new.is_none());
-            let gone = Vec::from_iter(gone.filter(is_made).map(|gone| gone.name.as_str()));
-            // A folder that is left can at worst become an empty partition.
-            if let Err(error) = usual_folders::release(&table.source.location, &gone, access) {
-                tracing::warn!("cannot remove the folder of a dropped partition: {error}");
+        Ok((ending, next))
+    }
+
+    /// Deletes the files and the usual folders that the exchanges made so far have freed. A failure
+    /// is only noted, since an unfinished version would hold up every later write.
+    fn tidy_folders(&self, log: &Log, ending: &mut Ending, access: &Access) {
+        if !ending.has_changed_table {
+            return;
+        }
+        let intent = &self.intent;
+        let root = log.table_folder();
+        let mut emptied = Vec::new();
+        let mut gone = Vec::new();
+        for Exchange { name, new, .. } in &intent.exchanges {
+            if ending.left.contains(name) {
+                continue;
+            }
+            for deletion in intent.deletions.get(name).into_iter().flatten() {
+                if let Err(error) = deletion.carry_out(&root, access) {
+                    ending.deletion_failure = Some(error.message);
+                }
+            }
+            match new {
+                Some(_) if intent.deletions.contains_key(name) => emptied.push(name.as_str()),
+                None if !intent.keeps_files_of(name) => gone.push(name.as_str()),
+                _ => {}
             }
         }
-        Ok((ending, next))
+        // A folder that is left can at worst become an empty partition.
+        let kept = usual_folders::keep(&root, &emptied, access);
+        if let Err(error) = kept.and_then(|()| usual_folders::release(&root, &gone, access)) {
+            tracing::warn!("cannot update the usual folders of partitions: {error}");
+        }
     }
 }

@@ -7,13 +7,14 @@ use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use redeal_common::{Error, Hasher, Result};
 use redeal_formats::columns::{contains_type, position_of};
 use redeal_formats::{Columns, Format, Options, Reading};
-use redeal_storage::{Access, Location, digest_in_name, for_each_file, table_root};
+use redeal_storage::{Access, digest_in_name, for_each_file, table_root};
 
-use super::client::{Handle, Metastore};
+use super::client::Handle;
 use super::clock::ScannedPartition;
 use super::entry::{MetastoreEntry, parse_location};
 use super::log::{Log, State};
 use super::serde_properties::position_option;
+use super::spark_files;
 use super::statement::Statement;
 use crate::delta;
 use crate::files::files_in;
@@ -27,12 +28,17 @@ use crate::interface::{
 pub(super) const WHOLE: &str = "";
 
 /// The properties that mean the same here as on a Delta table.
-pub(super) const HEEDED_PROPERTIES: [&str; 3] = [ROW_COUNT_GUARD, TARGET_FILE_SIZE, FILE_RETENTION];
+pub(super) const HEEDED_PROPERTIES: [&str; 4] = [
+    ROW_COUNT_GUARD,
+    TARGET_FILE_SIZE,
+    FILE_RETENTION,
+    "parquet.compression",
+];
 
 /// A metastore's table, with the partitions that one statement has fetched so far.
 pub(crate) struct HiveTable {
-    pub(super) handle: Handle,
-    pub(super) entry: MetastoreEntry,
+    pub handle: Handle,
+    pub entry: MetastoreEntry,
     pub(super) access: Access,
     pub(super) statement: Statement,
     /// The columns for which Spark reads a default value from a file that lacks them.
@@ -58,66 +64,8 @@ pub(super) struct Listed {
 }
 
 impl HiveTable {
-    /// Looks a table up, and returns `None` if there is no such table. Refuses a table that is
-    /// neither plain files nor Delta.
-    pub fn open(
-        metastore: &Metastore,
-        database: &str,
-        table: &str,
-        access: &Access,
-    ) -> Result<Option<Self>> {
-        let handle = Handle {
-            metastore: metastore.clone(),
-            database: database.into(),
-            table: table.into(),
-        };
-        handle
-            .entry()?
-            .map(|entry| Self::of(handle, entry, access))
-            .transpose()
-    }
-
-    /// Describes a table that is to be created. Without a location of its own, the table lies in
-    /// its database's folder.
-    pub fn planned(
-        metastore: &Metastore,
-        database: &str,
-        table: &str,
-        location: Option<&str>,
-        definition: &Definition,
-        access: &Access,
-    ) -> Result<Self> {
-        let handle = Handle {
-            metastore: metastore.clone(),
-            database: database.into(),
-            table: table.into(),
-        };
-        let location = match location {
-            Some(given) if matches!(definition.root, Location::Object { .. }) => {
-                given.trim_end_matches('/').to_owned()
-            }
-            Some(_) => format!("file:{}", definition.root.text()?),
-            None => match metastore.folder_of(database)? {
-                Some(folder) if !folder.is_empty() => {
-                    format!("{}/{table}", folder.trim_end_matches('/'))
-                }
-                _ => {
-                    let cause = format!("the database of {handle} has no location");
-                    return Err(Error::invalid(cause).with_hint("give the table a LOCATION"));
-                }
-            },
-        };
-        let entry = MetastoreEntry::new_table(&handle, definition, &location)?;
-        let table = Self::unborn(handle, entry, access)?;
-        if table.is_delta {
-            return Err(Error::invalid(format!("{location} holds a Delta table"))
-                .with_hint("read it as delta.`path`"));
-        }
-        Ok(table)
-    }
-
     /// Returns the table for an entry that the metastore does not have yet.
-    pub(super) fn unborn(handle: Handle, entry: MetastoreEntry, access: &Access) -> Result<Self> {
+    pub fn unborn(handle: Handle, entry: MetastoreEntry, access: &Access) -> Result<Self> {
         Ok(Self {
             is_new: true,
             names: BTreeMap::new().into(),
@@ -125,7 +73,9 @@ impl HiveTable {
         })
     }
 
-    pub(super) fn of(handle: Handle, entry: MetastoreEntry, access: &Access) -> Result<Self> {
+    /// Returns the table that an entry describes. Refuses one that is neither plain files nor
+    /// Delta.
+    pub fn of(handle: Handle, entry: MetastoreEntry, access: &Access) -> Result<Self> {
         if let Some(kind) = entry.foreign_kind() {
             return Err(Error::invalid(format!(
                 "{handle} is {kind}, which is not supported"
@@ -134,17 +84,17 @@ impl HiveTable {
         let location = table_root(&entry.location().map_err(|error| error.at(&handle))?);
         access.check(&location)?;
         let is_delta = entry.is_delta() || delta::exists(&location)?;
-        let (stored, keys) = if is_delta {
-            Default::default()
-        } else {
-            entry.columns().map_err(|error| error.at(&handle))?
-        };
         let with_defaults = if is_delta {
             Vec::new()
         } else {
             entry
                 .check_spark_schema()
                 .map_err(|error| error.at(&handle))?
+        };
+        let (stored, keys) = if is_delta {
+            Default::default()
+        } else {
+            entry.columns().map_err(|error| error.at(&handle))?
         };
         let source = ScanFiles {
             location,
@@ -274,6 +224,11 @@ impl HiveTable {
             .partitioning
             .folder(&values.iter().cloned().map(Some).collect());
         folder.trim_end_matches('/').to_owned()
+    }
+
+    /// Returns the entries of all partitions, by their names.
+    pub(super) fn all_entries(&self) -> Result<BTreeMap<String, MetastoreEntry>> {
+        self.entries(&Vec::from_iter(self.names()?.keys().map(String::as_str)))
     }
 
     pub(super) fn partition_values(&self) -> Result<Vec<Partition>> {
@@ -447,6 +402,11 @@ impl HiveTable {
         Ok(())
     }
 
+    /// Refuses a table whose own files could not be read, whatever they hold.
+    pub fn check_readable(&self) -> Result<()> {
+        self.reading(&self.entry).map(|_| ())
+    }
+
     /// Counts a partition's rows. A file without a footer is read whole.
     pub(super) fn rows_in(&self, name: &str, entry: &MetastoreEntry) -> Result<u64> {
         let reading = self.reading(entry)?;
@@ -464,6 +424,14 @@ impl HiveTable {
     /// table has gained. Where a column has been renamed or moved, some engines go by its position
     /// and others by its name, so a partition on which they disagree is refused.
     pub(super) fn reading(&self, partition: &MetastoreEntry) -> Result<Reading> {
+        if let Some(format) = self.entry.spark_text_format() {
+            let width = self.source.reading.fields.len();
+            return Ok(Reading {
+                format: Some(format),
+                options: spark_files::options(format, &self.entry.serde_parameters(), width)?,
+                ..self.source.reading.clone()
+            });
+        }
         let storage = partition.storage_in(&self.entry)?;
         let format = storage.format()?;
         let options = storage.options(self.has_timestamps())?;

@@ -1,5 +1,6 @@
 //! Deletes redeal's own files from its own folders, once no partition has pointed there for the
-//! retention.
+//! retention. In a managed table it also deletes the files of other engines that redeal has
+//! replaced.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,17 +9,19 @@ use redeal_storage::{
     CLOCK_MARGIN_MS, JOBS_FOLDER, Location, delete_files, files_below, job_of_folder,
 };
 
+use super::append::is_copy_by;
 use super::commit::{Swap, Work};
 use super::log::Version;
+use super::neighbours::Neighbours;
 use super::table::HiveTable;
 use super::usual_folders;
 
 /// What a table's log says of redeal's own folders.
-struct Folders {
+pub(super) struct Folders {
     /// Each folder, with the time at which it went out of use if the log says so.
     unused_since: BTreeMap<String, Option<i64>>,
     /// The folders that some `VACUUM` has announced for deletion, and may still be deleting.
-    announced: BTreeSet<String>,
+    pub announced: BTreeSet<String>,
 }
 
 impl HiveTable {
@@ -41,8 +44,17 @@ impl HiveTable {
         Location::from_text(folder).is_ok_and(|folder| self.job_of(&folder).is_some())
     }
 
+    /// Says whether a folder is one that Hive would have emptied when its files were replaced, and
+    /// that is not redeal's.
+    pub(super) fn owns_foreign_folder(&self, folder: &str) -> bool {
+        let is_inside = |folder: Location| folder.below(&self.source.location).is_some();
+        self.entry.owns_files()
+            && !self.is_own_folder(folder)
+            && Location::from_text(folder).is_ok_and(is_inside)
+    }
+
     /// Replays versions, to find when each of redeal's folders went out of use.
-    fn folders(&self, versions: &[Version]) -> Folders {
+    pub(super) fn folders(&self, versions: &[Version]) -> Folders {
         let mut unused_since = BTreeMap::new();
         let mut announced = BTreeSet::new();
         for version in versions {
@@ -71,8 +83,10 @@ impl HiveTable {
                 }
             }
         }
-        unused_since.retain(|folder, _| self.is_own_folder(folder));
-        announced.retain(|folder| self.is_own_folder(folder));
+        let is_deletable =
+            |folder: &str| self.is_own_folder(folder) || self.owns_foreign_folder(folder);
+        unused_since.retain(|folder, _| is_deletable(folder));
+        announced.retain(|folder| is_deletable(folder));
         Folders {
             unused_since,
             announced,
@@ -85,10 +99,9 @@ impl HiveTable {
 
     /// Returns the folder to which each partition points now. Any partition may have been renamed,
     /// or pointed to a folder of redeal's.
-    fn locations(&self) -> Result<BTreeMap<String, Location>> {
-        let entries = self.entries(&Vec::from_iter(self.names()?.keys().map(String::as_str)))?;
+    pub(super) fn locations(&self) -> Result<BTreeMap<String, Location>> {
         let mut locations = BTreeMap::new();
-        for (name, entry) in entries {
+        for (name, entry) in self.all_entries()? {
             match entry.location() {
                 Ok(location) => {
                     locations.insert(name, location.resolved());
@@ -130,40 +143,96 @@ impl HiveTable {
         // a young file, or will conflict.
         let found = files_below(&self.source.location.join(JOBS_FOLDER))?;
         let all = self.log().versions()?;
-        // An earlier start of a job that has committed has a folder that no intent names.
+        // Even a job that has committed may have folders that no intent names: those of an earlier
+        // start, and those whose files it has gathered with a partition's old ones.
         let mut logged = BTreeSet::new();
         for exchange in all.iter().flat_map(|version| &version.intent.exchanges) {
             if let Some(new) = &exchange.new {
-                logged.extend(name_of_job_folder(&new.location).map(str::to_owned));
+                logged.extend(path_below_jobs(&new.location).map(str::to_owned));
             }
         }
         let own_versions = Vec::from_iter(all.into_iter().filter(|version| version.is_of(self)));
         let folders = self.folders(&own_versions).unused_since;
         let in_use = self.in_use()?;
-        let mut due = Vec::new();
-        for (file, written) in found {
+        // A hard link is as old as the file that it copies, so a folder's youngest file tells its
+        // age.
+        let mut youngest = BTreeMap::new();
+        for (file, written) in &found {
+            let time = youngest.entry(file.ancestors().nth(1)).or_insert(*written);
+            *time = (*written).max(*time);
+        }
+        let mut due = self.due_foreign_files(&own_versions, &folders, &in_use, cutoff)?;
+        for (file, mut written) in found {
             let Some((job, top)) = self.job_of(&file) else {
                 continue;
             };
             let Some(folder) = file.ancestors().nth(1) else {
                 continue;
             };
+            if is_copy_by(job, &file) {
+                written = youngest[&Some(folder.clone())];
+            }
             let is_old = match folders.get(&folder.to_string()) {
                 Some(since) => since.is_some_and(|since| since <= cutoff),
                 None => {
                     let is_logged = |name: &str| logged.contains(name);
-                    !name_of_job_folder(&top.to_string()).is_some_and(is_logged)
+                    !path_below_jobs(&folder.to_string()).is_some_and(is_logged)
                         && written < cutoff - CLOCK_MARGIN_MS
                 }
             };
             let mut within = file
                 .ancestors()
                 .take_while(|folder| folder.below(&top).is_some());
-            if is_written_by(job, &file)
+            if (is_written_by(job, &file) || is_copy_by(job, &file))
                 && is_old
                 && !within.any(|folder| in_use.contains(&folder.resolved()))
             {
                 due.push(file);
+            }
+        }
+        Ok(due)
+    }
+
+    /// Returns the files that other engines wrote to a managed table, and that redeal replaced
+    /// before a cutoff. A folder counts only if it is as redeal left it, and if nothing else uses
+    /// it.
+    fn due_foreign_files(
+        &self,
+        versions: &[Version],
+        unused_since: &BTreeMap<String, Option<i64>>,
+        in_use: &BTreeSet<Location>,
+        cutoff: i64,
+    ) -> Result<Vec<Location>> {
+        let mut left = BTreeMap::new();
+        for exchange in versions.iter().flat_map(Version::exchanges) {
+            if let (Some(old), Some(_)) = (&exchange.old, &exchange.new)
+                && self.owns_foreign_folder(&old.location)
+                && let Some(Some(since)) = unused_since.get(&old.location)
+                && *since <= cutoff
+            {
+                left.insert(&old.location, (&exchange.name, old));
+            }
+        }
+        let mut neighbours = None;
+        let mut due = Vec::new();
+        for (name, old) in left.into_values() {
+            let folder = Location::from_text(&old.location)?.resolved();
+            let is_used =
+                |used: &Location| used.below(&folder).is_some() && self.job_of(used).is_none();
+            if !old.has_files()
+                || in_use.iter().any(is_used)
+                || self.state(name, &old.entry)?.listing != old.listing
+            {
+                continue;
+            }
+            let neighbours = match &mut neighbours {
+                Some(known) => known,
+                None => neighbours.insert(Neighbours::of(&self.handle)?),
+            };
+            if neighbours.user_of(&folder).is_none() {
+                for file in self.list(name, &old.entry)?.files {
+                    due.push(Location::from_text(&file.path)?);
+                }
             }
         }
         Ok(due)
@@ -182,10 +251,15 @@ impl HiveTable {
     }
 }
 
-/// Returns the name of the job's folder on a path, however the table's own folder is spelled.
-fn name_of_job_folder(path: &str) -> Option<&str> {
+/// Returns a path from its job's folder on, however the table's own folder is spelled.
+fn path_below_jobs(path: &str) -> Option<&str> {
     let (_, rest) = path.rsplit_once(&format!("/{JOBS_FOLDER}/"))?;
-    rest.split('/').next()
+    Some(rest.trim_end_matches('/'))
+}
+
+/// Returns the name of the job's folder on a path.
+pub(super) fn name_of_job_folder(path: &str) -> Option<&str> {
+    path_below_jobs(path)?.split('/').next()
 }
 
 /// Says whether a file in a job's folder has a name that the job gives to its own.

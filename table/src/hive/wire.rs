@@ -11,10 +11,10 @@ use thrift::{ProtocolErrorKind, new_protocol_error};
 
 const MAX_DEPTH: usize = 32;
 
-pub(super) type Pairs = BTreeMap<String, String>;
+pub(crate) type Pairs = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Value {
+pub(crate) enum Value {
     Bool(bool),
     I8(i8),
     I16(i16),
@@ -31,7 +31,7 @@ pub(super) enum Value {
 /// A Thrift struct, by the ids of its fields. A field that is absent or of another type reads as
 /// empty.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Record(pub BTreeMap<i16, Value>);
+pub(crate) struct Record(pub BTreeMap<i16, Value>);
 
 impl From<&str> for Value {
     fn from(text: &str) -> Self {
@@ -236,6 +236,30 @@ impl Record {
             .collect()
     }
 
+    /// Makes in this record the changes that lead from `old` to `new`, and keeps all else. Returns
+    /// `None` if one of the changed values is neither the old nor the new one here.
+    pub fn merged(mut self, old: &Self, new: &Self) -> Option<Self> {
+        for (id, value) in &new.0 {
+            if old.0.get(id) == Some(value) {
+                continue;
+            }
+            let merged = match value {
+                Value::Record(inner) => self.record(*id).merged(&old.record(*id), inner)?.into(),
+                Value::Map(..) => {
+                    let pairs = merged_pairs(self.pairs(*id), &old.pairs(*id), &new.pairs(*id))?;
+                    if pairs == self.pairs(*id) {
+                        continue;
+                    }
+                    Value::from(&pairs)
+                }
+                _ if [old.0.get(id), Some(value)].contains(&self.0.get(id)) => value.clone(),
+                _ => return None,
+            };
+            self.0.insert(*id, merged);
+        }
+        Some(self)
+    }
+
     pub fn read(input: &mut dyn TInputProtocol, depth: usize) -> thrift::Result<Self> {
         let mut record = Self::default();
         loop {
@@ -258,5 +282,46 @@ impl Record {
             value.write(output)?;
         }
         output.write_field_stop()
+    }
+}
+
+/// Does for a map of texts what [`Record::merged`] does for a record.
+fn merged_pairs(mut own: Pairs, old: &Pairs, new: &Pairs) -> Option<Pairs> {
+    for key in old.keys().chain(new.keys()) {
+        if old.get(key) == new.get(key) {
+            continue;
+        }
+        if ![old.get(key), new.get(key)].contains(&own.get(key)) {
+            return None;
+        }
+        match new.get(key) {
+            Some(value) => own.insert(key.clone(), value.clone()),
+            None => own.remove(key),
+        };
+    }
+    Some(own)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(location: &str, pairs: &[(&str, &str)]) -> Record {
+        let pairs: Pairs = pairs.iter().map(|&(k, v)| (k.into(), v.into())).collect();
+        let storage = Record::default().with(2, location);
+        Record::default().with(7, storage).with(9, &pairs)
+    }
+
+    #[test]
+    fn a_merge_keeps_what_others_changed_and_refuses_what_both_changed() {
+        let old = entry("here", &[("a", "1"), ("b", "1")]);
+        let new = entry("here", &[("a", "2")]);
+        let moved = entry("there", &[("a", "1"), ("b", "1"), ("c", "1")]);
+        let both = entry("there", &[("a", "2"), ("c", "1")]);
+        assert_eq!(moved.merged(&old, &new), Some(both.clone()));
+        assert_eq!(both.clone().merged(&old, &new), Some(both));
+        assert_eq!(entry("here", &[("a", "3")]).merged(&old, &new), None);
+        let elsewhere = entry("elsewhere", &[("a", "1"), ("b", "1")]);
+        assert_eq!(entry("there", &[]).merged(&old, &elsewhere), None);
     }
 }

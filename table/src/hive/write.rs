@@ -2,28 +2,15 @@
 
 use std::sync::Arc;
 
-use redeal_common::{Error, JobId, Result, unsupported};
-use redeal_formats::Format;
+use redeal_common::{Error, JobId, Result};
 use redeal_storage::{Location, job_folder};
 
-use super::clock::{CALENDAR, Clock, TIMESTAMPS, allows_gregorian};
 use super::handle::HiveCommit;
-use super::serde_properties::check_property;
-use super::table::{HEEDED_PROPERTIES, HiveTable};
-use crate::interface::properties::{ROW_COUNT_GUARD, file_retention_ms, flag, target_file_size};
+use super::table::HiveTable;
 use crate::interface::{
     CommitHandle, Definition, FileSpec, Footers, PendingWrite, Repair, Table, Target, WriteIntent,
     all_partitions, only_partitions,
 };
-
-/// The starts of the keys of properties that promise what a table of plain files cannot do.
-const RESERVED_KEYS: [&str; 5] = [
-    "delta.",
-    "redeal.",
-    "primarykey",
-    "precombinefield",
-    "transactional",
-];
 
 struct HiveWrite {
     table: Arc<HiveTable>,
@@ -31,7 +18,7 @@ struct HiveWrite {
     folder: Location,
 }
 
-/// Starts the write that creates a table which [`HiveTable::planned`] has described.
+/// Starts the write that creates a table which the metastore does not have yet.
 pub(crate) fn begin_creation(table: HiveTable, job: JobId) -> Result<Target> {
     table.check_writable()?;
     begin_write(Arc::new(table), job)
@@ -54,29 +41,6 @@ pub(super) fn begin_write(table: Arc<HiveTable>, job: JobId) -> Result<Target> {
         files,
         HiveWrite { table, folder },
     )
-}
-
-/// Gives a new table properties, and refuses those that it could not uphold.
-pub(crate) fn set_properties(table: &mut Definition, given: &[(String, String)]) -> Result<()> {
-    for (key, value) in given {
-        let is_reserved = RESERVED_KEYS
-            .iter()
-            .any(|start| key.to_lowercase().starts_with(start));
-        if is_reserved
-            && !HEEDED_PROPERTIES.contains(&key.as_str())
-            && ![TIMESTAMPS, CALENDAR].contains(&key.as_str())
-        {
-            return Err(unsupported(format!("the property '{key}' in a metastore")));
-        }
-        check_property(Some(Format::Parquet), key, value)?;
-        table.properties.insert(key.clone(), value.clone());
-    }
-    flag(&table.properties, ROW_COUNT_GUARD)?;
-    target_file_size(&table.properties)?;
-    file_retention_ms(&table.properties)?;
-    Clock::chosen_by(&table.properties)?;
-    allows_gregorian(&table.properties)?;
-    Ok(())
 }
 
 impl PendingWrite for HiveWrite {

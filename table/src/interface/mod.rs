@@ -10,6 +10,7 @@ mod guard;
 mod normalize;
 mod notices;
 mod partition;
+mod partition_edit;
 pub mod properties;
 mod receipt;
 mod row_ids;
@@ -35,6 +36,7 @@ pub use partition::{
     only_partitions, parse_partition_values,
 };
 pub(crate) use partition::{NULL_FOLDER, parse_folder};
+pub use partition_edit::{NewPartition, PartitionEdit};
 pub use receipt::{InputSnapshot, RECEIPT_VERSION, Receipt, output_digest};
 pub use row_ids::RowIdSet;
 pub use row_positions::RowPositions;

@@ -66,6 +66,18 @@ pub trait Table: Any + Send + Sync {
             .collect())
     }
 
+    /// Says whether the table's catalog lists its partitions, so that statements add and drop them
+    /// there. The partitions of any other table follow from its files.
+    fn lists_partitions(&self) -> bool {
+        false
+    }
+
+    /// Returns the text that stands for NULL in the STRING columns of the table's files, where a
+    /// scan may give that text itself. A reader of CSV does so if the text is in quotes.
+    fn null_text(&self) -> Option<String> {
+        None
+    }
+
     /// Returns up to `limit` commits, the newest first.
     fn history(&self, _limit: usize) -> Result<Vec<Revision>> {
         Err(lacks(Capability::History))
@@ -142,7 +154,7 @@ pub enum Capability {
     ChangeRows,
     /// `ALTER TABLE` as a commit, and writes that add columns.
     Alter,
-    /// The statements that tell other engines of new files, such as `MSCK REPAIR TABLE`.
+    /// `REFRESH`, and the statements that tell a catalog of new partitions.
     Refresh,
     /// `OPTIMIZE` and `REORG`.
     Compact,

@@ -1,19 +1,11 @@
 //! The properties of tables, partitions and SerDes that change what Hive reads.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
+use super::land;
 use crate::harness::{Sandbox, spark};
 
 const OPEN_CSV: &str = "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde'";
-
-fn write(sandbox: &Sandbox, folder: &str, text: &str) -> String {
-    let folder = sandbox.path(folder);
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(folder.join("data"), text).unwrap();
-    folder.display().to_string()
-}
 
 /// The columns `a`, `b` and `c` of a table, on which Hive's reader and redeal must agree.
 #[track_caller]
@@ -42,10 +34,10 @@ fn text_is_read_as_hives_serdes_read_it() {
         r#"4,"C:\dir",\N"#,
         r#"5,  "x,y",a\\b"#,
     ];
-    let csv = write(&sandbox, "csv", &(lines.join("\n") + "\n"));
+    let csv = land(&sandbox, "csv", &(lines.join("\n") + "\n"));
     let text = sandbox.path("text").display().to_string();
-    write(&sandbox, "text/p=1", "1\t-\tx\n");
-    write(&sandbox, "text/p=2", "2;-;x\n");
+    land(&sandbox, "text/p=1", "1\t-\tx\n");
+    land(&sandbox, "text/p=2", "2;-;x\n");
     // A table's properties override those of its SerDe, and a partition's override both.
     spark(&format!(
         "USE serdes;

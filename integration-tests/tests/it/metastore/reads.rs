@@ -72,21 +72,21 @@ fn a_delta_table_is_read_as_one_and_other_kinds_are_refused_by_name() {
         [json!({"ids": 6})]
     );
     for (statement, cause) in [
-        ("SELECT * FROM v", "is a view"),
+        ("INSERT INTO v VALUES (1, 1)", "is a view"),
         ("SELECT * FROM acid", "a Hive ACID table"),
         ("SELECT * FROM ice", "an Iceberg table"),
         ("SELECT * FROM hudi", "a Hudi table"),
         ("SELECT * FROM seq", "SequenceFileInputFormat"),
         ("SELECT * FROM manged", "did you mean managed?"),
         ("USE hive.absent", "the database hive.absent does not exist"),
-        ("INSERT OVERWRITE managed VALUES (1)", "it is managed"),
         ("INSERT OVERWRITE orc VALUES (1)", "not stored as Parquet"),
         ("INSERT OVERWRITE buckets VALUES (1)", "it is bucketed"),
-        ("INSERT INTO t VALUES (1, 1)", "hint: use INSERT OVERWRITE"),
+        ("INSERT INTO orc VALUES (1)", "not stored as Parquet"),
         ("DELETE FROM t", "hint: use INSERT OVERWRITE"),
-        ("TRUNCATE TABLE t", "hint: use INSERT OVERWRITE"),
-        ("CONVERT TO DELTA t", "hint: use INSERT OVERWRITE"),
-        ("DROP TABLE t", "drop it with Hive"),
+        ("TRUNCATE TABLE buckets", "it is bucketed"),
+        ("CONVERT TO DELTA orc", "not stored as Parquet"),
+        ("DROP TABLE acid", "drop it with Hive"),
+        ("DROP TABLE v", "use DROP VIEW"),
         (
             "CREATE TABLE k (id int) TBLPROPERTIES ('primaryKey'='id')",
             "'primaryKey'",

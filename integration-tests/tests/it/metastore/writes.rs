@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{fact, ids, three_partitions};
+use super::{fact, ids, run_twice_with_one_key, three_partitions};
 use crate::harness::{ACCESS_KEY, Cluster, Minio, SECRET_KEY, Sandbox, read_files, spark};
 use crate::verify::flip_a_bit;
 
@@ -128,12 +128,7 @@ fn tables_are_created_and_those_without_partitions_are_swapped_whole() {
         CREATE EXTERNAL TABLE empty (id int, Tags map<string, struct<A: int>>) PARTITIONED BY (p string) LOCATION 'else where';
         INSERT OVERWRITE empty PARTITION (p = 'none') (id) SELECT 1 WHERE false;
         INSERT OVERWRITE theirs SELECT id + 1 FROM theirs; INSERT OVERWRITE theirs SELECT id + 1 FROM theirs";
-    for _ in 0..2 {
-        sandbox
-            .start_sql(&["--job-key", "k"], script)
-            .wait()
-            .succeeded();
-    }
+    run_twice_with_one_key(&sandbox, script);
     assert_eq!(
         json!(
             ["whole", "parts", "empty", "theirs"]
@@ -272,4 +267,11 @@ fn a_table_in_a_bucket_is_restated_undone_and_vacuumed() {
         run("RESTORE t TO VERSION AS OF 2; VACUUM t RETAIN 0 HOURS"),
         (3, json!([3, 11, 12]))
     );
+    let appends = "INSERT INTO t VALUES (4, 'a/b %20é'), (5, 'c'); INSERT INTO t VALUES (6, 'c');
+        ALTER TABLE t DROP PARTITION (p = 'c'); MSCK REPAIR TABLE t SYNC PARTITIONS";
+    assert_eq!(run(appends), (0, json!([3, 4, 5, 6, 11, 12])));
+    sandbox
+        .start(&["verify", "hive.bucket.t"])
+        .wait()
+        .succeeded();
 }

@@ -7,11 +7,12 @@ use redeal_common::{Error, Result, unsupported};
 use redeal_formats::columns::{char_length, check_distinct_names, max_length, position_of};
 use redeal_table::{Capability, ColumnRules, Redefinition, TableName, WriteIntent};
 
+use super::partitions::{check_locations_are_usual, choose_dropped, plan_partition_edit};
 use crate::columns::{declared_column, with_column};
-use crate::job::{Overwrite, Plan};
-use crate::parse::{Alteration, ColumnDefinition, ColumnPlace, Expr, ExprKind};
+use crate::job::{Action, Overwrite, Plan};
+use crate::parse::{Alteration, ColumnDefinition, ColumnPlace, Expr};
 use crate::plan::maintenance::plan_conversion;
-use crate::plan::partitions::{base_of, choose_partitions};
+use crate::plan::partitions::base_of;
 use crate::plan::planner::{Planner, Start};
 use crate::plan::stage_list::StageList;
 
@@ -25,14 +26,34 @@ pub(in crate::plan) fn plan_alter_table(
     }
     let redefine =
         |operation, change: Redefinition| plan_redefinition(planner, name, operation, &change);
+    let catalogs = &planner.context.catalogs;
+    let lists_partitions = || catalogs.latest(name).map(|table| table.lists_partitions());
     match &alteration {
         Alteration::Refresh => plan_refresh(planner, name),
+        Alteration::AddPartitions { .. }
+        | Alteration::SyncPartitions { .. }
+        | Alteration::DropPartitions { .. }
+            if lists_partitions()? =>
+        {
+            plan_partition_edit(planner, name, &alteration)
+        }
+        Alteration::AddPartitions { partitions, .. } => {
+            // In a check, a table that the script would create in the metastore is only imagined.
+            if !(planner.is_check() && catalogs.is_in_metastore(name)) {
+                check_locations_are_usual(&planner.context, name, partitions)?;
+            }
+            plan_refresh(planner, name)
+        }
+        Alteration::SyncPartitions { .. } => plan_refresh(planner, name),
         Alteration::DropPartitions {
             conditions,
             if_exists,
-        } => plan_drop_partitions(planner, name, conditions, *if_exists || planner.is_check()),
+            ..
+        } => plan_drop_partitions(planner, name, conditions, *if_exists),
         // This is how Hive makes a table of plain files transactional.
-        Alteration::SetProperties(properties) if only_sets_transactional(properties) => {
+        Alteration::SetProperties(properties)
+            if only_sets_transactional(properties) && !lists_partitions()? =>
+        {
             plan_conversion(planner, name, &[], false)
         }
         Alteration::SetProperties(properties) => {
@@ -41,10 +62,19 @@ pub(in crate::plan) fn plan_alter_table(
         Alteration::UnsetProperties(keys) => {
             redefine("UNSET TBLPROPERTIES", Redefinition::UnsetProperties(keys))
         }
-        Alteration::AddColumns(added) => redefine(
-            "ADD COLUMNS",
-            Redefinition::Columns(&|rules| add_columns(rules, added)),
-        ),
+        Alteration::AddColumns { columns, cascades } => {
+            let mut plan = redefine(
+                "ADD COLUMNS",
+                Redefinition::Columns(&|rules| add_columns(rules, columns)),
+            )?;
+            if *cascades
+                && let Plan::Job(job) = &mut plan
+                && let Action::Change(change) = &mut job.action
+            {
+                change.cascade();
+            }
+            Ok(plan)
+        }
         Alteration::ChangeColumn(column) => redefine(
             "CHANGE COLUMN",
             Redefinition::Columns(&|rules| change_column(rules, column)),
@@ -64,6 +94,11 @@ fn plan_refresh(planner: &Planner, name: &TableName) -> Result<Plan> {
     table.check_supports(Capability::Refresh, &name.to_string())?;
     // Listing the files reports a fault in them.
     table.definition()?;
+    if table.lists_partitions() {
+        return Ok(planner.nothing_to_do(format!(
+            "nothing is changed: only MSCK REPAIR TABLE adds the new folders of {name}"
+        )));
+    }
     Ok(planner.nothing_to_do(format!(
         "there is nothing to do: every statement finds the files of {name} anew"
     )))
@@ -98,20 +133,7 @@ fn plan_drop_partitions(
         Start::Settled(plan) => return Ok(plan),
     };
     target.check_may_remove()?;
-    let choose =
-        |condition: &Expr| choose_partitions(&planner.context, base_of(&target)?, condition);
-    for condition in conditions {
-        if !if_exists && choose(condition)?.partitions.is_empty() {
-            return Err(
-                Error::invalid(format!("{name} has no partition {}", condition.span))
-                    .with_hint("to go on all the same, write DROP IF EXISTS PARTITION"),
-            );
-        }
-    }
-    let first = conditions
-        .first()
-        .ok_or_else(|| Error::internal("no partition is named"))?;
-    let chosen = choose(&first.beside(ExprKind::Or(conditions.to_vec())))?;
+    let chosen = choose_dropped(planner, name, base_of(&target)?, conditions, if_exists)?;
 
     let stages = StageList::default();
     let mut write = planner.write_plan(

@@ -26,7 +26,8 @@ pub(in crate::plan) fn plan_create_database(
         return Ok(plan);
     }
     let exists = format!("the database {name} already exists");
-    match planner.context.catalogs.create_database(name, location)? {
+    let catalogs = &planner.context.catalogs;
+    match catalogs.create_database(&catalogs.full_database(name), location)? {
         Some(change) => Ok(planner.catalog_job(change)),
         None if if_not_exists => Ok(planner.nothing_to_do(exists)),
         None => Err(Error::invalid(exists)),
@@ -50,6 +51,7 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
             .map(|key| key.name.clone())
             .collect(),
         format: create.format.clone(),
+        serde: create.serde.clone(),
         location: create.location.clone(),
         options: create.options.clone(),
         properties: create.properties.clone(),
@@ -65,6 +67,9 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
         Creation::Named { change, repair } => Ok(planner
             .repair_first(repair)
             .unwrap_or_else(|| planner.catalog_job(change))),
+        Creation::RepairFirst(repair) => planner.repair_first(Some(repair)).ok_or_else(|| {
+            Error::invalid("the table's folder still holds the files of an unfinished DROP TABLE")
+        }),
         Creation::Write { begin, naming } => plan_first_write(planner, &create, begin, naming),
     }
 }

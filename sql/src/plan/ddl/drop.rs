@@ -29,7 +29,8 @@ pub(in crate::plan) fn plan_drop_database(
     if let Some(plan) = planner.skip_if_made(None)? {
         return Ok(plan);
     }
-    match planner.context.catalogs.drop_database(name, cascades)? {
+    let catalogs = &planner.context.catalogs;
+    match catalogs.drop_database(&catalogs.full_database(name), cascades)? {
         Some(change) => Ok(planner.catalog_job(change)),
         None => plan_missing(planner, &format!("the database {name}"), if_exists),
     }

@@ -4,6 +4,7 @@ mod alter;
 mod clauses;
 mod create;
 mod drop;
+mod partitions;
 
 pub(super) use alter::plan_alter_table;
 pub(super) use create::{plan_create_database, plan_create_table};

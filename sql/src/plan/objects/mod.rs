@@ -4,6 +4,7 @@
 //! session applies it.
 
 mod functions;
+mod metastore_views;
 mod variables;
 mod views;
 

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use redeal_common::{Error, Result, unsupported};
 use redeal_table::{TableName, ViewColumn};
 
+use super::metastore_views::text_for_spark;
 use super::{check_uses_nothing_temporary, plan_if_taken};
 use crate::bind::with_sparks_defaults;
 use crate::columns::sql_type_name;
@@ -46,6 +47,9 @@ pub(super) fn plan_create(planner: &Planner, create: &CreateView) -> Result<Plan
     if let (IfExists::MustReplace, Some(old)) = (create.if_exists, &old) {
         new.comment.clone_from(&old.comment);
         new.properties.clone_from(&old.properties);
+    }
+    if context.catalogs.is_in_metastore(name) {
+        new.text = text_for_spark(context, &new.text)?;
     }
     Ok(planner.catalog_job(context.catalogs.change_view(name, old, Some(new))?))
 }

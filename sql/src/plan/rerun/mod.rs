@@ -246,6 +246,12 @@ fn plan_unrecorded(
             place: renamed.place,
         });
     }
+    // Such a change may take several steps, and only making it again finishes them all.
+    if let Some(change @ CatalogChange::Metastore(_)) = &begun
+        && planner.context.catalogs.warehouse().reflects(change)?
+    {
+        return Ok(planner.catalog_job(change.clone()));
+    }
     if let Some(change) = &begun
         && planner.context.catalogs.warehouse().reflects(change)?
     {

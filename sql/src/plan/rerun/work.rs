@@ -60,6 +60,11 @@ impl Work {
                 (table(&create.table), StepEffect::Defines)
             }
             Statement::CreateTable(create) => (table(&create.table), StepEffect::DecidesRows),
+            // Only a metastore lists partitions, so elsewhere these change nothing.
+            Statement::AlterTable(
+                name,
+                Alteration::AddPartitions { .. } | Alteration::SyncPartitions { .. },
+            ) if !context.catalogs.is_in_metastore(name) => return None,
             Statement::AlterTable(name, alteration) => (table(name), of_alteration(alteration)?),
             Statement::Object(change) => of_object(context, change)?,
             Statement::DropTable { table: name, .. } | Statement::Rename(name, _) => {
@@ -136,7 +141,9 @@ fn of_alteration(alteration: &Alteration) -> Option<StepEffect> {
     match alteration {
         Alteration::Refresh => None,
         Alteration::DropPartitions { .. } => Some(StepEffect::DecidesRows),
-        Alteration::AddColumns(_)
+        Alteration::AddPartitions { .. }
+        | Alteration::SyncPartitions { .. }
+        | Alteration::AddColumns { .. }
         | Alteration::ChangeColumn(_)
         | Alteration::SetProperties(_)
         | Alteration::UnsetProperties(_) => Some(StepEffect::Defines),
@@ -164,7 +171,9 @@ impl Subject {
                 let folder = Location::parse(folder, &context.request.working_directory)?;
                 Ok(Identity::of_path(&folder))
             }
-            Self::Database(name) => Ok(Identity::of_database(name)),
+            Self::Database(name) => {
+                Ok(Identity::of_database(&context.catalogs.full_database(name)))
+            }
             Self::Definition { what, text } => {
                 Ok(Identity::of_definition(what.clone(), text.as_deref()))
             }
