@@ -110,6 +110,8 @@ pub struct Report {
     pub leader_changes: u32,
     /// The row counts of each stage.
     pub ledger: Vec<TaskCounts>,
+    /// The number of records of its input that the job set aside, each counted once.
+    pub bad_records: u64,
 }
 
 /// The figures of one stage of a job.

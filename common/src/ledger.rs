@@ -12,7 +12,7 @@ use crate::{Error, Result, StageId};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[serde(default)]
 pub struct TaskCounts {
-    /// Rows that the row groups' metadata promise, less deleted ones.
+    /// Rows that the row groups' metadata promise, less deleted ones, or the records of text.
     pub rows_in_splits: u64,
     /// Rows read from splits.
     pub rows_read: u64,
@@ -33,6 +33,8 @@ pub struct TaskCounts {
     pub rows_written: u64,
     /// Rows that the written files' footers state when they are read back.
     pub rows_in_footers: u64,
+    /// Records of text files that were set aside, and gave no row.
+    pub bad_records: u64,
 }
 
 impl TaskCounts {
@@ -59,6 +61,7 @@ impl AddAssign for TaskCounts {
         self.rows_dropped_as_duplicates += other.rows_dropped_as_duplicates;
         self.rows_written += other.rows_written;
         self.rows_in_footers += other.rows_in_footers;
+        self.bad_records += other.bad_records;
     }
 }
 
@@ -149,7 +152,7 @@ impl Ledger {
                     place,
                     Side {
                         label: "read",
-                        rows: task.rows_read,
+                        rows: task.rows_read + task.bad_records,
                     },
                     Side {
                         label: "in its splits",

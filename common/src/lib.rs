@@ -6,6 +6,7 @@
 
 #![warn(missing_docs)]
 
+mod bad_records;
 mod cancellation;
 mod digest;
 mod error;
@@ -17,6 +18,7 @@ mod ids;
 mod ledger;
 mod units;
 
+pub use bad_records::{BadRecord, check_bad_record_bytes, check_bad_record_count};
 pub use cancellation::{Cancellation, check_cancelled};
 pub use digest::{Digest, Hasher};
 pub use error::{Error, ErrorKind, Result, is_out_of_descriptors};

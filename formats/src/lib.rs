@@ -39,6 +39,7 @@ pub use read::{
     physical_name,
 };
 pub use schema_bytes::{decode_schema, encode_schema};
+pub use text::SplitRejects;
 pub use time::Zone;
 pub use types::{IntervalField, StructField, Type};
 pub use write::{Charset, Compressor, TextCodec};

@@ -1,9 +1,13 @@
 //! Conversions between messages and the types of `redeal-common`, and helpers on messages.
 
-use redeal_common::{AttemptId, Digest, Error, ErrorKind, JobId, Result, TaskCounts, TaskId};
+use redeal_common::{
+    AttemptId, BadRecord, Digest, Error, ErrorKind, JobId, Result, TaskCounts, TaskId,
+};
 
 use crate::failure::Kind;
-use crate::{Attempt, Counts, Failure, Finished, JobEvent, Numbers, RowLayout, job_event};
+use crate::{
+    Attempt, Counts, Failure, Finished, JobEvent, Numbers, RowLayout, SetAsideRecord, job_event,
+};
 
 /// Unwraps a field that protobuf makes optional but the protocol does not.
 pub fn required<T>(field: Option<T>, name: &str) -> Result<T> {
@@ -148,23 +152,25 @@ impl From<Failure> for Error {
     }
 }
 
-macro_rules! convert_counts {
-    ($($field:ident),*) => {
-        impl From<TaskCounts> for Counts {
-            fn from(counts: TaskCounts) -> Self {
-                Self { $($field: counts.$field),* }
+/// Converts both ways between a struct and a message that has the same fields.
+macro_rules! convert_fields {
+    ($own:ty, $message:ty: $($field:ident),*) => {
+        impl From<$own> for $message {
+            fn from(own: $own) -> Self {
+                Self { $($field: own.$field),* }
             }
         }
 
-        impl From<Counts> for TaskCounts {
-            fn from(counts: Counts) -> Self {
-                Self { $($field: counts.$field),* }
+        impl From<$message> for $own {
+            fn from(message: $message) -> Self {
+                Self { $($field: message.$field),* }
             }
         }
     };
 }
 
-convert_counts!(
+convert_fields!(
+    TaskCounts, Counts:
     rows_in_splits,
     rows_read,
     rows_addressed,
@@ -174,8 +180,10 @@ convert_counts!(
     rows_left_to_others,
     rows_dropped_as_duplicates,
     rows_written,
-    rows_in_footers
+    rows_in_footers,
+    bad_records
 );
+convert_fields!(BadRecord, SetAsideRecord: offset, line_breaks, reason, text, base64);
 
 #[cfg(test)]
 mod tests {

@@ -16,6 +16,7 @@ use datafusion::physical_plan::{
 use redeal_common::StageId;
 use redeal_formats::Reading;
 use redeal_proto::{ReadSet, Split};
+use redeal_storage::Location;
 use redeal_table::{InputSnapshot, Partitioning as TablePartitioning};
 
 use crate::stage::Tasks;
@@ -53,6 +54,8 @@ pub(crate) struct ScanRecord {
     pub partitions: ReadSet,
     /// For a scan that gives the ids of its rows, the files that it reads, each whole.
     pub numbered_files: Option<Vec<Split>>,
+    /// The folder in which the scan's bad records are kept, if it sets them aside.
+    pub bad_records_folder: Option<Location>,
 }
 
 /// Reads a task's splits, or its share of another stage's output, in a fixed order.

@@ -44,6 +44,7 @@ async fn run_task(task: Arc<Task>) -> Result<Finished> {
         finished.output.counts = Some(tally.counts.into());
         finished.output.rows_received_from = std::mem::take(&mut tally.rows_received_from);
         finished.output.spill_bytes = tally.spill_bytes;
+        finished.output.set_aside = std::mem::take(&mut tally.set_aside);
         finished.output.notice = tally.notice.take();
     });
     finished.output.wall_ms = started.elapsed().as_millis() as u64;

@@ -16,6 +16,7 @@ use redeal_sql::{Action, JobPlan, Plan, Planned, Repairs, Request, WritePlan};
 use redeal_storage::{Location, Staging};
 use redeal_table::{Repair, Step, discard_files};
 
+use super::bad_records::BadRecords;
 use super::cluster::Signals;
 use super::context::JobContext;
 use super::delivery::{Delivery, Rows};
@@ -346,6 +347,9 @@ impl Driver {
                     .wait_until_done(&self.job, &mut signals)
                     .await?;
                 self.context.journal.stored().await;
+                let bad_records = (self.context.cluster().execution(self.job.id))
+                    .map(|execution| execution.bad_records.clone());
+                self.keep(bad_records.unwrap_or_default()).await?;
                 Delivery::new(&self.context, &self.job, Rows::Result(columns, signals))
                     .run()
                     .await?;
@@ -404,6 +408,7 @@ impl Driver {
                 &execution.files.iter().map(partition_of).collect::<Vec<_>>(),
                 &provenance.request.settings.timezone,
             )?;
+            self.keep(execution.bad_records.clone()).await?;
         }
         if self.job.cancel.is_cancelled() {
             return Err(Error::cancelled());
@@ -414,6 +419,19 @@ impl Driver {
             .record(self.job.id, || Record::Committing(Empty {}));
         self.context.journal.stored().await;
         Ok(execution)
+    }
+
+    /// Writes the job's bad records. That comes before its commit and before its first row is
+    /// delivered, so that no record is missing from a result without being kept.
+    async fn keep(&self, bad_records: BadRecords) -> Result<()> {
+        if bad_records.count() == 0 {
+            return Ok(());
+        }
+        let access = self.context.access.clone();
+        for notice in blocking(move || bad_records.write(&access)).await? {
+            self.job.notify(notice);
+        }
+        Ok(())
     }
 
     /// Takes the job from the scheduler, if that still has it.

@@ -5,6 +5,7 @@
 //! result. Each step goes into the [`Journal`] before it is acted on, and the next leader resumes
 //! the job from the [`History`] that those records add up to.
 
+mod bad_records;
 mod client_wait;
 mod cluster;
 mod commit;

@@ -62,6 +62,7 @@ impl Provenance {
             inputs: self.inputs.clone(),
             ledger: execution.ledger().totals(),
             rows_removed: execution.removed_rows.count(),
+            bad_records: execution.bad_records.count(),
             output_digest: digest_of(&execution.files)?,
         })
     }

@@ -1,14 +1,18 @@
 //! What `OPTIONS (…)` can say about files. Whatever it leaves open is detected, file by file.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use encoding_rs::Encoding;
 use redeal_common::{Error, Result};
+use redeal_storage::Location;
 
 use crate::time::Pattern;
 
+const BAD_RECORDS_PATH: &str = "badRecordsPath";
+
 /// Each option's name, and then the names that Spark and Hive have for it.
-const NAMES: [&[&str]; 20] = [
+const NAMES: [&[&str]; 22] = [
     &["delimiter", "sep", "field.delim", "separatorChar"],
     &["quote", "quoteChar"],
     &["escape", "escape.delim", "escapeChar"],
@@ -29,6 +33,8 @@ const NAMES: [&[&str]; 20] = [
     &["serde"],
     &["byPosition"],
     &["nanoseconds"],
+    &[BAD_RECORDS_PATH],
+    &["maxBadRecords"],
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,15 +85,18 @@ pub struct Options {
     /// Whether the columns of Parquet and ORC files match the declared ones by their positions.
     pub(crate) by_position: bool,
     pub(crate) nanoseconds: Nanoseconds,
+    /// The most bad records that may be set aside.
+    pub max_bad_records: Option<u64>,
 }
 
 impl Options {
     /// Reads options from their keys and values. Refuses an unknown key and a bad value.
     pub fn new<'a>(given: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<Self> {
         let mut options = Self::default();
+        let mut mode = None;
         for (key, value) in given {
-            // Spark's way to ask for what redeal always does.
-            if key.eq_ignore_ascii_case("mode") && value.eq_ignore_ascii_case("failfast") {
+            if key.eq_ignore_ascii_case("mode") {
+                mode = Some(value);
                 continue;
             }
             let name = Self::name_of(key).ok_or_else(|| {
@@ -105,7 +114,56 @@ impl Options {
                 "the options decimal and thousands must differ",
             ));
         }
+        if let Some(mode) = mode {
+            options.check_mode(mode)?;
+        }
         Ok(options)
+    }
+
+    /// Checks Spark's `mode`. Only `badRecordsPath` decides what becomes of a bad record, so the mode
+    /// must merely agree with it.
+    fn check_mode(&self, mode: &str) -> Result<()> {
+        match (mode.to_uppercase().as_str(), self.sets_aside()) {
+            ("PERMISSIVE", _) | ("FAILFAST", false) | ("DROPMALFORMED", true) => Ok(()),
+            ("FAILFAST", true) => Err(Error::invalid(
+                "the option mode is FAILFAST, but badRecordsPath sets bad records aside",
+            )),
+            ("DROPMALFORMED", false) => Err(Error::invalid(
+                "the option mode is DROPMALFORMED, which would lose records without a trace",
+            )
+            .with_hint("add the option badRecordsPath, to keep them in a folder")),
+            _ => Err(Error::invalid(format!(
+                "the option mode must be FAILFAST, PERMISSIVE or DROPMALFORMED, not '{mode}'"
+            ))),
+        }
+    }
+
+    /// Says whether bad records are set aside. Otherwise the first is an error.
+    pub fn sets_aside(&self) -> bool {
+        self.given.contains_key(BAD_RECORDS_PATH)
+    }
+
+    /// Makes a relative `badRecordsPath` start from a folder.
+    pub fn resolve_paths(&mut self, working_directory: &Path) -> Result<()> {
+        if let Some(path) = self.given.get_mut(BAD_RECORDS_PATH) {
+            let folder = Location::parse(path, working_directory);
+            let folder = folder.map_err(|error| error.at("the option badRecordsPath"))?;
+            *path = folder.resolved().text()?;
+        }
+        Ok(())
+    }
+
+    /// Returns the folder in which bad records are kept, if they are set aside.
+    pub fn bad_records_folder(&self) -> Result<Option<Location>> {
+        let Some(path) = self.given.get(BAD_RECORDS_PATH) else {
+            return Ok(None);
+        };
+        if !path.starts_with('/') && !path.contains(":/") {
+            return Err(Error::invalid(format!(
+                "as a table's property, badRecordsPath must be absolute, and '{path}' is not"
+            )));
+        }
+        Ok(Some(Location::from_text(path)?.resolved()))
     }
 
     /// Returns redeal's name for an option that may be given under Spark's or Hive's name.
@@ -187,6 +245,10 @@ impl Options {
             "mapkey.delim" => self.key_delimiter = character()?,
             "serde" if value == "OpenCSVSerde" => self.is_open_csv = true,
             "serde" => return Err(bad("OpenCSVSerde")),
+            BAD_RECORDS_PATH => {}
+            "maxBadRecords" => {
+                self.max_bad_records = Some(value.parse().map_err(|_| bad("a number of records"))?)
+            }
             "byPosition" => self.by_position = flag()?,
             _ => {
                 self.nanoseconds = match value.to_lowercase().as_str() {

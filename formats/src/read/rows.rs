@@ -14,7 +14,7 @@ use crate::file::{BatchSize, Input, Nanoseconds, OpenFile, PinnedFile};
 use crate::orc::OrcRows;
 use crate::parquet::ParquetRows;
 use crate::stored::{Leaf, Restoring, WriterZone, as_counted};
-use crate::text::TextRows;
+use crate::text::{SplitRejects, TextRows};
 
 /// A reader of the rows in one part of a file.
 pub struct FileRows {
@@ -186,6 +186,14 @@ impl FileRows {
         match &self.reader {
             Reader::Text(rows) => Some(format!("{}: {}", self.input.path(), rows.notice()?)),
             Reader::Parquet(_) | Reader::Orc(_) => None,
+        }
+    }
+
+    /// Returns the bad records that have been set aside, once the part has been read to its end.
+    pub fn take_rejects(&mut self) -> SplitRejects {
+        match &mut self.reader {
+            Reader::Text(rows) => rows.take_rejects(),
+            Reader::Parquet(_) | Reader::Orc(_) => SplitRejects::default(),
         }
     }
 

@@ -8,6 +8,7 @@ use arrow::datatypes::Fields;
 use super::builder::{Builder, Members, Values};
 use super::cells::Cell;
 use super::layout::Layout;
+use super::set_aside::{self, Outputs, Recovery};
 use super::shape::Shape;
 use super::stream::Text;
 use super::{BEYOND_SAMPLE, Flaw, Records, Sample};
@@ -31,6 +32,7 @@ pub(super) struct Delimited {
     inferred: bool,
     cells: Vec<Cell>,
     has_skipped_rows: bool,
+    recovery: Recovery,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,6 +65,7 @@ impl Delimited {
             inferred,
             cells,
             has_skipped_rows: false,
+            recovery: Recovery::of(options),
         })
     }
 
@@ -161,6 +164,55 @@ impl Delimited {
         (!is_null || (cell.quoted && !all_quoted)).then(|| dialect.value(record, &cell))
     }
 
+    /// Adds the cells of the record that starts at a position to those selected columns that are given.
+    fn fill(&self, columns: &mut Members, record: &str, start: u64) -> Result<(), Flaw> {
+        let mut filled = 0;
+        for (at, (cell, target)) in self.cells.iter().zip(&self.targets).enumerate() {
+            let added = match *target {
+                Target::Unwanted => continue,
+                Target::Column(column) if column >= columns.builders.len() => continue,
+                Target::Unknown if record[cell.range.clone()].trim_ascii().is_empty() => continue,
+                Target::Unknown => {
+                    Err("the column has no name, and was empty in the sample".into())
+                }
+                Target::Column(column) if self.layout.is_hive => self.nested(
+                    &mut columns.builders[column],
+                    &record[cell.range.clone()],
+                    0,
+                ),
+                Target::Column(column) => match self.value(record, cell) {
+                    Some(value) => {
+                        columns.builders[column].text(&value, &self.layout.spelling, self.inferred)
+                    }
+                    None => {
+                        columns.builders[column].null();
+                        Ok(())
+                    }
+                },
+            };
+            if let Err(cause) = added {
+                let position = start + cell.range.start as u64;
+                let flaw = Flaw::at(position, format!("`{}`: {cause}", self.names[at]));
+                let hint = if self.inferred {
+                    BEYOND_SAMPLE
+                } else {
+                    SPELLING_HINT
+                };
+                return Err(flaw.in_cell(at).hint(hint));
+            }
+            filled += 1;
+        }
+        if filled < columns.builders.len() {
+            let reached = &self.targets[..self.cells.len().min(self.targets.len())];
+            for (at, builder) in columns.builders.iter_mut().enumerate() {
+                if !reached.contains(&Target::Column(at)) {
+                    builder.null();
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Adds a value of Hive's text format, which writes the parts of a nested value between the
     /// separators of their level.
     fn nested(&self, builder: &mut Builder, raw: &str, level: usize) -> Result<(), String> {
@@ -253,53 +305,13 @@ impl Records for Delimited {
         self.targets = self.names.iter().map(target).collect();
     }
 
-    fn read(&mut self, text: &mut Text, columns: &mut Members) -> Result<bool, Flaw> {
+    fn read(&mut self, text: &mut Text, outputs: &mut Outputs) -> Result<bool, Flaw> {
         let Some(length) = self.next_row(text)? else {
             return Ok(false);
         };
         let record = self.record(text, length)?;
-        let mut filled = 0;
-        for (at, (cell, target)) in self.cells.iter().zip(&self.targets).enumerate() {
-            let added = match *target {
-                Target::Unwanted => continue,
-                Target::Unknown if record[cell.range.clone()].trim_ascii().is_empty() => continue,
-                Target::Unknown => {
-                    Err("the column has no name, and was empty in the sample".into())
-                }
-                Target::Column(column) if self.layout.is_hive => self.nested(
-                    &mut columns.builders[column],
-                    &record[cell.range.clone()],
-                    0,
-                ),
-                Target::Column(column) => match self.value(record, cell) {
-                    Some(value) => {
-                        columns.builders[column].text(&value, &self.layout.spelling, self.inferred)
-                    }
-                    None => {
-                        columns.builders[column].null();
-                        Ok(())
-                    }
-                },
-            };
-            if let Err(cause) = added {
-                let position = text.position() + cell.range.start as u64;
-                let flaw = Flaw::at(position, format!("`{}`: {cause}", self.names[at]));
-                let hint = if self.inferred {
-                    BEYOND_SAMPLE
-                } else {
-                    SPELLING_HINT
-                };
-                return Err(flaw.in_cell(at).hint(hint));
-            }
-            filled += 1;
-        }
-        if filled < columns.builders.len() {
-            let reached = &self.targets[..self.cells.len().min(self.targets.len())];
-            for (at, builder) in columns.builders.iter_mut().enumerate() {
-                if !reached.contains(&Target::Column(at)) {
-                    builder.null();
-                }
-            }
+        for columns in outputs.in_turn() {
+            self.fill(columns, record, text.position())?;
         }
         text.consume(length);
         Ok(true)
@@ -308,10 +320,18 @@ impl Records for Delimited {
     fn sample(&mut self, text: &mut Text, end: u64) -> Result<Sample, Flaw> {
         let mut shapes: Vec<_> = self.names.iter().map(|_| Shape::default()).collect();
         let mut is_total = false;
-        while text.position() < end
-            && let Some(length) = self.next_row(text)?
-        {
-            let record = self.record(text, length)?;
+        while text.position() < end {
+            let Some(length) = self.next_row(text).transpose() else {
+                break;
+            };
+            let record = match length.and_then(|length| self.record(text, length)) {
+                Ok(record) => record,
+                Err(flaw) => {
+                    set_aside::skip(self, text, &flaw)?;
+                    continue;
+                }
+            };
+            let length = record.len();
             for (cell, shape) in self.cells.iter().zip(&mut shapes) {
                 if let Some(value) = self.value(record, cell) {
                     shape.see_cell(&value, &self.layout.spelling);
@@ -344,6 +364,23 @@ impl Records for Delimited {
             sample.notices.push(notice.into());
         }
         Ok(sample)
+    }
+
+    fn recovery(&self) -> Recovery {
+        self.recovery
+    }
+
+    fn bad_length(&mut self, text: &mut Text) -> Result<Option<usize>, Flaw> {
+        let dialect = &self.layout.dialect;
+        match dialect.record(text.window(), text.ended, &mut self.cells) {
+            Ok(Some(length)) => Ok(Some(length)),
+            _ if self.recovery == Recovery::Lines => set_aside::after_line(text, 0).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    fn needs_flaws_to_check_cuts(&self) -> bool {
+        self.layout.dialect.quote.is_some()
     }
 
     fn start(&self) -> u64 {

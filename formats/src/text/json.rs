@@ -7,6 +7,7 @@ use arrow::datatypes::Fields;
 
 use super::builder::{Builder, Members, Values};
 use super::json_syntax::{self, NON_FINITE, Object, SyntaxError};
+use super::set_aside::{self, Outputs, Recovery};
 use super::shape::Shape;
 use super::stream::Text;
 use super::values::{Number, Spelling};
@@ -14,6 +15,7 @@ use super::{BEYOND_SAMPLE, BOM, Flaw, MAX_CANDIDATES, MAX_FIELDS, Records, Sampl
 use crate::file::Options;
 
 const MAX_NESTING: usize = 32;
+const NOT_AN_OBJECT: &str = "expected `{`, since each row is a JSON object";
 
 pub(super) struct Json {
     start: u64,
@@ -28,6 +30,7 @@ pub(super) struct Json {
     inferred: bool,
     /// The table's columns, whether they are wanted or not.
     known: Vec<String>,
+    recovery: Recovery,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +64,7 @@ impl Json {
             spelling: Spelling::new(options),
             inferred: !declared,
             known: Vec::new(),
+            recovery: Recovery::of(options),
         }
     }
 
@@ -85,6 +89,17 @@ impl Json {
                 (None, Anything) => return Ok(false),
                 (None, Item) if self.is_cut && self.in_array => return Ok(false),
                 (None, _) => return Err(flaw("the array is never closed")),
+                // A line such as `[INFO] …` is one bad record, and no array of rows.
+                (Some(b'['), Anything) if self.recovery == Recovery::Lines => {
+                    match text.window()[1..].trim_ascii_start().first() {
+                        Some(b'{' | b']') => FirstItem,
+                        None if !text.ended => {
+                            text.extend()?;
+                            continue;
+                        }
+                        _ => return Err(flaw(NOT_AN_OBJECT)),
+                    }
+                }
                 (Some(b'['), Anything) => FirstItem,
                 (Some(b']'), FirstItem | Comma) => Anything,
                 (Some(b','), Comma) => Item,
@@ -103,11 +118,7 @@ impl Json {
                                 }
                             })?;
                             text.consume(length);
-                            self.next = if self.next == Anything {
-                                Anything
-                            } else {
-                                Comma
-                            };
+                            self.end_record();
                             return Ok(true);
                         }
                         Err(error) if text.ended || !error.may_be_cut_short(text.window()) => {
@@ -117,22 +128,29 @@ impl Json {
                     }
                     continue;
                 }
-                _ => return Err(flaw("expected `{`, since each row is a JSON object")),
+                _ => return Err(flaw(NOT_AN_OBJECT)),
             };
             text.consume(1);
+        }
+    }
+
+    fn end_record(&mut self) {
+        if self.next != Expected::Anything {
+            self.next = Expected::Comma;
         }
     }
 
     fn fill<'a>(
         &self,
         members: &mut Members,
-        Object(pairs): Object<'a>,
+        Object(pairs): &Object<'a>,
         others: &[String],
     ) -> Result<(), Misfit<'a>> {
         let mut filled = vec![false; members.builders.len()];
         for (key, value) in pairs {
+            let value = *value;
             let named = |(value, cause): Misfit<'a>| (value, format!("`{key}`: {cause}"));
-            match members.position(&key) {
+            match members.position(key) {
                 Some(at) if std::mem::replace(&mut filled[at], true) => {
                     return Err(named((
                         value,
@@ -145,7 +163,7 @@ impl Json {
                 None if !self.inferred
                     || others
                         .iter()
-                        .any(|other| *other == key || *other == key.to_lowercase()) => {}
+                        .any(|other| other == key || *other == key.to_lowercase()) => {}
                 None => return Err(named((value, "the sample had no such key".into()))),
             }
         }
@@ -172,7 +190,7 @@ impl Json {
             }
             (b'{', Values::Struct(nulls, members)) => {
                 nulls.append_non_null();
-                self.fill(members, object(raw)?, &[])?;
+                self.fill(members, &object(raw)?, &[])?;
             }
             (b'{', Values::Map(runs, keys, values)) => {
                 let Object(pairs) = object(raw)?;
@@ -216,18 +234,58 @@ impl Records for Json {
             .collect();
     }
 
-    fn read(&mut self, text: &mut Text, columns: &mut Members) -> Result<bool, Flaw> {
-        self.with_record(text, |json, object| json.fill(columns, object, &json.known))
+    fn read(&mut self, text: &mut Text, outputs: &mut Outputs) -> Result<bool, Flaw> {
+        self.with_record(text, |json, object| {
+            outputs
+                .in_turn()
+                .try_for_each(|columns| json.fill(columns, &object, &json.known))
+        })
+    }
+
+    fn recovery(&self) -> Recovery {
+        self.recovery
+    }
+
+    fn bad_length(&mut self, text: &mut Text) -> Result<Option<usize>, Flaw> {
+        if self.next != Expected::Comma
+            && text.window().starts_with(b"{")
+            && let Ok((_, length)) = Object::at_start_of(text.window())
+        {
+            self.end_record();
+            return Ok(Some(length));
+        }
+        if self.next != Expected::Anything || self.recovery != Recovery::Lines {
+            return Ok(None);
+        }
+        // The later lines of a record that is spread over several must not be taken for records.
+        let mut end = set_aside::after_line(text, 0)?;
+        let first_line = text.window()[..end].trim_ascii_end();
+        let goes_on = matches!(first_line.last(), Some(b'{' | b'[' | b','));
+        while goes_on
+            && matches!(
+                text.window().get(end),
+                Some(b' ' | b'\t' | b'"' | b'}' | b']')
+            )
+        {
+            end = set_aside::after_line(text, end)?;
+        }
+        Ok(Some(end))
     }
 
     fn sample(&mut self, text: &mut Text, end: u64) -> Result<Sample, Flaw> {
         let mut shape = Shape::default();
         let mut fields = 0;
-        while text.position() < end
-            && self.with_record(text, |_, object| {
+        while text.position() < end {
+            let seen = self.with_record(text, |_, object| {
                 see_object(&mut shape, object, 1, &mut fields)
-            })?
-        {}
+            });
+            match seen {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(flaw) if fields > MAX_FIELDS => return Err(flaw),
+                Err(flaw) => set_aside::skip(self, text, &flaw)?,
+            }
+        }
         Ok(Sample {
             shape,
             notices: Vec::new(),

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use arrow::datatypes::Fields;
 
 use super::cells::{Cell, Dialect};
+use super::set_aside::{Recovery, end_of_line};
 use super::shape::Shape;
 use super::values::{Number, Spelling};
 use super::{BOM, Flaw};
@@ -49,7 +50,10 @@ struct Record {
 struct Trial {
     dialect: Dialect,
     records: Vec<Record>,
+    /// The first flaw. It ends the records, unless flawed lines are set aside.
     flaw: Option<Flaw>,
+    flawed_lines: usize,
+    recovery: Recovery,
     spelling: Spelling,
 }
 
@@ -130,7 +134,7 @@ impl Layout {
                     ..dialect
                 };
                 let escaped = Trial::new(dialect, head, start, ended, options);
-                if escaped.flaw.is_none() {
+                if escaped.flawed_lines < plain.flawed_lines {
                     return escaped;
                 }
             }
@@ -206,10 +210,22 @@ impl Trial {
         let mut records = Vec::new();
         let mut cells = Vec::new();
         let mut follows_gap = false;
-        let flaw = loop {
+        let mut flaw = None;
+        let mut flawed_lines = 0;
+        let recovery = Recovery::of(options);
+        loop {
             let length = match dialect.record(&head[at..], ended, &mut cells) {
                 Ok(Some(length)) if records.len() < MAX_RECORDS => length,
-                other => break other.err().map(|flaw| flaw.after(at as u64)),
+                Ok(_) => break,
+                Err(found) => {
+                    flaw.get_or_insert(found.after(at as u64));
+                    flawed_lines += 1;
+                    if recovery != Recovery::Lines || flawed_lines == MAX_RECORDS {
+                        break;
+                    }
+                    at = end_of_line(head, at);
+                    continue;
+                }
             };
             let text = &head[at..at + length];
             let value =
@@ -234,7 +250,7 @@ impl Trial {
                 records.push(record);
             }
             at += length;
-        };
+        }
 
         let mut spelling = Spelling::new(options);
         if dialect.delimiter == ";" && options.decimal.is_none() && options.thousands.is_none() {
@@ -257,16 +273,35 @@ impl Trial {
             dialect,
             records,
             flaw,
+            flawed_lines,
+            recovery,
             spelling,
         }
     }
 
     /// Returns the most common number of cells. Of equally common numbers, the greatest wins.
     fn width(&self) -> usize {
+        self.most_common_width(|_| true).unwrap_or(0)
+    }
+
+    fn most_common_width(&self, is_possible: impl Fn(&usize) -> bool) -> Option<usize> {
         let widths = || self.records.iter().map(|record| record.cells.len());
         widths()
+            .filter(is_possible)
             .max_by_key(|width| (widths().filter(|other| other == width).count(), *width))
-            .unwrap_or(0)
+    }
+
+    /// Returns the number of cells that a row must have, where no header says so and the first row
+    /// may be a bad record.
+    fn width_of_good_rows(&self, is_hive: bool, declared: Option<&Fields>) -> usize {
+        match declared.map(|declared| declared.len()) {
+            Some(columns) if is_hive => {
+                let is_possible = |width: &usize| (2..=columns).contains(width);
+                self.most_common_width(is_possible).unwrap_or(columns)
+            }
+            Some(columns) => columns,
+            None => self.width(),
+        }
     }
 
     fn score(&self, preamble: usize) -> Score {
@@ -283,7 +318,12 @@ impl Trial {
             has_columns: true,
             is_regular: regular == table.len() && self.flaw.is_none() && width > 1,
             preamble: Reverse(preamble),
-            regular_rows: regular,
+            // A delimiter that only a bad record has must not win by the rows that lack it.
+            regular_rows: if width <= 1 && self.recovery != Recovery::Off {
+                0
+            } else {
+                regular
+            },
         }
     }
 
@@ -394,6 +434,7 @@ impl Trial {
         let table = &self.records[preamble..];
         let mut notices = Vec::new();
         if table.is_empty()
+            && self.recovery != Recovery::Lines
             && let Some(flaw) = &self.flaw
         {
             return Err(flaw.clone());
@@ -413,6 +454,19 @@ impl Trial {
             (Some(_), _, None) => self.is_header(preamble, &mut notices)?,
         };
         let header = table.first().filter(|_| has_header);
+        // The flawed line may be the real header, and in any case no task would come to it.
+        if let Some((header, flaw)) = header.zip(self.flaw.as_ref())
+            && flaw.position < header.end as u64
+        {
+            return Err(flaw.clone());
+        }
+        let width = match table.first() {
+            _ if header.is_none() && self.recovery != Recovery::Off => {
+                self.width_of_good_rows(is_hive, declared)
+            }
+            Some(first) => first.cells.len(),
+            None => declared.map_or(0, |declared| declared.len()),
+        };
         let names = header.map(|header| {
             header
                 .cells
@@ -446,11 +500,7 @@ impl Trial {
         };
         Ok(Layout {
             start: header.map_or(start, |header| header.end) as u64,
-            width: table
-                .first()
-                .map_or(declared.map_or(0, |declared| declared.len()), |first| {
-                    first.cells.len()
-                }),
+            width,
             header: names,
             all_quoted: table.first().is_some_and(|first| first.cells.len() > 1)
                 && table.iter().all(|record| record.all_quoted),

@@ -16,6 +16,7 @@ mod json;
 mod json_syntax;
 mod layout;
 mod open_csv;
+mod set_aside;
 mod shape;
 mod stream;
 mod values;
@@ -26,7 +27,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Fields, Schema};
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{Error, ErrorKind, Result, check_bad_record_count};
 
 use crate::file::{BatchSize, Format, Input, Options};
 use builder::Members;
@@ -34,6 +35,8 @@ use delimited::Delimited;
 use json::Json;
 use layout::Layout;
 use open_csv::OpenCsv;
+pub use set_aside::SplitRejects;
+use set_aside::{Outputs, Recovery};
 pub(crate) use shape::Shape;
 use stream::{NotInEncoding, Text, Wrapping};
 
@@ -72,8 +75,20 @@ trait Records: Send {
     /// Says which of `all` columns are read.
     fn select(&mut self, wanted: &Fields, all: &Fields);
 
-    /// Adds a row, if there is one more.
-    fn read(&mut self, text: &mut Text, columns: &mut Members) -> Result<bool, Flaw>;
+    /// Adds a row, if there is one more. After a flaw, the window starts with the flawed record.
+    fn read(&mut self, text: &mut Text, outputs: &mut Outputs) -> Result<bool, Flaw>;
+
+    /// Returns how far the reader gets past a bad record.
+    fn recovery(&self) -> Recovery;
+
+    /// Returns the length of the record in which a flaw was just found, if it is clear where the next
+    /// one starts. The caller must consume it.
+    fn bad_length(&mut self, text: &mut Text) -> Result<Option<usize>, Flaw>;
+
+    /// Says whether only a flaw would show that the file was cut inside a record.
+    fn needs_flaws_to_check_cuts(&self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Sample {
@@ -87,6 +102,8 @@ struct Flaw {
     position: u64,
     cell: Option<usize>,
     error: Error,
+    /// Whether the text cannot be read on, so that it is no use to set a record aside.
+    is_of_file: bool,
 }
 
 impl Flaw {
@@ -95,6 +112,7 @@ impl Flaw {
             position,
             cell: None,
             error: Error::data(cause),
+            is_of_file: false,
         }
     }
 
@@ -115,11 +133,19 @@ impl Flaw {
                 position,
                 cell: None,
                 error: Error::io("read on", &error),
+                is_of_file: true,
             },
             None => Self::at(
                 position,
                 format!("the file is truncated or damaged: {error}"),
             ),
+        }
+    }
+
+    fn of_file(self) -> Self {
+        Self {
+            is_of_file: true,
+            ..self
         }
     }
 
@@ -174,6 +200,7 @@ pub(crate) struct TextFile {
     origin: Origin,
     records: Box<dyn Records>,
     may_be_cut: bool,
+    max_bad_records: Option<u64>,
 }
 
 impl TextFile {
@@ -225,8 +252,10 @@ impl TextFile {
             }
         };
         let records = open().map_err(|flaw| origin.explain(flaw))?;
+        let hides_bad_cuts = options.sets_aside() && records.needs_flaws_to_check_cuts();
         Ok(Self {
-            may_be_cut: origin.wrapping.is_plain() && !options.multi_line,
+            may_be_cut: origin.wrapping.is_plain() && !options.multi_line && !hides_bad_cuts,
+            max_bad_records: options.max_bad_records,
             origin,
             records,
         })
@@ -289,21 +318,31 @@ impl TextFile {
         all: &Fields,
         batch: BatchSize,
     ) -> Result<TextRows> {
-        self.records.select(wanted, all);
+        let sets_aside = self.records.recovery() != Recovery::Off;
+        let tried = sets_aside.then(|| set_aside::with_others(wanted, all));
+        self.records.select(tried.as_ref().unwrap_or(wanted), all);
         self.origin.input.expect_run(range.clone());
         let mut text = self
             .origin
             .wrapping
             .open(&self.origin.input, range.clone())?;
+        if sets_aside {
+            text.count_lines();
+        }
         text.skip_to(self.records.start())
             .map_err(|flaw| self.origin.explain(flaw))?;
-        let columns = Members::new(wanted)?;
+        let outputs = Outputs {
+            trial: None,
+            wanted: Members::new(wanted)?,
+        };
         let schema = Arc::new(Schema::new(wanted.clone()));
         Ok(TextRows {
             is_cut: range.end < self.origin.input.size(),
             file: self,
             text,
-            columns,
+            outputs,
+            tried,
+            rejects: SplitRejects::default(),
             schema,
             batch,
         })
@@ -314,7 +353,10 @@ pub(crate) struct TextRows {
     file: TextFile,
     text: Text,
     is_cut: bool,
-    columns: Members,
+    outputs: Outputs,
+    /// The columns into which each record is read on trial, if bad records are set aside.
+    tried: Option<Fields>,
+    rejects: SplitRejects,
     schema: Arc<Schema>,
     batch: BatchSize,
 }
@@ -323,21 +365,45 @@ impl TextRows {
     pub fn next(&mut self) -> Result<Option<RecordBatch>> {
         let mut rows = 0;
         let end = self.text.position() + self.batch.bytes as u64;
-        while rows < self.batch.rows && self.text.position() < end {
-            match self.file.records.read(&mut self.text, &mut self.columns) {
+        self.outputs.trial = self.tried.as_ref().map(Members::new).transpose()?;
+        while rows == 0 || (rows < self.batch.rows && self.text.position() < end) {
+            match self.file.records.read(&mut self.text, &mut self.outputs) {
                 Ok(true) => rows += 1,
                 Ok(false) => break,
-                Err(flaw) => return Err(self.explain(flaw)),
+                Err(flaw) => self.set_aside(flaw)?,
             }
         }
         if rows == 0 {
             return Ok(None);
         }
         let unfit = |error| Error::data(error).at(self.file.origin.input.path());
-        let columns = self.columns.finish().map_err(unfit)?;
+        let columns = self.outputs.wanted.finish().map_err(unfit)?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options);
         batch.map(Some).map_err(Error::internal)
+    }
+
+    /// Keeps the record that has a flaw, or fails if it may not be set aside.
+    fn set_aside(&mut self, mut flaw: Flaw) -> Result<()> {
+        let length = set_aside::measure(self.file.records.as_mut(), &mut self.text, &flaw);
+        let length = length.map_err(|flaw| self.explain(flaw))?;
+        let start = self.text.position();
+        // What lies behind a record that is cut short depends on where its split ends.
+        if flaw.position >= start + length as u64 {
+            flaw = Flaw::at(start, "the record never ends");
+        }
+        let reason = flaw.error.message.clone();
+        self.rejects.take(&mut self.text, length, reason)?;
+        let count = self.rejects.records.len() as u64;
+        check_bad_record_count(count, self.file.max_bad_records, || {
+            self.file.origin.explain(flaw).message
+        })
+    }
+
+    /// Returns what has been set aside, once the part has been read to its end.
+    pub fn take_rejects(&mut self) -> SplitRejects {
+        self.rejects.line_breaks = self.text.line_breaks();
+        std::mem::take(&mut self.rejects)
     }
 
     pub fn notice(&self) -> Option<&'static str> {

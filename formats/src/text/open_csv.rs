@@ -8,6 +8,7 @@ use arrow::datatypes::Fields;
 use memchr::{memchr, memchr2};
 
 use super::builder::Members;
+use super::set_aside::{self, Outputs, Recovery};
 use super::stream::Text;
 use super::values::Spelling;
 use super::{BOM, Flaw, Records, Sample};
@@ -24,6 +25,7 @@ pub(super) struct OpenCsv {
     declared: Fields,
     /// For each declared column, its position among those that are read.
     targets: Vec<Option<usize>>,
+    recovery: Recovery,
 }
 
 struct Dialect {
@@ -66,7 +68,27 @@ impl OpenCsv {
             spelling: Spelling::new(options),
             declared: declared.clone(),
             targets: Vec::new(),
+            recovery: Recovery::of(options),
         }))
+    }
+
+    /// Adds the values of the line at a position to those selected columns that are given.
+    fn fill(&self, columns: &mut Members, values: &[String], position: u64) -> Result<(), Flaw> {
+        for (at, target) in self.targets.iter().enumerate() {
+            let Some(builder) = target.and_then(|target| columns.builders.get_mut(target)) else {
+                continue;
+            };
+            match values.get(at) {
+                Some(value) if Some(value) != self.null_value.as_ref() => {
+                    let name = self.declared[at].name();
+                    let misfit = |cause| Flaw::at(position, format!("`{name}`: {cause}"));
+                    let added = builder.text(value, &self.spelling, false);
+                    added.map_err(|cause| misfit(cause).in_cell(at))?;
+                }
+                _ => builder.null(),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -78,6 +100,14 @@ impl Records for OpenCsv {
     fn sample(&mut self, text: &mut Text, _: u64) -> Result<Sample, Flaw> {
         let cause = "the columns of an OpenCSVSerde table must be declared";
         Err(Flaw::at(text.position(), cause))
+    }
+
+    fn recovery(&self) -> Recovery {
+        self.recovery
+    }
+
+    fn bad_length(&mut self, text: &mut Text) -> Result<Option<usize>, Flaw> {
+        set_aside::after_line(text, 0).map(Some)
     }
 
     fn boundary(&self, window: &[u8], _: bool) -> Option<usize> {
@@ -92,7 +122,7 @@ impl Records for OpenCsv {
             .collect();
     }
 
-    fn read(&mut self, text: &mut Text, columns: &mut Members) -> Result<bool, Flaw> {
+    fn read(&mut self, text: &mut Text, outputs: &mut Outputs) -> Result<bool, Flaw> {
         let Line { length, with_break } = loop {
             match line(text.window(), text.ended) {
                 Some(line) => break line,
@@ -111,19 +141,8 @@ impl Records for OpenCsv {
             let cause = format!("the row has {fields} fields, but the table has {width} columns");
             return Err(Flaw::at(position, cause).in_cell(width));
         }
-        for (at, target) in self.targets.iter().enumerate() {
-            let Some(builder) = target.map(|target| &mut columns.builders[target]) else {
-                continue;
-            };
-            match values.get(at) {
-                Some(value) if Some(value) != self.null_value.as_ref() => {
-                    let name = self.declared[at].name();
-                    let misfit = |cause| Flaw::at(position, format!("`{name}`: {cause}"));
-                    let added = builder.text(value, &self.spelling, false);
-                    added.map_err(|cause| misfit(cause).in_cell(at))?;
-                }
-                _ => builder.null(),
-            }
+        for columns in outputs.in_turn() {
+            self.fill(columns, &values, position)?;
         }
         text.consume(with_break);
         Ok(true)

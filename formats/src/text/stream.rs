@@ -106,6 +106,7 @@ impl Wrapping {
             offset: range.start,
             read_bytes: self.read_bytes,
             ended: false,
+            lines: None,
         })
     }
 }
@@ -168,6 +169,26 @@ pub(super) struct Text {
     read_bytes: usize,
     /// Whether the window reaches the end of the text.
     pub ended: bool,
+    /// The count of the line breaks that have been consumed, if one is kept.
+    lines: Option<LineCount>,
+}
+
+#[derive(Default)]
+struct LineCount {
+    breaks: u64,
+    last_byte: u8,
+}
+
+impl LineCount {
+    fn add(&mut self, bytes: &[u8]) {
+        for at in memchr::memchr2_iter(b'\n', b'\r', bytes) {
+            let previous = at
+                .checked_sub(1)
+                .map_or(self.last_byte, |before| bytes[before]);
+            self.breaks += u64::from([previous, bytes[at]] != *b"\r\n");
+        }
+        self.last_byte = bytes.last().copied().unwrap_or(self.last_byte);
+    }
 }
 
 impl Text {
@@ -180,7 +201,20 @@ impl Text {
     }
 
     pub fn consume(&mut self, bytes: usize) {
+        if let Some(lines) = &mut self.lines {
+            lines.add(&self.buffer[self.at..self.at + bytes]);
+        }
         self.at += bytes;
+    }
+
+    /// Starts to count the line breaks that are consumed.
+    pub fn count_lines(&mut self) {
+        self.lines = Some(LineCount::default());
+    }
+
+    /// Returns the number of line breaks since [`Self::count_lines`].
+    pub fn line_breaks(&self) -> u64 {
+        self.lines.as_ref().map_or(0, |lines| lines.breaks)
     }
 
     pub fn skip_to(&mut self, position: u64) -> Result<(), Flaw> {
@@ -219,10 +253,8 @@ impl Text {
         {
             Ok(read) => self.ended = read < wanted,
             Err(error) => {
-                return Err(Flaw::unreadable(
-                    self.offset + self.buffer.len() as u64,
-                    error,
-                ));
+                let flaw = Flaw::unreadable(self.offset + self.buffer.len() as u64, error);
+                return Err(flaw.of_file());
             }
         }
         Ok(())

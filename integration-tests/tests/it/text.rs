@@ -276,7 +276,8 @@ fn a_bad_record_is_an_error_with_its_place() {
     }
     read("csv", format!("a,b\n1,\"{}", "x".repeat(65 << 20)), "")
         .failed(1, &["line 2", "longer than 64 MB"]);
-    read("csv", "a\n", "mode 'DROPMALFORMED'").failed(2, &["there is no option mode"]);
+    read("csv", "a\n", "mode 'DROPMALFORMED'")
+        .failed(2, &["DROPMALFORMED, which would lose records"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use redeal_proto::Split;
 use redeal_storage::Access;
 use redeal_table::{
     InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Selection, Table,
+    check_outside_tables,
 };
 
 use super::order::in_reading_order;
@@ -108,7 +109,15 @@ impl RowSource for TableScan {
         };
         let dealt = deal(source, &files, &condition, &weights, self)?;
 
+        let bad_records_folder = source.reading.options.bad_records_folder()?;
+        if let Some(folder) = &bad_records_folder {
+            self.access.check(folder)?;
+            // A file in the folder is inside a table even if the folder is the table's own.
+            check_outside_tables(&folder.join("…"), &self.access)
+                .map_err(|error| error.at("the option badRecordsPath"))?;
+        }
         let record = ScanRecord {
+            bad_records_folder,
             input: snapshot_of(&selection, &dealt.files),
             partitioning: source.partitioning.clone(),
             partitions,

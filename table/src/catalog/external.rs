@@ -70,6 +70,10 @@ impl ExternalTable {
             ..Self::default()
         };
         entry.set_properties(&new.properties)?;
+        let mut options = Options::new(&entry.options)?;
+        options.resolve_paths(&pins.working_directory)?;
+        entry.options.clone_from(options.given());
+        entry.files()?.bad_records_folder(&pins.access)?;
         if (is_open_csv || format == Some(Format::HiveText))
             && let Some(delimiter) = entry.options.get("delimiter")
             && delimiter.replace("\\t", "\t").chars().count() > 1
@@ -143,6 +147,7 @@ impl ExternalTable {
                 })?)?;
             }
         }
+        new.files()?.options.bad_records_folder()?;
         Ok(new)
     }
 

@@ -32,11 +32,13 @@ impl Paths<'_> {
                 .parse_columns(text)
                 .map_err(|error| error.at("the option schema"))
         };
+        let mut options = Options::new(options.iter().map(|(key, value)| (key, value)))?;
+        options.resolve_paths(&pins.working_directory)?;
         Ok(PlainFiles {
             location: pins.location(id.table())?,
             is_manifest: id.database == "manifest",
             format: Format::named(&id.database),
-            options: Options::new(options.iter().map(|(key, value)| (key, value)))?,
+            options,
             declared: schemas.last().map(|(_, text)| declared(text)).transpose()?,
             partition_columns: Vec::new(),
             zone: Zone::utc().clone(),

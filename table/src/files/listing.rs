@@ -60,6 +60,17 @@ impl PlainFiles {
             listing.found
         };
         found.sort_by(|a, b| a.0.path.cmp(&b.0.path));
+        if let Some(folder) = self.bad_records_folder(access)? {
+            for (file, _) in &found {
+                if Location::from_text(&file.path)?
+                    .resolved()
+                    .below(&folder)
+                    .is_some()
+                {
+                    return Err(among_input(&folder));
+                }
+            }
+        }
 
         let partitioning = match &declared {
             Some(columns) => self.declared_partitioning(columns, &found)?,
@@ -134,6 +145,35 @@ impl PlainFiles {
         })
     }
 
+    /// Checks the options for bad records, and returns the folder in which those are kept.
+    pub fn bad_records_folder(&self, access: &Access) -> Result<Option<Location>> {
+        let Some(folder) = self.options.bad_records_folder()? else {
+            if self.options.max_bad_records.is_some() {
+                return Err(Error::invalid(
+                    "the option maxBadRecords needs the option badRecordsPath",
+                ));
+            }
+            return Ok(None);
+        };
+        access.check(&folder)?;
+        if let Some(format @ (Format::Parquet | Format::Orc)) = self.format {
+            return Err(Error::invalid(format!(
+                "the option badRecordsPath is for text, and {} files have no records to set aside",
+                format.name()
+            )));
+        }
+        if matches!(&folder, Location::Local(path) if path.is_file()) {
+            return Err(Error::invalid(format!(
+                "the badRecordsPath {folder} is a file"
+            )));
+        }
+        let names = folder.below(&self.location.resolved());
+        if names.is_some_and(|names| !names.iter().any(|name| is_hidden(name))) {
+            return Err(among_input(&folder));
+        }
+        Ok(Some(folder))
+    }
+
     /// A column that folders are named after is a partition column, even if it was not declared as
     /// one.
     fn declared_partitioning(&self, columns: &Fields, found: &[Listed]) -> Result<Partitioning> {
@@ -167,6 +207,13 @@ impl PlainFiles {
         }
         Ok(Partitioning { columns })
     }
+}
+
+fn among_input(bad_records: &Location) -> Error {
+    Error::invalid(format!(
+        "the badRecordsPath {bad_records} overlaps the files that are read, so bad records would be taken for data"
+    ))
+    .with_hint("name another folder, or one inside the source whose name starts with _")
 }
 
 /// Returns the data files in one partition's folder, at any depth. The folder's name is never taken

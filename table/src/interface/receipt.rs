@@ -48,6 +48,9 @@ pub struct Receipt {
     /// How many rows the job removed one by one. The rows of replaced partitions do not count.
     #[serde(default)]
     pub rows_removed: u64,
+    /// How many records of its input the job set aside.
+    #[serde(default)]
+    pub bad_records: u64,
     /// The [`output_digest`] of the files that the job wrote.
     pub output_digest: String,
 }

@@ -3,6 +3,7 @@
 //! `scan` and `inputs` feed the leaves of the task's plan. `sinks` takes the plan's rows, has
 //! `buckets` choose the bucket of each, and gives them to the partitioner.
 
+mod bad_records;
 pub(crate) mod buckets;
 mod build_sides;
 mod cancellation;
@@ -35,7 +36,7 @@ use redeal_common::{
     AttemptId, Error, ErrorKind, Fault, Phase, Result, StageId, TaskCounts, TaskId,
 };
 use redeal_formats::BatchSize;
-use redeal_proto::{ShuffleInput, TaskOutput, TaskSpec, digest_from};
+use redeal_proto::{SetAside, ShuffleInput, TaskOutput, TaskSpec, digest_from};
 use redeal_shuffle::packed::ScannedText;
 use redeal_shuffle::{
     BLOCK_BYTES, BLOCK_ROWS, Batches, BlockSet, FetchState, Fetcher, Partitioner,
@@ -85,6 +86,11 @@ pub(crate) struct Tally {
     pub spill_bytes: u64,
     /// The number of splits that the task has begun to read.
     pub splits_opened: usize,
+    /// The number of splits of files that the task has read to their ends.
+    pub splits_finished: usize,
+    /// What has been set aside of those splits, and the bytes that it takes.
+    pub set_aside: Vec<SetAside>,
+    pub set_aside_bytes: u64,
     /// The first notice from the reader of a split.
     pub notice: Option<String>,
     ran_out_of_memory: bool,
@@ -178,16 +184,22 @@ impl Task {
         self: &Arc<Self>,
         sink: impl Fn(Batches) -> F,
     ) -> Result<Finished> {
-        let outcome = sink(self.execute(self.plan()?, self.plan_memory())?).await;
+        let plan = self.plan()?;
+        let tolerant = bad_records::tolerant_reading(&plan);
+        let mut outcome = sink(self.execute(plan, self.plan_memory())?).await;
         if outcome.is_err()
             && self.tally(|tally| tally.ran_out_of_memory)
             && let Ok(Some(plan)) =
                 oom_fallback::rewrite(self, self.plan()?, self.plan_memory() / 2)
         {
             self.tally(|tally| *tally = Tally::default());
-            return sink(self.execute(plan, self.plan_memory() / 2)?).await;
+            outcome = sink(self.execute(plan, self.plan_memory() / 2)?).await;
         }
-        outcome
+        let finished = outcome?;
+        if let Some(reading) = tolerant {
+            bad_records::check_unread(self, &reading)?;
+        }
+        Ok(finished)
     }
 
     fn plan(self: &Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {

@@ -16,9 +16,9 @@ use redeal_sql::{FILE_NAME, ROW_ID, decode_reading};
 use redeal_storage::Location;
 use redeal_table::{RowIdSet, RowPositions, parse_partition_values};
 
-use crate::task::Task;
 use crate::task::inputs::counted;
 use crate::task::prefetch::{Fetched, Prefetcher};
+use crate::task::{Task, bad_records};
 
 pub(crate) fn read_splits(
     task: &Arc<Task>,
@@ -35,9 +35,9 @@ pub(crate) fn read_splits(
             Some(numbers) => (Some(numbers.count), count_out(numbers, Arc::clone(&schema))),
             None => {
                 let own = split.reading.clone().map(decode_reading).transpose()?;
-                let reading = required(own.as_ref().or(reading.as_deref()), "reading")?;
+                let reading = required(own.map(Arc::new).or(reading.clone()), "reading")?;
                 let fetched = prefetcher.take(at)?;
-                let mut reader = SplitReader::open(split, fetched, reading, &schema, &task)?;
+                let mut reader = SplitReader::open(split, fetched, &reading, &schema, &task)?;
                 let promised = reader.promised;
                 let task = Arc::clone(&task);
                 let batches = std::iter::from_fn(move || {
@@ -47,9 +47,15 @@ pub(crate) fn read_splits(
                             tally.notice.get_or_insert(notice);
                         });
                     }
+                    if batch.is_none() {
+                        let split = &task.spec.splits[at];
+                        return bad_records::finish_split(&task, split, &reading, &mut reader.rows)
+                            .err()
+                            .map(Err);
+                    }
                     batch
                 });
-                (promised, stream::iter(batches).boxed())
+                (promised, stream::iter(batches.fuse()).boxed())
             }
         };
         Ok::<_, Error>(counted(

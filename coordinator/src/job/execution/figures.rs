@@ -115,6 +115,7 @@ impl Execution {
     pub fn describe(&self, report: &mut Report) {
         let millis = |from: Instant, to: Instant| to.duration_since(from).as_millis() as u64;
         report.ledger = self.ledger().totals();
+        report.bad_records = self.bad_records.count();
         let retry = |retry: &StoredRetry| {
             let attempt = retry.attempt.unwrap_or_default();
             Retry {

@@ -19,6 +19,7 @@ use redeal_scheduler::{JobShape, StageShape};
 use redeal_sql::{Settings, Stage};
 use redeal_table::{Partition, RowIdSet};
 
+use super::bad_records::BadRecords;
 use crate::observe::Timeline;
 use crate::sizing::{Measured, Share, WriteSizing, Writer};
 pub(crate) use tasks::Sizing;
@@ -32,6 +33,7 @@ pub(crate) struct Execution {
     pub retries: Vec<StoredRetry>,
     pub files: Vec<WrittenFile>,
     pub removed_rows: RowIdSet,
+    pub bad_records: BadRecords,
     /// The partitions that the job turned out to depend on, beside those that its plan names.
     pub partitions_read: BTreeSet<Partition>,
     /// The number of new rows that the stage of changes found for no stored row.
@@ -147,6 +149,7 @@ impl Execution {
             retries: Vec::new(),
             files: Vec::new(),
             removed_rows: RowIdSet::default(),
+            bad_records: BadRecords::default(),
             partitions_read: BTreeSet::new(),
             rows_inserted: 0,
             timeline: Timeline::default(),

@@ -62,6 +62,15 @@ impl Execution {
         let task = stage.task_mut(id.index).ok_or_else(unknown)?;
         // A worker that has only copied an output has no counts to offer.
         task.counts = required(output.counts, "counts")?.into();
+        let set_aside = output
+            .set_aside
+            .iter()
+            .map(|split| split.records.len() as u64);
+        if set_aside.sum::<u64>() != task.counts.bad_records {
+            return Err(Error::internal(format!(
+                "{id} has not reported the bad records that it counted"
+            )));
+        }
         task.rows_received_from = output.rows_received_from.clone().into_iter().collect();
         task.launched = true;
         task.outcome = Some(Outcome {
@@ -90,6 +99,9 @@ impl Execution {
         for partition in &output.partitions_read {
             let values = partition.values.iter().map(|key| key.value.clone());
             self.partitions_read.insert(values.collect());
+        }
+        for split in &output.set_aside {
+            self.bad_records.add(split)?;
         }
         self.rows_inserted += output.rows_inserted;
         self.removed_rows.add_encoded(&output.removed_rows)

@@ -32,7 +32,7 @@ fn lines(numbers: impl Iterator<Item = u32>) -> String {
     numbers.map(|number| format!("{number}\n")).collect()
 }
 
-fn put(sandbox: &Sandbox, path: &str, text: &str) {
+pub fn put(sandbox: &Sandbox, path: &str, text: impl AsRef<[u8]>) {
     let path = sandbox.path(path);
     std::fs::create_dir_all(path.parent().unwrap()).unwrap();
     std::fs::write(path, text).unwrap();

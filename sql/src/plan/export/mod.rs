@@ -63,6 +63,7 @@ pub(super) fn plan_export(planner: &Planner, export: &Export) -> Result<Plan> {
     let mut stages = StageList::default();
     plan_write(context, &target, query, &naming, &mut stages)?;
     instruct_writers(&mut stages, export, &style);
+    check_holds_no_bad_records(&root, &stages)?;
     if export.overwrites {
         check_keeps_input(&root, &stages)?;
     }
@@ -99,7 +100,8 @@ fn check_folder(planner: &Planner, export: &Export, root: &Location) -> Result<O
                 working_directory: &Location::Local(request.working_directory.clone()),
                 access: &request.access,
             };
-            check_may_overwrite(root, &around).map(|()| None)
+            check_may_overwrite(root, &around)?;
+            check_outside_tables(root, &request.access).map(|()| None)
         }
         ExportState::Vacant => check_outside_tables(root, &request.access).map(|()| None),
         ExportState::Finished => Ok(Some(Plan::Skipped {
@@ -138,6 +140,20 @@ fn instruct_writers(stages: &mut StageList, export: &Export, style: &Style) {
             }
             _ => {}
         }
+    }
+}
+
+/// Refuses a folder in which the job would also keep bad records.
+fn check_holds_no_bad_records(root: &Location, stages: &StageList) -> Result<()> {
+    let mut folders = stages
+        .scans
+        .iter()
+        .flat_map(|scan| &scan.bad_records_folder);
+    match folders.find(|folder| folder.below(root).is_some()) {
+        Some(folder) => Err(Error::invalid(format!(
+            "cannot export to {root}: it holds the badRecordsPath {folder}"
+        ))),
+        None => Ok(()),
     }
 }
 

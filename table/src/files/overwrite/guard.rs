@@ -14,7 +14,6 @@ use crate::delta::LOG_FOLDER;
 use crate::files::listing::{if_permitted, refuse_table_formats};
 use crate::files::record::listed_files;
 use crate::files::stream_log::STREAM_LOG;
-use crate::registry::check_outside_tables;
 
 /// The extensions of data files, of their compressions, and of what jobs leave beside them.
 const DATA_EXTENSIONS: &str = "avro bz2 crc csv dat data deflate ds_store gitkeep gz json jsonl \
@@ -47,7 +46,8 @@ pub struct Surroundings<'a> {
 }
 
 /// Refuses to overwrite a folder, which must be [resolved](Location::resolved), for where it lies or
-/// for what it holds.
+/// for what it holds. Like any export, it must also pass
+/// [`check_outside_tables`](crate::check_outside_tables).
 pub fn check_may_overwrite(folder: &Location, around: &Surroundings) -> Result<()> {
     let warehouse = around.warehouse.resolved();
     let in_warehouse = folder.below(&warehouse).unwrap_or_default();
@@ -68,7 +68,6 @@ pub fn check_may_overwrite(folder: &Location, around: &Surroundings) -> Result<(
         let cause = format!("{name} holds the records of a table or of a warehouse");
         return Err(refusal(folder, &cause));
     }
-    check_outside_tables(folder, around.access)?;
     check_outside_other_tables(folder, around.access)?;
     check_content(folder)
 }
