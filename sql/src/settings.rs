@@ -361,7 +361,10 @@ impl Settings {
     /// Returns these settings with one of them, or all if `key` is empty, as it is in `initial`.
     pub fn reset(&self, key: &str, initial: &Self) -> Result<Self> {
         let key = key.to_lowercase();
-        let alias = ALIASES.iter().find(|(alias, _)| *alias == key);
+        let alias = ALIASES
+            .iter()
+            .chain(&TEXT_COMPRESSION)
+            .find(|(alias, _)| *alias == key);
         let key = alias.map_or(key.as_str(), |(_, own)| own);
         let is_reset = |own: &str| key.is_empty() || own.eq_ignore_ascii_case(key);
         let kept = self.values().into_iter().filter(|(own, _)| !is_reset(own));

@@ -36,4 +36,6 @@ pub use files::{
 };
 pub use hive::Metastore;
 pub use interface::*;
-pub use registry::{check_outside_tables, discard_files, read_deletes, restore_commit};
+pub use registry::{
+    check_outside_tables, discard_files, read_deletes, restore_commit, table_around,
+};

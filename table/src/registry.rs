@@ -37,25 +37,33 @@ pub(crate) fn format_at(root: &Location) -> Result<Option<&'static dyn PathForma
     Ok(None)
 }
 
-/// Refuses a folder inside a table as the place of an export. The table's `VACUUM`, in any engine,
-/// and `DROP TABLE` take what is there for the table's own.
-pub fn check_outside_tables(folder: &Location, access: &Access) -> Result<()> {
-    for outer in folder.ancestors().skip(1) {
+/// Returns the root of the table that is at a folder or holds it, as far as SQL may look.
+pub fn table_around(folder: &Location, access: &Access) -> Result<Option<Location>> {
+    for outer in folder.ancestors() {
         if access.check(&outer).is_err() {
             break;
         }
         match format_at(&outer) {
             Ok(None) => {}
-            Ok(Some(_)) => {
-                return Err(Error::invalid(format!(
-                    "cannot export to {folder}: it is inside the table at {outer}"
-                ))
-                .with_hint("name a folder outside the table, where no VACUUM deletes the files"));
-            }
+            Ok(Some(_)) => return Ok(Some(outer)),
             Err(error) if error.kind == ErrorKind::Transient => return Err(error),
             // The right to write a folder does not bring the right to list those above it.
             Err(_) => break,
         }
+    }
+    Ok(None)
+}
+
+/// Refuses a folder inside a table as the place of an export. The table's `VACUUM`, in any engine,
+/// and `DROP TABLE` take what is there for the table's own.
+pub fn check_outside_tables(folder: &Location, access: &Access) -> Result<()> {
+    if let Some(parent) = folder.ancestors().nth(1)
+        && let Some(table) = table_around(&parent, access)?
+    {
+        return Err(Error::invalid(format!(
+            "cannot export to {folder}: it is inside the table at {table}"
+        ))
+        .with_hint("name a folder outside the table, where no VACUUM deletes the files"));
     }
     Ok(())
 }

@@ -65,7 +65,7 @@ impl BadRecords {
                     self.bytes += entry.insert(found).1.bytes();
                 }
                 // Two scans may give different reasons, and timing must not choose between them.
-                Entry::Occupied(mut entry) if found < *entry.get() => drop(entry.insert(found)),
+                Entry::Occupied(mut entry) if found < *entry.get() => *entry.get_mut() = found,
                 Entry::Occupied(_) => {}
             }
         }

@@ -106,6 +106,18 @@ impl Json {
                 (_, Comma) => return Err(flaw("expected `,` or `]`")),
                 (Some(b'{'), _) => {
                     match Object::at_start_of(text.window()) {
+                        Ok((_, length))
+                            if self.reads_lines()
+                                && !text.ended
+                                && after_record(text.window(), length).is_empty() =>
+                        {
+                            text.extend()?
+                        }
+                        Ok((_, length)) if self.is_followed_by_junk(text.window(), length) => {
+                            return Err(flaw(
+                                "text that is no record follows the record in its line",
+                            ));
+                        }
                         Ok((object, length)) => {
                             let place =
                                 |value: &str| value.as_ptr() as u64 - text.window().as_ptr() as u64;
@@ -132,6 +144,17 @@ impl Json {
             };
             text.consume(1);
         }
+    }
+
+    /// Says whether the reader is between records that are in no array, and may pass over a line.
+    fn reads_lines(&self) -> bool {
+        self.recovery == Recovery::Lines && self.next == Expected::Anything
+    }
+
+    /// Says whether the record of this length is only the start of a broken line.
+    fn is_followed_by_junk(&self, window: &[u8], length: usize) -> bool {
+        let next = after_record(window, length).first();
+        self.reads_lines() && !matches!(next, None | Some(b'\n' | b'\r' | b'{' | b'['))
     }
 
     fn end_record(&mut self) {
@@ -251,10 +274,13 @@ impl Records for Json {
             && text.window().starts_with(b"{")
             && let Ok((_, length)) = Object::at_start_of(text.window())
         {
+            if self.is_followed_by_junk(text.window(), length) {
+                return set_aside::after_line(text, length).map(Some);
+            }
             self.end_record();
             return Ok(Some(length));
         }
-        if self.next != Expected::Anything || self.recovery != Recovery::Lines {
+        if !self.reads_lines() {
             return Ok(None);
         }
         // The later lines of a record that is spread over several must not be taken for records.
@@ -384,6 +410,15 @@ fn see<'a>(
         },
     }
     Ok(())
+}
+
+/// Returns what follows a record of this length and the spaces behind it.
+fn after_record(window: &[u8], length: usize) -> &[u8] {
+    let mut rest = &window[length..];
+    while let [b' ' | b'\t', later @ ..] = rest {
+        rest = later;
+    }
+    rest
 }
 
 /// Returns the first key of the object that starts a text, if the text holds that much.

@@ -135,3 +135,80 @@ pub(super) fn end_of_line(bytes: &[u8], from: usize) -> usize {
         None => bytes.len(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use arrow::datatypes::{DataType, Field};
+
+    use super::super::TextFile;
+    use super::*;
+    use crate::file::{BatchSize, Format, Input};
+
+    /// Returns the number of a file's rows, and its bad records.
+    fn read(
+        path: &str,
+        format: Format,
+        wanted: usize,
+        read_bytes: usize,
+    ) -> Result<(usize, Vec<BadRecord>)> {
+        let all: Fields = [
+            ("id", DataType::Int32),
+            ("a", DataType::Utf8),
+            ("n", DataType::Int32),
+        ]
+        .map(|(name, data_type)| Field::new(name, data_type, true))
+        .into_iter()
+        .collect();
+        let options = BTreeMap::from([("badRecordsPath".to_owned(), "/rejects".to_owned())]);
+        let size = std::fs::metadata(path).unwrap().len();
+        let input = Input::open(path, size, None)?;
+        let mut file = TextFile::open(
+            input,
+            Some(format),
+            &Options::new(&options)?,
+            Some(&all),
+            false,
+        )?;
+        file.origin.wrapping.read_bytes = read_bytes;
+        let batch = BatchSize { rows: 2, bytes: 16 };
+        let mut reader = file.rows(0..size, &all[..wanted].into(), &all, batch)?;
+        let mut rows = 0;
+        while let Some(batch) = reader.next()? {
+            rows += batch.num_rows();
+        }
+        Ok((rows, reader.take_rejects().records))
+    }
+
+    #[test]
+    fn fuzzed_text_gives_the_same_records_whatever_the_columns_and_the_buffers() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = file.path().to_str().unwrap();
+        for (format, sample) in [
+            (
+                Format::Json,
+                "{\"id\":1,\"a\":\"x\"}\r\n{\"n\":2} \n{\n \"id\": 3\n}\n[{\"id\":4}]\n",
+            ),
+            (
+                Format::Csv,
+                "id,a,n\n1,\"x\ny\",2\r\n3,\"a\"\"b\",4\n5,,6\n",
+            ),
+            (
+                Format::HiveText,
+                "1\u{1}x\u{1}2\n3\u{1}\\N\u{1}4\n5\u{1}\u{1}6\n",
+            ),
+        ] {
+            let mut files_with_bad_records = 0;
+            for bytes in redeal_common::fuzz::mutant_bytes(vec![sample.into()], 500) {
+                std::fs::write(path, &bytes).unwrap();
+                let whole = read(path, format, 3, 1 << 16).ok();
+                let text = String::from_utf8_lossy(&bytes);
+                assert_eq!(read(path, format, 0, 3).ok(), whole, "{text:?}");
+                files_with_bad_records +=
+                    usize::from(whole.is_some_and(|(_, bad)| !bad.is_empty()));
+            }
+            assert!(files_with_bad_records > 50, "{format:?}");
+        }
+    }
+}

@@ -4,7 +4,7 @@ use redeal_common::{Error, Result};
 
 use super::lexer::head_hints;
 use super::parser::{Parser, refuse};
-use super::{ColumnDefinition, CreateTable, Cte, Pairs, Query, Statement};
+use super::{ColumnDefinition, CreateTable, Cte, Pairs, Query, Relation, Statement};
 
 /// The starts of the hints that ask for one file.
 const ONE_FILE_HINTS: [&str; 3] = ["COALESCE(1)", "REPARTITION(1)", "REPARTITION(1,"];
@@ -71,9 +71,8 @@ impl Parser {
     /// Reads the table of a `COPY`, as the query of all its rows.
     fn copied_table(&mut self) -> Result<Query> {
         let first = self.at;
-        self.table_name()?;
-        let query = format!("SELECT * FROM {}", self.text_from(first));
-        Self::read_all(&query, Self::query)
+        let table = Relation::Table(self.table_name()?, self.span_from(first));
+        Ok(Query::all_of(table, self.span_from(first)))
     }
 
     /// Reads an option that is true if it has no value, as in `(FORMAT csv, HEADER)`.
@@ -164,15 +163,10 @@ impl Parser {
         }
     }
 
-    /// Returns the text from the token with this index to the last that was taken.
-    fn text_from(&self, first: usize) -> String {
-        let span = self.span_from(first);
-        span.sql[span.start..span.end].to_owned()
-    }
-
     /// Says whether the query that was read last, from the token with this index on, asks for one file.
     fn has_one_file_hint(&self, first: usize) -> bool {
-        let hints = head_hints(&self.text_from(first));
+        let query = self.span_from(first);
+        let hints = head_hints(&query.sql[query.start..query.end]);
         ONE_FILE_HINTS.iter().any(|hint| hints.contains(hint))
     }
 }

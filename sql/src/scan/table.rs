@@ -6,10 +6,10 @@ use arrow::datatypes::{Fields, Schema, SchemaRef};
 use redeal_common::{Error, Hasher, Result};
 use redeal_formats::{Condition, Reading, Zone};
 use redeal_proto::Split;
-use redeal_storage::Access;
+use redeal_storage::{Access, Location};
 use redeal_table::{
     InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Selection, Table,
-    check_outside_tables,
+    table_around,
 };
 
 use super::order::in_reading_order;
@@ -109,15 +109,8 @@ impl RowSource for TableScan {
         };
         let dealt = deal(source, &files, &condition, &weights, self)?;
 
-        let bad_records_folder = source.reading.options.bad_records_folder()?;
-        if let Some(folder) = &bad_records_folder {
-            self.access.check(folder)?;
-            // A file in the folder is inside a table even if the folder is the table's own.
-            check_outside_tables(&folder.join("…"), &self.access)
-                .map_err(|error| error.at("the option badRecordsPath"))?;
-        }
         let record = ScanRecord {
-            bad_records_folder,
+            bad_records_folder: self.bad_records_folder(&source.reading)?,
             input: snapshot_of(&selection, &dealt.files),
             partitioning: source.partitioning.clone(),
             partitions,
@@ -150,6 +143,21 @@ impl TableScan {
             reading.options.drop_nanoseconds();
         }
         reading
+    }
+
+    /// Returns the folder in which the scan's bad records are kept, if it may write there.
+    fn bad_records_folder(&self, reading: &Reading) -> Result<Option<Location>> {
+        let Some(folder) = reading.options.bad_records_folder()? else {
+            return Ok(None);
+        };
+        self.access.check(&folder)?;
+        if let Some(table) = table_around(&folder, &self.access)? {
+            return Err(Error::invalid(format!(
+                "the badRecordsPath {folder} is inside the table at {table}"
+            ))
+            .with_hint("name a folder outside the table, where no VACUUM deletes the records"));
+        }
+        Ok(Some(folder))
     }
 
     /// Makes the filters name each column as the table does, whatever an alias called it.

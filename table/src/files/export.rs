@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::is_hidden;
 use super::record::{
-    HIDDEN_RECEIPT, MANIFEST, Owner, RECEIPT, SUCCESS, listed_files, manifest_text, receipt_text,
+    HIDDEN_MANIFEST, HIDDEN_RECEIPT, MANIFEST, Owner, RECEIPT, SUCCESS, listed_files,
+    manifest_text, receipt_text,
 };
 use crate::interface::{
     CommitHandle, CommitOutcome, Committed, Definition, FileSpec, JobOutput, Partitioning,
@@ -66,6 +67,10 @@ pub fn export_state(
         return Ok(ExportState::Vacant);
     }
     let is_finished = names.iter().any(|name| name == SUCCESS);
+    // Only an overwrite can finish what an overwrite has written.
+    if !is_finished && names.iter().any(|name| name == HIDDEN_MANIFEST) {
+        return Err(not_empty(folder));
+    }
     let Some(transaction) = transaction else {
         let is_own = !is_finished && holds_only_files_of(folder, &[job])?;
         return is_own

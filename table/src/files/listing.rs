@@ -11,7 +11,7 @@ use redeal_storage::{Access, Location, Node, Tree};
 
 use super::folder_times::spell_in_utc;
 use super::manifest;
-use super::overwrite::visible_names;
+use super::overwrite::names_to_leave_out;
 use super::stream_log::{STREAM_LOG, StreamLog};
 use crate::delta::{self, LOG_FOLDER};
 use crate::interface::{Partitioning, ScanFile, ScanFiles, parse_folder};
@@ -286,6 +286,7 @@ impl<'a> Listing<'a> {
         matches.dedup_by(|inner, outer| inner.below(outer).is_some());
         self.find_streams_above(&base)?;
         let mut above_matches = BTreeSet::new();
+        let mut left_out = BTreeSet::new();
         for path in matches {
             let names = path.below(&base).unwrap_or_default();
             if names.iter().any(|name| name != ".." && is_hidden(name)) {
@@ -295,7 +296,14 @@ impl<'a> Listing<'a> {
                 if above_matches.insert(folder.clone()) {
                     refuse_table_formats(&self.tree, &folder, &[])?;
                     self.partial_streams.extend(self.stream_in(&folder)?);
+                    // A glob may lead through a folder that cannot be listed.
+                    let inside = if_permitted(self.tree.names_in(&folder))?.unwrap_or_default();
+                    let names = names_to_leave_out(&folder, &inside)?;
+                    left_out.extend(names.iter().map(|name| folder.join(name)));
                 }
+            }
+            if path.ancestors().any(|outer| left_out.contains(&outer)) {
+                continue;
             }
             let is_file = !self.tree.is_folder(&path);
             let folders = &names[..names.len().saturating_sub(usize::from(is_file))];
@@ -397,7 +405,9 @@ impl<'a> Listing<'a> {
 
         // A stream writes its files before it lists them, so its log is read first.
         self.whole_streams.extend(self.stream_in(path)?);
-        let names = visible_names(path, self.tree.names_in(path)?)?;
+        let mut names = self.tree.names_in(path)?;
+        let left_out = names_to_leave_out(path, &names)?;
+        names.retain(|name| !left_out.contains(name));
         refuse_table_formats(&self.tree, path, &names)?;
         for name in names.iter().filter(|name| !is_hidden(name)) {
             let child = path.join(name);

@@ -77,6 +77,29 @@ fn a_kill_leaves_one_export_whole_and_a_rerun_tidies_up() {
 }
 
 #[test]
+fn a_rerun_reads_its_own_export_or_refuses() {
+    const KEY: [&str; 2] = ["--job-key", "k"];
+    let sandbox = Sandbox::new();
+    let script = format!(
+        "{}; {}; CREATE TABLE t AS SELECT * FROM csv.`out` OPTIONS (schema 'id int') CROSS JOIN ready",
+        export("out", 2),
+        export("out", 3)
+    );
+    sandbox
+        .start_sql(&KEY, &script)
+        .wait()
+        .failed(2, &["ready"]);
+    let again = sandbox.start_sql(&KEY, &script).wait();
+    assert!(!again.stderr.contains("warning"), "{}", again.stderr);
+    sandbox.sql(&format!(
+        "CREATE TABLE ready AS SELECT 1 AS one; {}",
+        export("out", 9)
+    ));
+    let refused = sandbox.start_sql(&KEY, &script).wait();
+    refused.failed(3, &["no longer holds the script's export"]);
+}
+
+#[test]
 fn of_two_overwrites_that_race_the_later_fails() {
     for phase in [Phase::Commit, Phase::Swap] {
         let mut sandbox = Sandbox::new();
@@ -151,7 +174,8 @@ fn in_a_bucket_a_kill_leaves_one_export_whole_for_redeal() {
     let minio = Minio::start(&sandbox);
     sandbox.use_s3(&minio.address);
     sandbox.allow_gates();
-    let count = format!("SELECT count(*) AS n FROM csv.`{OUT}` OPTIONS (schema 'id int')");
+    let count =
+        |path| format!("SELECT count(*) AS n FROM csv.`{OUT}{path}` OPTIONS (schema 'id int')");
     for (key, phase, step, rows) in [
         ("a", Phase::Commit, 0, 3),
         ("b", Phase::Swap, 0, 3),
@@ -161,7 +185,13 @@ fn in_a_bucket_a_kill_leaves_one_export_whole_for_redeal() {
         run(&sandbox, &[], &export(OUT, 3));
         assert_is_only_export(minio.files("top"), 3);
         kill_at(&sandbox, phase, step, &["--job-key", key], &export(OUT, 5));
-        assert_eq!(run(&sandbox, &[], &count), format!("n\n{rows}\n"), "{key}");
+        for path in ["", "/*.csv"] {
+            assert_eq!(
+                run(&sandbox, &[], &count(path)),
+                format!("n\n{rows}\n"),
+                "{key}{path}"
+            );
+        }
         let files = minio.files("top/out");
         if files.contains_key("_SUCCESS") {
             assert_eq!(joined(data_in(files)), lines(0..rows), "{key}");

@@ -155,8 +155,8 @@ fn line_of(builder: &Builder, mut fields: Vec<(String, Expr)>, style: &TextStyle
     builder.call(function, arguments).map_err(|error| Error {
         message: error
             .message
-            .replace(&format!("{function}(): "), "")
-            .replace(&format!(" of {function}()"), ""),
+            .replace(&format!(" of {function}()"), "")
+            .replace(&format!("{function}(): "), ""),
         ..error
     })
 }

@@ -166,7 +166,7 @@ fn plan_finished(
                 table: Some(name.to_string()),
                 version: Some(version),
             }),
-        (Subject::Export(folder), _) => plan_exported(planner, folder, record)?,
+        (Subject::Export(folder), _) => plan_exported(planner, folder, record, &records)?,
         _ => SKIPPED,
     };
     inputs::warn_of_changes(planner, &record.inputs, &records);
@@ -210,9 +210,20 @@ fn plan_committed(
     Ok(None)
 }
 
-fn plan_exported(planner: &Planner, folder: &str, record: &StepRecord) -> Result<Plan> {
+fn plan_exported(
+    planner: &Planner,
+    folder: &str,
+    record: &StepRecord,
+    records: &[StepRecord],
+) -> Result<Plan> {
+    let is_replaced_by_script = records.iter().any(|later| {
+        later.effect == StepEffect::Exports
+            && later.place == record.place
+            && later.ordinal > record.ordinal
+    });
     match find_export(record, planner.context.request.job)? {
         Export::Whole => {}
+        Export::Gone if is_replaced_by_script => {}
         Export::Untidy(repair) => {
             if let Some(plan) = planner.repair_first(Some(repair)) {
                 return Ok(plan);

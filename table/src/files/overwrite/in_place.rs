@@ -63,7 +63,9 @@ impl Intent {
             folder.join(INTENT).create(text.clone().into())?;
             match Self::read(folder)? {
                 Some(intent) if intent == *self => return self.carry_out(folder),
-                Some(other) => drop(other.carry_out(folder)?),
+                Some(other) => {
+                    other.carry_out(folder)?;
+                }
                 None if self.has_its_receipt_in(folder)? => return Ok(Replaced::Done),
                 None => {}
             }
@@ -152,14 +154,14 @@ impl Intent {
     }
 }
 
-/// Takes the names in a folder, and leaves out those of the export that is not whole if the folder
-/// is being overwritten.
-pub(in crate::files) fn visible_names(
+/// Takes the names in a folder. If the folder is being overwritten, returns those of the export that
+/// is not whole, which a reader must leave out.
+pub(in crate::files) fn names_to_leave_out(
     folder: &Location,
-    mut names: Vec<String>,
-) -> Result<Vec<String>> {
+    names: &[String],
+) -> Result<HashSet<String>> {
     if !names.iter().any(|name| name == INTENT) {
-        return Ok(names);
+        return Ok(HashSet::new());
     }
     let Some(intent) = Intent::read(folder)? else {
         return Err(
@@ -167,8 +169,12 @@ pub(in crate::files) fn visible_names(
                 .with_hint("run the statement again"),
         );
     };
-    let new: HashSet<_> = intent.files.iter().collect();
-    let is_new_whole = names.iter().filter(|name| new.contains(name)).count() == new.len();
-    names.retain(|name| new.contains(name) == is_new_whole);
-    Ok(names)
+    let new: HashSet<_> = intent.files.into_iter().collect();
+    let old: HashSet<_> = names
+        .iter()
+        .filter(|name| !new.contains(*name))
+        .cloned()
+        .collect();
+    let is_new_whole = names.len() - old.len() == new.len();
+    Ok(if is_new_whole { old } else { new })
 }

@@ -31,7 +31,7 @@ use crate::interface::{
 };
 pub use guard::{Surroundings, check_may_overwrite};
 use in_place::Intent;
-pub(super) use in_place::visible_names;
+pub(super) use in_place::names_to_leave_out;
 
 /// The end of the name of a replacement for whose sake its folder was made.
 const IN_NEW_FOLDER: &str = "-first";
