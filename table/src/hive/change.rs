@@ -3,6 +3,7 @@
 //! Each call follows a fresh look at the metastore, which tells whether the call is still needed.
 //! Making a change again therefore changes nothing more.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
@@ -185,19 +186,14 @@ impl MetastoreChange {
             Action::Rename(renaming) => renaming.make(self, access),
             Action::Drop { birth, folder } => {
                 let folder = folder.as_deref().map(Location::from_text).transpose()?;
-                if let Some(entry) = handle
+                let entry = handle
                     .entry()?
-                    .filter(|entry| Some(entry.birth()) == *birth)
-                {
-                    self.settle_log(&entry, access)?;
-                    if let Some(folder) = &folder {
-                        DropTrace::leave(handle, &entry, folder)?;
-                    }
-                }
-                self.converge(|| self.next_call())?;
-                match &folder {
-                    Some(folder) => DropTrace::finish(folder, &handle.metastore, access),
-                    None => Ok(()),
+                    .filter(|entry| Some(entry.birth()) == *birth);
+                match (entry, folder) {
+                    (Some(entry), folder) => self.drop_table(&entry, folder, access),
+                    // An earlier leader or an earlier run has dropped the entry.
+                    (None, Some(folder)) => DropTrace::finish(&folder, &handle.metastore, access),
+                    (None, None) => Ok(()),
                 }
             }
             Action::Partitions { added, dropped, .. } => {
@@ -208,6 +204,30 @@ impl MetastoreChange {
             }
             _ => self.converge(|| self.next_call()),
         }
+    }
+
+    fn drop_table(
+        &self,
+        entry: &MetastoreEntry,
+        folder: Option<Location>,
+        access: &Access,
+    ) -> Result<()> {
+        self.settle_log(entry, access)?;
+        let Some(folder) = folder else {
+            return self.converge(|| self.next_call());
+        };
+        let trace = DropTrace::leave(&self.handle, entry, &folder)?;
+        let is_sent = Cell::new(false);
+        self.converge(|| {
+            let call = self.next_call()?;
+            is_sent.set(call.is_some());
+            Ok(call)
+        })?;
+        if is_sent.get() {
+            return trace.delete_files(&folder, access);
+        }
+        // Another writer may have renamed the table, which then keeps its files.
+        DropTrace::finish(&folder, &self.handle.metastore, access)
     }
 
     /// Says whether the metastore is as the change would leave it.

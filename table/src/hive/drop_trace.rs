@@ -29,7 +29,11 @@ pub(crate) struct DropTrace {
 
 impl DropTrace {
     /// Lists what is in a table's folder, and puts the trace there.
-    pub(super) fn leave(handle: &Handle, entry: &MetastoreEntry, folder: &Location) -> Result<()> {
+    pub(super) fn leave(
+        handle: &Handle,
+        entry: &MetastoreEntry,
+        folder: &Location,
+    ) -> Result<Self> {
         let path = folder.join(FILE_NAME);
         let trace = Self {
             database: handle.database.clone(),
@@ -37,7 +41,8 @@ impl DropTrace {
             birth: entry.birth(),
             deletion: Deletion::of(folder, std::slice::from_ref(&path))?,
         };
-        path.write(serde_json::to_vec(&trace).map_err(Error::internal)?.into())
+        path.write(serde_json::to_vec(&trace).map_err(Error::internal)?.into())?;
+        Ok(trace)
     }
 
     /// Reads the trace in a folder, if there is one and its table is gone.
@@ -65,15 +70,21 @@ impl DropTrace {
         let Some(trace) = Self::due_in(folder, metastore, access)? else {
             return Ok(());
         };
-        while Phase::Drop.is_held(0) {
-            std::thread::sleep(POLL);
-        }
         // No table has the empty name, so a new table of the dropped one's name counts too.
         let neighbours = Neighbours::of(&metastore.handle(&trace.database, ""))?;
         if neighbours.user_of(folder).is_some() {
             return folder.join(FILE_NAME).remove();
         }
-        trace.deletion.carry_out(folder, access)?;
+        trace.delete_files(folder, access)
+    }
+
+    /// Deletes the listed files and the trace. The caller knows that the table is gone, and that no
+    /// other uses its folder.
+    pub(super) fn delete_files(&self, folder: &Location, access: &Access) -> Result<()> {
+        while Phase::Drop.is_held(0) {
+            std::thread::sleep(POLL);
+        }
+        self.deletion.carry_out(folder, access)?;
         folder.join(FILE_NAME).remove()?;
         remove_empty_folders(folder);
         Ok(())

@@ -4,7 +4,7 @@
 //! A metastore cannot say who uses a folder, so redeal fetches entries, up to a bound.
 
 use redeal_common::Result;
-use redeal_storage::{Location, table_root};
+use redeal_storage::{Location, for_each_file, table_root};
 
 use super::client::Handle;
 use super::entry::{MetastoreEntry, parse_location};
@@ -22,6 +22,13 @@ pub(crate) struct Neighbours {
     databases: Vec<(Location, String)>,
 }
 
+struct Database {
+    name: String,
+    folder: Option<String>,
+    /// The names of the tables that are fetched.
+    tables: Vec<String>,
+}
+
 impl Neighbours {
     /// Fetches the locations of all but the named table.
     pub fn of(own: &Handle) -> Result<Self> {
@@ -30,32 +37,36 @@ impl Neighbours {
             tables: Vec::new(),
             databases: Vec::new(),
         };
+        let mut databases = for_each_file(&metastore.databases()?, |name| {
+            Ok(Database {
+                name: name.clone(),
+                folder: metastore.folder_of(name)?,
+                tables: metastore.tables(name)?,
+            })
+        })?;
         let mut tables_left = MAX_TABLES;
-        let mut partitions_left = MAX_PARTITIONS;
-        for database in metastore.databases()? {
-            let is_own_database = database == own.database;
-            if !is_own_database && tables_left == 0 {
-                continue;
-            }
-            if let Some(Ok(folder)) = metastore
-                .folder_of(&database)?
-                .as_deref()
-                .map(parse_location)
-            {
-                let name = format!("the database hive.{database}");
+        for database in &mut databases {
+            if let Some(Ok(folder)) = database.folder.as_deref().map(parse_location) {
+                let name = format!("the database hive.{}", database.name);
                 found.databases.push((folder.resolved(), name));
             }
-            let mut names = metastore.tables(&database)?;
-            if is_own_database {
-                names.retain(|name| *name != own.table);
+            if database.name == own.database {
+                database.tables.retain(|name| *name != own.table);
             } else {
-                names.truncate(tables_left);
-                tables_left -= names.len();
+                database.tables.truncate(tables_left);
+                tables_left -= database.tables.len();
             }
-            for entry in metastore.entries(&database, &names)? {
-                let handle = metastore.handle(&database, &entry.table_name());
+        }
+
+        let entries = for_each_file(&databases, |database| {
+            metastore.entries(&database.name, &database.tables)
+        })?;
+        let mut partitions_left = MAX_PARTITIONS;
+        for (database, entries) in databases.iter().zip(entries) {
+            for entry in entries {
+                let handle = metastore.handle(&database.name, &entry.table_name());
                 found.add(&handle, &entry);
-                if is_own_database && entry.is_partitioned() && partitions_left > 0 {
+                if database.name == own.database && entry.is_partitioned() && partitions_left > 0 {
                     for partition in first_partitions(&handle, partitions_left)? {
                         found.add(&handle, &partition);
                         partitions_left -= 1;
