@@ -77,12 +77,14 @@ impl Check {
     fn statement(&mut self, session: &mut Session, path: &Path, piece: Piece) -> Result<()> {
         self.counts.all += 1;
         let line = piece.line;
-        let error = match self.plan(session, piece) {
+        let mut error = match self.plan(session, piece.clone()) {
             Ok(()) => return Ok(()),
             Err(error) if error.kind == ErrorKind::Transient => return Err(error),
             Err(error) => error,
         };
-        let verdict = if error.message.contains(DEPENDS_ON_REFUSED) {
+        session.refuse(&piece);
+        let verdict = if let Some(at) = error.message.find(DEPENDS_ON_REFUSED) {
+            error.message = error.message[at..].lines().take(1).collect();
             self.counts.unchecked += 1;
             "not checked"
         } else {

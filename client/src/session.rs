@@ -241,6 +241,11 @@ impl Session {
         }
     }
 
+    /// Notes that a check has refused a piece, so that the statements which need it are not blamed.
+    pub fn refuse(&mut self, piece: &Piece) {
+        self.state.refuse(piece);
+    }
+
     /// Makes a database the current one, without checking that it exists.
     pub fn use_database(&mut self, database: &str) -> Result<()> {
         self.settings.set("redeal.database", database)?;

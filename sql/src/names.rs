@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use redeal_common::{Error, Result, unsupported};
-use redeal_table::{StoredFunction, TableName, View};
+use redeal_table::{StoredFunction, TableName, View, depends_on_refused};
 
 use crate::context::Context;
 use crate::parse::is_delete;
@@ -142,6 +142,7 @@ impl Context<'_> {
                 name: path.clone(),
                 options: options.clone(),
             }),
+            Some(TemporaryView::Unknown) => return Err(depends_on_refused(name)),
             None if self.session().has_table(name) => {
                 self.note_temporary(format!("the temporary table {key}"));
                 return Ok(Some(Source::Table(name.clone())));

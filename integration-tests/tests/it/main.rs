@@ -42,6 +42,7 @@ mod restate;
 mod retries;
 mod scale;
 mod scans;
+mod scripts;
 mod security;
 mod serdes;
 mod servers;

@@ -14,26 +14,29 @@ const SERDES: [(&str, &str); 5] = [
     ("Orc", "orc"),
 ];
 
-/// Returns the table or view that a statement creates, even if the rest of it cannot be read.
-pub(crate) fn created_name(sql: &str) -> Option<TableName> {
+/// The table or view that a statement creates.
+pub(crate) struct CreatedName {
+    pub name: TableName,
+    pub is_temporary: bool,
+}
+
+/// Reads the start of a statement that creates something, even if its rest cannot be read.
+pub(crate) fn created_name(sql: &str) -> Option<CreatedName> {
     let read = |parser: &mut Parser| {
-        parser.expect("create")?;
-        let kinds = [
-            "or replace",
-            "global",
-            "temporary",
-            "temp",
-            "external",
-            "materialized",
-        ];
-        while parser.eat_any(&kinds) {}
+        let mut is_temporary = parser.eat_any(&["cache lazy", "cache"]);
+        if !is_temporary {
+            parser.expect("create")?;
+            parser.eat("or replace");
+            is_temporary = parser.eat_any(&["temporary", "temp"]);
+            parser.eat_any(&["external", "materialized"]);
+        }
         if !parser.eat("view") {
             parser.expect("table")?;
         }
         parser.eat("if not exists");
         let name = parser.table_name()?;
         parser.skip_rest();
-        Ok(name)
+        Ok(CreatedName { name, is_temporary })
     };
     Parser::read_all(sql, read).ok()
 }

@@ -78,9 +78,10 @@ fn written_by(statement: &Statement) -> Option<TableName> {
 fn after_refusal(request: &Request) -> Result<Option<Imagined>> {
     let planner = checking(request)?;
     let catalogs = &planner.context.catalogs;
-    let Some(name) = created_name(&request.sql) else {
+    let Some(created) = created_name(&request.sql).filter(|own| !own.is_temporary) else {
         return Ok(None);
     };
+    let name = created.name;
     if !matches!(catalogs.find(&name), Ok(Some(_))) && !matches!(catalogs.view(&name), Ok(Some(_)))
     {
         catalogs.imagine(&name, Thing::Unknown);

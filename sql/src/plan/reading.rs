@@ -1,7 +1,8 @@
 //! Reads a request's statement, and settles what its session makes of it.
 
 use redeal_common::{Error, Result, unsupported};
-use redeal_table::TableName;
+use redeal_table::{TableName, depends_on_refused};
+use crate::session::TemporaryView;
 
 use super::multi_insert::part_of;
 use crate::context::Context;
@@ -84,6 +85,7 @@ pub(super) fn check_names_no_view(context: &Context, statement: &Statement) -> R
         _ => return Ok(()),
     };
     match context.request.session.view(name) {
+        Some(TemporaryView::Unknown) => Err(depends_on_refused(name)),
         Some(_) => Err(Error::invalid(format!(
             "{name} is a temporary view, and the statement needs a table"
         ))),

@@ -9,7 +9,7 @@ use redeal_table::{StoredFunction, TableName, View, ViewColumn};
 use super::{SessionState, Temporary, TemporaryView, Variable, pin_of, source_table};
 use crate::parse::{
     Assigned, Assignment, CreateFunction, CreateView, Declare, Expr, ExprKind, IfExists, Literal,
-    ObjectChange, Statement, parse,
+    ObjectChange, Statement, created_name, parse,
 };
 use crate::script::Piece;
 use crate::settings::Settings;
@@ -91,6 +91,14 @@ impl SessionState {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Notes that a check has refused a piece, which may have been there to create something.
+    pub fn refuse(&mut self, piece: &Piece) {
+        let created = created_name(&piece.text).filter(|own| own.is_temporary);
+        if let Some(created) = created.filter(|own| !self.has_table(&own.name)) {
+            self.put_view(&created.name, IfExists::Keep, TemporaryView::Unknown);
+        }
     }
 
     fn take_view(&mut self, name: &TableName) -> Option<TemporaryView> {

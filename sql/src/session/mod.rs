@@ -65,6 +65,8 @@ pub(crate) enum TemporaryView {
         path: String,
         options: Vec<(String, String)>,
     },
+    /// In a check, whatever a refused statement was to create.
+    Unknown,
 }
 
 impl SessionState {

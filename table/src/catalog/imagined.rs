@@ -14,7 +14,7 @@ use redeal_storage::Location;
 use super::change::CatalogChange;
 use super::external::ExternalTable;
 use super::interface::{Catalog, Creation, Identity, NewTable};
-use super::name::TableId;
+use super::name::{TableId, TableName};
 use super::pins::Pins;
 use super::view::{StoredFunction, View};
 use super::warehouse::{create_outside, entry_change};
@@ -27,6 +27,11 @@ use crate::interface::{
 
 /// How the message starts for a statement that uses a [`Thing::Unknown`].
 pub const DEPENDS_ON_REFUSED: &str = "it depends on a refused statement";
+
+/// Returns the error for a statement that uses what a refused one was to create.
+pub fn depends_on_refused(name: &TableName) -> Error {
+    Error::invalid(format!("{DEPENDS_ON_REFUSED}, which creates {name}"))
+}
 
 /// What the statements so far would have changed.
 #[derive(Clone, Debug, Default)]
@@ -118,10 +123,7 @@ impl Catalog for Imagined {
                 None => Ok(Some(Arc::new(entry.table(pins)?))),
             },
             Thing::View(_) | Thing::Gone => Ok(None),
-            Thing::Unknown => Err(Error::invalid(format!(
-                "{DEPENDS_ON_REFUSED}, which creates {}",
-                id.name
-            ))),
+            Thing::Unknown => Err(depends_on_refused(id.name)),
         }
     }
 

@@ -23,7 +23,7 @@ mod warehouse;
 pub use catalogs::{Catalogs, CatalogsConfig, Converted};
 pub use change::CatalogChange;
 pub use external::ExternalTable;
-pub use imagined::{DEPENDS_ON_REFUSED, Imagined, Thing};
+pub use imagined::{DEPENDS_ON_REFUSED, Imagined, Thing, depends_on_refused};
 pub use interface::{Catalog, Creation, Identity, NewTable, PartitionWork, Syntax};
 pub use name::{
     COMPUTED, DEFAULT_DATABASE, TableId, TableName, check_database_name, without_catalog,

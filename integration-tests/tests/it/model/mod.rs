@@ -30,6 +30,8 @@ struct Dice {
     rng: ChaCha8Rng,
     drawn: i64,
     is_table_wide: bool,
+    /// What the table has in `TBLPROPERTIES`.
+    properties: String,
 }
 
 impl Dice {
@@ -54,7 +56,7 @@ impl Dice {
     fn step(&mut self, versions: &[(u64, Rows)]) -> Step {
         let new = self.rows();
         let n = self.below(3);
-        let kind = self.below(15);
+        let kind = self.below(21);
         self.step_of(kind, new, n, versions)
     }
 
@@ -164,6 +166,40 @@ impl Dice {
                 }),
             ),
             13 => step("OPTIMIZE t".into(), Box::new(|_| ())),
+            14 => step(
+                ["OPTIMIZE t ZORDER BY (k, v)", "ALTER TABLE t PARTITION (p = 1) CONCATENATE"][n as usize % 2].into(),
+                Box::new(|_| ()),
+            ),
+            15 => step(
+                format!(
+                    "SET redeal.write.mode = insert; CREATE OR REPLACE TABLE t PARTITIONED BY (p) TBLPROPERTIES ({})
+                     AS SELECT * FROM t WHERE k % 3 <> {n}",
+                    self.properties
+                ),
+                Box::new(move |rows| rows.retain(|row| row[0] % 3 != n)),
+            ),
+            16 => step(
+                format!(
+                    "SET redeal.write.mode = insert; FROM VALUES {} s (k, ts, v, p)
+                     INSERT INTO t SELECT * WHERE p = -1 INSERT INTO t SELECT * WHERE p = {n}",
+                    values(&new)
+                ),
+                Box::new(move |rows| rows.extend(new.iter().filter(|row| row[3] == n))),
+            ),
+            17 => step(
+                format!("WITH w AS (SELECT {n} AS k) DELETE FROM t WHERE k IN (SELECT k FROM w)"),
+                Box::new(move |rows| rows.retain(|row| row[0] != n)),
+            ),
+            18 | 19 if !is_table_wide => {
+                let (version, old) = versions[self.below(versions.len()) as usize].clone();
+                step(
+                    format!("RESTORE t TO VERSION AS OF {version} WHERE p = {n}"),
+                    Box::new(move |rows| {
+                        rows.retain(|row| row[3] != n);
+                        rows.extend(old.iter().filter(|row| row[3] == n));
+                    }),
+                )
+            }
             _ => {
                 let (version, old) = versions[self.below(versions.len()) as usize].clone();
                 step(
@@ -203,15 +239,18 @@ fn start(seed: u64) -> (Sandbox, Dice) {
     let kind = ["cow", "mor"][seed as usize % 2];
     let is_table_wide = seed % 4 >= 2;
     let scope = if is_table_wide { "table" } else { "partition" };
+    let properties = format!(
+        "'type'='{kind}', 'primaryKey'='k', 'preCombineField'='ts', 'redeal.keyScope'='{scope}'"
+    );
     let sandbox = Sandbox::new();
     sandbox.sql(&format!(
-        "CREATE TABLE t (k bigint, ts bigint, v bigint) PARTITIONED BY (p bigint) TBLPROPERTIES
-         ('type'='{kind}', 'primaryKey'='k', 'preCombineField'='ts', 'redeal.keyScope'='{scope}')"
+        "CREATE TABLE t (k bigint, ts bigint, v bigint) PARTITIONED BY (p bigint) TBLPROPERTIES ({properties})"
     ));
     let dice = Dice {
         rng: ChaCha8Rng::seed_from_u64(seed),
         drawn: 0,
         is_table_wide,
+        properties,
     };
     (sandbox, dice)
 }
