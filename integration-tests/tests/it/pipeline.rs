@@ -12,6 +12,9 @@ const RUNNER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/pipeline/on_redeal.py
 fn the_week_runs_unchanged_and_gives_sparks_tables() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.python_program(Path::new(RUNNER));
-    command.arg(BINARY).arg(sandbox.path("week")).arg("--job-keys");
+    command
+        .arg(BINARY)
+        .arg(sandbox.path("week"))
+        .arg("--job-keys");
     Process::start(&mut command).wait().succeeded();
 }

@@ -1,8 +1,8 @@
 //! Reads a request's statement, and settles what its session makes of it.
 
+use crate::session::TemporaryView;
 use redeal_common::{Error, Result, unsupported};
 use redeal_table::{TableName, depends_on_refused};
-use crate::session::TemporaryView;
 
 use super::multi_insert::part_of;
 use crate::context::Context;

@@ -94,15 +94,26 @@ impl Script {
         let select = |n: i64| format!("SELECT '${{ds}}' AS ds, {n}L AS n");
         let create = format!("CREATE TABLE IF NOT EXISTS {scratch} (ds string, n bigint)");
         match dice.below(7) {
-            4 => self.push(format!("CREATE OR REPLACE TABLE {scratch} AS {}", select(first))),
+            4 => self.push(format!(
+                "CREATE OR REPLACE TABLE {scratch} AS {}",
+                select(first)
+            )),
             5 => {
-                self.push(format!("CREATE OR REPLACE TABLE {scratch}_next AS {}", select(first)));
+                self.push(format!(
+                    "CREATE OR REPLACE TABLE {scratch}_next AS {}",
+                    select(first)
+                ));
                 self.push(format!("DROP TABLE IF EXISTS {scratch}"));
                 self.push(format!("ALTER TABLE {scratch}_next RENAME TO {scratch}"));
             }
             6 => {
-                self.push(format!("CREATE OR REPLACE VIEW {scratch}_view AS {}", select(first)));
-                self.push(format!("CREATE OR REPLACE TABLE {scratch} AS SELECT * FROM {scratch}_view"));
+                self.push(format!(
+                    "CREATE OR REPLACE VIEW {scratch}_view AS {}",
+                    select(first)
+                ));
+                self.push(format!(
+                    "CREATE OR REPLACE TABLE {scratch} AS SELECT * FROM {scratch}_view"
+                ));
             }
             0 => {
                 let lenient = if dice.toss() { "IF NOT EXISTS" } else { "" };

@@ -50,7 +50,8 @@ fn a_check_lists_every_refusal_and_blames_no_statement_for_an_earlier_one() {
         SET spark.sql.ansi.enabled=false;
         SELECT * FROM c";
     let outcome = check(&sandbox, &[first, second]);
-    let summary = "6 of 11 statements would be refused, in 2 of 2 scripts, and 3 more could not be checked";
+    let summary =
+        "6 of 11 statements would be refused, in 2 of 2 scripts, and 3 more could not be checked";
     outcome.failed(EXIT_INVALID, &[summary]);
     let findings = outcome.stdout.lines().filter(|line| line.contains(".sql:"));
     let verdicts: Vec<_> = findings

@@ -18,7 +18,10 @@ fn a_replacement_is_one_version_that_delta_rs_reads_and_a_restore_undoes() {
     sandbox.sql(REPLACE);
     assert_eq!(sandbox.last_report()["version"], 2);
     assert!(sandbox.sql("SHOW TBLPROPERTIES t").is_empty());
-    sandbox.start(&["verify", "t", "--replay"]).wait().succeeded();
+    sandbox
+        .start(&["verify", "t", "--replay"])
+        .wait()
+        .succeeded();
     sandbox.sql("RESTORE t TO VERSION AS OF 1; REPLACE TABLE t (only_one date)");
 
     let first = json!([[0, 0], [1, 1], [2, 2], [3, 0], [4, 1], [5, 2]]);
@@ -51,7 +54,10 @@ fn a_replacement_that_fails_or_races_leaves_the_table() {
         &sandbox,
         &[
             ("REPLACE TABLE nothing (a int)", "does not exist"),
-            ("CREATE OR REPLACE TABLE t (a int) LOCATION 'other'", "another LOCATION"),
+            (
+                "CREATE OR REPLACE TABLE t (a int) LOCATION 'other'",
+                "another LOCATION",
+            ),
             (
                 "CREATE EXTERNAL TABLE e (a int) LOCATION 'e'; CREATE OR REPLACE TABLE e (b int)",
                 "not a Delta table",
@@ -94,7 +100,8 @@ fn a_renamed_table_keeps_its_rows_and_its_history() {
         "CREATE DATABASE d; DELETE FROM t WHERE p = 0; ALTER TABLE t RENAME TO d.u;
          CREATE TABLE outside LOCATION 'elsewhere' AS SELECT 1 AS a; ALTER TABLE outside RENAME TO t",
     );
-    let counts = "SELECT (SELECT count(*) FROM d.u), (SELECT count(*) FROM d.u VERSION AS OF 0), a FROM t";
+    let counts =
+        "SELECT (SELECT count(*) FROM d.u), (SELECT count(*) FROM d.u VERSION AS OF 0), a FROM t";
     assert_eq!(lines(&sandbox, counts), ["4,6,1"]);
     assert_eq!(lines(&sandbox, "SHOW TABLES"), ["default,t"]);
     assert_refused(
@@ -126,10 +133,16 @@ fn a_database_keeps_its_tables_at_its_location_and_a_cascade_drops_only_its_own(
         &[
             ("DROP DATABASE d", "CASCADE"),
             ("CREATE DATABASE e LOCATION 'lake/d'", "holds tables"),
-            ("CREATE DATABASE e LOCATION '.'", "holds tables or the warehouse"),
+            (
+                "CREATE DATABASE e LOCATION '.'",
+                "holds tables or the warehouse",
+            ),
         ],
     );
-    assert_eq!(lines(&sandbox, "DROP DATABASE d CASCADE; SHOW DATABASES"), ["default"]);
+    assert_eq!(
+        lines(&sandbox, "DROP DATABASE d CASCADE; SHOW DATABASES"),
+        ["default"]
+    );
     assert!(sandbox.contents("lake/d").is_empty());
     assert_eq!(lines(&sandbox, "SELECT count(*) FROM t"), ["6"]);
 }
@@ -147,8 +160,16 @@ fn columns_take_their_places_and_comments() {
     assert_eq!(rows, [",5,,2", "1,7,2,0"]);
 
     let formatted = lines(&sandbox, "DESCRIBE FORMATTED t");
-    for line in ["id,bigint,key", "Comment,about t,\"\"", "Provider,delta,\"\"", "Type,MANAGED,\"\""] {
-        assert!(formatted.iter().any(|own| own == line), "{line}: {formatted:?}");
+    for line in [
+        "id,bigint,key",
+        "Comment,about t,\"\"",
+        "Provider,delta,\"\"",
+        "Type,MANAGED,\"\"",
+    ] {
+        assert!(
+            formatted.iter().any(|own| own == line),
+            "{line}: {formatted:?}"
+        );
     }
     let detail = "SELECT format, name, description, partitionColumns[0], numFiles, minWriterVersion FROM (DESCRIBE DETAIL t)";
     assert_eq!(lines(&sandbox, detail), ["delta,default.t,about t,p,4,2"]);
@@ -162,7 +183,10 @@ fn columns_take_their_places_and_comments() {
                 "CREATE EXTERNAL TABLE e (a int) STORED AS TEXTFILE LOCATION 'e'; ALTER TABLE e ADD COLUMNS (b int FIRST)",
                 "by their positions",
             ),
-            ("ANALYZE TABLE t COMPUTE STATISTICS FOR COLUMNS id, nothing", "no column `nothing`"),
+            (
+                "ANALYZE TABLE t COMPUTE STATISTICS FOR COLUMNS id, nothing",
+                "no column `nothing`",
+            ),
         ],
     );
 }
@@ -178,9 +202,18 @@ fn a_table_is_written_with_the_codec_that_it_names() {
     };
     let gzip = write("SET redeal.parquet.compression=gzip", "");
     assert_ne!(write("", ""), gzip);
-    assert_eq!(write("", "TBLPROPERTIES ('parquet.compression' = 'GZIP')"), gzip);
-    assert_eq!(write("", "USING parquet OPTIONS (compression 'gzip')"), gzip);
-    assert_eq!(write("SET spark.sql.parquet.compression.codec=gzip", ""), gzip);
+    assert_eq!(
+        write("", "TBLPROPERTIES ('parquet.compression' = 'GZIP')"),
+        gzip
+    );
+    assert_eq!(
+        write("", "USING parquet OPTIONS (compression 'gzip')"),
+        gzip
+    );
+    assert_eq!(
+        write("SET spark.sql.parquet.compression.codec=gzip", ""),
+        gzip
+    );
 }
 
 #[test]
@@ -194,14 +227,23 @@ fn with_may_stand_before_any_write_and_if_not_exists_spares_a_partition() {
         ALTER TABLE t PARTITION (p = 0) CONCATENATE;
         WITH w AS (SELECT id FROM t) CREATE TABLE u AS SELECT * FROM w;
         SELECT id FROM u ORDER BY id";
-    assert_eq!(lines(&sandbox, script), ["2", "3", "4", "5", "10", "20", "40"]);
-    assert_eq!(sandbox.sql("DESCRIBE HISTORY t LIMIT 1")[0]["operation"], "OPTIMIZE");
+    assert_eq!(
+        lines(&sandbox, script),
+        ["2", "3", "4", "5", "10", "20", "40"]
+    );
+    assert_eq!(
+        sandbox.sql("DESCRIBE HISTORY t LIMIT 1")[0]["operation"],
+        "OPTIMIZE"
+    );
 }
 
 #[test]
 fn a_merge_with_schema_evolution_adds_the_columns_that_it_assigns() {
     let cases = [
-        ("UPDATE SET * WHEN NOT MATCHED THEN INSERT *", ["1,x,y,1", "9,x,y,"]),
+        (
+            "UPDATE SET * WHEN NOT MATCHED THEN INSERT *",
+            ["1,x,y,1", "9,x,y,"],
+        ),
         (
             "UPDATE SET t.a = s.a WHEN NOT MATCHED THEN INSERT (id, a) VALUES (s.id, s.b)",
             ["1,x,1", "9,y,"],
@@ -234,7 +276,11 @@ fn z_order_lets_a_filter_on_either_column_skip_most_files() {
         let read = count(&sandbox.last_report(), "files_read");
         assert!(read * 2 < files, "{filter} reads {read} of {files}");
     }
-    assert!(sandbox.sql("DIFF TABLE t VERSION AS OF 0 WITH t").is_empty());
+    assert!(
+        sandbox
+            .sql("DIFF TABLE t VERSION AS OF 0 WITH t")
+            .is_empty()
+    );
     assert_refused(
         &with_table(),
         &[

@@ -15,8 +15,14 @@ fn a_diff_names_the_rows_that_were_lost_and_doubled_and_reads_only_their_partiti
     sandbox.sql("INSERT INTO t VALUES (0, 0), (0, 0), (6, 0); DELETE FROM t WHERE id = 4");
     let diff = "DIFF TABLE t VERSION AS OF 0 WITH t";
     assert_eq!(lines(&sandbox, diff), ["0,0,1,3", "6,0,0,1", "4,1,1,0"]);
-    assert_eq!(lines(&sandbox, &format!("{diff} SUMMARY")), ["0,0,1,2", "1,1,0,0"]);
-    assert_eq!(lines(&sandbox, &format!("{diff} WHERE id > 5")), ["6,0,0,1"]);
+    assert_eq!(
+        lines(&sandbox, &format!("{diff} SUMMARY")),
+        ["0,0,1,2", "1,1,0,0"]
+    );
+    assert_eq!(
+        lines(&sandbox, &format!("{diff} WHERE id > 5")),
+        ["6,0,0,1"]
+    );
 
     sandbox.sql(diff);
     assert_eq!(sandbox.last_report()["files_read"], 4);
@@ -77,7 +83,10 @@ fn two_tables_are_compared_by_the_names_of_their_columns() {
     assert_eq!(lines(&sandbox, "DIFF TABLE t WITH u SUMMARY"), ["1,1,1,0"]);
     let of_view = "CREATE TEMP VIEW v AS SELECT id, p FROM u; DIFF TABLE v WITH v SUMMARY";
     assert_eq!(lines(&sandbox, of_view), ["0,0,0"]);
-    assert_refused(&sandbox, &[("DIFF TABLE t WITH texts", "`id` is BIGINT in t and STRING")]);
+    assert_refused(
+        &sandbox,
+        &[("DIFF TABLE t WITH texts", "`id` is BIGINT in t and STRING")],
+    );
 }
 
 #[test]
@@ -93,7 +102,10 @@ fn a_restore_of_partitions_leaves_the_others_and_the_definition() {
 
     assert_refused(
         &sandbox,
-        &[("RESTORE t TO VERSION AS OF 0 WHERE id = 1", "not a partition column")],
+        &[(
+            "RESTORE t TO VERSION AS OF 0 WHERE id = 1",
+            "not a partition column",
+        )],
     );
     sandbox.sql("CREATE OR REPLACE TABLE t PARTITIONED BY (p) AS SELECT 'a' AS id, 1L AS p");
     let unfit = sandbox.try_sql("RESTORE t TO VERSION AS OF 0 WHERE p = 0");
@@ -110,7 +122,10 @@ fn a_restore_of_partitions_conflicts_only_with_a_change_to_those() {
         let mut held = sandbox.start_sql(&[], "RESTORE t TO VERSION AS OF 0 WHERE p = 0");
         sandbox.wait_until_held(Phase::Commit, &mut held);
         let insert = format!("INSERT INTO t VALUES (9, {partition})");
-        sandbox.start_ungated(&["sql", "-e", &insert]).wait().succeeded();
+        sandbox
+            .start_ungated(&["sql", "-e", &insert])
+            .wait()
+            .succeeded();
         sandbox.release(Phase::Commit);
         assert_eq!(held.wait().status, Some(status), "p = {partition}");
     }

@@ -5,7 +5,10 @@ use redeal_common::Phase;
 use super::lines;
 use crate::harness::{Process, Sandbox};
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/merge_partitions.sql");
+const SCRIPT: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../examples/merge_partitions.sql"
+);
 /// The position of the script's overwrite among its jobs.
 const OVERWRITE: u32 = 8;
 
@@ -21,7 +24,15 @@ fn deliver(sandbox: &Sandbox, night: u32) {
 }
 
 fn start(sandbox: &Sandbox, key: &str) -> Process {
-    sandbox.start(&["sql", "-f", SCRIPT, "--job-key", key, "--report", "report.jsonl"])
+    sandbox.start(&[
+        "sql",
+        "-f",
+        SCRIPT,
+        "--job-key",
+        key,
+        "--report",
+        "report.jsonl",
+    ])
 }
 
 fn totals(sandbox: &Sandbox) -> Vec<String> {
@@ -52,7 +63,10 @@ fn each_night_merges_its_new_partitions_once() {
 
     let before = sandbox.reports().len();
     start(&sandbox, "third").wait().succeeded();
-    assert_eq!(sandbox.reports()[before + OVERWRITE as usize]["rows_written"], 150);
+    assert_eq!(
+        sandbox.reports()[before + OVERWRITE as usize]["rows_written"],
+        150
+    );
     start(&sandbox, "nothing is new").wait().succeeded();
     assert_eq!(totals(&sandbox), ["400,400,4"]);
 }

@@ -27,12 +27,20 @@ fn with_rows() -> Sandbox {
 /// The digests of the jobs after the first, which has created the table.
 fn digests(sandbox: &Sandbox) -> Vec<Value> {
     let reports = sandbox.reports().into_iter().skip(1);
-    reports.map(|report| report["output_digest"].clone()).collect()
+    reports
+        .map(|report| report["output_digest"].clone())
+        .collect()
 }
 
-fn wait_until_held<'a>(sandbox: &Sandbox, phase: Phase, processes: impl Iterator<Item = &'a Process> + Clone) {
+fn wait_until_held<'a>(
+    sandbox: &Sandbox,
+    phase: Phase,
+    processes: impl Iterator<Item = &'a Process> + Clone,
+) {
     eventually("the job is held", || {
-        processes.clone().find(|process| sandbox.has_reached(phase, process))
+        processes
+            .clone()
+            .find(|process| sandbox.has_reached(phase, process))
     });
 }
 
@@ -54,14 +62,19 @@ fn each_write_gives_the_same_bytes_when_its_worker_is_killed() {
         cluster.add_worker();
         client.wait().succeeded();
 
-        assert_ne!(sandbox.reports()[1]["retries"], Value::Array(Vec::new()), "{write}");
+        assert_ne!(
+            sandbox.reports()[1]["retries"],
+            Value::Array(Vec::new()),
+            "{write}"
+        );
         assert_eq!(digests(&sandbox), digests(&quiet), "{write}");
     }
 }
 
 #[test]
 fn a_new_leader_finishes_a_replacement_and_keeps_its_definitions() {
-    let script = "DECLARE step = 2; CREATE TEMP VIEW v AS SELECT id * step AS id, n % 2 AS q FROM t;
+    let script =
+        "DECLARE step = 2; CREATE TEMP VIEW v AS SELECT id * step AS id, n % 2 AS q FROM t;
         CREATE OR REPLACE TABLE t PARTITIONED BY (q) AS SELECT * FROM v";
     let mut sandbox = with_rows();
     let quiet = Sandbox::like(&sandbox);
@@ -81,7 +94,10 @@ fn a_new_leader_finishes_a_replacement_and_keeps_its_definitions() {
     assert_eq!(sandbox.last_report()["leader_changes"], 1);
     assert_eq!(digests(&sandbox), digests(&quiet));
     assert!(receipt(&sandbox, "t")["definitions"]["variables"]["step"].is_object());
-    assert_eq!(sandbox.sql("SHOW PARTITIONS t"), quiet.sql("SHOW PARTITIONS t"));
+    assert_eq!(
+        sandbox.sql("SHOW PARTITIONS t"),
+        quiet.sql("SHOW PARTITIONS t")
+    );
 }
 
 #[test]

@@ -19,7 +19,13 @@ fn values_in(sandbox: &Sandbox, table: &str) -> String {
 fn each_insert_sees_the_source_as_a_select_would() {
     let sandbox = with_targets();
     let cases = [
-        ("FROM t", "SELECT id WHERE p = 0", "SELECT count(*)", "0 3", "6"),
+        (
+            "FROM t",
+            "SELECT id WHERE p = 0",
+            "SELECT count(*)",
+            "0 3",
+            "6",
+        ),
         (
             "FROM t x JOIN t y USING (id)",
             "SELECT x.p + y.p WHERE id < 2",
@@ -69,7 +75,10 @@ fn the_source_is_read_once_and_only_where_an_insert_needs_it() {
         "FROM (SELECT *, rand() AS r FROM t) s
          INSERT INTO a SELECT id WHERE p < 2 AND r < 0.5 INSERT INTO b SELECT id WHERE p < 2 AND r >= 0.5",
     );
-    let both = lines(&sandbox, "SELECT * FROM a UNION ALL SELECT * FROM b ORDER BY n");
+    let both = lines(
+        &sandbox,
+        "SELECT * FROM a UNION ALL SELECT * FROM b ORDER BY n",
+    );
     assert_eq!(both, ["0", "1", "3", "4"]);
     assert_eq!(sandbox.reports()[before]["rows_written"], 4);
 
@@ -87,7 +96,9 @@ fn the_source_is_read_once_and_only_where_an_insert_needs_it() {
 fn a_mistake_in_any_insert_stops_them_all() {
     let sandbox = with_targets();
     let script = "FROM t INSERT INTO a SELECT id INSERT INTO b SELECT nothing";
-    sandbox.try_sql(script).failed(EXIT_INVALID, &["no column `nothing`"]);
+    sandbox
+        .try_sql(script)
+        .failed(EXIT_INVALID, &["no column `nothing`"]);
     assert_eq!(values_in(&sandbox, "a"), "");
 }
 
@@ -95,7 +106,8 @@ fn a_mistake_in_any_insert_stops_them_all() {
 fn a_rerun_finishes_the_inserts_from_the_same_rows() {
     let sandbox = with_targets();
     sandbox.sql("CREATE TABLE divisor AS SELECT 0 AS d");
-    let script = "FROM t INSERT INTO a SELECT id INSERT INTO b SELECT id DIV (SELECT d FROM divisor)";
+    let script =
+        "FROM t INSERT INTO a SELECT id INSERT INTO b SELECT id DIV (SELECT d FROM divisor)";
     let run = || sandbox.start_sql(&["--job-key", "k"], script).wait();
     run().failed(EXIT_FAILED, &["have committed", "a version 1"]);
     sandbox.sql("UPDATE divisor SET d = 1; DELETE FROM t");
@@ -117,6 +129,7 @@ fn an_overwrite_of_the_source_loses_no_row_that_another_writer_has_added() {
     let other = sandbox.start_ungated(&["sql", "-e", "INSERT INTO t VALUES (9, 0)"]);
     other.wait().succeeded();
     sandbox.release(Phase::Commit);
-    held.wait().failed(EXIT_CONFLICT, &["since the statement read it"]);
+    held.wait()
+        .failed(EXIT_CONFLICT, &["since the statement read it"]);
     assert_eq!(lines(&sandbox, "SELECT count(*) FROM t"), ["7"]);
 }

@@ -45,7 +45,12 @@ fn a_script_that_is_killed_after_any_statement_ends_as_if_it_had_run_once() {
         run.kill();
         sandbox.release(Phase::Record);
         let rerun = run_day(&sandbox, "mon", script);
-        assert_eq!(rerun.status, Some(0), "killed at {ordinal}: {}", rerun.stderr);
+        assert_eq!(
+            rerun.status,
+            Some(0),
+            "killed at {ordinal}: {}",
+            rerun.stderr
+        );
         let totals = lines(&sandbox, "SELECT count(*), sum(id), max(p) FROM t");
         assert_eq!(totals, ["7,121,6"], "killed at {ordinal}");
     }
@@ -104,6 +109,11 @@ fn a_rerun_refuses_what_another_run_has_put_in_the_place_of_its_own() {
         make_ready(&sandbox);
         run_day(&sandbox, "tue", &start).succeeded();
         let rerun = run_day(&sandbox, "mon", &script);
-        assert_eq!(rerun.status, Some(EXIT_CONFLICT), "{script}\n{}", rerun.stderr);
+        assert_eq!(
+            rerun.status,
+            Some(EXIT_CONFLICT),
+            "{script}\n{}",
+            rerun.stderr
+        );
     }
 }

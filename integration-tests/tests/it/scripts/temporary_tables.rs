@@ -10,7 +10,8 @@ fn files_of_sessions(sandbox: &Sandbox) -> usize {
 #[test]
 fn a_temporary_table_hides_a_stored_one_and_goes_with_its_session() {
     let sandbox = with_table();
-    let script = "CREATE TEMPORARY TABLE t STORED AS TEXTFILE AS SELECT *, rand() AS r FROM t WHERE p = 0;
+    let script =
+        "CREATE TEMPORARY TABLE t STORED AS TEXTFILE AS SELECT *, rand() AS r FROM t WHERE p = 0;
         INSERT INTO t VALUES (9, 9, 2); DELETE FROM t WHERE id = 0; ALTER TABLE t RENAME TO u;
         CREATE TEMP TABLE t (id bigint); CREATE DATABASE d; USE d;
         SELECT count(*), (SELECT count(*) FROM t) FROM u a JOIN u b USING (r)";
@@ -24,7 +25,10 @@ fn a_temporary_table_hides_a_stored_one_and_goes_with_its_session() {
     assert_refused(
         &sandbox,
         &[
-            ("CREATE TEMPORARY TABLE d.x (a int)", "cannot have a database"),
+            (
+                "CREATE TEMPORARY TABLE d.x (a int)",
+                "cannot have a database",
+            ),
             ("CREATE TEMPORARY TABLE x (a int) LOCATION 'x'", "LOCATION"),
             (
                 "CREATE TEMPORARY TABLE x (a int); CREATE TEMP VIEW x AS SELECT 1 AS a",

@@ -63,7 +63,10 @@ fn a_replay_reads_views_functions_and_variables_as_its_job_did() {
          CREATE TEMP VIEW w AS SELECT id + step AS id FROM v; CREATE TABLE u AS SELECT * FROM w;
          DROP VIEW v; CREATE OR REPLACE FUNCTION twice(n bigint) RETURN 3 * n",
     );
-    sandbox.start(&["verify", "u", "--replay"]).wait().succeeded();
+    sandbox
+        .start(&["verify", "u", "--replay"])
+        .wait()
+        .succeeded();
     let views = &receipt(&sandbox, "u")["definitions"]["views"];
     assert_eq!(Vec::from_iter(views.as_object().unwrap().keys()), ["w"]);
 }
@@ -72,10 +75,20 @@ fn a_replay_reads_views_functions_and_variables_as_its_job_did() {
 fn a_view_over_files_has_sparks_defaults() {
     let sandbox = Sandbox::new();
     fs::write(sandbox.path("a.csv"), "id,code\n1,007\n").unwrap();
-    fs::write(sandbox.path("a.json"), r#"{"z": 1, "at": "2026-03-01T10:00:00Z"}"#).unwrap();
+    fs::write(
+        sandbox.path("a.json"),
+        r#"{"z": 1, "at": "2026-03-01T10:00:00Z"}"#,
+    )
+    .unwrap();
     let cases = [
-        ("v USING csv OPTIONS (path 'a.csv')", vec!["id,code", "1,007"]),
-        ("v USING csv OPTIONS (path 'a.csv', header true)", vec!["1,007"]),
+        (
+            "v USING csv OPTIONS (path 'a.csv')",
+            vec!["id,code", "1,007"],
+        ),
+        (
+            "v USING csv OPTIONS (path 'a.csv', header true)",
+            vec!["1,007"],
+        ),
         (
             "v (id int, code int) USING csv OPTIONS (path 'a.csv', header true)",
             vec!["1,7"],
@@ -119,7 +132,9 @@ fn a_view_that_computes_with_times_is_refused_in_another_zone() {
         ));
         let outcome = sandbox.try_sql("SELECT * FROM v");
         assert!(
-            outcome.stderr.contains("run SET TIME ZONE 'Asia/Tokyo' first"),
+            outcome
+                .stderr
+                .contains("run SET TIME ZONE 'Asia/Tokyo' first"),
             "{value}: {outcome:?}"
         );
     }
@@ -128,7 +143,8 @@ fn a_view_that_computes_with_times_is_refused_in_another_zone() {
 #[test]
 fn caching_changes_no_result() {
     let sandbox = with_table();
-    let script = "CACHE TABLE t; CACHE LAZY TABLE c OPTIONS ('storageLevel' 'DISK_ONLY') AS SELECT * FROM t;
+    let script =
+        "CACHE TABLE t; CACHE LAZY TABLE c OPTIONS ('storageLevel' 'DISK_ONLY') AS SELECT * FROM t;
         DELETE FROM t WHERE p > 0; UNCACHE TABLE t; UNCACHE TABLE IF EXISTS nothing; CLEAR CACHE;
         REFRESH TABLE c; SELECT /*+ BROADCAST(c), REPARTITION(3) */ count(*) FROM c";
     assert_eq!(lines(&sandbox, script), ["2"]);
@@ -144,8 +160,14 @@ fn what_a_view_cannot_do_is_refused() {
             ("CREATE VIEW v AS SELECT 1 AS a", "already exists"),
             ("CREATE OR REPLACE VIEW t AS SELECT 1 AS a", "is a table"),
             ("CREATE TABLE v (a int)", "already exists"),
-            ("CREATE OR REPLACE VIEW v AS SELECT * FROM w", "would use itself"),
-            ("CREATE VIEW x AS SELECT id, id FROM t", "two columns named `id`"),
+            (
+                "CREATE OR REPLACE VIEW v AS SELECT * FROM w",
+                "would use itself",
+            ),
+            (
+                "CREATE VIEW x AS SELECT id, id FROM t",
+                "two columns named `id`",
+            ),
             ("CREATE VIEW x (a) AS SELECT * FROM t", "gives 2 columns"),
             ("INSERT INTO v VALUES (1, 1)", "v is a view"),
             ("DROP TABLE v", "use DROP VIEW"),
@@ -159,12 +181,18 @@ fn what_a_view_cannot_do_is_refused() {
                 "CREATE TEMP VIEW a AS SELECT 1 AS n; CREATE VIEW x AS SELECT * FROM a",
                 "cannot use the temporary view a",
             ),
-            ("DECLARE n = 1; CREATE VIEW x AS SELECT n", "cannot use the variable n"),
+            (
+                "DECLARE n = 1; CREATE VIEW x AS SELECT n",
+                "cannot use the variable n",
+            ),
             (
                 "CREATE TEMP VIEW t AS SELECT 1 AS id; CREATE TEMP VIEW b AS SELECT * FROM t; DROP VIEW t; SELECT * FROM b",
                 "the temporary view t has been dropped",
             ),
-            ("CACHE TABLE c AS SELECT uuid() AS u", "CREATE TEMPORARY TABLE"),
+            (
+                "CACHE TABLE c AS SELECT uuid() AS u",
+                "CREATE TEMPORARY TABLE",
+            ),
             (
                 "CREATE OR REPLACE TABLE t AS SELECT 1 AS other; SELECT * FROM w",
                 "no longer gives the column `id`",
@@ -182,8 +210,7 @@ fn stored_entries_of_version_1_are_read() {
     let view = r#"{"version": 1, "text": "SELECT plus(id) FROM t WHERE id = 4", "database": "default",
         "columns": [{"name": "n", "source": "plus(id)", "data_type": "bigint", "comment": null}],
         "timezone": "UTC", "comment": null, "properties": {}}"#;
-    let function =
-        r#"{"version": 1, "text": "(n bigint) RETURN n + 1", "database": "default", "timezone": "UTC"}"#;
+    let function = r#"{"version": 1, "text": "(n bigint) RETURN n + 1", "database": "default", "timezone": "UTC"}"#;
     fs::write(entries.join("v.view"), view).unwrap();
     fs::write(entries.join("plus.function"), function).unwrap();
     assert_eq!(lines(&sandbox, "SELECT n FROM v"), ["5"]);
