@@ -216,6 +216,29 @@ impl Ledger {
         )
     }
 
+    /// Does the same for a job that has written `rows_in_feed` of its rows as change data. The feed
+    /// has each new row and each removed row once, so it says how many rows are new.
+    pub fn check_removal_with_feed(
+        &self,
+        files: RemovedFiles,
+        rows_removed: u64,
+        rows_in_feed: u64,
+    ) -> Result<()> {
+        // The feed's rows and the removed ones stand on both sides, so that nothing is subtracted.
+        let written = total(&self.totals()).rows_written;
+        balance(
+            || "the files that the job removes, and its change data".into(),
+            Side {
+                label: "in them, and twice in the feed",
+                rows: files.rows + 2 * rows_in_feed,
+            },
+            Side {
+                label: "twice removed, kept in place or written",
+                rows: 2 * rows_removed + files.rows_kept_in_place + written,
+            },
+        )
+    }
+
     fn tasks_of(&self, stage: StageId) -> &[TaskCounts] {
         self.stages.get(stage as usize).map_or(&[], Vec::as_slice)
     }

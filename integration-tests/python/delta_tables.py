@@ -25,3 +25,11 @@ def mark_folders(*folders):
     )
     for folder in folders:
         store.create_dir(f"lake/{folder}")
+
+
+def change_feed(table, first):
+    """The changes from a version on, as sorted lines that start with the version and the type."""
+    feed = deltalake.DeltaTable(f"warehouse/{table}").load_cdf(starting_version=int(first))
+    rows = pa.table(feed.read_all()).to_pylist()
+    fields = ["_commit_version", "_change_type", "id", "v", "p"]
+    return sorted(" ".join(str(row[field]) for field in fields) for row in rows)

@@ -27,8 +27,8 @@ pub use runtime::SharedRuntime;
 pub use shuffle_store::{ShuffleStore, StoredOutput};
 pub use small_files::{create_folder, draft_in, is_draft, sync_folder};
 pub use staging::{
-    JOBS_FOLDER, REPLACEMENT_PREFIX, STAGING_PREFIX, StagedFile, Staging, digest_in_name,
-    job_folder, job_of_folder, table_root,
+    CHANGE_DATA_FOLDER, JOBS_FOLDER, REPLACEMENT_PREFIX, STAGING_PREFIX, StagedFile, Staging,
+    digest_in_name, job_folder, job_of_folder, table_root,
 };
 pub use store::redact;
 pub use sweep::{CLOCK_MARGIN_MS, delete_files, files_below, written_at};

@@ -308,7 +308,7 @@ fn remove_files(folder: &Path, prefix: &str) -> io::Result<bool> {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => removed = true,
             }
-        } else if name.contains('=')
+        } else if (name.contains('=') || name == CHANGE_DATA_FOLDER)
             && entry.file_type()?.is_dir()
             && remove_files(&entry.path(), prefix)?
         {
@@ -319,6 +319,9 @@ fn remove_files(folder: &Path, prefix: &str) -> io::Result<bool> {
     }
     Ok(removed)
 }
+
+/// The folder of a change data feed's files, which hold whole rows of their table.
+pub const CHANGE_DATA_FOLDER: &str = "_change_data";
 
 /// Returns the digest in a name that [`Staging::final_name`] made.
 pub fn digest_in_name(path: &str) -> Option<&str> {

@@ -6,6 +6,7 @@ use redeal_common::{Fault, Result};
 use redeal_sql::WritePlan;
 
 use super::execution::Execution;
+use super::output::is_change_data;
 use crate::blocking::blocking;
 
 /// Fails if a row was lost or doubled between a split and a file that the job wrote, or its result.
@@ -38,7 +39,14 @@ pub(super) async fn check_removal(execution: &Execution, write: &WritePlan) -> R
         return Ok(());
     }
     let rows_removed = execution.removed_rows.count();
-    execution
-        .ledger()
-        .check_removal(files, rows_removed, finder)
+    let ledger = execution.ledger();
+    if execution.writes_change_data() {
+        let feed = execution.files.iter().filter(|file| is_change_data(file));
+        return ledger.check_removal_with_feed(
+            files,
+            rows_removed,
+            feed.map(|file| file.rows).sum(),
+        );
+    }
+    ledger.check_removal(files, rows_removed, finder)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use redeal_common::{Error, JobId, Result};
 use redeal_proto::{Admission, WrittenFile, digest_from};
 use redeal_sql::{Overwrite, ROW_HASH_VERSION, Request, WritePlan, partition_filter, recorded};
+use redeal_storage::CHANGE_DATA_FOLDER;
 use redeal_table::{
     InputSnapshot, JobOutput, NewFile, Partition, RECEIPT_VERSION, Receipt, only_partitions,
     output_digest,
@@ -80,6 +81,8 @@ pub(crate) fn job_output(
     let mut files = execution.files;
     files.sort_by_cached_key(|file| (partition_of(file), file.digest.clone()));
 
+    let (change_data, files): (Vec<_>, Vec<_>) = files.into_iter().partition(is_change_data);
+
     let mut read: Vec<_> = write.read.iter().collect();
     let replaced = write.overwrite.as_ref().map(|overwrite| match overwrite {
         Overwrite::Static(partition) => BTreeSet::from([partition.clone()]),
@@ -110,6 +113,7 @@ pub(crate) fn job_output(
         job: provenance.job,
         started_ms: provenance.started_ms,
         added: files.into_iter().map(new_file).collect(),
+        change_data: change_data.into_iter().map(new_file).collect(),
         removed_rows: execution.removed_rows,
         replaced,
         read,
@@ -118,6 +122,11 @@ pub(crate) fn job_output(
         receipt,
         resumed,
     })
+}
+
+/// The folder of a partition has `=` in its name, so no other file's path starts in this way.
+pub(crate) fn is_change_data(file: &WrittenFile) -> bool {
+    file.path.split('/').next() == Some(CHANGE_DATA_FOLDER)
 }
 
 pub(crate) fn partition_of(file: &WrittenFile) -> Partition {

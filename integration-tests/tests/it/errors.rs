@@ -87,7 +87,7 @@ fn bad_sql() {
             &["`nothing`", "hint: cast it"],
         ),
         (
-            "CREATE TABLE u (a int) TBLPROPERTIES ('delta.enableChangeDataFeed'='true')",
+            "CREATE TABLE u (a int) TBLPROPERTIES ('delta.enableRowTracking'='true')",
             &["not supported"],
         ),
         (

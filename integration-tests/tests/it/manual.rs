@@ -58,7 +58,8 @@ fn the_readmes_tour() {
 fn the_sql_of_each_page() {
     for name in [
         "sql",
-        "scripts", "changes",
+        "scripts",
+        "changes",
         "exports",
         "files",
         "migrating",

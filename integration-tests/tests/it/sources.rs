@@ -213,26 +213,12 @@ fn redeal_and_delta_rs_write_one_table_by_turns() {
 #[test]
 fn a_table_whose_rules_a_write_would_break_is_read_but_not_written() {
     let sandbox = Sandbox::new();
-    for (table, property) in [
-        ("feed", "delta.enableChangeDataFeed"),
-        ("journal", "delta.appendOnly"),
-    ] {
-        sandbox.python(
-            "write_delta",
-            &[
-                table,
-                r#"[{"id": 1, "p": "a"}]"#,
-                &json!({property: "true"}).to_string(),
-            ],
-        );
-        assert_eq!(
-            sandbox.sql(&format!("SELECT id FROM {table}")),
-            [json!({"id": 1})]
-        );
-        sandbox
-            .try_sql(&format!("INSERT OVERWRITE {table} VALUES (2, 'a')"))
-            .failed(2, &[property]);
-    }
+    let row = r#"[{"id": 1, "p": "a"}]"#;
+    sandbox.python("write_delta", &["journal", row, r#"{"delta.appendOnly": "true"}"#]);
+    assert_eq!(sandbox.sql("SELECT id FROM journal"), [json!({"id": 1})]);
+    sandbox
+        .try_sql("INSERT OVERWRITE journal VALUES (2, 'a')")
+        .failed(2, &["delta.appendOnly"]);
 }
 
 /// An inline deletion vector, in the portable Roaring form with one container of 16-bit positions

@@ -145,13 +145,18 @@ fn plan_deduplication(
         return plan_query(planner, count_by_partition(context, &target, duplicates)?);
     }
     target.check_may_remove()?;
-    let id = duplicates.columns[target.definition.schema.fields().len()].expr();
+    let feeds = target.has_change_feed();
+    let mut values = duplicates.values();
+    if !feeds {
+        // Only the id is needed, which comes last.
+        values.drain(..target.definition.schema.fields().len());
+    }
+    values.push(Expr::boolean(false));
+    let named = (0..).map(|at| format!("#column_{at}")).zip(values);
     let changes = Changes {
-        query: context.builder.select(
-            duplicates.plan,
-            [("#id", id), ("#kept", Expr::boolean(false))],
-        ),
+        query: context.builder.select(duplicates.plan, named),
         adds_rows: false,
+        feeds,
         rule: Rule::Each,
         layout: None,
     };

@@ -99,6 +99,7 @@ impl DeltaCommit {
             target: self.table_change(),
             operation: self.operation.clone(),
             added: output.added.clone(),
+            change_data: output.change_data.clone(),
             edit: self.edit.clone(),
             removed_rows: output.removed_rows.clone(),
             replaced: output.replaced.clone().map(only_partitions),

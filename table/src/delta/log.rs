@@ -40,7 +40,7 @@ pub(crate) struct Action {
     pub add: Option<FileAction>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub txn: Option<Transaction>,
-    /// A file of a change data feed, which only other engines write.
+    /// A file of a change data feed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cdc: Option<FileAction>,
 }

@@ -8,7 +8,7 @@ use redeal_common::Result;
 use redeal_formats::columns::{DECLARED_TEXT_TYPE, widens};
 use serde_json::{Value, json};
 
-use super::properties::{CHANGE_DATA_FEED, COLUMN_MAPPING};
+use super::properties::COLUMN_MAPPING;
 use super::protocol::Protocol;
 use super::schema;
 use crate::interface::Definition;
@@ -167,7 +167,7 @@ fn ruled_out_by(key: &str, value: &str) -> Option<Activity> {
     if is("delta.coordinatedCommits.commitCoordinator-preview") {
         return Some(Activity::Read);
     }
-    let binds_writers = if is(CHANGE_DATA_FEED) || is("delta.enableChangeDataCapture") {
+    let binds_writers = if is("delta.enableChangeDataCapture") {
         !value.eq_ignore_ascii_case("false")
     } else if is("delta.universalFormat.enabledFormats") {
         !value.is_empty()

@@ -2,6 +2,7 @@
 //! commit, since another engine may have set them.
 
 use redeal_common::{Error, Result, parse_flag, unsupported};
+use redeal_formats::columns::position_of;
 
 use crate::interface::properties::{
     DAY_MS, FILE_RETENTION, KEY_SCOPE, ORDERING_FIELD, PRIMARY_KEY, PrimaryKey, Properties,
@@ -29,7 +30,8 @@ pub(super) const CHECKPOINT_FLAGS: [&str; 2] = [
     "delta.checkpoint.writeStatsAsStruct",
 ];
 
-const FLAGS: [&str; 6] = [
+const FLAGS: [&str; 7] = [
+    CHANGE_DATA_FEED,
     ROW_COUNT_GUARD,
     APPEND_ONLY,
     TYPE_WIDENING,
@@ -59,8 +61,6 @@ const TUNING: [&str; 6] = [
     "delta.parquet.compression.codec",
     "delta.tuneFileSizesForRewrites",
 ];
-/// These properties are accepted with the value that a table has without them.
-const DEFAULTS: [(&str, &str); 2] = [(CHANGE_DATA_FEED, "false"), (COLUMN_MAPPING, "none")];
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 const DEFAULT_LOG_RETENTION_MS: i64 = 30 * DAY_MS;
@@ -101,6 +101,18 @@ pub(super) fn check_values(properties: &Properties) -> Result<()> {
     duration_ms(properties, TRANSACTION_RETENTION)?;
     PostCommitSettings::of(properties)?;
     Ok(())
+}
+
+/// Refuses a column that a reader of the table's change data feed could not tell from its own.
+pub(super) fn check_feed_columns(table: &Definition) -> Result<()> {
+    let reserved = ["_change_type", "_commit_version", "_commit_timestamp"];
+    let is_taken = |name: &&str| position_of(table.schema.fields(), name).is_some();
+    match reserved.into_iter().find(is_taken) {
+        Some(name) if table.is_set(CHANGE_DATA_FEED) => Err(Error::invalid(format!(
+            "a table with {CHANGE_DATA_FEED} cannot have a column `{name}`"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// Says how to get past an error of [`check_values`] in the properties that a table has.
@@ -204,11 +216,7 @@ fn check_property(key: &str, value: &str) -> Result<Option<&'static str>> {
         .into_iter()
         .chain(OTHERS)
         .chain(TUNING)
-        .chain(
-            DEFAULTS
-                .into_iter()
-                .filter_map(|(key, default)| default.eq_ignore_ascii_case(value).then_some(key)),
-        )
+        .chain(value.eq_ignore_ascii_case("none").then_some(COLUMN_MAPPING))
         .find(|known| known.eq_ignore_ascii_case(key));
     let is_one_of = |choices: [&str; 2]| {
         choices

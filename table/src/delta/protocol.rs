@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use redeal_formats::columns::contains_type;
 use serde::{Deserialize, Serialize};
 
-use super::properties::{APPEND_ONLY, TYPE_WIDENING, VECTORS};
+use super::properties::{APPEND_ONLY, CHANGE_DATA_FEED, TYPE_WIDENING, VECTORS};
 use crate::interface::Definition;
 
 /// Features that ask nothing of a writer that only adds and removes whole files, or that redeal
@@ -83,11 +83,18 @@ impl Protocol {
     /// Returns this protocol, plus the features that it lacks for a table of this definition.
     pub fn upgraded_for(&self, definition: &Definition) -> Self {
         let mut protocol = self.with_reader_features_for(definition);
-        // Other writers heed the property only if the protocol has its feature.
-        if definition.is_set(APPEND_ONLY) && !protocol.has("appendOnly") {
+        // Other writers heed a property only if the protocol has its feature.
+        let switches = [
+            (APPEND_ONLY, "appendOnly", 2),
+            (CHANGE_DATA_FEED, "changeDataFeed", 4),
+        ];
+        for (property, feature, since) in switches {
+            if !definition.is_set(property) || protocol.has(feature) {
+                continue;
+            }
             match &mut protocol.writer_features {
-                Some(features) => features.push("appendOnly".into()),
-                None => protocol.min_writer_version = protocol.min_writer_version.max(2),
+                Some(features) => features.push(feature.into()),
+                None => protocol.min_writer_version = protocol.min_writer_version.max(since),
             }
         }
         protocol

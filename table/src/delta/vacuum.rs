@@ -8,7 +8,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use redeal_common::{Error, JobId, Result};
 use redeal_storage::{
-    Access, CLOCK_MARGIN_MS, Location, STAGING_PREFIX, delete_files, files_below, for_each_file,
+    Access, CHANGE_DATA_FOLDER, CLOCK_MARGIN_MS, Location, STAGING_PREFIX, delete_files,
+    files_below, for_each_file,
 };
 
 use super::history::{Version, versions};
@@ -16,9 +17,6 @@ use super::log::{LOG_FOLDER, vector_of};
 use super::snapshot::Snapshot;
 use super::tombstones::stored_files;
 use crate::interface::{EXPORT_RECEIPT, JobOutput};
-
-/// The folder of a change data feed's files, which hold whole rows of the table.
-const CHANGE_DATA_FOLDER: &str = "_change_data";
 
 /// A listing of a table's folder, from which a `VACUUM` picks the files to delete.
 pub struct Vacuum {

@@ -11,8 +11,8 @@ use super::edit::Edit;
 use super::handle::DeltaCommit;
 use super::obstacles::Activity;
 use super::properties::{
-    APPEND_ONLY, TYPE_WIDENING, adopt_properties, check_values, set_properties, uses_vectors,
-    with_remedy,
+    APPEND_ONLY, CHANGE_DATA_FEED, TYPE_WIDENING, adopt_properties, check_feed_columns,
+    check_values, set_properties, uses_vectors, with_remedy,
 };
 use super::snapshot::Snapshot;
 use crate::interface::properties::{Properties, file_retention_ms, flag};
@@ -200,6 +200,7 @@ impl PendingWrite for DeltaWrite {
                 Some("RESTORE")
             }
         };
+        check_feed_columns(&definition)?;
         check_values(&edit.properties_after(&definition)?).map_err(with_remedy)?;
         Ok(Box::new(DeltaCommit {
             definition,
@@ -211,6 +212,10 @@ impl PendingWrite for DeltaWrite {
 
     fn records_deletes(&self, definition: &Definition) -> bool {
         uses_vectors(definition) && self.base.as_ref().is_some_and(|base| base.allows_vectors())
+    }
+
+    fn has_change_feed(&self, definition: &Definition) -> bool {
+        definition.is_set(CHANGE_DATA_FEED)
     }
 
     fn fits_text(&self) -> bool {

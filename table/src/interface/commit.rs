@@ -111,6 +111,8 @@ pub struct JobOutput {
     pub started_ms: i64,
     /// The files that the job wrote.
     pub added: Vec<NewFile>,
+    /// The files that the job wrote for the table's change data feed.
+    pub change_data: Vec<NewFile>,
     /// The rows that the job removes from the base version.
     pub removed_rows: RowIdSet,
     /// For an overwrite, the partitions whose files are removed.

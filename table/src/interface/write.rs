@@ -83,6 +83,10 @@ pub(crate) trait PendingWrite {
         false
     }
 
+    fn has_change_feed(&self, _definition: &Definition) -> bool {
+        false
+    }
+
     fn fits_text(&self) -> bool {
         false
     }
@@ -131,6 +135,11 @@ impl Target {
     /// write the other rows of their files again.
     pub fn records_deletes(&self) -> bool {
         self.format.records_deletes(&self.definition)
+    }
+
+    /// Says whether a job that changes rows in place must also write them as change data.
+    pub fn has_change_feed(&self) -> bool {
+        self.format.has_change_feed(&self.definition)
     }
 
     /// Says whether the files hold a `CHAR` padded to its length, and no text with spaces beyond

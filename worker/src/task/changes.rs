@@ -2,10 +2,12 @@
 //! removed rows and the partitions in which an incoming row lost.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
-use arrow::compute::filter_record_batch;
-use arrow::datatypes::Int64Type;
+use arrow::compute::{filter_record_batch, or};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
+use arrow::error::ArrowError;
 use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use redeal_common::{Error, Hasher, Result};
 use redeal_proto::change_sink::Rule;
@@ -23,6 +25,7 @@ pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result
         removed_rows: RowIdSet::default(),
         partitions_read: BTreeSet::new(),
         rows_inserted: 0,
+        removes: Vec::new(),
         run: None,
     };
     let mut finished = partition_rows(task, rows, |batch| {
@@ -65,6 +68,23 @@ fn comparable(columns: &[ArrayRef]) -> Result<Rows> {
     converter.convert_columns(columns).map_err(Error::data)
 }
 
+/// Returns the rows that change something, each followed by what it does.
+fn marked_changes(
+    rows: &RecordBatch,
+    adds: BooleanArray,
+    removes: BooleanArray,
+) -> Result<RecordBatch, ArrowError> {
+    let changes = or(&adds, &removes)?;
+    let mut fields = rows.schema().fields().to_vec();
+    let mut columns = rows.columns().to_vec();
+    for (name, marks) in [("adds", adds), ("removes", removes)] {
+        fields.push(Arc::new(Field::new(name, DataType::Boolean, true)));
+        columns.push(Arc::new(marks));
+    }
+    let marked = RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?;
+    filter_record_batch(&marked, &changes)
+}
+
 /// Separates a stream of changes into new rows and the ids of removed rows.
 struct ChangeFilter<'a> {
     sink: &'a ChangeSink,
@@ -73,6 +93,8 @@ struct ChangeFilter<'a> {
     partitions_read: BTreeSet<Partition>,
     /// The number of new rows that take the place of no stored row.
     rows_inserted: u64,
+    /// For each row of the current batch, whether it is the first to remove its stored row.
+    removes: Vec<bool>,
     /// The key of the run that the last batch ended in, and whether its first row was kept.
     run: Option<(OwnedRow, bool)>,
 }
@@ -86,6 +108,8 @@ impl ChangeFilter<'_> {
         };
         let ids = ids.as_primitive::<Int64Type>();
         let wanted = wanted.as_boolean();
+        self.removes.clear();
+        self.removes.resize(ids.len(), false);
         let kept = if self.sink.rule() == Rule::Runs {
             self.note_partitions_of_losers(batch, wanted)?;
             self.keep_first_of_runs(ids, wanted, rest)?
@@ -98,6 +122,10 @@ impl ChangeFilter<'_> {
         let rows = batch
             .project(&Vec::from_iter(0..columns))
             .map_err(Error::internal)?;
+        if self.sink.feeds {
+            let removes = BooleanArray::from(std::mem::take(&mut self.removes));
+            return marked_changes(&rows, kept, removes).map_err(Error::internal);
+        }
         filter_record_batch(&rows, &kept).map_err(Error::internal)
     }
 
@@ -158,7 +186,7 @@ impl ChangeFilter<'_> {
                 .filter(|_| !is_first)
                 .map_or(wanted.value(row), |(_, wins)| wins);
             if wins && ids.is_valid(row) {
-                self.remove(ids.value(row));
+                self.removes[row] = self.remove(ids.value(row));
             }
             run = Some((key, wins));
             kept.push(is_first && wins);
@@ -173,6 +201,7 @@ impl ChangeFilter<'_> {
         for (row, id) in ids.iter().enumerate() {
             let Some(id) = id else { continue };
             let is_new = self.remove(id);
+            self.removes[row] = is_new;
             if !is_new && self.sink.rule() == Rule::Once {
                 let key = rest[0].as_string::<i32>().value(row);
                 return Err(Error::data(format!(

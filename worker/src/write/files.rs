@@ -18,7 +18,7 @@ use redeal_proto::{
     FooterMarks, PartitionValue, RowLayout, TaskOutput, TextFiles, WriteSink, WrittenFile,
 };
 use redeal_shuffle::packed::Packed;
-use redeal_storage::{Access, Location, StagedFile, Staging};
+use redeal_storage::{Access, CHANGE_DATA_FOLDER, Location, StagedFile, Staging};
 use redeal_table::{Partition, Partitioning};
 use tempfile::TempPath;
 use tokio::task::JoinHandle;
@@ -47,6 +47,8 @@ pub(super) struct Files {
     partition_columns: Vec<usize>,
     /// The table's other columns, which are the ones in its files. No file holds a VOID column.
     stored_columns: Vec<usize>,
+    /// See [`WriteSink::has_change_data`].
+    has_change_data: bool,
     /// The target size of the files that are started from now on.
     pub target_size: u64,
     compression: Compression,
@@ -141,6 +143,7 @@ impl Files {
                 .filter(|at| !schema.field(*at).data_type().is_null())
                 .collect(),
             partition_columns,
+            has_change_data: sink.has_change_data,
             target_size: sink.target_file_size,
             compression: codec_of(sink.compression()),
             text: sink.text.clone(),
@@ -182,9 +185,11 @@ impl Files {
         for (at, most) in &self.max_lengths {
             check_length(batch, *at, *most)?;
         }
-        let stored = batch
-            .project(&self.stored_columns)
-            .map_err(Error::internal)?;
+        let mut columns = &self.stored_columns[..];
+        if self.has_change_data && !self.is_change_data(&self.partition_of(batch)?) {
+            columns = &columns[..columns.len() - 1];
+        }
+        let stored = batch.project(columns).map_err(Error::internal)?;
         if self.refuses_old_times {
             check_no_old_time(&stored)?;
         }
@@ -246,6 +251,31 @@ impl Files {
             .and_then(|values| values.first_row());
         self.partitioning
             .of_row(values.map_err(Error::internal)?.columns(), 0)
+    }
+
+    fn is_change_data(&self, partition: &Partition) -> bool {
+        self.has_change_data && partition.last().is_some_and(Option::is_some)
+    }
+
+    /// Returns the folder of a group's files, and the partition that they have in their table.
+    fn place_of(&self, mut partition: Partition) -> (String, Vec<PartitionValue>) {
+        let mut folder = String::new();
+        if self.is_change_data(&partition) {
+            folder = format!("{CHANGE_DATA_FOLDER}/");
+        }
+        let mut partitioning = self.partitioning.clone();
+        if self.has_change_data {
+            partitioning.columns.pop();
+            partition.pop();
+        }
+        folder += &if self.marks_utc {
+            partitioning.folder_marking_utc(&partition)
+        } else {
+            partitioning.folder(&partition)
+        };
+        let named = |(column, value)| PartitionValue { column, value };
+        let values = partitioning.names().into_iter().zip(partition).map(named);
+        (folder, values.collect())
     }
 
     fn start_file(&self, partition: Partition, schema: &SchemaRef) -> Result<OpenFile> {
@@ -346,11 +376,7 @@ impl Files {
             tally.counts.rows_in_footers += rows_in_file;
         });
 
-        let folder = if self.marks_utc {
-            self.partitioning.folder_marking_utc(&partition)
-        } else {
-            self.partitioning.folder(&partition)
-        };
+        let (folder, partition) = self.place_of(partition);
         let extension = self
             .text
             .as_ref()
@@ -362,15 +388,6 @@ impl Files {
             digest,
             extension,
         );
-        let columns = self
-            .partitioning
-            .columns
-            .iter()
-            .map(|column| column.name().clone());
-        let partition = columns
-            .zip(partition)
-            .map(|(column, value)| PartitionValue { column, value })
-            .collect();
         let staged = StagedFile {
             temporary: staged,
             name: path.clone(),

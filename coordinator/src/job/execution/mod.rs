@@ -192,6 +192,12 @@ impl Execution {
         self.stages.iter().position(finds).map(|at| at as StageId)
     }
 
+    /// Says whether the job writes its changes to a change data feed too.
+    pub fn writes_change_data(&self) -> bool {
+        let mut sinks = self.stages.iter().map(|stage| &stage.plan.sink);
+        sinks.any(|sink| matches!(sink, sink::Kind::Change(change) if change.feeds))
+    }
+
     /// Returns the stage that sends rows toward the writers first, if there is one.
     pub fn router(&self) -> Option<StageId> {
         let routes = |stage: &StageExecution| matches!(stage.plan.sink, sink::Kind::Route(_));

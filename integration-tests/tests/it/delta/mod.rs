@@ -2,6 +2,7 @@
 //!
 //! Most tests write the other engine's log entries by hand, as the Delta protocol describes them.
 
+mod change_feed;
 mod columns;
 mod engines;
 mod maintenance;

@@ -167,8 +167,7 @@ fn a_writer_feature_or_a_property_that_binds_writers_is_refused_by_name() {
         assert_eq!(outcome.stdout.trim(), r#"{"id":1}"#);
     };
     for (key, value) in [
-        ("delta.enableChangeDataFeed", "TRUE"),
-        ("delta.enableChangeDataCapture", "true"),
+        ("delta.enableChangeDataCapture", "TRUE"),
         ("delta.constraints.small", "id < 2"),
         ("delta.universalFormat.enabledFormats", "hudi"),
     ] {

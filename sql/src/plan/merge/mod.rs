@@ -31,6 +31,8 @@ struct Sides<'a> {
     outer: Scope<'a>,
     /// Whether the source may have other columns and fields than the table.
     evolves_schema: bool,
+    /// Whether the table has a change data feed.
+    feeds: bool,
     alias: String,
     /// The table's columns as they are stored.
     table: Vec<Column>,
@@ -114,6 +116,7 @@ fn plan_in_scope(
     let sides = Sides {
         context,
         outer: scope,
+        feeds: target.has_change_feed(),
         evolves_schema,
         alias,
         table: stored,
@@ -180,6 +183,9 @@ impl Sides<'_> {
             && first_match.is_some_and(|first| {
                 first.condition.is_some() || !matches!(first.effect, Effect::Delete)
             });
+
+        // A feed must get a row once, so the source rows that delete it must meet in one task.
+        let must_meet = may_disagree || (self.feeds && source.is_some());
 
         let mut in_source = Expr::boolean(true);
         let mut key = vec![builder.string(""), builder.string("")];
@@ -259,6 +265,9 @@ impl Sides<'_> {
                 values.push(by_clause(&|row| row[position].clone(), null)?);
             }
         }
+        if self.feeds {
+            values.extend(self.table.iter().map(Column::expr));
+        }
         values.push(self.id.clone());
         let keeps_new_row = by_clause(&|_| Expr::boolean(true), Expr::boolean(false))?;
         values.push(keeps_new_row);
@@ -271,7 +280,7 @@ impl Sides<'_> {
             .enumerate()
             .map(|(at, value)| (format!("#column_{at}"), value));
         let mut query = builder.select(rows, named);
-        if may_disagree {
+        if must_meet {
             let spread = builder.only_if(self.id.clone().null_test(), row_hash(query.values()));
             let keys = vec![self.id.clone(), spread];
             query.plan = logical::Plan::Distribute {
@@ -283,6 +292,7 @@ impl Sides<'_> {
         Ok(Changes {
             query,
             adds_rows,
+            feeds: self.feeds,
             rule: if may_disagree { Rule::Once } else { Rule::Each },
             layout: None,
         })

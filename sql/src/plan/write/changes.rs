@@ -13,8 +13,9 @@ use redeal_proto::change_sink::Rule;
 use redeal_proto::{ChangeSink, sink};
 use redeal_table::{Target, all_partitions};
 
+use super::change_data::{as_data, rows_of_changes, with_feed_columns};
 use super::rows::Layout;
-use super::{Naming, plan_write};
+use super::{Naming, plan_files};
 use crate::context::Context;
 use crate::input::{InputExec, PlannedScan};
 use crate::logical::evaluate::Builtin;
@@ -25,10 +26,12 @@ use crate::stages::scanned_bytes;
 
 /// A query that finds a statement's changes, and how to read its rows.
 pub(crate) struct Changes {
-    /// The query. It gives the table's columns if it `adds_rows`, then the id of a row that goes,
-    /// whether the new row is kept, and what the rule needs.
+    /// The query. It gives the table's columns if it `adds_rows`, and those of the row that goes
+    /// if it `feeds`. Then come that row's id, whether the new row is kept, and what the rule needs.
     pub query: Query,
     pub adds_rows: bool,
+    /// Whether the changes go to the table's change data feed.
+    pub feeds: bool,
     pub rule: Rule,
     /// How the files are laid out, in terms of these stand-ins for the table's columns.
     pub layout: Option<(Vec<Column>, Layout)>,
@@ -43,6 +46,7 @@ pub(in crate::plan) fn plan_changes(
     let Changes {
         query,
         adds_rows,
+        feeds,
         rule,
         layout,
     } = changes;
@@ -51,8 +55,10 @@ pub(in crate::plan) fn plan_changes(
     let plan = stages.operators(context, query)?;
     let files = stages.numbered_files();
     let partition_columns = target.definition.partition_positions();
+    let images = usize::from(adds_rows) + usize::from(feeds);
     let sink = sink::Kind::Change(ChangeSink {
-        columns: if adds_rows { table.len() as u32 } else { 0 },
+        columns: (table.len() * images) as u32,
+        feeds,
         rule: rule.into(),
         partition_columns: partition_columns.iter().map(|at| *at as u32).collect(),
         file_numbers: files
@@ -63,8 +69,8 @@ pub(in crate::plan) fn plan_changes(
     });
     let found = stages.add(context, &plan, sink)?;
 
-    let arm = |stage, tasks, reading| {
-        let columns = context.columns_for(table);
+    let builder = &context.builder;
+    let arm = |columns: Vec<Column>, stage, tasks, reading| {
         let source = Arc::new(Rows {
             schema: context.scan_schema(&columns),
             stage,
@@ -87,16 +93,34 @@ pub(in crate::plan) fn plan_changes(
         && !files.is_empty()
     {
         let reading = Arc::new(base.scan(&all_partitions())?.reading.clone());
-        arms.push(arm(None, Tasks::Survivors(found, files), Some(reading)));
+        let columns = context.columns_for(table);
+        let survivors = arm(columns, None, Tasks::Survivors(found, files), Some(reading));
+        arms.push(if feeds {
+            as_data(builder, survivors)
+        } else {
+            survivors
+        });
     }
-    if adds_rows {
-        arms.push(arm(Some(found), Tasks::Buckets(vec![found]), None));
+    let of_finder = |columns| arm(columns, Some(found), Tasks::Buckets(vec![found]), None);
+    let mut definition = target.definition.clone();
+    if feeds {
+        definition = with_feed_columns(&definition);
+        let read = || {
+            let rows = (0..images).flat_map(|_| context.columns_for(table));
+            let marks = ["adds", "removes"].map(|name| builder.column(name, Type::Boolean));
+            of_finder(rows.chain(marks).collect())
+        };
+        arms.extend(rows_of_changes(builder, read, table.len(), adds_rows));
+    } else if adds_rows {
+        arms.push(of_finder(context.columns_for(table)));
     }
     if arms.is_empty() {
         return Ok(stages);
     }
-    let (columns, Layout { keys, order }) =
+    let (mut columns, Layout { keys, order }) =
         layout.unwrap_or_else(|| (context.columns_for(table), Layout::default()));
+    let all = definition.schema.fields();
+    columns.extend(context.columns_for(all).drain(table.len()..));
     let plan = Plan::Distribute {
         input: Box::new(Plan::Union {
             arms,
@@ -105,13 +129,18 @@ pub(in crate::plan) fn plan_changes(
         keys,
         order,
     };
-    plan_write(
+    let rows = Query { plan, columns };
+    plan_files(
         context,
         target,
-        Query { plan, columns },
-        &Naming::all(table),
+        &definition,
+        rows,
+        &Naming::all(all),
         &mut stages,
     )?;
+    if let Some(sink::Kind::Write(write)) = stages.stages.last_mut().map(|stage| &mut stage.sink) {
+        write.has_change_data = feeds;
+    }
     Ok(stages)
 }
 

@@ -1,6 +1,7 @@
 //! Plans the stages of a write: those of its query, whose last routes the rows, and one that writes
 //! the files.
 
+mod change_data;
 mod changes;
 mod columns;
 mod rows;
@@ -15,7 +16,7 @@ use redeal_formats::columns::TypeStyle;
 use redeal_formats::encode_schema;
 use redeal_proto::{RouteSink, RowLayout, WriteSink, sink};
 use redeal_table::properties::{PrimaryKey, target_file_size};
-use redeal_table::{Partitioning, Target};
+use redeal_table::{Definition, Partitioning, Target};
 
 use super::stage_list::StageList;
 use crate::context::Context;
@@ -40,7 +41,19 @@ pub(super) fn plan_write(
     naming: &Naming,
     stages: &mut StageList,
 ) -> Result<Overwrite> {
-    let definition = &target.definition;
+    plan_files(context, target, &target.definition, query, naming, stages)
+}
+
+/// Does the same for rows of a `definition` that may have further columns after the table's own.
+fn plan_files(
+    context: &Context,
+    target: &Target,
+    definition: &Definition,
+    query: Query,
+    naming: &Naming,
+    stages: &mut StageList,
+) -> Result<Overwrite> {
+    let own_columns = 0..target.definition.schema.fields().len();
     let settings = &context.request.settings;
     let style = TypeStyle {
         stored: true,
@@ -59,7 +72,7 @@ pub(super) fn plan_write(
         naming,
         &mut context.notices.lock(),
     )?;
-    let query = text::fit_text(&context.builder, target, 0..table.len(), query, &mut fills)?;
+    let query = text::fit_text(&context.builder, target, own_columns, query, &mut fills)?;
     let rows = rows::shape(&context.builder, query, &table, &keys, &fills)?;
     let plan = stages.operators(context, rows.query)?;
 

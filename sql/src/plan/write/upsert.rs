@@ -79,6 +79,7 @@ pub(crate) fn upsert(
     let mut row_id = builder.null(&Type::BigInt);
     let mut wins = Expr::boolean(true);
     let mut old_order = None;
+    let mut old_row = Vec::new();
     if matches!(mode, WriteMode::Upsert | WriteMode::InsertIfAbsent) {
         let Query {
             plan: mut old,
@@ -108,6 +109,9 @@ pub(crate) fn upsert(
             same_key.collect::<Result<Vec<_>>>()?,
         );
         row_id = old_columns[table.len()].expr();
+        if target.has_change_feed() {
+            old_row.extend(old_columns[..table.len()].iter().map(Column::expr));
+        }
         old_order = keys.order.map(|at| old_columns[at].expr());
         if mode == WriteMode::InsertIfAbsent {
             wins = row_id.clone().null_test();
@@ -134,6 +138,8 @@ pub(crate) fn upsert(
         keys: run.clone(),
         order,
     };
+    let feeds = !old_row.is_empty();
+    columns.extend(old_row);
     columns.extend([row_id, wins].into_iter().chain(run));
     let named = columns
         .into_iter()
@@ -143,6 +149,7 @@ pub(crate) fn upsert(
     let changes = Changes {
         query,
         adds_rows: true,
+        feeds,
         rule: Rule::Runs,
         layout: Some((table, layout)),
     };

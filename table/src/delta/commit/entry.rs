@@ -74,6 +74,12 @@ impl Commit {
                 ..Action::default()
             });
         }
+        for file in files.change_data.iter().cloned() {
+            actions.push(Action {
+                cdc: Some(file),
+                ..Action::default()
+            });
+        }
         Ok(actions)
     }
 

@@ -10,11 +10,12 @@ use super::Commit;
 use crate::delta::deletion_vector::VectorFile;
 use crate::delta::log::{FileAction, action_of};
 use crate::delta::partition_values::Speller;
-use crate::interface::{ScanFile, all_partitions};
+use crate::interface::{NewFile, ScanFile, all_partitions};
 
 pub(super) struct Files {
     pub removed: Vec<FileAction>,
     pub added: Vec<FileAction>,
+    pub change_data: Vec<FileAction>,
 }
 
 impl Commit {
@@ -58,17 +59,27 @@ impl Commit {
         }
         let kept = base.filter(|_| !self.edit.replaces_table);
         let speller = Speller::joining(partitioning, kept.map_or(&[], |base| &base.source.files));
+        let action = |new: &NewFile| {
+            FileAction::new(
+                path_to_uri(&new.path),
+                speller.spell(&new.partition),
+                new.size,
+            )
+        };
         let mut added = Vec::new();
         for new in &self.added {
-            let path = path_to_uri(&new.path);
             added.push(FileAction {
                 stats: Some(new.stats.clone()),
-                ..FileAction::new(path, speller.spell(&new.partition), new.size)
+                ..action(new)
             });
         }
         added.extend(self.edit.adopted.iter().cloned());
         added.extend(self.with_new_vectors()?);
-        Ok(Files { removed, added })
+        Ok(Files {
+            removed,
+            added,
+            change_data: self.change_data.iter().map(action).collect(),
+        })
     }
 
     /// Writes a deletion vector for each file that loses some of its rows but not all, and returns

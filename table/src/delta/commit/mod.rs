@@ -74,6 +74,7 @@ pub(super) struct Commit {
     /// What the log calls the commit, unless it is a plain write or creates the table.
     pub operation: Option<String>,
     pub added: Vec<NewFile>,
+    pub change_data: Vec<NewFile>,
     pub edit: Edit,
     pub removed_rows: RowIdSet,
     /// The partitions whose files are removed.

@@ -43,6 +43,7 @@ impl Table {
             job,
             target,
             added: Vec::new(),
+            change_data: Vec::new(),
             replaced: None,
             read: Vec::new(),
             receipt,
