@@ -6,7 +6,7 @@ use redeal_table::{TableName, depends_on_refused};
 
 use super::multi_insert::part_of;
 use crate::context::Context;
-use crate::parse::{ObjectChange, Question, Statement, parse};
+use crate::parse::{Alteration, ObjectChange, Question, Statement, parse};
 
 pub(super) fn read_statement(context: &Context) -> Result<Statement> {
     in_session(context, parse(&context.request.sql)?)
@@ -59,6 +59,12 @@ fn in_session(context: &Context, statement: Statement) -> Result<Statement> {
             } else {
                 ObjectChange::Nothing(None).into()
             }
+        }
+        // A view keeps no rows that could be out of date.
+        Statement::AlterTable(name, Alteration::Refresh)
+            if session.view(&name).is_some() || catalogs.view(&name)?.is_some() =>
+        {
+            ObjectChange::Nothing(None).into()
         }
         other => other,
     })

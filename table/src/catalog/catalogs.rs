@@ -13,7 +13,7 @@ use redeal_formats::columns::position_of;
 use redeal_storage::{Access, Location};
 
 use super::change::CatalogChange;
-use super::imagined::{Imagined, Thing};
+use super::imagined::{Imagined, Thing, awaiting_files};
 use super::interface::{Catalog, Creation, Identity, NewTable, PartitionWork, Syntax};
 use super::metastore::{self, MetastoreCatalog};
 use super::name::{
@@ -26,6 +26,7 @@ use super::temporary;
 use super::warehouse::Warehouse;
 use crate::delta;
 use crate::files::{FilesTable, PlainFiles};
+use crate::interface::properties::DROPPED_PARTITIONS;
 use crate::hive::{HiveTable, Metastore};
 use crate::interface::{
     AsOf, Capability, Notices, PartitionEdit, Redefinition, ScanFiles, Table, Target,
@@ -318,7 +319,10 @@ impl<'a> Catalogs<'a> {
         }
         self.named.borrow_mut().push(name.clone());
         let (catalog, id) = self.route(name)?;
-        let found = catalog.load(&id, &self.pins)?;
+        let mut found = catalog.load(&id, &self.pins)?;
+        if self.imagined.is_some() {
+            found = found.map(awaiting_files);
+        }
         if let Some(table) = &found {
             self.by_name.borrow_mut().insert(in_full, Arc::clone(table));
         }
@@ -599,6 +603,12 @@ impl<'a> Catalogs<'a> {
         };
         if let Some(converted) = self.pins.open(&plain.location)? {
             return Ok(Converted::Already(converted));
+        }
+        if table.properties().contains_key(DROPPED_PARTITIONS) {
+            return Err(Error::invalid(format!(
+                "the folder of {name} holds dropped partitions, which a VACUUM would then delete"
+            ))
+            .with_hint("remove their folders, and run MSCK REPAIR TABLE"));
         }
         if plain.is_manifest {
             return Err(Error::invalid("only a folder can be converted"));

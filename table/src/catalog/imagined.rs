@@ -3,6 +3,7 @@
 //! `redeal check` plans statements and runs none. What each would do to a name is noted here, and
 //! this catalog then answers for that name in place of its own.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use super::pins::Pins;
 use super::view::{StoredFunction, View};
 use super::warehouse::{create_outside, entry_change};
 use crate::delta;
+use crate::files::FilesTable;
 use crate::interface::properties::Properties;
 use crate::interface::{
     AsOf, Capability, Declaration, Definition, Notices, PartitionFilter, Redefinition, Revision,
@@ -117,6 +119,7 @@ impl Catalog for Imagined {
             } => Ok(Some(Arc::new(StandIn {
                 definition: Definition::clone(definition),
                 is_plain: *is_plain,
+files: None,
             }))),
             Thing::Entry(entry) => match pins.open(&Location::from_text(&entry.location)?)? {
                 Some(table) => Ok(Some(table)),
@@ -211,6 +214,27 @@ impl Catalog for Imagined {
 struct StandIn {
     definition: Definition,
     is_plain: bool,
+    /// The table of plain files that this stands for, if only its files are missing.
+    files: Option<Arc<dyn Table>>,
+}
+
+/// Returns a table that is empty, and not unreadable, if its declared files have yet to arrive.
+pub(super) fn awaiting_files(table: Arc<dyn Table>) -> Arc<dyn Table> {
+    let as_any: &dyn Any = table.as_ref();
+    let Some(FilesTable { files, .. }) = as_any.downcast_ref() else {
+        return table;
+    };
+    let is_missing = || files.location.names().is_ok_and(|names| names.is_empty());
+    let declared = files.declared.clone().filter(|_| table.definition().is_err() && is_missing());
+    let define = |columns| Definition::new(files.location.clone(), columns, &files.partition_columns);
+    match declared.map(define) {
+        Some(Ok(definition)) => Arc::new(StandIn {
+            definition,
+            is_plain: true,
+            files: Some(table),
+        }),
+        _ => table,
+    }
 }
 
 impl Table for StandIn {
@@ -219,6 +243,9 @@ impl Table for StandIn {
     }
 
     fn check_supports(&self, capability: Capability, name: &str) -> Result<()> {
+        if let Some(files) = &self.files {
+            return files.check_supports(capability, name);
+        }
         let needs_delta = [
             Capability::ChangeRows,
             Capability::Compact,
@@ -256,6 +283,7 @@ impl Table for StandIn {
         Ok(Arc::new(Self {
             definition: self.definition.clone(),
             is_plain: self.is_plain,
+files: self.files.clone(),
         }))
     }
 

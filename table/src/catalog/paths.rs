@@ -175,7 +175,7 @@ pub(super) fn format_for(
 
 /// Refuses a folder of plain files as the place of a new table. A table there would hide them from
 /// every engine that reads its format.
-fn check_holds_no_other_files(root: &Location) -> Result<()> {
+pub(super) fn check_holds_no_other_files(root: &Location) -> Result<()> {
     let tree = Tree::at(root)?;
     let is_foreign = |name: &String| {
         !name.starts_with(['.', '_']) && holds_foreign_file(&tree, &root.join(name))

@@ -7,9 +7,9 @@ use redeal_common::{Error, Result};
 use redeal_storage::Access;
 
 use super::listing::PlainFiles;
-use crate::interface::properties::Properties;
+use crate::interface::properties::{Properties, dropped_partitions};
 use crate::interface::{
-    AsOf, Capability, Declaration, Definition, Notices, PartitionFilter, ScanFiles, Table,
+    AsOf, Capability, Declaration, Definition, Notices, PartitionFilter, ScanFile, ScanFiles, Table,
 };
 
 /// Files that a statement reads as a table. They are listed when that is first needed, and once.
@@ -55,7 +55,12 @@ impl FilesTable {
         if let Some(listed) = self.listed.get() {
             return Ok(listed);
         }
-        let files = self.files.open(&self.access, &mut self.notices.lock())?;
+        let mut files = self.files.open(&self.access, &mut self.notices.lock())?;
+        let dropped = dropped_partitions(&self.properties())?;
+        if !dropped.is_empty() {
+            let folder = |file: &ScanFile| files.partitioning.folder(&file.partition);
+            files.files.retain(|file| !dropped.contains(&folder(file)));
+        }
         Ok(self.listed.get_or_init(|| Listed {
             definition: Definition::of_files(&files),
             files: Arc::new(files),

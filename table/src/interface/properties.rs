@@ -1,6 +1,6 @@
 //! The table properties that mean the same in every format. Keys match in any letter case.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use redeal_common::{Error, Result, parse_flag, parse_size};
 use redeal_formats::columns::position_of;
@@ -164,6 +164,19 @@ impl PrimaryKey {
                 .any(|name| name.trim().to_lowercase() == column.to_lowercase())
         })
     }
+}
+
+
+/// The property in which an external table lists the partitions that it no longer reads.
+pub const DROPPED_PARTITIONS: &str = "redeal.droppedPartitions";
+
+/// Returns the folders that [`DROPPED_PARTITIONS`] lists.
+pub fn dropped_partitions(properties: &Properties) -> Result<BTreeSet<String>> {
+    let Some(list) = properties.get(DROPPED_PARTITIONS) else {
+        return Ok(BTreeSet::new());
+    };
+    serde_json::from_str(list)
+        .map_err(|_| Error::invalid(format!("{DROPPED_PARTITIONS} must be a JSON array of folders")))
 }
 
 #[cfg(test)]

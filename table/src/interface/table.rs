@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use redeal_common::{Error, JobId, Result, unsupported};
+use redeal_common::{Error, JobId, Result};
 use redeal_formats::Condition;
 use redeal_storage::Location;
 use serde_json::Value;
@@ -132,8 +132,7 @@ pub trait Table: Any + Send + Sync {
         _new: Definition,
         _properties: &[(String, String)],
     ) -> Result<Target> {
-        Err(unsupported("replacing a table that is not a Delta table")
-            .with_hint("use DROP TABLE and CREATE TABLE, or INSERT OVERWRITE"))
+        Err(lacks(Capability::ChangeRows))
     }
 }
 

@@ -289,3 +289,26 @@ fn z_order_lets_a_filter_on_either_column_skip_most_files() {
         ],
     );
 }
+
+#[test]
+fn a_dropped_partition_of_an_external_table_keeps_its_files_until_it_is_added_again() {
+    let sandbox = with_table();
+    sandbox.sql(
+        "COPY t TO 'files' PARTITIONED BY (p);
+         CREATE TABLE e (id bigint, p bigint) USING parquet PARTITIONED BY (p) LOCATION 'files'",
+    );
+    let files = sandbox.contents("files");
+    let partitions_after = |sql: &str| lines(&sandbox, &format!("{sql}; SELECT DISTINCT p FROM e ORDER BY p"));
+    assert_eq!(partitions_after("ALTER TABLE e DROP PARTITION (p < 2)"), ["2"]);
+    assert_eq!(partitions_after("ALTER TABLE e ADD PARTITION (p = 0)"), ["0", "2"]);
+    assert_refused(
+        &sandbox,
+        &[
+            ("CONVERT TO DELTA e", "holds dropped partitions"),
+            ("ALTER TABLE e DROP PARTITION (p = 1)", "has no partition"),
+            ("TRUNCATE TABLE e", "not a Delta table"),
+        ],
+    );
+    assert_eq!(partitions_after("MSCK REPAIR TABLE e"), ["0", "1", "2"]);
+    assert_eq!(sandbox.contents("files"), files);
+}

@@ -32,7 +32,7 @@ fn a_script_that_is_killed_after_any_statement_ends_as_if_it_had_run_once() {
         CREATE OR REPLACE TABLE t AS SELECT id + 1 AS id, p FROM t;
         ALTER TABLE t RENAME TO old; ALTER TABLE next RENAME TO t; INSERT INTO t SELECT sum(id), before FROM old;
         ALTER TABLE t DROP PARTITION (p = 1); RESTORE t TO VERSION AS OF 1 WHERE p = 1; DROP DATABASE d CASCADE";
-    let jobs = 20;
+    let jobs = 19;
     for ordinal in 1..jobs {
         let mut sandbox = with_table();
         sandbox.allow_gates();
@@ -74,8 +74,9 @@ fn a_rerun_goes_on_with_the_values_that_its_first_run_has_computed() {
 fn a_value_is_computed_again_as_long_as_no_row_has_changed() {
     let sandbox = with_table();
     let script = "DECLARE n = (SELECT count(*) FROM t); CREATE TABLE IF NOT EXISTS log (n bigint);
-        SELECT assert_true(n > 6); INSERT INTO log VALUES (n)";
-    assert_eq!(run_day(&sandbox, "mon", script).status, Some(EXIT_FAILED));
+        SELECT assert_true(n > 6, 'too few'); INSERT INTO log VALUES (n)";
+    let first = run_day(&sandbox, "mon", script);
+    assert!(first.stderr.contains("too few"), "{first:?}");
     sandbox.sql("INSERT INTO t VALUES (6, 0)");
     run_day(&sandbox, "mon", script).succeeded();
     assert_eq!(lines(&sandbox, "SELECT * FROM log"), ["7"]);

@@ -7,6 +7,7 @@ use redeal_common::{Error, Result, unsupported};
 use redeal_formats::columns::{char_length, check_distinct_names, max_length, position_of};
 use redeal_table::{Capability, ColumnRules, Redefinition, TableName, WriteIntent};
 
+use super::external_partitions::plan_external_partitions;
 use super::partitions::{check_locations_are_usual, choose_dropped, plan_partition_edit};
 use crate::columns::{declared_column, with_column};
 use crate::job::{Action, Overwrite, Plan};
@@ -28,6 +29,9 @@ pub(in crate::plan) fn plan_alter_table(
         |operation, change: Redefinition| plan_redefinition(planner, name, operation, &change);
     let catalogs = &planner.context.catalogs;
     let lists_partitions = || catalogs.latest(name).map(|table| table.lists_partitions());
+    if let Some(plan) = plan_external_partitions(planner, name, &alteration)? {
+        return Ok(plan);
+    }
     match &alteration {
         Alteration::Refresh => plan_refresh(planner, name),
         Alteration::AddPartitions { .. }

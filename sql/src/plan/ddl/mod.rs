@@ -4,6 +4,7 @@ mod alter;
 mod clauses;
 mod create;
 mod drop;
+mod external_partitions;
 mod partitions;
 
 pub(super) use alter::plan_alter_table;
