@@ -10,9 +10,11 @@ use redeal_storage::Location;
 use crate::time::Pattern;
 
 const BAD_RECORDS_PATH: &str = "badRecordsPath";
+const CORRUPT_RECORD_NAME: &str = "columnNameOfCorruptRecord";
+const MODE: &str = "mode";
 
 /// Each option's name, and then the names that Spark and Hive have for it.
-const NAMES: [&[&str]; 22] = [
+const NAMES: [&[&str]; 23] = [
     &["delimiter", "sep", "field.delim", "separatorChar"],
     &["quote", "quoteChar"],
     &["escape", "escape.delim", "escapeChar"],
@@ -35,6 +37,7 @@ const NAMES: [&[&str]; 22] = [
     &["nanoseconds"],
     &[BAD_RECORDS_PATH],
     &["maxBadRecords"],
+    &[CORRUPT_RECORD_NAME],
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -87,6 +90,8 @@ pub struct Options {
     pub(crate) nanoseconds: Nanoseconds,
     /// The most bad records that may be set aside.
     pub max_bad_records: Option<u64>,
+    /// Whether the file is read into a table that has a column for corrupt records.
+    pub(crate) marks_corrupt_records: bool,
 }
 
 impl Options {
@@ -95,7 +100,7 @@ impl Options {
         let mut options = Self::default();
         let mut mode = None;
         for (key, value) in given {
-            if key.eq_ignore_ascii_case("mode") {
+            if key.eq_ignore_ascii_case(MODE) {
                 mode = Some(value);
                 continue;
             }
@@ -116,12 +121,14 @@ impl Options {
         }
         if let Some(mode) = mode {
             options.check_mode(mode)?;
+            if mode.eq_ignore_ascii_case("FAILFAST") {
+                options.given.insert(MODE.into(), "FAILFAST".into());
+            }
         }
         Ok(options)
     }
 
-    /// Checks Spark's `mode`. Only `badRecordsPath` decides what becomes of a bad record, so the mode
-    /// must merely agree with it.
+    /// Checks Spark's `mode`. No mode may lose a bad record, so it must agree with `badRecordsPath`.
     fn check_mode(&self, mode: &str) -> Result<()> {
         match (mode.to_uppercase().as_str(), self.sets_aside()) {
             ("PERMISSIVE", _) | ("FAILFAST", false) | ("DROPMALFORMED", true) => Ok(()),
@@ -141,6 +148,21 @@ impl Options {
     /// Says whether bad records are set aside. Otherwise the first is an error.
     pub fn sets_aside(&self) -> bool {
         self.given.contains_key(BAD_RECORDS_PATH)
+    }
+
+    /// Returns the name of the column that takes bad records if it is declared, unless the options
+    /// say that something else becomes of them.
+    pub(crate) fn corrupt_record_name(&self) -> Option<&str> {
+        if self.sets_aside() || self.given.contains_key(MODE) {
+            return None;
+        }
+        let named = self.given.get(CORRUPT_RECORD_NAME);
+        Some(named.map_or("_corrupt_record", String::as_str))
+    }
+
+    /// Says whether a reader goes on behind a bad record.
+    pub(crate) fn passes_bad_records(&self) -> bool {
+        self.sets_aside() || self.marks_corrupt_records
     }
 
     /// Makes a relative `badRecordsPath` start from a folder.
@@ -245,7 +267,7 @@ impl Options {
             "mapkey.delim" => self.key_delimiter = character()?,
             "serde" if value == "OpenCSVSerde" => self.is_open_csv = true,
             "serde" => return Err(bad("OpenCSVSerde")),
-            BAD_RECORDS_PATH => {}
+            BAD_RECORDS_PATH | CORRUPT_RECORD_NAME => {}
             "maxBadRecords" => {
                 self.max_bad_records = Some(value.parse().map_err(|_| bad("a number of records"))?)
             }

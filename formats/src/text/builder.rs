@@ -135,6 +135,11 @@ impl Builder {
         })
     }
 
+    /// Says whether a function that adds a value to a builder of this type would succeed.
+    pub fn would_take<E>(&self, add: impl FnOnce(&mut Self) -> Result<(), E>) -> bool {
+        Self::new(&self.data_type).is_ok_and(|mut trial| add(&mut trial).is_ok())
+    }
+
     pub fn null(&mut self) {
         match &mut self.values {
             Values::Text(values) => values.append_null(),

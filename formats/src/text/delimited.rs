@@ -366,6 +366,24 @@ impl Records for Delimited {
         Ok(sample)
     }
 
+    fn salvage(&mut self, record: &str, columns: &mut Members) {
+        let dialect = &self.layout.dialect;
+        let found = dialect.record(record.as_bytes(), true, &mut self.cells);
+        if !matches!(found, Ok(Some(_))) {
+            self.cells.clear();
+        }
+        for (column, builder) in columns.builders.iter_mut().enumerate() {
+            let mut cells = self.cells.iter().zip(&self.targets);
+            let cell = cells.find(|(_, target)| **target == Target::Column(column));
+            let value = cell.and_then(|(cell, _)| self.value(record, cell));
+            let is_added = value
+                .is_some_and(|value| builder.text(&value, &self.layout.spelling, false).is_ok());
+            if !is_added {
+                builder.null();
+            }
+        }
+    }
+
     fn recovery(&self) -> Recovery {
         self.recovery
     }

@@ -31,6 +31,8 @@ pub(super) struct Json {
     /// The table's columns, whether they are wanted or not.
     known: Vec<String>,
     recovery: Recovery,
+    /// Whether a number or a boolean must be written as one, since Spark marks any other as corrupt.
+    is_strict: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,6 +67,7 @@ impl Json {
             inferred: !declared,
             known: Vec::new(),
             recovery: Recovery::of(options),
+            is_strict: options.marks_corrupt_records,
         }
     }
 
@@ -202,6 +205,9 @@ impl Json {
         let here = |cause| (raw, cause);
         match (raw.as_bytes()[0], &mut builder.values) {
             (b'n', _) => builder.null(),
+            (_, values) if self.is_strict && is_of_another_kind(raw, values) => {
+                return Err(here(builder.misfit(raw)));
+            }
             (b'"', Values::Text(texts)) => texts.append_value(string(raw)?),
             (_, Values::Text(texts)) => texts.append_value(raw),
             (b'[', Values::List(runs, items)) => {
@@ -249,7 +255,67 @@ impl Json {
     }
 }
 
+/// What can be read of a record in which some value does not fit.
+impl Json {
+    fn salvage_members(&self, members: &mut Members, Object(pairs): &Object) {
+        let mut values = vec![None; members.builders.len()];
+        for (key, value) in pairs {
+            if let Some(at) = members.position(key) {
+                values[at] = Some(*value);
+            }
+        }
+        for (builder, value) in members.builders.iter_mut().zip(values) {
+            self.salvage_value(builder, value.unwrap_or("null"));
+        }
+    }
+
+    fn salvage_value(&self, builder: &mut Builder, raw: &str) {
+        if builder.would_take(|trial| self.value(trial, raw)) && self.value(builder, raw).is_ok() {
+            return;
+        }
+        let is_struct = |item: &&str| item.starts_with(['{', 'n']);
+        match &mut builder.values {
+            Values::Struct(nulls, members)
+                if raw.starts_with('{')
+                    && let Ok(object) = object(raw) =>
+            {
+                nulls.append_non_null();
+                self.salvage_members(members, &object);
+            }
+            Values::List(runs, items)
+                if raw.starts_with('[')
+                    && matches!(items.values, Values::Struct(..))
+                    && let Ok(values) = array(raw)
+                    && values.iter().all(is_struct) =>
+            {
+                runs.push(Some(values.len()));
+                for value in values {
+                    self.salvage_value(items, value);
+                }
+            }
+            _ => builder.null(),
+        }
+    }
+}
+
+/// Says whether a value is not written as JSON writes the numbers or booleans of a column.
+fn is_of_another_kind(raw: &str, values: &Values) -> bool {
+    match values {
+        Values::Integer(..) => raw.contains(['"', '.', 'e', 'E']),
+        Values::Boolean(_) => !matches!(raw, "true" | "false"),
+        Values::Float(_) | Values::Double(_) => {
+            raw.starts_with('"') && !NON_FINITE.contains(&raw.trim_matches('"'))
+        }
+        _ => false,
+    }
+}
+
 impl Records for Json {
+    fn salvage(&mut self, record: &str, columns: &mut Members) {
+        let object = record.starts_with('{').then(|| object(record).ok());
+        self.salvage_members(columns, &object.flatten().unwrap_or(Object(Vec::new())));
+    }
+
     fn select(&mut self, _: &Fields, all: &Fields) {
         self.known = all
             .iter()

@@ -10,6 +10,7 @@ mod boundary_tests;
 mod builder;
 mod cells;
 mod codec;
+mod corrupt;
 mod delimited;
 mod hadoop_blocks;
 mod json;
@@ -30,7 +31,8 @@ use arrow::datatypes::{Fields, Schema};
 use redeal_common::{Error, ErrorKind, Result, check_bad_record_count};
 
 use crate::file::{BatchSize, Format, Input, Options};
-use builder::Members;
+use builder::{Builder, Members};
+use corrupt::CorruptTexts;
 use delimited::Delimited;
 use json::Json;
 use layout::Layout;
@@ -84,6 +86,11 @@ trait Records: Send {
     /// Returns the length of the record in which a flaw was just found, if it is clear where the next
     /// one starts. The caller must consume it.
     fn bad_length(&mut self, text: &mut Text) -> Result<Option<usize>, Flaw>;
+
+    /// Adds a row that has those values of a bad record that can be read, and NULL for the others.
+    fn salvage(&mut self, _record: &str, columns: &mut Members) {
+        columns.builders.iter_mut().for_each(Builder::null);
+    }
 
     /// Says whether only a flaw would show that the file was cut inside a record.
     fn needs_flaws_to_check_cuts(&self) -> bool {
@@ -201,6 +208,8 @@ pub(crate) struct TextFile {
     records: Box<dyn Records>,
     may_be_cut: bool,
     max_bad_records: Option<u64>,
+    /// The declared column that takes the text of bad records.
+    corrupt_column: Option<String>,
 }
 
 impl TextFile {
@@ -217,6 +226,14 @@ impl TextFile {
             wrapping: Wrapping::of(&input, options.encoding)?,
             input,
         };
+        let is_hives = format == Some(Format::HiveText) || OpenCsv::is_chosen_by(options);
+        let corrupt_column = corrupt::column_name(options, declared.filter(|_| !is_hives))?;
+        let declared =
+            declared.map(|declared| corrupt::without_column(declared, corrupt_column.as_deref()));
+        let declared = declared.as_ref();
+        let mut options = options.clone();
+        options.marks_corrupt_records = corrupt_column.is_some();
+        let options = &options;
         let mut head = origin.whole()?;
         let mut open = || -> Result<Box<dyn Records>, Flaw> {
             loop {
@@ -252,10 +269,11 @@ impl TextFile {
             }
         };
         let records = open().map_err(|flaw| origin.explain(flaw))?;
-        let hides_bad_cuts = options.sets_aside() && records.needs_flaws_to_check_cuts();
+        let hides_bad_cuts = options.passes_bad_records() && records.needs_flaws_to_check_cuts();
         Ok(Self {
             may_be_cut: origin.wrapping.is_plain() && !options.multi_line && !hides_bad_cuts,
             max_bad_records: options.max_bad_records,
+            corrupt_column,
             origin,
             records,
         })
@@ -318,6 +336,11 @@ impl TextFile {
         all: &Fields,
         batch: BatchSize,
     ) -> Result<TextRows> {
+        let schema = Arc::new(Schema::new(wanted.clone()));
+        let corrupt_column = self.corrupt_column.as_deref();
+        let corrupt = corrupt_column.and_then(|name| CorruptTexts::new(wanted, name));
+        let wanted = &corrupt::without_column(wanted, corrupt_column);
+        let all = &corrupt::without_column(all, corrupt_column);
         let sets_aside = self.records.recovery() != Recovery::Off;
         let tried = sets_aside.then(|| set_aside::with_others(wanted, all));
         self.records.select(tried.as_ref().unwrap_or(wanted), all);
@@ -335,13 +358,13 @@ impl TextFile {
             trial: None,
             wanted: Members::new(wanted)?,
         };
-        let schema = Arc::new(Schema::new(wanted.clone()));
         Ok(TextRows {
             is_cut: range.end < self.origin.input.size(),
             file: self,
             text,
             outputs,
             tried,
+            corrupt,
             rejects: SplitRejects::default(),
             schema,
             batch,
@@ -356,6 +379,7 @@ pub(crate) struct TextRows {
     outputs: Outputs,
     /// The columns into which each record is read on trial, if bad records are set aside.
     tried: Option<Fields>,
+    corrupt: Option<CorruptTexts>,
     rejects: SplitRejects,
     schema: Arc<Schema>,
     batch: BatchSize,
@@ -368,8 +392,17 @@ impl TextRows {
         self.outputs.trial = self.tried.as_ref().map(Members::new).transpose()?;
         while rows == 0 || (rows < self.batch.rows && self.text.position() < end) {
             match self.file.records.read(&mut self.text, &mut self.outputs) {
-                Ok(true) => rows += 1,
+                Ok(true) => {
+                    if let Some(corrupt) = &mut self.corrupt {
+                        corrupt.texts.append_null();
+                    }
+                    rows += 1;
+                }
                 Ok(false) => break,
+                Err(flaw) if self.file.corrupt_column.is_some() => {
+                    self.add_corrupt_row(&flaw)?;
+                    rows += 1;
+                }
                 Err(flaw) => self.set_aside(flaw)?,
             }
         }
@@ -377,10 +410,27 @@ impl TextRows {
             return Ok(None);
         }
         let unfit = |error| Error::data(error).at(self.file.origin.input.path());
-        let columns = self.outputs.wanted.finish().map_err(unfit)?;
+        let mut columns = self.outputs.wanted.finish().map_err(unfit)?;
+        if let Some(corrupt) = &mut self.corrupt {
+            corrupt.finish_into(&mut columns);
+        }
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options);
         batch.map(Some).map_err(Error::internal)
+    }
+
+    /// Makes a row of the record that has a flaw.
+    fn add_corrupt_row(&mut self, flaw: &Flaw) -> Result<()> {
+        let length = set_aside::measure(self.file.records.as_mut(), &mut self.text, flaw);
+        let length = length.map_err(|flaw| self.explain(flaw))?;
+        let record = set_aside::without_line_break(&self.text.window()[..length]);
+        let record = String::from_utf8_lossy(record);
+        self.file.records.salvage(&record, &mut self.outputs.wanted);
+        if let Some(corrupt) = &mut self.corrupt {
+            corrupt.texts.append_value(&record);
+        }
+        self.text.consume(length);
+        Ok(())
     }
 
     /// Keeps the record that has a flaw, or fails if it may not be set aside.

@@ -28,7 +28,7 @@ pub(super) enum Recovery {
 
 impl Recovery {
     pub fn of(options: &Options) -> Self {
-        match (options.sets_aside(), options.multi_line) {
+        match (options.passes_bad_records(), options.multi_line) {
             (false, _) => Self::Off,
             (true, true) => Self::WholeRecords,
             (true, false) => Self::Lines,
@@ -64,10 +64,7 @@ pub struct SplitRejects {
 impl SplitRejects {
     /// Keeps the record of this length at the start of the window, and moves past it.
     pub(super) fn take(&mut self, text: &mut Text, length: usize, reason: String) -> Result<()> {
-        let mut bytes = &text.window()[..length];
-        while let [rest @ .., b'\r' | b'\n'] = bytes {
-            bytes = rest;
-        }
+        let bytes = without_line_break(&text.window()[..length]);
         let record = BadRecord {
             offset: text.position(),
             line_breaks: text.line_breaks(),
@@ -82,6 +79,13 @@ impl SplitRejects {
         text.consume(length);
         check_bad_record_bytes(self.bytes)
     }
+}
+
+pub(super) fn without_line_break(mut record: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\r' | b'\n'] = record {
+        record = rest;
+    }
+    record
 }
 
 /// Returns the columns of a trial.

@@ -8,6 +8,7 @@ mod cluster;
 mod command_line;
 mod commits;
 mod conformance;
+mod corrupt_records;
 mod delta;
 mod dialect;
 mod differential;

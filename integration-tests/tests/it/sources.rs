@@ -214,7 +214,10 @@ fn redeal_and_delta_rs_write_one_table_by_turns() {
 fn a_table_whose_rules_a_write_would_break_is_read_but_not_written() {
     let sandbox = Sandbox::new();
     let row = r#"[{"id": 1, "p": "a"}]"#;
-    sandbox.python("write_delta", &["journal", row, r#"{"delta.appendOnly": "true"}"#]);
+    sandbox.python(
+        "write_delta",
+        &["journal", row, r#"{"delta.appendOnly": "true"}"#],
+    );
     assert_eq!(sandbox.sql("SELECT id FROM journal"), [json!({"id": 1})]);
     sandbox
         .try_sql("INSERT OVERWRITE journal VALUES (2, 'a')")

@@ -26,8 +26,8 @@ use super::temporary;
 use super::warehouse::Warehouse;
 use crate::delta;
 use crate::files::{FilesTable, PlainFiles};
-use crate::interface::properties::DROPPED_PARTITIONS;
 use crate::hive::{HiveTable, Metastore};
+use crate::interface::properties::DROPPED_PARTITIONS;
 use crate::interface::{
     AsOf, Capability, Notices, PartitionEdit, Redefinition, ScanFiles, Table, Target,
     all_partitions,

@@ -119,7 +119,7 @@ impl Catalog for Imagined {
             } => Ok(Some(Arc::new(StandIn {
                 definition: Definition::clone(definition),
                 is_plain: *is_plain,
-files: None,
+                files: None,
             }))),
             Thing::Entry(entry) => match pins.open(&Location::from_text(&entry.location)?)? {
                 Some(table) => Ok(Some(table)),
@@ -225,8 +225,12 @@ pub(super) fn awaiting_files(table: Arc<dyn Table>) -> Arc<dyn Table> {
         return table;
     };
     let is_missing = || files.location.names().is_ok_and(|names| names.is_empty());
-    let declared = files.declared.clone().filter(|_| table.definition().is_err() && is_missing());
-    let define = |columns| Definition::new(files.location.clone(), columns, &files.partition_columns);
+    let declared = files
+        .declared
+        .clone()
+        .filter(|_| table.definition().is_err() && is_missing());
+    let define =
+        |columns| Definition::new(files.location.clone(), columns, &files.partition_columns);
     match declared.map(define) {
         Some(Ok(definition)) => Arc::new(StandIn {
             definition,
@@ -283,7 +287,7 @@ impl Table for StandIn {
         Ok(Arc::new(Self {
             definition: self.definition.clone(),
             is_plain: self.is_plain,
-files: self.files.clone(),
+            files: self.files.clone(),
         }))
     }
 

@@ -498,7 +498,8 @@ pub(super) fn create_outside<'a>(
     let format = new.format.as_deref();
     let is_text = matches!(format, Some("csv" | "json" | "jsonfile" | "textfile"));
     // Spark needs no `EXTERNAL` to name the files that are at a location already.
-    let names_files = || format.is_some() && !new.has_query && check_holds_no_other_files(&location).is_err();
+    let names_files =
+        || format.is_some() && !new.has_query && check_holds_no_other_files(&location).is_err();
     if format.and_then(path_format).is_none() && (new.is_external || is_text || names_files()) {
         let entry = ExternalTable::describing(&location, new, pins)?;
         return Ok(Creation::Named {

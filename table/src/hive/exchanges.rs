@@ -169,7 +169,7 @@ impl HiveTable {
 }
 
 /// Returns the name that each of the partitions has in the metastore, or will get there.
-fn metastore_names<'a>(
+pub(super) fn metastore_names<'a>(
     table: &'a HiveTable,
     partitions: &'a BTreeSet<Partition>,
 ) -> Result<BTreeMap<&'a Partition, String>> {

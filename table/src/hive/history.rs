@@ -8,8 +8,10 @@ use redeal_storage::{Location, for_each_file};
 use serde_json::json;
 
 use super::commit::{Swap, Work};
+use super::exchanges::metastore_names;
 use super::log::{Exchange, State, Version};
 use super::table::HiveTable;
+use crate::Partition;
 use crate::files::files_in;
 use crate::interface::{
     Finding, Problem, Revision, ScanFile, ScanFiles, Verification, verify_file,
@@ -114,10 +116,18 @@ impl HiveTable {
         Ok(table)
     }
 
-    /// Returns the swap that undoes what redeal has done since a version.
-    pub fn restoring(&self, version: u64) -> Result<Swap> {
-        let changes = Vec::from_iter(self.changes_after(version)?);
+    /// Returns the swap that undoes what redeal has done since a version, to the given partitions or
+    /// to all.
+    pub fn restoring(&self, version: u64, only: Option<&BTreeSet<Partition>>) -> Result<Swap> {
+        let mut changes = Vec::from_iter(self.changes_after(version)?);
         let then = self.at_version(version)?;
+        if let Some(partitions) = only {
+            let mut chosen = BTreeSet::new();
+            for table in [self, &then] {
+                chosen.extend(metastore_names(table, partitions)?.into_values());
+            }
+            changes.retain(|(name, _)| chosen.contains(name));
+        }
         let names = Vec::from_iter(changes.iter().map(|(name, _)| name.as_str()));
         let now = self.entries(&names)?;
         let vacuumed = self.announced_for_deletion()?;

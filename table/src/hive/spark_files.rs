@@ -8,9 +8,8 @@ use redeal_formats::{Format, Options};
 
 use super::wire::Pairs;
 
-/// The options that change nothing in how a sound record of a table with columns is read. A record
-/// that is not sound fails the job under any `mode`.
-const WITHOUT_EFFECT: [&str; 19] = [
+/// The options that change nothing in how a sound record of a table with columns is read.
+const WITHOUT_EFFECT: [&str; 18] = [
     "allowbackslashescapinganycharacter",
     "allowcomments",
     "allownumericleadingzeros",
@@ -25,7 +24,6 @@ const WITHOUT_EFFECT: [&str; 19] = [
     "maxcharspercolumn",
     "maxcolumns",
     "mergeschema",
-    "mode",
     "path",
     "quoteall",
     "samplingratio",
@@ -86,6 +84,10 @@ pub(super) fn options(format: Format, given: &Pairs, width: usize) -> Result<Opt
             "charset" | "encoding" | "dateformat" | "timestampformat" => {
                 (key.as_str(), value.as_str())
             }
+            "columnnameofcorruptrecord" => (key.as_str(), value.as_str()),
+            "mode" if is("permissive") => continue,
+            // A record that Spark would drop fails the job.
+            "mode" => ("mode", "FAILFAST"),
             "multiline" if !is_csv => continue,
             "multiline" | "quote" | "escape" | "nullvalue" | "comment" if is_csv => {
                 (key.as_str(), value.as_str())

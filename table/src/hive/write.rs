@@ -67,11 +67,8 @@ impl PendingWrite for HiveWrite {
             WriteIntent::Vacuum { retention_ms } => ("VACUUM", table.vacuuming(retention_ms)?),
             WriteIntent::Restore {
                 version,
-                partitions: None,
-            } => ("RESTORE", table.restoring(version)?),
-            WriteIntent::Restore { .. } => {
-                return Err(redeal_common::unsupported("RESTORE … WHERE in a metastore"));
-            }
+                partitions,
+            } => ("RESTORE", table.restoring(version, partitions.as_ref())?),
             WriteIntent::ChangeRows { .. }
             | WriteIntent::Alter { .. }
             | WriteIntent::Compact { .. } => {

@@ -166,7 +166,6 @@ impl PrimaryKey {
     }
 }
 
-
 /// The property in which an external table lists the partitions that it no longer reads.
 pub const DROPPED_PARTITIONS: &str = "redeal.droppedPartitions";
 
@@ -175,8 +174,11 @@ pub fn dropped_partitions(properties: &Properties) -> Result<BTreeSet<String>> {
     let Some(list) = properties.get(DROPPED_PARTITIONS) else {
         return Ok(BTreeSet::new());
     };
-    serde_json::from_str(list)
-        .map_err(|_| Error::invalid(format!("{DROPPED_PARTITIONS} must be a JSON array of folders")))
+    serde_json::from_str(list).map_err(|_| {
+        Error::invalid(format!(
+            "{DROPPED_PARTITIONS} must be a JSON array of folders"
+        ))
+    })
 }
 
 #[cfg(test)]

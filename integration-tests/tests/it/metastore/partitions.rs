@@ -163,3 +163,19 @@ fn a_table_in_the_warehouse_takes_only_the_usual_folder_as_a_location() {
             .failed(2, &["only a metastore keeps", "logs/day=a/hour=6"]);
     }
 }
+
+#[test]
+fn single_partitions_are_restored() {
+    let sandbox = three_partitions("partly");
+    let run = |sql: &str| {
+        sandbox.sql(&format!("USE hive.partly; {sql}"));
+        ids(&sandbox, "partly.t")
+    };
+    let change =
+        "INSERT OVERWRITE t VALUES (10, 0); INSERT OVERWRITE t VALUES (20, 0), (21, 1), (23, 3);
+        ALTER TABLE t DROP PARTITION (p = 2)";
+    assert_eq!(run(change), json!([20, 21, 23]));
+    let restore = "RESTORE t TO VERSION AS OF 1 WHERE";
+    assert_eq!(run(&format!("{restore} p >= 2")), json!([2, 20, 21]));
+    assert_eq!(run(&format!("{restore} p = 0")), json!([2, 10, 21]));
+}

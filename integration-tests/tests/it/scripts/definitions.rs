@@ -298,9 +298,20 @@ fn a_dropped_partition_of_an_external_table_keeps_its_files_until_it_is_added_ag
          CREATE TABLE e (id bigint, p bigint) USING parquet PARTITIONED BY (p) LOCATION 'files'",
     );
     let files = sandbox.contents("files");
-    let partitions_after = |sql: &str| lines(&sandbox, &format!("{sql}; SELECT DISTINCT p FROM e ORDER BY p"));
-    assert_eq!(partitions_after("ALTER TABLE e DROP PARTITION (p < 2)"), ["2"]);
-    assert_eq!(partitions_after("ALTER TABLE e ADD PARTITION (p = 0)"), ["0", "2"]);
+    let partitions_after = |sql: &str| {
+        lines(
+            &sandbox,
+            &format!("{sql}; SELECT DISTINCT p FROM e ORDER BY p"),
+        )
+    };
+    assert_eq!(
+        partitions_after("ALTER TABLE e DROP PARTITION (p < 2)"),
+        ["2"]
+    );
+    assert_eq!(
+        partitions_after("ALTER TABLE e ADD PARTITION (p = 0)"),
+        ["0", "2"]
+    );
     assert_refused(
         &sandbox,
         &[

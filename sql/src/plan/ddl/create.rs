@@ -94,8 +94,10 @@ fn plan_replacement(
     if let Some(table) = &named
         && table.check_supports(Capability::ChangeRows, "").is_err()
     {
-        return Err(unsupported(format!("replacing {name}, which is not a Delta table,"))
-            .with_hint("use DROP TABLE and CREATE TABLE, or INSERT OVERWRITE"));
+        return Err(
+            unsupported(format!("replacing {name}, which is not a Delta table,"))
+                .with_hint("use DROP TABLE and CREATE TABLE, or INSERT OVERWRITE"),
+        );
     }
     let mut naming = None;
     let table = match (named, at_location) {

@@ -7,8 +7,7 @@ use redeal_common::Result;
 use redeal_table::properties::{DROPPED_PARTITIONS, dropped_partitions};
 use redeal_table::{Capability, Redefinition, TableName};
 
-use super::partitions::choose_dropped;
-use super::partitions::{check_locations_are_usual, new_partitions};
+use super::partitions::{check_locations_are_usual, choose_dropped, new_partitions};
 use crate::job::Plan;
 use crate::parse::Alteration;
 use crate::plan::planner::Planner;
@@ -21,8 +20,10 @@ pub(super) fn plan_external_partitions(
 ) -> Result<Option<Plan>> {
     let is_about_partitions = matches!(
         alteration,
-        Alteration::DropPartitions { is_truncation: false, .. }
-            | Alteration::AddPartitions { .. }
+        Alteration::DropPartitions {
+            is_truncation: false,
+            ..
+        } | Alteration::AddPartitions { .. }
             | Alteration::SyncPartitions { adds: true, .. }
     );
     let context = &planner.context;
@@ -37,11 +38,17 @@ pub(super) fn plan_external_partitions(
     let partitioning = &table.definition()?.partitioning;
     let mut dropped = before.clone();
     match alteration {
-        Alteration::DropPartitions { conditions, if_exists, .. } => {
+        Alteration::DropPartitions {
+            conditions,
+            if_exists,
+            ..
+        } => {
             let if_exists = *if_exists || planner.is_check();
             let chosen = choose_dropped(planner, name, table.as_ref(), conditions, if_exists)?;
             if chosen.partitions.is_empty() {
-                return Ok(Some(planner.nothing_to_do(format!("{name} has no such partition"))));
+                return Ok(Some(
+                    planner.nothing_to_do(format!("{name} has no such partition")),
+                ));
             }
             dropped.extend(chosen.partitions.iter().map(|own| partitioning.folder(own)));
         }
@@ -57,9 +64,13 @@ pub(super) fn plan_external_partitions(
     let key = DROPPED_PARTITIONS.to_owned();
     let list = serde_json::json!(dropped).to_string();
     let change = if dropped.is_empty() {
-        context.catalogs.alter_table(name, &Redefinition::UnsetProperties(&[key]))?
+        context
+            .catalogs
+            .alter_table(name, &Redefinition::UnsetProperties(&[key]))?
     } else {
-        context.catalogs.alter_table(name, &Redefinition::SetProperties(&[(key, list)]))?
+        context
+            .catalogs
+            .alter_table(name, &Redefinition::SetProperties(&[(key, list)]))?
     };
     Ok(change.map(|change| planner.catalog_job(change)))
 }

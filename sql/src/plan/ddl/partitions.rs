@@ -98,7 +98,7 @@ pub(super) fn choose_dropped(
 }
 
 /// Evaluates the partitions of an `ADD PARTITION`.
-fn new_partitions(
+pub(super) fn new_partitions(
     context: &Context,
     table: &dyn Table,
     partitions: &[AddedPartition],
