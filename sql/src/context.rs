@@ -7,6 +7,7 @@ use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use redeal_common::{Error, Result};
 use redeal_formats::columns::char_length;
 use redeal_formats::{Type, Zone};
+use redeal_storage::Location;
 use redeal_table::{
     Catalogs, CatalogsConfig, Definition, Notices, PastVersions, ScanFiles, TableName, Target,
 };
@@ -28,6 +29,10 @@ pub(crate) struct Context<'a> {
     pub reads_files: Cell<bool>,
     /// The views and functions whose texts are being bound, the outermost first.
     pub expansions: RefCell<Vec<Expansion>>,
+    /// Whether the statement asks only for the names and types of columns.
+    pub only_describes: Cell<bool>,
+    /// The folder that the setting `redeal.badRecordsPath` names.
+    bad_records_folder: Option<String>,
     /// The stored views and functions that the statement has used so far.
     pub stored: RefCell<SessionState>,
     /// The first temporary thing that the statement has used.
@@ -40,6 +45,14 @@ impl<'a> Context<'a> {
     /// Starts to plan a request. `past` is empty unless a job is being replayed.
     pub fn new(request: &'a Request, past: PastVersions) -> Result<Self> {
         let notices = Notices::default();
+        let bad_records_path = request.settings.bad_records_path.as_deref();
+        let bad_records_folder = bad_records_path
+            .map(|path| {
+                Location::parse(path, &request.working_directory)?
+                    .resolved()
+                    .text()
+            })
+            .transpose()?;
         let catalogs = Catalogs::new(CatalogsConfig {
             job: request.job,
             restarts: request.restarts,
@@ -52,6 +65,7 @@ impl<'a> Context<'a> {
             notices: notices.clone(),
             zone: Zone::new(&request.settings.timezone)?,
             drops_nanoseconds: request.settings.drop_nanoseconds,
+            bad_records_folder: bad_records_folder.clone(),
             past,
             imagined: request.imagined.as_deref(),
             session: request.session.id.clone(),
@@ -65,6 +79,8 @@ impl<'a> Context<'a> {
             notices,
             reads_files: Cell::new(false),
             expansions: RefCell::default(),
+            only_describes: Cell::new(false),
+            bad_records_folder,
             stored: RefCell::default(),
             first_temporary: RefCell::default(),
             source_copy: RefCell::default(),
@@ -198,6 +214,7 @@ impl<'a> Context<'a> {
             schema: Arc::new(Schema::new(fields)),
             zone: self.builder.zone.clone(),
             drops_nanoseconds: self.request.settings.drop_nanoseconds,
+            default_bad_records_folder: self.bad_records_folder.clone(),
             input_size: self.request.settings.input_size,
             access: self.request.access.clone(),
         };

@@ -63,7 +63,7 @@ impl Context<'_> {
         self.expansions.borrow_mut().pop();
 
         let own_zone = &self.request.settings.timezone;
-        match timezone.filter(|zone| uses_zone && zone != own_zone) {
+        match timezone.filter(|zone| uses_zone && zone != own_zone && !self.only_describes.get()) {
             Some(zone) if bound.is_ok() => Err(unsupported(format!(
                 "{what} computes with times in {zone}, and using it in {own_zone}"
             ))

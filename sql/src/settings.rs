@@ -110,6 +110,8 @@ pub struct Settings {
     pub(crate) catalog: Option<String>,
     pub(crate) merge_schema: bool,
     pub(crate) drop_nanoseconds: bool,
+    /// The folder for the bad records of all text that does not say what becomes of them.
+    pub(crate) bad_records_path: Option<String>,
     /// Whether filters are moved and joins reordered.
     pub(crate) optimizer: bool,
     pub(crate) write_mode: WriteMode,
@@ -138,6 +140,7 @@ impl Default for Settings {
             catalog: None,
             merge_schema: false,
             drop_nanoseconds: false,
+            bad_records_path: None,
             optimizer: true,
             write_mode: WriteMode::Upsert,
             rerun_guard: true,
@@ -255,6 +258,9 @@ impl Settings {
                 self.merge_schema = parse_flag(key, value)?
             }
             "redeal.dropnanoseconds" => self.drop_nanoseconds = parse_flag(key, value)?,
+            "redeal.badrecordspath" => {
+                self.bad_records_path = (!value.is_empty()).then(|| value.to_owned())
+            }
             "redeal.optimizer" => self.optimizer = parse_flag(key, value)?,
             "redeal.rerunguard" => self.rerun_guard = parse_flag(key, value)?,
             "redeal.rowcountguard" => self.row_count_guard = Some(parse_flag(key, value)?),
@@ -279,6 +285,7 @@ impl Settings {
             }
             _ => {
                 let known = Self::default().values().into_keys().chain([
+                    "redeal.badRecordsPath",
                     "redeal.catalog",
                     "redeal.dropNanoseconds",
                     "redeal.job.maxSlots",
@@ -345,6 +352,7 @@ impl Settings {
                 "redeal.dropNanoseconds",
                 self.drop_nanoseconds.then(|| "true".into()),
             ),
+            ("redeal.badRecordsPath", self.bad_records_path.clone()),
             ("redeal.now", self.now.clone()),
             (
                 ROW_COUNT_GUARD,

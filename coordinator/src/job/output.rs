@@ -133,9 +133,11 @@ pub(crate) fn partition_of(file: &WrittenFile) -> Partition {
     file.partition.iter().map(|key| key.value.clone()).collect()
 }
 
+/// Returns the digest of the table's own files among those that a job has written.
 pub(crate) fn digest_of(files: &[WrittenFile]) -> Result<String> {
     let files = files
         .iter()
+        .filter(|file| !is_change_data(file))
         .map(|file| Ok((partition_of(file), digest_from(&file.digest)?)));
     files.collect::<Result<_>>().map(output_digest)
 }

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use arrow::datatypes::Fields;
 use encoding_rs::Encoding;
 use redeal_common::{Error, Result};
 use redeal_storage::Location;
 
+use super::Format;
+use crate::columns::position_of;
 use crate::time::Pattern;
 
 const BAD_RECORDS_PATH: &str = "badRecordsPath";
@@ -163,6 +166,23 @@ impl Options {
     /// Says whether a reader goes on behind a bad record.
     pub(crate) fn passes_bad_records(&self) -> bool {
         self.sets_aside() || self.marks_corrupt_records
+    }
+
+    /// Makes text set its bad records aside in a folder, unless its options or its `declared` columns
+    /// say what becomes of them.
+    pub fn set_aside_by_default(
+        &mut self,
+        folder: &str,
+        format: Option<Format>,
+        declared: Option<&Fields>,
+    ) {
+        let is_text = matches!(format, Some(Format::Csv | Format::Json | Format::HiveText));
+        let is_left_open = self.corrupt_record_name().is_some_and(|name| {
+            declared.is_none_or(|declared| position_of(declared, name).is_none())
+        });
+        if is_text && is_left_open {
+            self.given.insert(BAD_RECORDS_PATH.into(), folder.into());
+        }
     }
 
     /// Makes a relative `badRecordsPath` start from a folder.

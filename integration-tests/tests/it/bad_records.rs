@@ -342,3 +342,26 @@ fn the_next_leader_keeps_the_records_in_a_bucket() {
         bad
     );
 }
+
+#[test]
+fn a_setting_sets_aside_the_records_of_text_that_leaves_it_open() {
+    let sandbox = Sandbox::new();
+    put(&sandbox, "text/a", "1|1\n2|ERR\n3|3\n");
+    put(&sandbox, "lines/a.json", "{\"id\": 1}\nnot json\n");
+    sandbox.sql(
+        "CREATE EXTERNAL TABLE t (id int, n int) ROW FORMAT DELIMITED FIELDS TERMINATED BY '|' LOCATION 'text';
+         CREATE TABLE marked (id int, _corrupt_record string) USING json LOCATION 'lines';
+         CREATE TABLE strict (id int) USING json OPTIONS (mode 'FAILFAST') LOCATION 'lines'",
+    );
+    assert_eq!(sandbox.try_sql("SELECT * FROM t").status, Some(1));
+    let set = "SET redeal.badRecordsPath=rejects";
+    let rows = sandbox.sql(&format!("{set}; SELECT id FROM t ORDER BY id"));
+    assert_eq!(numbers(&rows, "id"), [1, 3]);
+    assert_eq!(
+        sandbox.sql(&format!("{set}; SELECT * FROM marked")).len(),
+        2
+    );
+    let strict = sandbox.try_sql(&format!("{set}; SELECT * FROM strict"));
+    assert_eq!(strict.status, Some(1));
+    assert_eq!(numbers(&rejects(&sandbox), "line"), [2]);
+}

@@ -114,6 +114,7 @@ pub(super) fn describe(context: &Context, name: &TableName) -> Result<Columns> {
         let declared = context.catalogs.table(table)?.declaration()?;
         return Ok(of_fields(&declared.columns, &declared.partition_columns));
     }
+    context.only_describes.set(true);
     let names = bind_table(Scope::new(context), name)?.names;
     let mut described = of_query(context, &Vec::from_iter(names.visible().cloned()));
     if let Source::View(view, _) = source

@@ -151,7 +151,7 @@ fn whole_split(source: &ScanFiles, ranked: &RankedFile, scan: &TableScan) -> Res
         size: file.size,
         version: file.version.clone(),
         rows_in_file: file.rows,
-        reading: own_reading.map(|own| encode_reading(&scan.with_settings(own))),
+        reading: own_reading.map(|own| encode_reading(&scan.with_settings(own, &source.reading))),
         file_number: ranked.number,
         file_rank: ranked.rank,
         deletes: source.deletes(file, &scan.access)?,

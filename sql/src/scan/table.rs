@@ -62,6 +62,8 @@ pub(crate) struct TableScan {
     pub schema: SchemaRef,
     pub zone: Zone,
     pub drops_nanoseconds: bool,
+    /// Where text that names no folder for its bad records sets them aside.
+    pub default_bad_records_folder: Option<String>,
     /// The most bytes that a task should read.
     pub input_size: u64,
     pub access: Access,
@@ -109,8 +111,9 @@ impl RowSource for TableScan {
         };
         let dealt = deal(source, &files, &condition, &weights, self)?;
 
+        let reading = self.with_settings(&source.reading, &source.reading);
         let record = ScanRecord {
-            bad_records_folder: self.bad_records_folder(&source.reading)?,
+            bad_records_folder: self.bad_records_folder(&reading)?,
             input: snapshot_of(&selection, &dealt.files),
             partitioning: source.partitioning.clone(),
             partitions,
@@ -129,16 +132,25 @@ impl RowSource for TableScan {
             bytes: if has_ids { dealt.bytes } else { dealt.weight },
         };
         let mut leaf = InputExec::scan(Arc::new(schema), scan);
-        leaf.reading = Some(Arc::new(self.with_settings(&source.reading)));
+        leaf.reading = Some(Arc::new(reading));
         leaf.record = Some(Arc::new(record));
         Ok((leaf, positions))
     }
 }
 
 impl TableScan {
-    /// Returns how files are read under the session's settings.
-    pub(super) fn with_settings(&self, reading: &Reading) -> Reading {
+    /// Returns how files are read under the session's settings. `usual` is how most files of their
+    /// table are read, which decides whether a task looks for bad records.
+    pub(super) fn with_settings(&self, reading: &Reading, usual: &Reading) -> Reading {
         let mut reading = reading.clone();
+        if let Some(folder) = &self.default_bad_records_folder
+            && reading.format == usual.format
+        {
+            let declared = Some(&reading.fields);
+            reading
+                .options
+                .set_aside_by_default(folder, reading.format, declared);
+        }
         if self.drops_nanoseconds {
             reading.options.drop_nanoseconds();
         }

@@ -57,6 +57,8 @@ pub struct CatalogsConfig<'a> {
     pub zone: Zone,
     /// Whether the nanoseconds of timestamps in files are dropped.
     pub drops_nanoseconds: bool,
+    /// Where text that names no folder for its bad records sets them aside.
+    pub bad_records_folder: Option<String>,
     /// For a replay, the versions that tables are read at. It is empty otherwise.
     pub past: PastVersions,
     /// The id of the statement's session.
@@ -128,6 +130,7 @@ impl<'a> Catalogs<'a> {
                 notices: config.notices,
                 zone: config.zone,
                 drops_nanoseconds: config.drops_nanoseconds,
+                bad_records_folder: config.bad_records_folder,
                 past: config.past,
                 by_location: RefCell::default(),
             },

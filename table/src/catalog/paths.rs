@@ -177,10 +177,16 @@ pub(super) fn format_for(
 /// every engine that reads its format.
 pub(super) fn check_holds_no_other_files(root: &Location) -> Result<()> {
     let tree = Tree::at(root)?;
+    if !tree.is_folder(root) {
+        return Ok(());
+    }
+    let names = tree.names_in(root)?;
+    // An export's files have the same kind of name as a table's.
+    let is_export = names.iter().any(|name| name == "_SUCCESS");
     let is_foreign = |name: &String| {
-        !name.starts_with(['.', '_']) && holds_foreign_file(&tree, &root.join(name))
+        !name.starts_with(['.', '_']) && (is_export || holds_foreign_file(&tree, &root.join(name)))
     };
-    if tree.is_folder(root) && tree.names_in(root)?.iter().any(is_foreign) {
+    if names.iter().any(is_foreign) {
         return Err(Error::invalid(format!(
             "cannot create a table at {root}: the folder holds other files"
         ))

@@ -24,6 +24,7 @@ pub struct Pins {
     pub(super) notices: Notices,
     pub(super) zone: Zone,
     pub(super) drops_nanoseconds: bool,
+    pub(super) bad_records_folder: Option<String>,
     pub(super) past: PastVersions,
     pub(super) by_location: RefCell<HashMap<Location, Arc<dyn Table>>>,
 }
@@ -39,6 +40,12 @@ impl Pins {
         files.zone = self.zone.clone();
         if self.drops_nanoseconds {
             files.options.drop_nanoseconds();
+        }
+        if let Some(folder) = &self.bad_records_folder {
+            let declared = files.declared.as_ref();
+            files
+                .options
+                .set_aside_by_default(folder, files.format, declared);
         }
         files
     }

@@ -297,6 +297,8 @@ fn a_dropped_partition_of_an_external_table_keeps_its_files_until_it_is_added_ag
         "COPY t TO 'files' PARTITIONED BY (p);
          CREATE TABLE e (id bigint, p bigint) USING parquet PARTITIONED BY (p) LOCATION 'files'",
     );
+    let over_export = "CREATE TABLE d (id bigint) USING delta LOCATION 'files'";
+    assert_refused(&sandbox, &[(over_export, "holds other files")]);
     let files = sandbox.contents("files");
     let partitions_after = |sql: &str| {
         lines(
