@@ -128,6 +128,9 @@ pub(crate) struct SessionArgs {
     /// A setting or a variable, as Hive and spark-sql take it
     #[arg(long, alias = "conf", value_name = "NAME=VALUE", value_parser = pair)]
     hiveconf: Vec<(String, String)>,
+    /// The database of tables whose names have none
+    #[arg(long, value_name = "NAME")]
+    database: Option<String>,
 }
 
 impl SessionArgs {
@@ -152,6 +155,9 @@ impl SessionArgs {
             if let Some(text) = session.set(key, value.trim())? {
                 on_notice(text);
             }
+        }
+        if let Some(database) = &self.database {
+            session.set("redeal.database", database)?;
         }
         Ok(session)
     }

@@ -235,6 +235,18 @@ impl Plan {
         }
     }
 
+    /// Adds columns below a final `DISTRIBUTE BY` and `SORT BY`, which a write takes over.
+    pub fn extend_below_layout(self, columns: Definitions) -> Self {
+        match self {
+            Self::Distribute { input, keys, order } => Self::Distribute {
+                input: Box::new(input.extend(columns)),
+                keys,
+                order,
+            },
+            other => other.extend(columns),
+        }
+    }
+
     pub fn join(
         self,
         kind: JoinKind,

@@ -8,6 +8,7 @@ use redeal_formats::columns::position_of;
 use redeal_table::properties::PrimaryKey;
 use redeal_table::{Capability, Definition, TableName, Target, WriteIntent, with_fields_of};
 
+use super::export::plan_external_overwrite;
 use super::multi_insert::check_copy_is_current;
 use super::partitions::{base_of, choose_partitions, partition_value};
 use super::planner::{Planner, Start};
@@ -41,6 +42,10 @@ pub(super) fn plan_insert(planner: &Planner, insert: Insert) -> Result<Plan> {
     let context = &planner.context;
     let name = &insert.table;
     let is_plain_overwrite = insert.overwrite && insert.replace_where.is_none();
+    let naming = naming_in(context, &insert)?;
+    if is_plain_overwrite && let Some(plan) = plan_external_overwrite(planner, &insert, &naming)? {
+        return Ok(plan);
+    }
     let capability = if is_plain_overwrite {
         Capability::Overwrite
     } else {
@@ -50,7 +55,6 @@ pub(super) fn plan_insert(planner: &Planner, insert: Insert) -> Result<Plan> {
         Start::Write(target) => *target,
         Start::Settled(plan) => return Ok(plan),
     };
-    let naming = naming_in(context, &insert)?;
     let reads_copy_of_target = check_copy_is_current(context, name, &target)?;
     let chosen = match &insert.replace_where {
         Some(condition) => Some(choose_partitions(context, base_of(&target)?, condition)?),

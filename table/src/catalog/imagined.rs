@@ -279,6 +279,10 @@ impl Table for StandIn {
         }))
     }
 
+    fn plain_folder(&self) -> Option<(Location, Format)> {
+        self.files.as_ref()?.plain_folder()
+    }
+
     fn version(&self) -> Result<Option<u64>> {
         Ok(Some(0))
     }

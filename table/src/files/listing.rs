@@ -17,6 +17,7 @@ use crate::delta::{self, LOG_FOLDER};
 use crate::interface::{Partitioning, ScanFile, ScanFiles, parse_folder};
 
 /// Deeper than any real layout. It ends the walk through a cycle of symbolic links.
+pub(super) const GLOB_MARKS: [char; 3] = ['*', '?', '['];
 const MAX_DEPTH: usize = 32;
 
 /// The keys and values of the `key=value` folders above a file, from the outermost on.
@@ -256,7 +257,7 @@ impl<'a> Listing<'a> {
 
     fn add_matches(&mut self, location: &Location) -> Result<()> {
         let is_pattern = |tree: &Tree, path: &Location| {
-            path.to_string().contains(['*', '?', '[']) && tree.node(path).is_err()
+            path.to_string().contains(GLOB_MARKS) && tree.node(path).is_err()
         };
         let base_in = |tree: &Tree| {
             location

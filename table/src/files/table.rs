@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use redeal_common::{Error, Result};
-use redeal_storage::Access;
+use redeal_formats::Format;
+use redeal_storage::{Access, Location};
 
-use super::listing::PlainFiles;
+use super::listing::{GLOB_MARKS, PlainFiles};
 use crate::interface::properties::{Properties, dropped_partitions};
 use crate::interface::{
     AsOf, Capability, Declaration, Definition, Notices, PartitionFilter, ScanFile, ScanFiles, Table,
@@ -100,6 +101,14 @@ impl Table for FilesTable {
 
     fn scan(&self, _: &PartitionFilter) -> Result<Arc<ScanFiles>> {
         Ok(Arc::clone(&self.listed()?.files))
+    }
+
+    fn plain_folder(&self) -> Option<(Location, Format)> {
+        let files = &self.files;
+        let is_one_folder = !files.is_manifest && !files.location.to_string().contains(GLOB_MARKS);
+        let is_declared = self.described.is_some() && files.declared.is_some();
+        let format = files.format.filter(|_| is_one_folder && is_declared)?;
+        Some((files.location.clone(), format))
     }
 
     fn version(&self) -> Result<Option<u64>> {

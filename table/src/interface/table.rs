@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redeal_common::{Error, JobId, Result};
-use redeal_formats::Condition;
+use redeal_formats::{Condition, Format};
 use redeal_storage::Location;
 use serde_json::Value;
 
@@ -64,6 +64,11 @@ pub trait Table: Any + Send + Sync {
             .iter()
             .map(|file| file.partition.clone())
             .collect())
+    }
+
+    /// Returns the folder and the format of a named table of plain files whose columns are declared.
+    fn plain_folder(&self) -> Option<(Location, Format)> {
+        None
     }
 
     /// Says whether the table's catalog lists its partitions, so that statements add and drop them

@@ -1,5 +1,6 @@
 //! `INSERT OVERWRITE DIRECTORY`, and `COPY … TO` in other formats than Parquet.
 
+mod external;
 mod faults;
 mod guards;
 mod layout;

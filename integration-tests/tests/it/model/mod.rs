@@ -56,7 +56,7 @@ impl Dice {
     fn step(&mut self, versions: &[(u64, Rows)]) -> Step {
         let new = self.rows();
         let n = self.below(3);
-        let kind = self.below(21);
+        let kind = self.below(22);
         self.step_of(kind, new, n, versions)
     }
 
@@ -189,6 +189,16 @@ impl Dice {
             17 => step(
                 format!("WITH w AS (SELECT {n} AS k) DELETE FROM t WHERE k IN (SELECT k FROM w)"),
                 Box::new(move |rows| rows.retain(|row| row[0] != n)),
+            ),
+            21 => step(
+                format!(
+                    "INSERT OVERWRITE DIRECTORY 'export{drawn}' USING json SELECT * FROM t;
+                     INSERT OVERWRITE DIRECTORY 'export{drawn}' USING json VALUES {} AS s (k, ts, v, p);
+                     SET redeal.write.mode = insert; INSERT INTO t BY NAME SELECT * FROM json.`export{drawn}`",
+                    values(&new),
+                    drawn = self.drawn
+                ),
+                Box::new(move |rows| rows.extend(&new)),
             ),
             18 | 19 if !is_table_wide => {
                 let (version, old) = versions[self.below(versions.len()) as usize].clone();

@@ -93,7 +93,17 @@ impl Script {
     fn fill_table(&mut self, dice: &mut Dice, scratch: &str, first: i64) -> Vec<i64> {
         let select = |n: i64| format!("SELECT '${{ds}}' AS ds, {n}L AS n");
         let create = format!("CREATE TABLE IF NOT EXISTS {scratch} (ds string, n bigint)");
-        match dice.below(7) {
+        match dice.below(8) {
+            7 => {
+                let folder = "'exports/${ds}'";
+                self.push(format!(
+                    "INSERT OVERWRITE DIRECTORY {folder} USING json {}",
+                    select(first)
+                ));
+                self.push(format!(
+                    "CREATE OR REPLACE TABLE {scratch} AS SELECT ds, n FROM json.`exports/${{ds}}`"
+                ));
+            }
             4 => self.push(format!(
                 "CREATE OR REPLACE TABLE {scratch} AS {}",
                 select(first)

@@ -8,7 +8,7 @@ use redeal_formats::Type;
 
 use super::style::{TextFormat, TextStyle, refuse_options};
 use crate::logical::evaluate::evaluate_constant;
-use crate::logical::{Builder, Column, Expr, Plan, Query};
+use crate::logical::{Builder, Column, Expr, Query};
 
 /// The name of the column of lines.
 const LINE: &str = "#line";
@@ -40,15 +40,7 @@ pub(super) fn as_lines(
         name: LINE.into(),
         ..builder.column_for(line, LINE, &mut computed)
     };
-    // The write takes over a final `DISTRIBUTE BY` and `SORT BY`, so those stay on top.
-    let plan = match query.plan {
-        Plan::Distribute { input, keys, order } => Plan::Distribute {
-            input: Box::new(input.extend(computed)),
-            keys,
-            order,
-        },
-        other => other.extend(computed),
-    };
+    let plan = query.plan.extend_below_layout(computed);
     let columns = [line].into_iter().chain(keys).collect();
     Ok(Query { plan, columns })
 }

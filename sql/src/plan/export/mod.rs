@@ -3,6 +3,7 @@
 //! An export is planned as a write to a table without a log. For text, that table has one stored
 //! column, which holds the lines.
 
+mod external;
 mod lines;
 mod style;
 
@@ -20,25 +21,49 @@ use super::stage_list::StageList;
 use super::write::{Naming, plan_write};
 use crate::job::Plan;
 use crate::logical;
-use crate::parse::Export;
+use crate::parse::{Export, ExportFiles};
 use crate::stage::Tasks;
+pub(super) use external::plan_external_overwrite;
 use style::{Style, TextFormat};
 
 /// A target size that no file reaches.
 const ENDLESS_FILE: u64 = 1 << 50;
 
+/// Where and how a statement writes its files.
+struct Destination<'a> {
+    /// The folder or the table, as the statement names it.
+    name: &'a str,
+    /// The folder, resolved.
+    folder: Location,
+    files: &'a ExportFiles,
+    overwrites: bool,
+    wants_one_file: bool,
+}
+
 pub(super) fn plan_export(planner: &Planner, export: &Export) -> Result<Plan> {
+    let request = planner.context.request;
+    let folder = Location::parse(&export.folder, &request.working_directory)?.resolved();
+    request.access.check(&folder)?;
+    let destination = Destination {
+        name: &export.folder,
+        folder,
+        files: &export.files,
+        overwrites: export.overwrites,
+        wants_one_file: export.wants_one_file,
+    };
+    match check_folder(planner, &destination)? {
+        Some(plan) => Ok(plan),
+        None => plan_files(planner, &destination, planner.bind(&export.query)?),
+    }
+}
+
+fn plan_files(planner: &Planner, export: &Destination, mut query: logical::Query) -> Result<Plan> {
     let context = &planner.context;
     let request = context.request;
-    let root = Location::parse(&export.folder, &request.working_directory)?.resolved();
-    request.access.check(&root)?;
-    if let Some(plan) = check_folder(planner, export, &root)? {
-        return Ok(plan);
-    }
-    let mut style = Style::of(&export.files, context)?;
+    let root = &export.folder;
+    let mut style = Style::of(export.files, context)?;
     let keys = export.files.partition_columns.iter();
     let keys: Vec<_> = keys.map(|key| key.name.clone()).collect();
-    let mut query = planner.bind(&export.query)?;
     if export.wants_one_file
         && let logical::Plan::Distribute { keys, .. } = &mut query.plan
     {
@@ -63,14 +88,14 @@ pub(super) fn plan_export(planner: &Planner, export: &Export) -> Result<Plan> {
     let mut stages = StageList::default();
     plan_write(context, &target, query, &naming, &mut stages)?;
     instruct_writers(&mut stages, export, &style);
-    check_holds_no_bad_records(&root, &stages)?;
+    check_holds_no_bad_records(root, &stages)?;
     if export.overwrites {
-        check_keeps_input(&root, &stages)?;
+        check_keeps_input(root, &stages)?;
     }
     let intent = WriteIntent::Insert {
         only_partition: None,
     };
-    let write = planner.write_plan(&export.folder, target, intent, &stages)?;
+    let write = planner.write_plan(export.name, target, intent, &stages)?;
     // `redeal check` must take the folder for what a reader will find there, and not for lines.
     if let Some(read_back) = read_back {
         planner
@@ -85,7 +110,8 @@ pub(super) fn plan_export(planner: &Planner, export: &Export) -> Result<Plan> {
 
 /// Refuses a folder that the statement may not write. Returns the statement's plan if an earlier job
 /// has done its work, or has left work that comes first.
-fn check_folder(planner: &Planner, export: &Export, root: &Location) -> Result<Option<Plan>> {
+fn check_folder(planner: &Planner, export: &Destination) -> Result<Option<Plan>> {
+    let root = &export.folder;
     let request = planner.context.request;
     let transaction = planner.transaction.as_deref();
     let state = if export.overwrites {
@@ -105,7 +131,7 @@ fn check_folder(planner: &Planner, export: &Export, root: &Location) -> Result<O
         }
         ExportState::Vacant => check_outside_tables(root, &request.access).map(|()| None),
         ExportState::Finished => Ok(Some(Plan::Skipped {
-            table: Some(export.folder.clone()),
+            table: Some(export.name.to_owned()),
             version: None,
         })),
         ExportState::Unfinished(_) if planner.is_disarmed => Ok(None),
@@ -121,7 +147,7 @@ fn check_folder(planner: &Planner, export: &Export, root: &Location) -> Result<O
 }
 
 /// Tells the last stages of a write what sets an export's files apart from those of a table.
-fn instruct_writers(stages: &mut StageList, export: &Export, style: &Style) {
+fn instruct_writers(stages: &mut StageList, export: &Destination, style: &Style) {
     for stage in &mut stages.stages {
         match &mut stage.sink {
             sink::Kind::Route(route) => route.set_compression(style.parquet_codec()),

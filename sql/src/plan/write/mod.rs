@@ -12,8 +12,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema};
 use redeal_common::Result;
-use redeal_formats::columns::TypeStyle;
-use redeal_formats::encode_schema;
+use redeal_formats::columns::{TypeStyle, position_of};
+use redeal_formats::{Type, encode_schema};
 use redeal_proto::{RouteSink, RowLayout, WriteSink, sink};
 use redeal_table::properties::{PrimaryKey, target_file_size};
 use redeal_table::{Definition, Partitioning, Target};
@@ -21,7 +21,7 @@ use redeal_table::{Definition, Partitioning, Target};
 use super::stage_list::StageList;
 use crate::context::Context;
 use crate::job::Overwrite;
-use crate::logical::Query;
+use crate::logical::{Column, Query};
 use crate::stage::Stage;
 use crate::stages::{WriteEstimate, scanned_bytes, scanning_tasks};
 pub(super) use changes::{Changes, plan_changes, stored};
@@ -126,6 +126,46 @@ fn plan_files(
     let writers = Stage::without_plan(vec![routing_stage], sink::Kind::Write(write));
     stages.stages.push(writers);
     replaced(&definition.partitioning, &keys, &fills)
+}
+
+/// Returns a query that gives the values of a table's columns, but for its partition columns, in
+/// their types. Also returns the partitions that an overwrite with this query replaces.
+pub(super) fn stored_values(
+    context: &Context,
+    query: Query,
+    table: &Fields,
+    partitioning: &Partitioning,
+    naming: &Naming,
+) -> Result<(Query, Overwrite)> {
+    let builder = &context.builder;
+    let style = TypeStyle {
+        stored: true,
+        zone: &context.request.settings.timezone,
+    };
+    let table: &Fields = &table.iter().map(|field| style.field(field)).collect();
+    let names = partitioning.names();
+    let keys: Vec<_> = names
+        .iter()
+        .filter_map(|name| position_of(table, name))
+        .collect();
+    let given = context.fields_of(&query.columns);
+    let fills = fill_columns(table, &keys, &given, naming, &mut context.notices.lock())?;
+    let outputs = query.values();
+    let mut computed = Vec::new();
+    let mut columns = Vec::new();
+    for at in (0..table.len()).filter(|at| !keys.contains(at)) {
+        let field = &table[at];
+        let given = fills[at].value(builder, &outputs);
+        let data_type = Type::from_arrow(field.data_type());
+        let value = stored(builder, given, field.name(), &data_type)?;
+        columns.push(Column {
+            name: field.name().as_str().into(),
+            ..builder.column_for(value, field.name(), &mut computed)
+        });
+    }
+    let plan = query.plan.extend_below_layout(computed);
+    let replaced = replaced(partitioning, &keys, &fills)?;
+    Ok((Query { plan, columns }, replaced))
 }
 
 /// Returns the partitions that an overwrite replaces: one if constants fill all partition columns,

@@ -11,7 +11,7 @@ use redeal_table::properties::PrimaryKey;
 
 use super::{Fill, stored};
 use crate::logical::evaluate::evaluate_constant;
-use crate::logical::{Builder, Expr, Plan, Query};
+use crate::logical::{Builder, Expr, Query};
 
 /// Makes `fills` fill those of the `chosen` columns that have a length with fitted text. Returns the
 /// query with the columns that this takes.
@@ -47,14 +47,7 @@ pub(super) fn fit_text(
             }
         };
     }
-    let plan = match plan {
-        Plan::Distribute { input, keys, order } => Plan::Distribute {
-            input: Box::new(input.extend(computed)),
-            keys,
-            order,
-        },
-        other => other.extend(computed),
-    };
+    let plan = plan.extend_below_layout(computed);
     Ok(Query { plan, columns })
 }
 

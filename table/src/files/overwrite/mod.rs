@@ -136,8 +136,7 @@ impl TableFormat for Overwrite {
 }
 
 struct OverwriteCommit {
-    /// The folder that is overwritten.
-    folder: Location,
+    overwritten: Location,
     replacement: Location,
     partitioning: Partitioning,
 }
@@ -145,7 +144,7 @@ struct OverwriteCommit {
 impl OverwriteCommit {
     fn new(replacement: Location) -> Self {
         Self {
-            folder: table_root(&replacement),
+            overwritten: table_root(&replacement),
             replacement,
             partitioning: Partitioning::default(),
         }
@@ -153,15 +152,15 @@ impl OverwriteCommit {
 
     /// Says whether the folder holds this job's export, as it does after an earlier leader's commit.
     fn is_done(&self, output: &JobOutput) -> Result<bool> {
-        if let Some(intent) = Intent::read(&self.folder)? {
-            intent.carry_out(&self.folder)?;
+        if let Some(intent) = Intent::read(&self.overwritten)? {
+            intent.carry_out(&self.overwritten)?;
         }
-        is_export_of(&self.folder, output)
+        is_export_of(&self.overwritten, output)
     }
 
     /// Makes the replacement a whole export, if it is still there. No reader sees any change.
     fn prepare(&self, output: &JobOutput) -> Result<()> {
-        guard::check_content(&self.folder)?;
+        guard::check_content(&self.overwritten)?;
         Staging::new(&self.replacement, output.job).close();
         if holds_files_of(&self.replacement, output)? {
             let write = |name, text: String| self.replacement.join(name).write(text.into());
@@ -185,7 +184,7 @@ impl OverwriteCommit {
             prepared => prepared?,
         }
         let exchanged = match (
-            exchange::Siblings::of(&self.folder, access),
+            exchange::Siblings::of(&self.overwritten, access),
             &self.replacement,
         ) {
             (Some(siblings), Location::Local(replacement)) => {
@@ -195,22 +194,22 @@ impl OverwriteCommit {
         };
         let replaced = match exchanged {
             Some(replaced) => replaced,
-            None => Intent::new(&self.replacement, output).commit(&self.folder)?,
+            None => Intent::new(&self.replacement, output).commit(&self.overwritten)?,
         };
         match replaced {
             Replaced::Done => Ok(self.committed(output, access)),
-            Replaced::Lost if is_export_of(&self.folder, output)? => {
+            Replaced::Lost if is_export_of(&self.overwritten, output)? => {
                 Ok(self.committed(output, access))
             }
-            Replaced::Lost if output.resumed => Err(lost_folder(&self.folder)),
-            Replaced::Lost => Ok(CommitOutcome::Rejected(lost_folder(&self.folder))),
+            Replaced::Lost if output.resumed => Err(lost_folder(&self.overwritten)),
+            Replaced::Lost => Ok(CommitOutcome::Rejected(lost_folder(&self.overwritten))),
         }
     }
 
     /// Removes the old export from where the commit has put it.
     fn committed(&self, output: &JobOutput, access: &Access) -> CommitOutcome {
         let tidy = || {
-            if let Some(siblings) = exchange::Siblings::of(&self.folder, access) {
+            if let Some(siblings) = exchange::Siblings::of(&self.overwritten, access) {
                 siblings.sweep(output.job)?;
             }
             self.replacement.remove_all()
@@ -271,7 +270,10 @@ impl CommitHandle for OverwriteCommit {
 
     fn commit(&self, output: &JobOutput, access: &Access) -> CommitOutcome {
         self.replace(output, access).unwrap_or_else(|cause| {
-            let message = format!("the export to {} may be unfinished: {cause}", self.folder);
+            let message = format!(
+                "the export to {} may be unfinished: {cause}",
+                self.overwritten
+            );
             let error = Error::new(ErrorKind::CommitUnknown, message);
             CommitOutcome::InDoubt(error.with_hint("run the statement again"))
         })
