@@ -11,15 +11,20 @@ CREATE TABLE IF NOT EXISTS bookings (booking_id bigint, guest string, price deci
 CREATE TABLE IF NOT EXISTS merged_arrivals (arrived date, row_count bigint, merged_at timestamp);
 
 -- The list is fixed here, so a partition that arrives while the script runs waits for the next night.
+-- Rows without a day may come at any time, so their partition is always new.
 CREATE TEMPORARY TABLE new_days AS
-  SELECT to_date(substring_index(`partition`, '=', -1)) AS arrived FROM (SHOW PARTITIONS arrivals)
-  EXCEPT SELECT arrived FROM merged_arrivals;
+  SELECT to_date(nullif(substring_index(`partition`, '=', -1), '__HIVE_DEFAULT_PARTITION__')) AS arrived
+  FROM (SHOW PARTITIONS arrivals)
+  EXCEPT SELECT arrived FROM merged_arrivals WHERE arrived IS NOT NULL;
 
 -- A variable is a constant to the planner, so the partitions outside these bounds are not read.
 DECLARE first_day, last_day DATE;
 SET VAR (first_day, last_day) = (SELECT min(arrived), max(arrived) FROM new_days);
+-- An empty string and NULL are one partition, so the brand is compared as it will be stored.
 CREATE TEMPORARY TABLE incoming AS
-  SELECT * FROM arrivals WHERE arrived BETWEEN first_day AND last_day AND arrived IN (SELECT arrived FROM new_days);
+  SELECT booking_id, guest, price, local_date, nullif(brand, '') AS brand, arrived
+  FROM arrivals a LEFT SEMI JOIN new_days n ON a.arrived <=> n.arrived
+  WHERE arrived BETWEEN first_day AND last_day OR arrived IS NULL;
 
 DECLARE version_before = (SELECT version FROM (DESCRIBE HISTORY bookings LIMIT 1));
 SET VAR (first_day, last_day) = (SELECT min(local_date), max(local_date) FROM incoming);
@@ -37,4 +42,4 @@ SELECT assert_true(count_if(missing > 0 OR doubled > 0) = 0, 'the merge has lost
 FROM (DIFF TABLE bookings VERSION AS OF version_before WITH bookings SUMMARY);
 
 INSERT INTO merged_arrivals
-  SELECT arrived, count(booking_id), now() FROM new_days LEFT JOIN incoming USING (arrived) GROUP BY arrived;
+  SELECT arrived, count(*), now() FROM incoming GROUP BY arrived;

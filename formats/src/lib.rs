@@ -33,7 +33,7 @@ mod write;
 pub use self::parquet::{FileStats, footer_of, has_hybrid_calendar};
 pub use bounds::{Bound, Bounds, Column, Condition};
 pub use conform::{Conversion, keeps_values_apart, with_names};
-pub use file::{BatchSize, Format, OpenFile, Options, PinnedFile};
+pub use file::{BadRecordSettings, BatchSize, Format, OpenFile, Options, PinnedFile};
 pub use read::{
     ColumnShare, Columns, FileRows, Inferred, Part, Reading, Span, field_id, infer_columns,
     physical_name,

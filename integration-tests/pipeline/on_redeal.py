@@ -22,7 +22,6 @@ import schedule
 
 TIMEOUT_SECONDS = 600
 EXAMPLES = 5
-REJECTS = "rejects"
 
 
 class CommandFailed(Exception):
@@ -36,8 +35,8 @@ class Redeal:
 
     def sql(self, *arguments: str) -> bytes:
         command = [str(self.binary), "sql", "--warehouse", str(self.root / "warehouse"), *arguments]
-        # Hive's text format reads a malformed number as NULL. redeal goes on only if it may keep the record.
-        command += ["--conf", f"redeal.badRecordsPath={REJECTS}"]
+        # Hive's text format reads a malformed number as NULL, which redeal does only on request.
+        command += ["--conf", "redeal.permissive=true"]
         try:
             result = subprocess.run(
                 command, cwd=self.root, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS
@@ -102,23 +101,11 @@ def as_stored(spark_type: str) -> str:
     return re.sub(r"^(var)?char\(\d+\)$", "string", spark_type)
 
 
-def payments_set_aside(root: Path) -> list[list[str | None]]:
-    """Returns the records with a malformed amount that redeal has kept, as the rows that Spark makes of them."""
-    kept = [json.loads(line) for file in (root / REJECTS).iterdir() for line in file.read_text().splitlines()]
-    rows = []
-    for reject in kept:
-        values: list[str | None] = [None if text in ("\\N", "ERR") else text for text in reject["record"].split("|")]
-        rows.append([*values, Path(reject["file"]).parent.name.removeprefix("dt=")])
-    return rows
-
-
 def table_differences(redeal: Redeal, name: str, expected: contents.Table) -> list[str]:
     try:
         actual = redeal.read_table(name)
     except CommandFailed as error:
         return [f"It cannot be read: {error}"]
-    if name == "raw.payments":
-        actual["rows"] += payments_set_aside(redeal.root)
     if actual["columns"] != expected["columns"]:
         return [f"Spark has the columns {expected['columns']}, but redeal has {actual['columns']}."]
     differences = [

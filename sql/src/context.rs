@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use redeal_common::{Error, Result};
+use redeal_formats::BadRecordSettings;
 use redeal_formats::columns::char_length;
 use redeal_formats::{Type, Zone};
 use redeal_storage::Location;
@@ -31,8 +32,7 @@ pub(crate) struct Context<'a> {
     pub expansions: RefCell<Vec<Expansion>>,
     /// Whether the statement asks only for the names and types of columns.
     pub only_describes: Cell<bool>,
-    /// The folder that the setting `redeal.badRecordsPath` names.
-    bad_records_folder: Option<String>,
+    bad_records: BadRecordSettings,
     /// The stored views and functions that the statement has used so far.
     pub stored: RefCell<SessionState>,
     /// The first temporary thing that the statement has used.
@@ -46,13 +46,17 @@ impl<'a> Context<'a> {
     pub fn new(request: &'a Request, past: PastVersions) -> Result<Self> {
         let notices = Notices::default();
         let bad_records_path = request.settings.bad_records_path.as_deref();
-        let bad_records_folder = bad_records_path
+        let folder = bad_records_path
             .map(|path| {
                 Location::parse(path, &request.working_directory)?
                     .resolved()
                     .text()
             })
             .transpose()?;
+        let bad_records = BadRecordSettings {
+            folder,
+            is_permissive: request.settings.permissive,
+        };
         let catalogs = Catalogs::new(CatalogsConfig {
             job: request.job,
             restarts: request.restarts,
@@ -65,7 +69,7 @@ impl<'a> Context<'a> {
             notices: notices.clone(),
             zone: Zone::new(&request.settings.timezone)?,
             drops_nanoseconds: request.settings.drop_nanoseconds,
-            bad_records_folder: bad_records_folder.clone(),
+            bad_records: bad_records.clone(),
             past,
             imagined: request.imagined.as_deref(),
             session: request.session.id.clone(),
@@ -80,7 +84,7 @@ impl<'a> Context<'a> {
             reads_files: Cell::new(false),
             expansions: RefCell::default(),
             only_describes: Cell::new(false),
-            bad_records_folder,
+            bad_records,
             stored: RefCell::default(),
             first_temporary: RefCell::default(),
             source_copy: RefCell::default(),
@@ -214,7 +218,7 @@ impl<'a> Context<'a> {
             schema: Arc::new(Schema::new(fields)),
             zone: self.builder.zone.clone(),
             drops_nanoseconds: self.request.settings.drop_nanoseconds,
-            default_bad_records_folder: self.bad_records_folder.clone(),
+            bad_records: self.bad_records.clone(),
             input_size: self.request.settings.input_size,
             access: self.request.access.clone(),
         };

@@ -28,10 +28,18 @@ const MIN_TASK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Settings of other engines that would change a result, each with the one value that redeal
 /// behaves as.
-const FIXED: [(&str, &str); 4] = [
+const FIXED: [(&str, &str); 12] = [
     ("spark.sql.sources.partitionoverwritemode", "dynamic"),
     ("spark.sql.ansi.enabled", "true"),
     ("spark.sql.casesensitive", "false"),
+    ("spark.sql.ansi.doublequotedidentifiers", "false"),
+    ("spark.sql.decimaloperations.allowprecisionloss", "true"),
+    ("spark.sql.groupbyordinal", "true"),
+    ("spark.sql.orderbyordinal", "true"),
+    ("spark.sql.legacy.castcomplextypestostring.enabled", "false"),
+    ("spark.sql.legacy.statisticalaggregate", "false"),
+    ("spark.sql.parser.escapedstringliterals", "false"),
+    ("spark.sql.timestamptype", "TIMESTAMP_LTZ"),
     (
         "hive.exec.default.partition.name",
         "__HIVE_DEFAULT_PARTITION__",
@@ -112,6 +120,8 @@ pub struct Settings {
     pub(crate) drop_nanoseconds: bool,
     /// The folder for the bad records of all text that does not say what becomes of them.
     pub(crate) bad_records_path: Option<String>,
+    /// Whether such records otherwise become rows, as in Hive and Spark.
+    pub(crate) permissive: bool,
     /// Whether filters are moved and joins reordered.
     pub(crate) optimizer: bool,
     pub(crate) write_mode: WriteMode,
@@ -141,6 +151,7 @@ impl Default for Settings {
             merge_schema: false,
             drop_nanoseconds: false,
             bad_records_path: None,
+            permissive: false,
             optimizer: true,
             write_mode: WriteMode::Upsert,
             rerun_guard: true,
@@ -261,6 +272,7 @@ impl Settings {
             "redeal.badrecordspath" => {
                 self.bad_records_path = (!value.is_empty()).then(|| value.to_owned())
             }
+            "redeal.permissive" => self.permissive = parse_flag(key, value)?,
             "redeal.optimizer" => self.optimizer = parse_flag(key, value)?,
             "redeal.rerunguard" => self.rerun_guard = parse_flag(key, value)?,
             "redeal.rowcountguard" => self.row_count_guard = Some(parse_flag(key, value)?),
@@ -291,6 +303,7 @@ impl Settings {
                     "redeal.job.maxSlots",
                     "redeal.now",
                     "redeal.optimizer",
+                    "redeal.permissive",
                     "redeal.rerunGuard",
                     "redeal.task.inputSize",
                     ROW_COUNT_GUARD,
@@ -353,6 +366,7 @@ impl Settings {
                 self.drop_nanoseconds.then(|| "true".into()),
             ),
             ("redeal.badRecordsPath", self.bad_records_path.clone()),
+            ("redeal.permissive", self.permissive.then(|| "true".into())),
             ("redeal.now", self.now.clone()),
             (
                 ROW_COUNT_GUARD,

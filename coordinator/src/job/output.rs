@@ -78,6 +78,7 @@ pub(crate) fn job_output(
     resumed: bool,
 ) -> Result<JobOutput> {
     let receipt = provenance.receipt(&execution)?;
+    let row_changes = execution.row_changes();
     let mut files = execution.files;
     files.sort_by_cached_key(|file| (partition_of(file), file.digest.clone()));
 
@@ -115,6 +116,7 @@ pub(crate) fn job_output(
         added: files.into_iter().map(new_file).collect(),
         change_data: change_data.into_iter().map(new_file).collect(),
         removed_rows: execution.removed_rows,
+        row_changes,
         replaced,
         read,
         row_count_guard: write.row_count_guard,

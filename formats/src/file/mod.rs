@@ -10,8 +10,8 @@ use redeal_storage::store::Purpose;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use input::Input;
-pub use options::Options;
-pub(crate) use options::{Inference, Nanoseconds};
+pub use options::{BadRecordSettings, Options};
+pub(crate) use options::{Engine, Inference, Nanoseconds};
 
 /// The format of a data file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

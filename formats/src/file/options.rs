@@ -14,10 +14,11 @@ use crate::time::Pattern;
 
 const BAD_RECORDS_PATH: &str = "badRecordsPath";
 const CORRUPT_RECORD_NAME: &str = "columnNameOfCorruptRecord";
+const PERMISSIVE: &str = "permissive";
 const MODE: &str = "mode";
 
 /// Each option's name, and then the names that Spark and Hive have for it.
-const NAMES: [&[&str]; 23] = [
+const NAMES: [&[&str]; 24] = [
     &["delimiter", "sep", "field.delim", "separatorChar"],
     &["quote", "quoteChar"],
     &["escape", "escape.delim", "escapeChar"],
@@ -41,6 +42,7 @@ const NAMES: [&[&str]; 23] = [
     &[BAD_RECORDS_PATH],
     &["maxBadRecords"],
     &[CORRUPT_RECORD_NAME],
+    &[PERMISSIVE],
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +63,22 @@ pub(crate) enum Nanoseconds {
     /// INT96 and ORC's timestamps get a type that holds them.
     Keep,
     Drop,
+}
+
+/// An engine that reads what it can of a malformed record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Engine {
+    Spark,
+    Hive,
+}
+
+/// What a session's settings say should become of bad records.
+#[derive(Clone, Debug, Default)]
+pub struct BadRecordSettings {
+    /// The folder in which they are set aside.
+    pub folder: Option<String>,
+    /// Whether they otherwise become rows.
+    pub is_permissive: bool,
 }
 
 /// The options with which a source's files are read.
@@ -93,8 +111,10 @@ pub struct Options {
     pub(crate) nanoseconds: Nanoseconds,
     /// The most bad records that may be set aside.
     pub max_bad_records: Option<u64>,
-    /// Whether the file is read into a table that has a column for corrupt records.
-    pub(crate) marks_corrupt_records: bool,
+    /// Whether a bad record becomes a row even without a column for corrupt records.
+    pub(crate) is_permissive: bool,
+    /// The engine by whose rules one file's bad records become rows, if they do.
+    pub(crate) salvages_as: Option<Engine>,
 }
 
 impl Options {
@@ -127,6 +147,11 @@ impl Options {
             if mode.eq_ignore_ascii_case("FAILFAST") {
                 options.given.insert(MODE.into(), "FAILFAST".into());
             }
+        }
+        if options.is_permissive && options.corrupt_record_name().is_none() {
+            return Err(Error::invalid(
+                "the option permissive contradicts badRecordsPath and the mode FAILFAST",
+            ));
         }
         Ok(options)
     }
@@ -165,14 +190,14 @@ impl Options {
 
     /// Says whether a reader goes on behind a bad record.
     pub(crate) fn passes_bad_records(&self) -> bool {
-        self.sets_aside() || self.marks_corrupt_records
+        self.sets_aside() || self.salvages_as.is_some()
     }
 
-    /// Makes text set its bad records aside in a folder, unless its options or its `declared` columns
-    /// say what becomes of them.
-    pub fn set_aside_by_default(
+    /// Makes text follow the settings, unless its options or its `declared` columns say what becomes
+    /// of its bad records.
+    pub fn follow(
         &mut self,
-        folder: &str,
+        settings: &BadRecordSettings,
         format: Option<Format>,
         declared: Option<&Fields>,
     ) {
@@ -180,8 +205,14 @@ impl Options {
         let is_left_open = self.corrupt_record_name().is_some_and(|name| {
             declared.is_none_or(|declared| position_of(declared, name).is_none())
         });
-        if is_text && is_left_open {
-            self.given.insert(BAD_RECORDS_PATH.into(), folder.into());
+        if !is_text || !is_left_open || self.given.contains_key(PERMISSIVE) {
+            return;
+        }
+        if let Some(folder) = &settings.folder {
+            self.given.insert(BAD_RECORDS_PATH.into(), folder.clone());
+        } else if settings.is_permissive {
+            self.is_permissive = true;
+            self.given.insert(PERMISSIVE.into(), "true".into());
         }
     }
 
@@ -291,6 +322,7 @@ impl Options {
             "maxBadRecords" => {
                 self.max_bad_records = Some(value.parse().map_err(|_| bad("a number of records"))?)
             }
+            PERMISSIVE => self.is_permissive = flag()?,
             "byPosition" => self.by_position = flag()?,
             _ => {
                 self.nanoseconds = match value.to_lowercase().as_str() {

@@ -169,6 +169,9 @@ impl Builder {
             Values::Text(values) => values.append_value(text),
             Values::Binary(values) if text.is_empty() => values.append_value([]),
             _ if trimmed.is_empty() => self.null(),
+            Values::Integer(..) if spelling.engine.is_some() && trimmed != text => {
+                return Err(self.misfit(&format!("'{text}'")));
+            }
             values => {
                 return push(values, trimmed, spelling, inferred)
                     .ok_or_else(|| self.misfit(&format!("'{text}'")));
@@ -242,10 +245,9 @@ impl Builder {
 
 /// Parses a flat value and appends it. Returns `None` if the text is no value of the type.
 fn push(values: &mut Values, text: &str, spelling: &Spelling, inferred: bool) -> Option<()> {
-    let exact = |scale| {
-        Number::parse(&spelling.plain_number(text)?)
-            .filter(|number| !(inferred && number.is_code()))?
-            .scaled(scale)
+    let exact = |value_of: &dyn Fn(&Number) -> Option<i128>| {
+        let plain = spelling.plain_number(text)?;
+        value_of(&Number::parse(&plain).filter(|number| !(inferred && number.is_code()))?)
     };
     let float = || {
         let plain = spelling.plain_number(text)?;
@@ -258,7 +260,7 @@ fn push(values: &mut Values, text: &str, spelling: &Spelling, inferred: bool) ->
         }
         Values::Boolean(values) => values.append_value(boolean(text)?),
         Values::Integer(values, most) => {
-            let value = i64::try_from(exact(0)?).ok()?;
+            let value = i64::try_from(exact(&|number| spelling.integer(number))?).ok()?;
             if !(-*most - 1..=*most).contains(&value) {
                 return None;
             }
@@ -279,7 +281,8 @@ fn push(values: &mut Values, text: &str, spelling: &Spelling, inferred: bool) ->
             values.append_value(value);
         }
         Values::Decimal(values, limit, scale) => {
-            values.append_value(exact(*scale).filter(|value| value.unsigned_abs() < *limit)?)
+            let value = exact(&|number| spelling.decimal(number, *scale));
+            values.append_value(value.filter(|value| value.unsigned_abs() < *limit)?)
         }
         Values::Date(values) => values.append_value(spelling.date(text)?),
         Values::Timestamp(values, Some(zone)) => {

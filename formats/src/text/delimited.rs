@@ -175,20 +175,7 @@ impl Delimited {
                 Target::Unknown => {
                     Err("the column has no name, and was empty in the sample".into())
                 }
-                Target::Column(column) if self.layout.is_hive => self.nested(
-                    &mut columns.builders[column],
-                    &record[cell.range.clone()],
-                    0,
-                ),
-                Target::Column(column) => match self.value(record, cell) {
-                    Some(value) => {
-                        columns.builders[column].text(&value, &self.layout.spelling, self.inferred)
-                    }
-                    None => {
-                        columns.builders[column].null();
-                        Ok(())
-                    }
-                },
+                Target::Column(column) => self.add(&mut columns.builders[column], record, cell),
             };
             if let Err(cause) = added {
                 let position = start + cell.range.start as u64;
@@ -211,6 +198,19 @@ impl Delimited {
             }
         }
         Ok(())
+    }
+
+    fn add(&self, builder: &mut Builder, record: &str, cell: &Cell) -> Result<(), String> {
+        if self.layout.is_hive {
+            return self.nested(builder, &record[cell.range.clone()], 0);
+        }
+        match self.value(record, cell) {
+            Some(value) => builder.text(&value, &self.layout.spelling, self.inferred),
+            None => {
+                builder.null();
+                Ok(())
+            }
+        }
     }
 
     /// Adds a value of Hive's text format, which writes the parts of a nested value between the
@@ -375,9 +375,10 @@ impl Records for Delimited {
         for (column, builder) in columns.builders.iter_mut().enumerate() {
             let mut cells = self.cells.iter().zip(&self.targets);
             let cell = cells.find(|(_, target)| **target == Target::Column(column));
-            let value = cell.and_then(|(cell, _)| self.value(record, cell));
-            let is_added = value
-                .is_some_and(|value| builder.text(&value, &self.layout.spelling, false).is_ok());
+            let is_added = cell.is_some_and(|(cell, _)| {
+                let add = |builder: &mut Builder| self.add(builder, record, cell);
+                builder.would_take(add) && add(builder).is_ok()
+            });
             if !is_added {
                 builder.null();
             }

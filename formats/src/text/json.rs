@@ -31,8 +31,6 @@ pub(super) struct Json {
     /// The table's columns, whether they are wanted or not.
     known: Vec<String>,
     recovery: Recovery,
-    /// Whether a number or a boolean must be written as one, since Spark marks any other as corrupt.
-    is_strict: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +65,6 @@ impl Json {
             inferred: !declared,
             known: Vec::new(),
             recovery: Recovery::of(options),
-            is_strict: options.marks_corrupt_records,
         }
     }
 
@@ -205,8 +202,15 @@ impl Json {
         let here = |cause| (raw, cause);
         match (raw.as_bytes()[0], &mut builder.values) {
             (b'n', _) => builder.null(),
-            (_, values) if self.is_strict && is_of_another_kind(raw, values) => {
+            (_, values) if self.spelling.engine.is_some() && is_of_another_kind(raw, values) => {
                 return Err(here(builder.misfit(raw)));
+            }
+            (_, Values::Timestamp(times, Some(_)))
+                if self.spelling.engine.is_some()
+                    && let Ok(seconds) = raw.parse::<i64>()
+                    && let Some(micros) = seconds.checked_mul(1_000_000) =>
+            {
+                times.append_value(micros)
             }
             (b'"', Values::Text(texts)) => texts.append_value(string(raw)?),
             (_, Values::Text(texts)) => texts.append_value(raw),
@@ -248,7 +252,7 @@ impl Json {
                 return Err(here(builder.misfit(raw)));
             }
             _ => builder
-                .text(raw, &Spelling::default(), self.inferred)
+                .text(raw, &self.spelling.plain(), self.inferred)
                 .map_err(here)?,
         }
         Ok(())
@@ -301,7 +305,7 @@ impl Json {
 /// Says whether a value is not written as JSON writes the numbers or booleans of a column.
 fn is_of_another_kind(raw: &str, values: &Values) -> bool {
     match values {
-        Values::Integer(..) => raw.contains(['"', '.', 'e', 'E']),
+        Values::Integer(..) => raw.starts_with('"'),
         Values::Boolean(_) => !matches!(raw, "true" | "false"),
         Values::Float(_) | Values::Double(_) => {
             raw.starts_with('"') && !NON_FINITE.contains(&raw.trim_matches('"'))

@@ -462,7 +462,8 @@ impl Trial {
         }
         let width = match table.first() {
             _ if header.is_none() && self.recovery != Recovery::Off => {
-                self.width_of_good_rows(is_hive, declared)
+                // Where short rows are padded, any row may have all columns.
+                self.width_of_good_rows(is_hive && options.salvages_as.is_none(), declared)
             }
             Some(first) => first.cells.len(),
             None => declared.map_or(0, |declared| declared.len()),

@@ -30,7 +30,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Fields, Schema};
 use redeal_common::{Error, ErrorKind, Result, check_bad_record_count};
 
-use crate::file::{BatchSize, Format, Input, Options};
+use crate::file::{BatchSize, Engine, Format, Input, Options};
 use builder::{Builder, Members};
 use corrupt::CorruptTexts;
 use delimited::Delimited;
@@ -51,6 +51,8 @@ const MAX_CANDIDATES: usize = 200;
 const BOM: &[u8] = b"\xef\xbb\xbf";
 const BEYOND_SAMPLE: &str =
     "the types come from a sample; declare them, or give OPTIONS (inferSchema 'all')";
+const PERMISSIVE_NOTICE: &str =
+    "warning: some records are malformed, and are read with NULL for what does not fit";
 
 /// One kind of text, as rows.
 trait Records: Send {
@@ -210,6 +212,8 @@ pub(crate) struct TextFile {
     max_bad_records: Option<u64>,
     /// The declared column that takes the text of bad records.
     corrupt_column: Option<String>,
+    /// Whether bad records become rows.
+    salvages: bool,
 }
 
 impl TextFile {
@@ -232,7 +236,12 @@ impl TextFile {
             declared.map(|declared| corrupt::without_column(declared, corrupt_column.as_deref()));
         let declared = declared.as_ref();
         let mut options = options.clone();
-        options.marks_corrupt_records = corrupt_column.is_some();
+        options.salvages_as = match format {
+            _ if OpenCsv::is_chosen_by(&options) => None,
+            _ if corrupt_column.is_none() && !options.is_permissive => None,
+            Some(Format::HiveText) => Some(Engine::Hive),
+            _ => Some(Engine::Spark),
+        };
         let options = &options;
         let mut head = origin.whole()?;
         let mut open = || -> Result<Box<dyn Records>, Flaw> {
@@ -274,6 +283,7 @@ impl TextFile {
             may_be_cut: origin.wrapping.is_plain() && !options.multi_line && !hides_bad_cuts,
             max_bad_records: options.max_bad_records,
             corrupt_column,
+            salvages: options.salvages_as.is_some(),
             origin,
             records,
         })
@@ -365,6 +375,7 @@ impl TextFile {
             outputs,
             tried,
             corrupt,
+            has_unmarked_rows: false,
             rejects: SplitRejects::default(),
             schema,
             batch,
@@ -380,6 +391,8 @@ pub(crate) struct TextRows {
     /// The columns into which each record is read on trial, if bad records are set aside.
     tried: Option<Fields>,
     corrupt: Option<CorruptTexts>,
+    /// Whether a bad record has become a row that no column marks.
+    has_unmarked_rows: bool,
     rejects: SplitRejects,
     schema: Arc<Schema>,
     batch: BatchSize,
@@ -399,7 +412,7 @@ impl TextRows {
                     rows += 1;
                 }
                 Ok(false) => break,
-                Err(flaw) if self.file.corrupt_column.is_some() => {
+                Err(flaw) if self.file.salvages => {
                     self.add_corrupt_row(&flaw)?;
                     rows += 1;
                 }
@@ -429,6 +442,7 @@ impl TextRows {
         if let Some(corrupt) = &mut self.corrupt {
             corrupt.texts.append_value(&record);
         }
+        self.has_unmarked_rows |= self.file.corrupt_column.is_none();
         self.text.consume(length);
         Ok(())
     }
@@ -457,7 +471,8 @@ impl TextRows {
     }
 
     pub fn notice(&self) -> Option<&'static str> {
-        self.file.records.notice_about_rows()
+        let unmarked = self.has_unmarked_rows.then_some(PERMISSIVE_NOTICE);
+        unmarked.or(self.file.records.notice_about_rows())
     }
 
     fn explain(&self, flaw: Flaw) -> Error {

@@ -1,10 +1,11 @@
-//! Numbers and times as people and programs write them. Nothing here rounds, cuts or guesses.
+//! Numbers and times as people and programs write them. Nothing here rounds, cuts or guesses, unless
+//! another engine's reading of malformed records is asked for.
 
 use std::borrow::Cow;
 
 use arrow::array::timezone::Tz;
 
-use crate::file::{Nanoseconds, Options};
+use crate::file::{Engine, Nanoseconds, Options};
 use crate::time::calendar::{CivilDate, date_of};
 use crate::time::{Pattern, WrittenTime};
 
@@ -21,6 +22,8 @@ pub(super) struct Spelling {
     date: Option<Pattern>,
     timestamp: Option<Pattern>,
     drops_nanoseconds: bool,
+    /// The engine whose rules say which values fit a type, in place of redeal's own.
+    pub engine: Option<Engine>,
 }
 
 impl Spelling {
@@ -32,6 +35,32 @@ impl Spelling {
             date: options.date_format.clone(),
             timestamp: options.timestamp_format.clone(),
             drops_nanoseconds: options.nanoseconds == Nanoseconds::Drop,
+            engine: options.salvages_as,
+        }
+    }
+
+    /// Returns the spelling of JSON's own numbers, which no option changes.
+    pub fn plain(&self) -> Self {
+        Self {
+            engine: self.engine,
+            ..Self::default()
+        }
+    }
+
+    pub fn integer(&self, number: &Number) -> Option<i128> {
+        match self.engine {
+            None => number.scaled(0),
+            Some(_) if number.exponent.is_some() => None,
+            Some(Engine::Spark) => number.scaled(0).filter(|_| number.fraction.is_none()),
+            Some(Engine::Hive) => number.cut(0).map(|(value, _)| value),
+        }
+    }
+
+    /// Returns a decimal's unscaled value.
+    pub fn decimal(&self, number: &Number, scale: i8) -> Option<i128> {
+        match self.engine {
+            None => number.scaled(scale),
+            Some(_) => number.rounded(scale),
         }
     }
 
@@ -56,6 +85,7 @@ impl Spelling {
     pub fn date(&self, text: &str) -> Option<i32> {
         match &self.date {
             Some(pattern) => pattern.parse(text).map(|time| date_of(time.local)),
+            None if self.engine == Some(Engine::Spark) => iso_date(text.split([' ', 'T']).next()?),
             None => iso_date(text),
         }
     }
@@ -67,8 +97,9 @@ impl Spelling {
             Some(pattern) => pattern.parse(text),
             None => iso_timestamp(text),
         };
+        let has_no_time = self.date.is_some() || !text.contains([' ', 'T']);
         written
-            .or_else(|| WrittenTime::midnight(self.date(text)?))
+            .or_else(|| WrittenTime::midnight(self.date(text).filter(|_| has_no_time)?))
             .filter(|time| self.drops_nanoseconds || !time.has_nanoseconds)
     }
 }
@@ -195,25 +226,47 @@ impl<'a> Number<'a> {
 
     /// Returns the number times ten to the power of `scale`, if that is whole and not too large.
     pub fn scaled(&self, scale: i8) -> Option<i128> {
+        let (value, rest) = self.cut(scale)?;
+        (rest == Rest::Nothing).then_some(value)
+    }
+
+    /// Returns the same number rounded, with a half away from zero.
+    fn rounded(&self, scale: i8) -> Option<i128> {
+        match self.cut(scale)? {
+            (value, Rest::HalfOrMore) if self.text.starts_with('-') => value.checked_sub(1),
+            (value, Rest::HalfOrMore) => value.checked_add(1),
+            (value, _) => Some(value),
+        }
+    }
+
+    /// Returns the whole part of the same number, and what is left over.
+    fn cut(&self, scale: i8) -> Option<(i128, Rest)> {
         let kept =
             self.whole.len() as i64 + i64::from(self.exponent.unwrap_or(0)) + i64::from(scale);
         let mut value = 0_i128;
+        let mut rest = Rest::Nothing;
         let mut seen = 0;
         for digit in self.digits() {
             if seen < kept {
                 value = value.checked_mul(10)?.checked_add((digit - b'0').into())?;
-            } else if digit != b'0' {
-                return None;
+            } else if seen == kept && digit >= b'5' {
+                rest = Rest::HalfOrMore;
+            } else if digit != b'0' && rest == Rest::Nothing {
+                rest = Rest::LessThanHalf;
             }
             seen += 1;
         }
         if value != 0 && kept > seen {
             value = value.checked_mul(10_i128.checked_pow(u32::try_from(kept - seen).ok()?)?)?;
         }
-        Some(if self.text.starts_with('-') {
-            -value
-        } else {
-            value
-        })
+        let sign = if self.text.starts_with('-') { -1 } else { 1 };
+        Some((sign * value, rest))
     }
+}
+
+#[derive(PartialEq, Eq)]
+enum Rest {
+    Nothing,
+    LessThanHalf,
+    HalfOrMore,
 }

@@ -1,4 +1,4 @@
-//! Spark's column for corrupt records. The expected rows are those that Spark gives.
+//! Bad records that become rows. The expected rows are those that Spark gives.
 
 use crate::exports::put;
 use crate::harness::Sandbox;
@@ -65,4 +65,55 @@ fn a_bad_csv_record_keeps_its_text_and_the_values_that_fit() {
         r#"{"id":5,"n":5,"t":"e,f"}"#,
     ];
     assert_eq!(rows_as_json(&sandbox, view), expected);
+}
+
+#[test]
+fn values_fit_by_sparks_rules() {
+    let sandbox = Sandbox::new();
+    let record = r#"{"m":119.005,"t":1710000000,"d":"2024-03-09T23:30:00Z"}"#;
+    put(&sandbox, "j/a.json", record);
+    let view = "CREATE TEMP VIEW v (m DECIMAL(6, 2), t TIMESTAMP, d DATE, _corrupt_record STRING)
+        USING json OPTIONS (path 'j')";
+    let expected = r#"{"m":119.01,"t":"2024-03-09T16:00:00.000Z","d":"2024-03-09"}"#;
+    assert_eq!(rows_as_json(&sandbox, view), [expected]);
+
+    put(&sandbox, "c/a.csv", "m,n\n1,-10.555\n 5,1\n1.0,2\n1e2,3\n");
+    let view = "SET redeal.permissive=true;
+        CREATE TEMP VIEW v (n INT, m DECIMAL(6, 2)) USING csv OPTIONS (path 'c', header 'true')";
+    let expected = [
+        r#"{"n":1,"m":-10.56}"#,
+        r#"{"m":1.00}"#,
+        r#"{"m":2.00}"#,
+        r#"{"m":3.00}"#,
+    ];
+    assert_eq!(rows_as_json(&sandbox, view), expected);
+}
+
+#[test]
+fn permissive_hive_text_pads_and_cuts_lines() {
+    let sandbox = Sandbox::new();
+    put(
+        &sandbox,
+        "h/a",
+        "1\n2|x\n3|x\nERR|b|1.005\n5.9|c|2|more\n 6|d|no\n",
+    );
+    let table =
+        "SET redeal.permissive=true; CREATE EXTERNAL TABLE v (n INT, s STRING, m DECIMAL(6, 2))
+        ROW FORMAT DELIMITED FIELDS TERMINATED BY '|' LOCATION 'h'";
+    let expected = [
+        r#"{"n":1}"#,
+        r#"{"n":2,"s":"x"}"#,
+        r#"{"n":3,"s":"x"}"#,
+        r#"{"s":"b","m":1.01}"#,
+        r#"{"n":5,"s":"c","m":2.00}"#,
+        r#"{"s":"d"}"#,
+    ];
+    assert_eq!(rows_as_json(&sandbox, table), expected);
+    let count = sandbox.try_sql("SET redeal.permissive=true; SELECT count(*) FROM v");
+    assert!(
+        count
+            .succeeded()
+            .stderr
+            .contains("some records are malformed")
+    );
 }

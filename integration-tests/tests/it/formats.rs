@@ -2,7 +2,8 @@
 //!
 //! `fixtures/1.tar.gz` holds a warehouse with the script that made it, and the keys of an etcd
 //! whose leader was killed as it was about to commit one more job. `job-keys-1.tar.gz` holds a
-//! warehouse whose keyed script failed at its last statement.
+//! warehouse whose keyed script failed at its last statement. `definitions-1.tar.gz` holds
+//! another, with a view, a function, a database's location, a dropped partition and a variable.
 
 use std::fs;
 
@@ -136,4 +137,20 @@ fn records_of_job_keys_of_format_1() {
         &["after its job 5, in line 5, version 1 has changed rows of s"],
     );
     assert_eq!(sandbox.sql("SELECT * FROM fin"), [json!({"ds": "first"})]);
+}
+
+#[test]
+fn definitions_and_variables_of_format_1() {
+    let (sandbox, _disks) = unpacked("definitions-1");
+    let mut rerun = vec!["sql", "-f", "/mnt/script.sql", "--job-key", "fixture"];
+    rerun.extend(["--hivevar", "ready=true"]);
+    sandbox.start(&rerun).wait().succeeded();
+    let rows = sandbox.sql(
+        "DROP TABLE IF EXISTS dw.visitor; SELECT sum(id) AS n FROM dw.doubled;
+         SELECT sum(id) AS n FROM guest; SELECT sum(id) AS n FROM landed",
+    );
+    assert_eq!(json!(rows), json!([{"n": 60}, {"n": 6}, {"n": 20}]));
+    sandbox.start(&["verify", "dw.visits"]).wait().succeeded();
+    // The replay needs the view, the function and the variable that the receipt holds.
+    sandbox.sql("DROP VIEW dw.doubled; VERIFY REPLAY dw.visits VERSION AS OF 1");
 }

@@ -103,7 +103,26 @@ pub(crate) fn with_sparks_defaults(mut files: TableName) -> TableName {
         .iter()
         .map(|(key, value)| ((*key).into(), (*value).into()));
     files.options.splice(..0, defaults);
+    if files.format() == Some("csv") {
+        match_declared_columns_as_spark(&mut files.options);
+    }
     files
+}
+
+/// Spark skips a header unread, and fills declared columns by their positions.
+fn match_declared_columns_as_spark(options: &mut Vec<(String, String)>) {
+    let value = |name: &str| {
+        let found = options
+            .iter()
+            .rfind(|(key, _)| key.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value)
+    };
+    let has_header = value("header").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+    let starts_with_header = has_header && value("comment").or(value("skipRows")).is_none();
+    if value("schema").is_some() && starts_with_header {
+        options.push(("header".into(), "false".into()));
+        options.push(("skipRows".into(), "1".into()));
+    }
 }
 
 /// Says whether Spark would order the columns of a view over these files by their names.

@@ -99,6 +99,7 @@ impl Parser {
                 drops: false,
             }
         } else if self.eat("add") {
+            self.refuse_next(&["constraint"])?;
             self.added_partitions()?
         } else {
             return refuse(format!(

@@ -113,12 +113,29 @@ impl Parser {
         })
     }
 
+    /// Refuses a table's constraint. A column may be named `constraint`, and then has a type.
+    fn refuse_constraint(&mut self) -> Result<()> {
+        self.refuse_next(&["primary key", "foreign key", "check ("])?;
+        let start = self.at;
+        let is_constraint = self.eat("constraint")
+            && self.name().is_ok()
+            && self.eat_any(&["primary key", "foreign key", "check", "unique"]);
+        self.at = start;
+        if is_constraint {
+            return Err(unsupported("CONSTRAINT"));
+        }
+        Ok(())
+    }
+
     /// Reads what follows the name of a new table.
     fn table_definition(&mut self, mut create: CreateTable) -> Result<Statement> {
         if self.eat("like") {
             create.like = Some(self.table_name()?);
         } else if self.is_next("(") {
-            create.columns = self.list(Self::column)?;
+            create.columns = self.list(|parser| {
+                parser.refuse_constraint()?;
+                parser.column()
+            })?;
         }
         let mut row_format = None;
         loop {
@@ -131,7 +148,11 @@ impl Parser {
                 } else {
                     format_of(&input)?
                 });
-            } else if self.eat_any(&["stored as", "using"]) {
+            } else if self.eat("using") {
+                let format = self.name()?;
+                create.has_keys_last = format != "delta";
+                create.format = Some(format);
+            } else if self.eat("stored as") {
                 create.format = Some(self.name()?);
             } else if self.eat("row format") {
                 row_format = Some(self.row_format(&mut create)?);

@@ -1,6 +1,6 @@
 //! Reads the statements that write plain files.
 
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, unsupported};
 
 use super::lexer::head_hints;
 use super::parser::{Parser, refuse};
@@ -43,6 +43,11 @@ impl ExportFiles {
 impl Parser {
     pub(super) fn copy(&mut self) -> Result<Statement> {
         let first = self.at;
+        if self.is_next("into") && !self.is_next("into to") {
+            return Err(
+                unsupported("COPY INTO").with_hint("use INSERT INTO … SELECT from the files")
+            );
+        }
         let query = if self.is_next("(") {
             self.in_parentheses(Self::query)?
         } else {

@@ -149,6 +149,8 @@ pub(crate) struct CreateTable {
     pub comment: Option<String>,
     /// The format after `STORED AS` or `USING`, or that of the `ROW FORMAT`.
     pub format: Option<String>,
+    /// Whether the partition columns move to the end, as in Spark's own formats.
+    pub has_keys_last: bool,
     /// The class after `ROW FORMAT SERDE`.
     pub serde: Option<String>,
     pub location: Option<String>,

@@ -6,7 +6,7 @@ use redeal_table::{TableName, depends_on_refused};
 
 use super::multi_insert::part_of;
 use crate::context::Context;
-use crate::parse::{Alteration, ObjectChange, Question, Statement, parse};
+use crate::parse::{Alteration, IfExists, ObjectChange, Question, Statement, parse};
 
 pub(super) fn read_statement(context: &Context) -> Result<Statement> {
     in_session(context, parse(&context.request.sql)?)
@@ -31,6 +31,13 @@ fn in_session(context: &Context, statement: Statement) -> Result<Statement> {
                 }
                 create.table = catalogs.temporary(&create.table.name);
             } else if session.has_table(&create.table) {
+                if matches!(create.if_exists, IfExists::Replace | IfExists::MustReplace) {
+                    return Err(Error::invalid(format!(
+                        "{} names a temporary table, so it is not clear which table to replace",
+                        create.table
+                    ))
+                    .with_hint("write TEMPORARY, or name the stored table's database"));
+                }
                 create.table = context.stored_name(&create.table);
             }
             Statement::CreateTable(create)
@@ -59,6 +66,11 @@ fn in_session(context: &Context, statement: Statement) -> Result<Statement> {
             } else {
                 ObjectChange::Nothing(None).into()
             }
+        }
+        // As in Spark, a new name without a database is in that of the old one.
+        Statement::Rename(from, mut to) if to.qualifier.is_none() => {
+            to.qualifier.clone_from(&from.qualifier);
+            Statement::Rename(from, to)
         }
         // A view keeps no rows that could be out of date.
         Statement::AlterTable(name, Alteration::Refresh)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use redeal_common::{Error, Hasher, Result};
-use redeal_formats::{Condition, Reading, Zone};
+use redeal_formats::{BadRecordSettings, Condition, Reading, Zone};
 use redeal_proto::Split;
 use redeal_storage::{Access, Location};
 use redeal_table::{
@@ -62,8 +62,7 @@ pub(crate) struct TableScan {
     pub schema: SchemaRef,
     pub zone: Zone,
     pub drops_nanoseconds: bool,
-    /// Where text that names no folder for its bad records sets them aside.
-    pub default_bad_records_folder: Option<String>,
+    pub bad_records: BadRecordSettings,
     /// The most bytes that a task should read.
     pub input_size: u64,
     pub access: Access,
@@ -143,13 +142,11 @@ impl TableScan {
     /// table are read, which decides whether a task looks for bad records.
     pub(super) fn with_settings(&self, reading: &Reading, usual: &Reading) -> Reading {
         let mut reading = reading.clone();
-        if let Some(folder) = &self.default_bad_records_folder
-            && reading.format == usual.format
-        {
+        if reading.format == usual.format {
             let declared = Some(&reading.fields);
             reading
                 .options
-                .set_aside_by_default(folder, reading.format, declared);
+                .follow(&self.bad_records, reading.format, declared);
         }
         if self.drops_nanoseconds {
             reading.options.drop_nanoseconds();

@@ -1,15 +1,12 @@
 //! The catalogs as one statement sees them. Each table is pinned once, however often it is named.
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::datatypes::Fields;
 use redeal_common::{Error, JobId, Result};
-use redeal_formats::Zone;
-use redeal_formats::columns::position_of;
+use redeal_formats::{BadRecordSettings, Zone};
 use redeal_storage::{Access, Location};
 
 use super::change::CatalogChange;
@@ -17,21 +14,15 @@ use super::imagined::{Imagined, Thing, awaiting_files};
 use super::interface::{Catalog, Creation, Identity, NewTable, PartitionWork, Syntax};
 use super::metastore::{self, MetastoreCatalog};
 use super::name::{
-    COMPUTED, DEFAULT_DATABASE, METASTORE_PREFIX, TableId, TableName, WAREHOUSE_PREFIX,
-    check_database_name, check_name, without_catalog,
+    COMPUTED, METASTORE_PREFIX, TableId, TableName, WAREHOUSE_PREFIX, check_database_name,
+    check_name,
 };
 use super::paths::Paths;
 use super::pins::{PastVersions, Pins};
 use super::temporary;
 use super::warehouse::Warehouse;
-use crate::delta;
-use crate::files::{FilesTable, PlainFiles};
-use crate::hive::{HiveTable, Metastore};
-use crate::interface::properties::DROPPED_PARTITIONS;
-use crate::interface::{
-    AsOf, Capability, Notices, PartitionEdit, Redefinition, ScanFiles, Table, Target,
-    all_partitions,
-};
+use crate::hive::Metastore;
+use crate::interface::{AsOf, Notices, PartitionEdit, Redefinition, Table};
 
 /// What the catalogs need to know of a statement.
 pub struct CatalogsConfig<'a> {
@@ -57,8 +48,8 @@ pub struct CatalogsConfig<'a> {
     pub zone: Zone,
     /// Whether the nanoseconds of timestamps in files are dropped.
     pub drops_nanoseconds: bool,
-    /// Where text that names no folder for its bad records sets them aside.
-    pub bad_records_folder: Option<String>,
+    /// What becomes of bad records, in text that does not say.
+    pub bad_records: BadRecordSettings,
     /// For a replay, the versions that tables are read at. It is empty otherwise.
     pub past: PastVersions,
     /// The id of the statement's session.
@@ -73,10 +64,10 @@ pub struct CatalogsConfig<'a> {
 
 /// Finds the catalog of each name in a statement, and the table behind it.
 pub struct Catalogs<'a> {
-    warehouse: Warehouse,
-    metastore: MetastoreCatalog,
+    pub(super) warehouse: Warehouse,
+    pub(super) metastore: MetastoreCatalog,
     paths: Paths<'a>,
-    prefers_metastore: bool,
+    pub(super) prefers_metastore: bool,
     database: String,
     /// The database of the session's temporary tables.
     temporary_database: String,
@@ -88,19 +79,6 @@ pub struct Catalogs<'a> {
     /// The latest version of each table that has been named, by its name in full.
     by_name: RefCell<HashMap<TableName, Arc<dyn Table>>>,
     named: RefCell<Vec<TableName>>,
-}
-
-/// What a `CONVERT TO DELTA` comes to.
-pub enum Converted {
-    /// The folder holds this table already.
-    Already(Arc<dyn Table>),
-    /// A commit makes the files a table.
-    Planned {
-        /// The write whose commit does so.
-        target: Box<Target>,
-        /// The files that the table will have.
-        files: Arc<ScanFiles>,
-    },
 }
 
 impl<'a> Catalogs<'a> {
@@ -130,7 +108,7 @@ impl<'a> Catalogs<'a> {
                 notices: config.notices,
                 zone: config.zone,
                 drops_nanoseconds: config.drops_nanoseconds,
-                bad_records_folder: config.bad_records_folder,
+                bad_records: config.bad_records,
                 past: config.past,
                 by_location: RefCell::default(),
             },
@@ -240,7 +218,7 @@ impl<'a> Catalogs<'a> {
         Ok(())
     }
 
-    fn imagine_database(&self, name: &str, exists: bool) {
+    pub(super) fn imagine_database(&self, name: &str, exists: bool) {
         if let Some(next) = &mut *self.next_imagined.borrow_mut() {
             next.databases.insert(name.to_owned(), exists);
             let prefix = format!("{name}.");
@@ -374,48 +352,9 @@ impl<'a> Catalogs<'a> {
         latest.as_of(&as_of, &name.to_string())
     }
 
-    /// Returns the databases of all catalogs, by the names that a statement uses.
-    pub fn databases(&self) -> Result<BTreeSet<String>> {
-        let in_metastore = self.metastore.databases()?;
-        if self.prefers_metastore {
-            return Ok(in_metastore);
-        }
-        let mut all = self.warehouse.databases()?;
-        all.extend(
-            in_metastore
-                .iter()
-                .map(|name| format!("{METASTORE_PREFIX}{name}")),
-        );
-        Ok(all)
-    }
-
-    /// Returns the name that a statement gives to a database, with its catalog's prefix.
-    pub fn full_database(&self, database: &str) -> String {
-        with_prefix(database, self.prefers_metastore)
-    }
-
     /// Says whether a table's name is the metastore's.
     pub fn is_in_metastore(&self, name: &TableName) -> bool {
         self.full_qualifier(name).starts_with(METASTORE_PREFIX)
-    }
-
-    /// Fails unless the database exists.
-    pub fn check_database(&self, database: &str) -> Result<()> {
-        if let Some(imagined) = self
-            .imagined
-            .filter(|all| all.databases.contains_key(database))
-        {
-            return imagined.check_database(database);
-        }
-        let (catalog, name) = self.route_database(database)?;
-        catalog.check_database(name)
-    }
-
-    /// Returns the names of the tables in a database, which must exist.
-    pub fn tables(&self, database: &str) -> Result<BTreeSet<String>> {
-        let (catalog, name) = self.route_database(database)?;
-        catalog.check_database(name)?;
-        catalog.tables(name)
     }
 
     /// See [`Catalog::create_table`].
@@ -479,212 +418,12 @@ impl<'a> Catalogs<'a> {
             None => self.warehouse.has_made(transaction),
         }
     }
-
-    fn has_database(&self, name: &str) -> Result<bool> {
-        match self.imagined.and_then(|all| all.databases.get(name)) {
-            Some(exists) => Ok(*exists),
-            None => match name.strip_prefix(METASTORE_PREFIX) {
-                Some(own) => self.metastore.has_database(own),
-                None => self.warehouse.has_database(name),
-            },
-        }
-    }
-
-    /// Returns the change that creates a database, or `None` if it exists.
-    pub fn create_database(
-        &self,
-        name: &str,
-        location: Option<&str>,
-    ) -> Result<Option<CatalogChange>> {
-        check_database_name(name)?;
-        if TableName::is_format(without_catalog(name)) {
-            return Err(Error::invalid(format!(
-                "{name} names a format, and cannot name a database"
-            )));
-        }
-        if self.has_database(name)? {
-            return Ok(None);
-        }
-        self.imagine_database(name, true);
-        if let Some(own) = name.strip_prefix(METASTORE_PREFIX) {
-            return self
-                .metastore
-                .create_database(own, location, &self.pins)
-                .map(Some);
-        }
-        let Some(location) = location else {
-            return Ok(Some(CatalogChange::CreateDatabase(name.into())));
-        };
-        let location = self.pins.location(location)?.resolved();
-        self.pins.access.check(&location)?;
-        if self
-            .imagined
-            .is_some_and(|all| all.databases.contains_key(name))
-        {
-            // The folder may still hold the tables that the script would have dropped.
-            return Ok(Some(CatalogChange::Nothing));
-        }
-        self.warehouse.create_database_at(name, &location).map(Some)
-    }
-
-    /// Returns the change that drops a database, or `None` if there is none. It
-    /// must be empty unless the drop `cascades`.
-    pub fn drop_database(&self, name: &str, cascades: bool) -> Result<Option<CatalogChange>> {
-        check_database_name(name)?;
-        if !self.has_database(name)? {
-            return Ok(None);
-        }
-        let (catalog, own_name) = self.route_database(name)?;
-        if own_name == DEFAULT_DATABASE {
-            return Err(Error::invalid("the default database cannot be dropped"));
-        }
-        let is_in_metastore = name.starts_with(METASTORE_PREFIX);
-        let prefix = if is_in_metastore {
-            ""
-        } else {
-            WAREHOUSE_PREFIX
-        };
-        let named = |own: String| TableName {
-            qualifier: Some(format!("{prefix}{name}")),
-            name: own,
-            options: Vec::new(),
-        };
-        let mut changes = Vec::new();
-        let mut drop = |what: &str, own: &TableName, change: Option<CatalogChange>| {
-            if change.is_some() && !cascades {
-                let cause = format!("the database {name} still holds the {what} {}", own.name);
-                return Err(
-                    Error::invalid(cause).with_hint("to drop all that it holds, add CASCADE")
-                );
-            }
-            changes.extend(change);
-            Ok(())
-        };
-        for own in catalog.tables(own_name)?.into_iter().map(named) {
-            match self.view(&own)? {
-                Some(view) => drop(
-                    "view",
-                    &own,
-                    Some(self.change_view(&own, Some(view), None)?),
-                )?,
-                None => drop("table", &own, self.drop_table(&own)?)?,
-            }
-        }
-        for own in self.warehouse.functions(name)?.into_iter().map(named) {
-            if let Some(old) = self.function(&own)? {
-                drop(
-                    "function",
-                    &own,
-                    Some(self.change_function(&own, Some(old), None)?),
-                )?;
-            }
-        }
-        self.imagine_database(name, false);
-        let last = if is_in_metastore {
-            self.metastore.drop_database(own_name)?
-        } else {
-            CatalogChange::DropDatabase(name.into())
-        };
-        if changes.is_empty() {
-            return Ok(Some(last));
-        }
-        changes.push(last);
-        Ok(Some(CatalogChange::Several(changes)))
-    }
-
-    /// Decides what a `CONVERT TO DELTA` comes to. `keys` are the partition columns that it
-    /// declares.
-    pub fn convert(&self, name: &TableName, keys: &Fields) -> Result<Converted> {
-        let table = self.latest(name)?;
-        table.check_supports(Capability::Convert, &name.to_string())?;
-        let as_any: &dyn Any = table.as_ref();
-        if let Some(listed) = as_any.downcast_ref::<HiveTable>() {
-            return self.convert_in_metastore(name, listed, keys);
-        }
-        let Some(FilesTable { files: plain, .. }) = as_any.downcast_ref() else {
-            return Ok(Converted::Already(table));
-        };
-        if let Some(converted) = self.pins.open(&plain.location)? {
-            return Ok(Converted::Already(converted));
-        }
-        if table.properties().contains_key(DROPPED_PARTITIONS) {
-            return Err(Error::invalid(format!(
-                "the folder of {name} holds dropped partitions, which a VACUUM would then delete"
-            ))
-            .with_hint("remove their folders, and run MSCK REPAIR TABLE"));
-        }
-        if plain.is_manifest {
-            return Err(Error::invalid("only a folder can be converted"));
-        }
-        let mut files = table.scan(&all_partitions())?;
-        if !keys.is_empty() {
-            let others = files
-                .schema
-                .fields()
-                .iter()
-                .filter(|field| position_of(keys, field.name()).is_none());
-            let with_keys = PlainFiles {
-                partition_columns: keys.iter().map(|key| key.name().clone()).collect(),
-                declared: Some(others.chain(keys).cloned().collect()),
-                ..plain.clone()
-            };
-            files = Arc::new(with_keys.open(&self.pins.access, &mut Vec::new())?);
-        }
-        let target = delta::begin_conversion(&files, table.properties(), &self.pins.notices)
-            .map_err(|error| error.with_hint(how_to_rewrite(name, &files)))?;
-        self.pins.notices.push(format!(
-            "warning: once {name} is converted and changed, \
-             engines that list its folder will see replaced files too"
-        ));
-        Ok(Converted::Planned {
-            target: Box::new(target),
-            files,
-        })
-    }
-
-    fn convert_in_metastore(
-        &self,
-        name: &TableName,
-        table: &HiveTable,
-        keys: &Fields,
-    ) -> Result<Converted> {
-        let files = Arc::new(table.files_to_convert(keys)?);
-        let properties = table.definition.properties.clone();
-        let target = delta::begin_conversion(&files, properties, &self.pins.notices)
-            .map_err(|error| error.with_hint(how_to_rewrite(name, &files)))?;
-        self.pins.notices.push(format!(
-            "warning: once {name} is converted, only engines that know Delta read it rightly"
-        ));
-        Ok(Converted::Planned {
-            target: Box::new(target),
-            files,
-        })
-    }
-
-    /// Returns the change that tells a table's catalog of its conversion, if the catalog needs one.
-    pub fn registration_as_delta(&self, name: &TableName) -> Result<Option<CatalogChange>> {
-        if !self.is_in_metastore(name) {
-            return Ok(None);
-        }
-        let (_, id) = self.route(name)?;
-        self.metastore.registration_as_delta(&id, &self.pins)
-    }
 }
 
 /// Returns a database's name with the metastore's prefix, if it lacks one and is the metastore's.
-fn with_prefix(database: &str, is_in_metastore: bool) -> String {
+pub(super) fn with_prefix(database: &str, is_in_metastore: bool) -> String {
     if is_in_metastore && !database.starts_with(METASTORE_PREFIX) {
         return format!("{METASTORE_PREFIX}{database}");
     }
     database.to_owned()
-}
-
-fn how_to_rewrite(name: &TableName, files: &ScanFiles) -> String {
-    let keys = files.partitioning.names().join(", ");
-    let partitioned = if keys.is_empty() {
-        keys
-    } else {
-        format!(" PARTITIONED BY ({keys})")
-    };
-    format!("to rewrite the files, run CREATE TABLE new_table{partitioned} AS SELECT * FROM {name}")
 }

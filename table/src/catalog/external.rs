@@ -29,6 +29,9 @@ pub struct ExternalTable {
     pub(super) location: String,
     /// Whether it was a Delta table when it got its name. Then it is never read as plain files.
     pub(super) is_delta: bool,
+    /// Whether the table was created along with the name, and so never had another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) was_created_here: bool,
     format: Option<Format>,
     /// The declared columns, spelled as in a Delta log.
     schema: Option<Value>,
@@ -40,11 +43,12 @@ pub struct ExternalTable {
 
 impl ExternalTable {
     /// Returns the entry of a table that holds its own definition.
-    pub(super) fn pointing_to(location: &Location) -> Result<Self> {
+    pub(super) fn pointing_to(location: &Location, was_created_here: bool) -> Result<Self> {
         Ok(Self {
             version: ENTRY_VERSION,
             location: location.text()?,
             is_delta: true,
+            was_created_here,
             ..Self::default()
         })
     }

@@ -2,9 +2,12 @@
 
 mod catalogs;
 mod change;
+mod conversion;
+mod databases;
 mod dropping;
 mod entries;
 mod external;
+mod guests;
 mod imagined;
 mod interface;
 mod metastore;
@@ -20,8 +23,9 @@ mod temporary;
 mod view;
 mod warehouse;
 
-pub use catalogs::{Catalogs, CatalogsConfig, Converted};
+pub use catalogs::{Catalogs, CatalogsConfig};
 pub use change::CatalogChange;
+pub use conversion::Converted;
 pub use external::ExternalTable;
 pub use imagined::{DEPENDS_ON_REFUSED, Imagined, Thing, depends_on_refused};
 pub use interface::{Catalog, Creation, Identity, NewTable, PartitionWork, Syntax};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use redeal_common::{JobId, Result};
-use redeal_formats::Zone;
+use redeal_formats::{BadRecordSettings, Zone};
 use redeal_storage::{Access, Location};
 
 use crate::files::PlainFiles;
@@ -24,7 +24,7 @@ pub struct Pins {
     pub(super) notices: Notices,
     pub(super) zone: Zone,
     pub(super) drops_nanoseconds: bool,
-    pub(super) bad_records_folder: Option<String>,
+    pub(super) bad_records: BadRecordSettings,
     pub(super) past: PastVersions,
     pub(super) by_location: RefCell<HashMap<Location, Arc<dyn Table>>>,
 }
@@ -41,12 +41,10 @@ impl Pins {
         if self.drops_nanoseconds {
             files.options.drop_nanoseconds();
         }
-        if let Some(folder) = &self.bad_records_folder {
-            let declared = files.declared.as_ref();
-            files
-                .options
-                .set_aside_by_default(folder, files.format, declared);
-        }
+        let declared = files.declared.as_ref();
+        files
+            .options
+            .follow(&self.bad_records, files.format, declared);
         files
     }
 

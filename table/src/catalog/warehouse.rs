@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::CatalogChange;
 use super::external::ExternalTable;
+use super::guests::GUEST;
 use super::interface::{Catalog, Creation, Identity, NewTable};
 use super::name::{DEFAULT_DATABASE, TableId, TableName};
 use super::paths::{check_holds_no_other_files, create_at, needs_name_and_location, no_table_at};
@@ -72,6 +73,9 @@ impl Warehouse {
                 old,
                 new,
             } => {
+                if let Some(entry) = new.as_deref().filter(|entry| entry.was_created_here) {
+                    self.mark_if_guest(entry)?;
+                }
                 let path = self.entry_path(database, table, TABLE);
                 entries::replace(&path, table, old.as_deref(), new.as_deref())?;
             }
@@ -217,7 +221,7 @@ impl Warehouse {
     }
 
     /// Returns the folder of a database's tables. Its entries stay in the warehouse in any case.
-    fn tables_folder(&self, database: &str) -> Result<Location> {
+    pub(super) fn tables_folder(&self, database: &str) -> Result<Location> {
         if database == DEFAULT_DATABASE || is_temporary(database) {
             return Ok(self.folder(database));
         }
@@ -227,7 +231,7 @@ impl Warehouse {
         }
     }
 
-    fn entry_path(&self, database: &str, name: &str, ending: &str) -> Location {
+    pub(super) fn entry_path(&self, database: &str, name: &str, ending: &str) -> Location {
         self.folder(database)
             .join(ENTRIES)
             .join(&format!("{name}{ending}"))
@@ -290,13 +294,27 @@ impl Warehouse {
         }
     }
 
+    /// Refuses a database whose folder would not be empty once the `tables` are dropped.
+    pub(super) fn check_holds_only(&self, database: &str, tables: &BTreeSet<&str>) -> Result<()> {
+        let folder = self.folder(database);
+        let is_other = |name: &String| !name.starts_with(['.', '_']) && !tables.contains(&**name);
+        match folder.names()?.into_iter().filter(is_other).min() {
+            Some(name) => Err(Error::invalid(format!(
+                "cannot drop the database {database}: {} is not one of its own tables",
+                folder.join(&name)
+            ))
+            .with_hint("move or delete it first")),
+            None => Ok(()),
+        }
+    }
+
     fn remove_database(&self, database: &str) -> Result<()> {
         let folder = self.folder(database);
         folder.join(ENTRIES).join(DATABASE_MARKER).remove()?;
         folder.join(ENTRIES).join(DATABASE_LOCATION).remove()?;
         // A process that was killed while it wrote an entry has left its draft.
         for name in folder.join(ENTRIES).names()? {
-            if is_draft(&name) {
+            if is_draft(&name) || name.ends_with(GUEST) {
                 folder.join(ENTRIES).join(&name).remove()?;
             }
         }
@@ -323,6 +341,11 @@ impl Catalog for Warehouse {
         let folder = self.tables_folder(database)?;
         let mut names = folder.names()?;
         names.retain(|name| !name.contains('.'));
+        for marked in self.entry_names(database, GUEST)? {
+            if self.is_guest(database, &marked)? {
+                names.retain(|name| *name != marked);
+            }
+        }
         let is_table = for_each_file(&names, |name| Ok(format_at(&folder.join(name))?.is_some()))?;
         let inside = names
             .into_iter()
@@ -344,7 +367,8 @@ impl Catalog for Warehouse {
     fn load(&self, id: &TableId, pins: &Pins) -> Result<Option<Arc<dyn Table>>> {
         let entry = self.entry(id, pins)?;
         if let Some(table) = pins.open(&self.root(id, entry.as_ref())?)? {
-            return Ok(Some(table));
+            let is_guest = entry.is_none() && self.is_guest(&id.database, id.table())?;
+            return Ok((!is_guest).then_some(table));
         }
         match entry {
             Some(entry) if !entry.is_delta => Ok(Some(Arc::new(entry.table(pins)?))),
@@ -378,13 +402,19 @@ impl Catalog for Warehouse {
         let entry = self.entry(id, pins)?;
         let root = self.root(id, entry.as_ref())?;
         let existing = pins.open(&root)?;
-        if existing.is_some() || entry.is_some() {
+        let has_guest = existing.is_some() && self.is_guest(&id.database, id.table())?;
+        if (existing.is_some() && !has_guest) || entry.is_some() {
             return Ok(Creation::Exists(existing));
         }
         self.check_database(&id.database)?;
         match &new.location {
             Some(location) => create_outside(id, pins.location(location)?.resolved(), new, pins),
             None if new.is_external => Err(needs_name_and_location()),
+            None if has_guest => Err(Error::invalid(format!(
+                "cannot create {}: {root} holds a table that was given that LOCATION",
+                id.name
+            ))
+            .with_hint("choose another name, or name that table with CREATE TABLE … LOCATION")),
             None => create_at(root, id.name, new, None, pins),
         }
     }
@@ -396,6 +426,9 @@ impl Catalog for Warehouse {
         }
         let root = self.root(id, None)?;
         pins.access.check(&root)?;
+        if self.is_guest(&id.database, id.table())? {
+            return Ok(None);
+        }
         if format_at(&root)?.is_none() {
             // Every drop first finishes those that were killed, which is all that is left to do.
             let was_killed = dropping::has_trace(&self.tables_folder(&id.database)?, id.table())?;
@@ -491,8 +524,14 @@ pub(super) fn create_outside<'a>(
     pins: &'a Pins,
 ) -> Result<Creation<'a>> {
     pins.access.check(&location)?;
-    let naming = entry_change(id, None, Some(ExternalTable::pointing_to(&location)?));
-    if let Some(table) = pins.open(&location)? {
+    let existing = pins.open(&location)?;
+    let is_created_here = match &existing {
+        Some(table) => is_rerun(table.as_ref(), new)?,
+        None => true,
+    };
+    let entry = ExternalTable::pointing_to(&location, is_created_here)?;
+    let naming = entry_change(id, None, Some(entry));
+    if let Some(table) = existing {
         return name_existing(table.as_ref(), &location, id.name, new, naming);
     }
     let format = new.format.as_deref();
@@ -519,10 +558,7 @@ pub(super) fn name_existing<'a>(
     naming: CatalogChange,
 ) -> Result<Creation<'a>> {
     let declared = new.declared.clone()?;
-    let is_rerun = match &new.transaction {
-        Some(transaction) => table.version_of_transaction(transaction)?.is_some(),
-        None => false,
-    };
+    let is_rerun = is_rerun(table, new)?;
     let known = table.definition()?.schema.fields();
     let has_declared_columns = declared.iter().all(|field| {
         position_of(known, field.name())
@@ -539,6 +575,14 @@ pub(super) fn name_existing<'a>(
         change: naming,
         repair,
     })
+}
+
+/// Says whether an earlier run of the statement has created the table.
+fn is_rerun(table: &dyn Table, new: &NewTable) -> Result<bool> {
+    match &new.transaction {
+        Some(transaction) => Ok(table.version_of_transaction(transaction)?.is_some()),
+        None => Ok(false),
+    }
 }
 
 pub(super) fn entry_change(

@@ -102,6 +102,7 @@ impl DeltaCommit {
             change_data: output.change_data.clone(),
             edit: self.edit.clone(),
             removed_rows: output.removed_rows.clone(),
+            row_changes: output.row_changes,
             replaced: output.replaced.clone().map(only_partitions),
             read: output.read.clone(),
             transaction: output.transaction.clone(),

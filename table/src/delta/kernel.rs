@@ -14,6 +14,7 @@ use redeal_storage::{Location, store};
 use super::executor::SharedExecutor;
 use super::log::LOG_FOLDER;
 use super::properties::{CHECKPOINT_FLAGS, COLUMN_MAPPING, TRANSACTION_RETENTION};
+use super::protocol::Protocol;
 use crate::interface::properties::{FILE_RETENTION, Properties, duration_ms, flag, property};
 
 /// The kernel would open up to 1,000 files of a log at once, each with a file descriptor.
@@ -66,6 +67,24 @@ fn with_properties(
     Ok(Arc::new(delta_kernel::Snapshot::new(segment, table)?))
 }
 
+/// Hides the features from the kernel for which it would refuse a checkpoint, although they concern
+/// only new rows. The checkpoint takes its protocol from the log.
+fn without_rules_for_rows(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure> {
+    let table = snapshot.table_configuration();
+    let stated: Protocol = serde_json::from_value(serde_json::to_value(table.protocol())?)?;
+    let Some(protocol) = stated.without_rules_for_rows() else {
+        return Ok(snapshot);
+    };
+    let table = TableConfiguration::try_new(
+        table.metadata().clone(),
+        serde_json::from_value(serde_json::to_value(protocol)?)?,
+        snapshot.table_root().clone(),
+        snapshot.version(),
+    )?;
+    let segment = snapshot.log_segment().clone();
+    Ok(Arc::new(delta_kernel::Snapshot::new(segment, table)?))
+}
+
 /// Prepares a snapshot for reading. A job key counts for as long as the log holds it.
 pub(super) fn for_reading(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure> {
     with_properties(snapshot, |properties| {
@@ -80,7 +99,7 @@ pub(super) fn for_reading(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure>
 /// Prepares a snapshot for a checkpoint, which leaves out the tombstones and the job keys that have
 /// expired.
 fn for_checkpoint(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure> {
-    with_properties(snapshot, |properties| {
+    with_properties(without_rules_for_rows(snapshot)?, |properties| {
         for key in [FILE_RETENTION, TRANSACTION_RETENTION] {
             if let Some(millis) = duration_ms(properties, key)? {
                 properties.insert(key.into(), format!("interval {millis} milliseconds"));

@@ -141,6 +141,19 @@ impl Protocol {
         }
     }
 
+    /// Returns the protocol without the features that check or compute new rows, if it has any.
+    pub fn without_rules_for_rows(&self) -> Option<Self> {
+        let is_rule = |feature: &String| {
+            ["checkConstraints", "generatedColumns", "identityColumns"].contains(&feature.as_str())
+        };
+        let (rules, others): (Vec<_>, _) = self.features().into_iter().partition(is_rule);
+        (!rules.is_empty()).then(|| Self {
+            min_writer_version: 7,
+            writer_features: Some(others),
+            ..self.clone()
+        })
+    }
+
     /// Names a reader feature of an `older` protocol that this one lacks.
     pub fn dropped_since<'a>(&self, older: &'a Self) -> Option<&'a str> {
         let mut features = older.reader_features.iter().flatten();

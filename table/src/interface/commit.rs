@@ -115,6 +115,8 @@ pub struct JobOutput {
     pub change_data: Vec<NewFile>,
     /// The rows that the job removes from the base version.
     pub removed_rows: RowIdSet,
+    /// What the job does to single rows, if it has looked for changes.
+    pub row_changes: Option<RowChanges>,
     /// For an overwrite, the partitions whose files are removed.
     pub replaced: Option<BTreeSet<Partition>>,
     /// The partitions of the table that the job read. Another writer's change to one is a conflict.
@@ -127,6 +129,17 @@ pub struct JobOutput {
     pub receipt: Receipt,
     /// Whether an earlier leader began this commit. That leader may have finished it, or may yet.
     pub resumed: bool,
+}
+
+/// How many rows a statement such as `MERGE` changes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RowChanges {
+    /// The new rows that take the place of no stored row.
+    pub inserted: u64,
+    /// The new rows that take the place of one.
+    pub updated: u64,
+    /// The stored rows whose place no row takes.
+    pub deleted: u64,
 }
 
 /// A data file that a job wrote.

@@ -22,7 +22,9 @@ mod verify;
 mod write;
 
 pub(crate) use commit::EXPORT_RECEIPT;
-pub use commit::{CommitHandle, CommitOutcome, Committed, JobOutput, NewFile, Relisted};
+pub use commit::{
+    CommitHandle, CommitOutcome, Committed, JobOutput, NewFile, Relisted, RowChanges,
+};
 pub use definition::{Declaration, Definition};
 pub use details::*;
 pub use evolution::{ColumnRules, Evolution, Redefinition, with_fields_of};

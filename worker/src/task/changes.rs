@@ -25,6 +25,7 @@ pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result
         removed_rows: RowIdSet::default(),
         partitions_read: BTreeSet::new(),
         rows_inserted: 0,
+        rows_updated: 0,
         removes: Vec::new(),
         run: None,
     };
@@ -40,6 +41,7 @@ pub(crate) async fn run(task: &Task, rows: Batches, sink: &ChangeSink) -> Result
     output.removed_rows = filter.removed_rows.encode();
     output.partitions_read = filter.partitions_read.into_iter().map(reported).collect();
     output.rows_inserted = filter.rows_inserted;
+    output.rows_updated = filter.rows_updated;
     let digest = Hasher::default()
         .raw(&output.digest)
         .raw(&output.removed_rows)
@@ -93,6 +95,8 @@ struct ChangeFilter<'a> {
     partitions_read: BTreeSet<Partition>,
     /// The number of new rows that take the place of no stored row.
     rows_inserted: u64,
+    /// The number of the other new rows.
+    rows_updated: u64,
     /// For each row of the current batch, whether it is the first to remove its stored row.
     removes: Vec<bool>,
     /// The key of the run that the last batch ended in, and whether its first row was kept.
@@ -118,7 +122,9 @@ impl ChangeFilter<'_> {
             wanted.clone()
         };
         let inserted = (0..ids.len()).filter(|row| kept.value(*row) && ids.is_null(*row));
-        self.rows_inserted += inserted.count() as u64;
+        let inserted = inserted.count();
+        self.rows_inserted += inserted as u64;
+        self.rows_updated += (kept.true_count() - inserted) as u64;
         let rows = batch
             .project(&Vec::from_iter(0..columns))
             .map_err(Error::internal)?;

@@ -7,6 +7,7 @@ use redeal_client::{Report, Retry, StageReport};
 use redeal_common::{Ledger, Shuffle, StageId, WorkerId};
 use redeal_proto::{StoredRetry, sink};
 use redeal_sql::Tasks;
+use redeal_table::RowChanges;
 
 use super::{Execution, StageExecution, TaskExecution, Work};
 use crate::observe::{JobDetail, StageNode};
@@ -85,6 +86,15 @@ impl Execution {
             .iter()
             .any(|stage| matches!(stage.plan.sink, sink::Kind::Change(_)))
             .then(|| self.rows_inserted + self.removed_rows.count())
+    }
+
+    /// Tells those rows apart by what has become of them.
+    pub fn row_changes(&self) -> Option<RowChanges> {
+        self.rows_changed().map(|_| RowChanges {
+            inserted: self.rows_inserted,
+            updated: self.rows_updated,
+            deleted: self.removed_rows.count().saturating_sub(self.rows_updated),
+        })
     }
 
     pub fn detail(&self) -> JobDetail {

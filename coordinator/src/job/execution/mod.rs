@@ -38,6 +38,8 @@ pub(crate) struct Execution {
     pub partitions_read: BTreeSet<Partition>,
     /// The number of new rows that the stage of changes found for no stored row.
     rows_inserted: u64,
+    /// The number of its other new rows.
+    rows_updated: u64,
     pub timeline: Timeline,
     /// This is set while the passes of a write are being decided.
     write_sizing: Option<WriteSizing>,
@@ -152,6 +154,7 @@ impl Execution {
             bad_records: BadRecords::default(),
             partitions_read: BTreeSet::new(),
             rows_inserted: 0,
+            rows_updated: 0,
             timeline: Timeline::default(),
             write_sizing: None,
             unsaved: Vec::new(),

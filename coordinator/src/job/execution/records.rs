@@ -104,6 +104,7 @@ impl Execution {
             self.bad_records.add(split)?;
         }
         self.rows_inserted += output.rows_inserted;
+        self.rows_updated += output.rows_updated;
         self.removed_rows.add_encoded(&output.removed_rows)
     }
 

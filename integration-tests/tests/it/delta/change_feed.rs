@@ -93,3 +93,18 @@ fn a_job_that_loses_a_race_and_a_vacuum_leave_no_change_data() {
     let reserved = sandbox.try_sql("ALTER TABLE t ADD COLUMNS (_change_type string)");
     reserved.failed(2, &["cannot have a column `_change_type`"]);
 }
+
+#[test]
+fn a_table_with_a_feed_gets_checkpoints_that_keep_its_protocol() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE c (a int) TBLPROPERTIES ('delta.enableChangeDataFeed'='true', 'delta.checkpointInterval'='2');
+         INSERT INTO c VALUES (1); INSERT INTO c VALUES (2); INSERT INTO c VALUES (3)",
+    );
+    for version in 0..2 {
+        let entry = format!("warehouse/c/_delta_log/{version:020}.json");
+        std::fs::remove_file(sandbox.path(&entry)).unwrap();
+    }
+    assert_eq!(sandbox.sql("SELECT * FROM c").len(), 3);
+    assert_eq!(sandbox.sql("DESCRIBE DETAIL c")[0]["minWriterVersion"], 4);
+}

@@ -325,3 +325,112 @@ fn a_dropped_partition_of_an_external_table_keeps_its_files_until_it_is_added_ag
     assert_eq!(partitions_after("MSCK REPAIR TABLE e"), ["0", "1", "2"]);
     assert_eq!(sandbox.contents("files"), files);
 }
+
+#[test]
+fn a_table_with_a_location_among_a_databases_tables_is_never_taken_for_one_of_them() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE DATABASE d LOCATION 'lake'; CREATE DATABASE e;
+         CREATE TABLE d.same LOCATION 'lake/same' AS SELECT 1 AS a;
+         CREATE TABLE e.other LOCATION 'lake/elsewhere' AS SELECT 2 AS a;
+         CREATE TABLE e.third LOCATION 'warehouse/e.db/third_v2' AS SELECT 3 AS a;
+         DROP TABLE d.same; DROP TABLE IF EXISTS d.same; DROP TABLE IF EXISTS e.third_v2;
+         CREATE TABLE e.same LOCATION 'lake/same'",
+    );
+    assert!(sandbox.sql("SHOW TABLES IN d").is_empty());
+    assert_refused(
+        &sandbox,
+        &[
+            ("CREATE OR REPLACE TABLE d.same (a int)", "that LOCATION"),
+            ("ALTER TABLE d.elsewhere RENAME TO d.x", "does not exist"),
+            ("DROP DATABASE e CASCADE", "not one of its own tables"),
+        ],
+    );
+    let all = "DROP DATABASE d CASCADE;
+        SELECT a FROM e.same UNION ALL SELECT a FROM e.other UNION ALL SELECT a FROM e.third ORDER BY a";
+    assert_eq!(lines(&sandbox, all), ["1", "2", "3"]);
+}
+
+#[test]
+fn the_history_counts_the_rows_that_each_change_touched() {
+    let sandbox = Sandbox::new();
+    let script = "CREATE TABLE c AS SELECT id, 0 AS v FROM range(10);
+        MERGE INTO c USING range(7, 14) s ON c.id = s.id WHEN MATCHED AND s.id = 7 THEN DELETE
+          WHEN MATCHED THEN UPDATE SET v = 1 WHEN NOT MATCHED THEN INSERT (id, v) VALUES (s.id, 2);
+        UPDATE c SET v = 3 WHERE id < 5; DELETE FROM c WHERE v = 1;
+        SELECT concat_ws(' ', operation, m.numTargetRowsInserted, m.numTargetRowsUpdated,
+          m.numTargetRowsDeleted, m.numUpdatedRows, m.numDeletedRows)
+        FROM (SELECT *, operationMetrics AS m FROM (DESCRIBE HISTORY c)) WHERE version > 0 ORDER BY version";
+    let expected = ["MERGE 4 2 1", "UPDATE 5", "DELETE 2"];
+    assert_eq!(lines(&sandbox, script), expected);
+}
+
+#[test]
+fn a_name_that_a_temporary_table_hides_is_not_replaced() {
+    let script = "CREATE TEMPORARY TABLE t (a int); CREATE OR REPLACE TABLE t (b int)";
+    assert_refused(&with_table(), &[(script, "names a temporary table")]);
+}
+
+#[test]
+fn the_flag_for_a_database_acts_as_use() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("CREATE DATABASE d; CREATE TABLE d.t AS SELECT 1 AS a");
+    let query = sandbox.start_sql(&["--database", "d"], "SELECT * FROM t");
+    assert_eq!(query.wait().rows().len(), 1);
+}
+
+#[test]
+fn in_sparks_formats_the_partition_columns_come_last() {
+    let sandbox = Sandbox::new();
+    let script = "CREATE TABLE a (day string, shop string) USING parquet PARTITIONED BY (day);
+        INSERT OVERWRITE a PARTITION (day) SELECT 'berlin', 'monday';
+        CREATE TABLE b USING PARQUET PARTITIONED BY (day) AS SELECT day, shop FROM a;
+        CREATE TABLE c USING DELTA PARTITIONED BY (day) AS SELECT day, shop FROM a;
+        SELECT day, shop FROM a; SELECT * FROM b; SELECT * FROM c";
+    let expected = [
+        "monday,berlin",
+        "shop,day",
+        "berlin,monday",
+        "day,shop",
+        "monday,berlin",
+    ];
+    assert_eq!(lines(&sandbox, script), expected);
+}
+
+#[test]
+fn a_new_name_without_a_database_is_in_that_of_the_old_one() {
+    let script = "CREATE DATABASE d; CREATE TABLE d.a AS SELECT 1 AS n;
+        ALTER TABLE d.a RENAME TO b; SELECT * FROM d.b";
+    assert_eq!(lines(&Sandbox::new(), script), ["1"]);
+}
+
+#[test]
+fn clauses_and_settings_that_cannot_be_heeded_are_named() {
+    assert_refused(
+        &with_table(),
+        &[
+            (
+                "ALTER TABLE t SET TBLPROPERTIES ('EXTERNAL'='TRUE')",
+                "EXTERNAL",
+            ),
+            (
+                "CREATE TABLE u (a int) TBLPROPERTIES ('EXTERNAL'='TRUE')",
+                "EXTERNAL",
+            ),
+            (
+                "CREATE TABLE u (a int, CONSTRAINT p PRIMARY KEY (a))",
+                "CONSTRAINT",
+            ),
+            (
+                "ALTER TABLE t ADD CONSTRAINT c CHECK (id > 0)",
+                "CONSTRAINT is not",
+            ),
+            ("COPY INTO t FROM 'x' FILEFORMAT = CSV", "COPY INTO is not"),
+            (
+                "SET spark.sql.parser.escapedStringLiterals=true",
+                "not supported",
+            ),
+            ("SET spark.sql.timestampType=TIMESTAMP_NTZ", "not supported"),
+        ],
+    );
+}

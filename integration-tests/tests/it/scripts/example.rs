@@ -70,3 +70,20 @@ fn each_night_merges_its_new_partitions_once() {
     start(&sandbox, "nothing is new").wait().succeeded();
     assert_eq!(totals(&sandbox), ["400,400,4"]);
 }
+
+#[test]
+fn rows_without_a_brand_or_a_day_are_kept() {
+    let sandbox = Sandbox::new();
+    deliver(&sandbox, 0);
+    for night in [1, 2] {
+        sandbox.sql(&format!(
+            "INSERT INTO arrivals VALUES (-{night}, 'a', 1, DATE '2026-01-01', '', DATE '2026-03-01' + {night}),
+               (-1{night}, 'b', 1, NULL, NULL, NULL)"
+        ));
+        start(&sandbox, &format!("night {night}"))
+            .wait()
+            .succeeded();
+    }
+    let odd = "SELECT booking_id FROM bookings WHERE booking_id < 0 ORDER BY 1";
+    assert_eq!(lines(&sandbox, odd), ["-12", "-11", "-2", "-1"]);
+}

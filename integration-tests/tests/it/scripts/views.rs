@@ -49,7 +49,8 @@ fn a_stored_view_keeps_its_columns_its_database_and_its_pruning() {
         definition[0]["createtab_stmt"],
         "CREATE VIEW d.v (key COMMENT 'the id', part)\nAS SELECT * FROM t"
     );
-    let changed = "ALTER VIEW d.v AS SELECT 5 AS n; ALTER VIEW d.v RENAME TO w; SELECT n FROM w";
+    let changed =
+        "ALTER VIEW d.v AS SELECT 5 AS n; ALTER VIEW d.v RENAME TO default.w; SELECT n FROM w";
     assert_eq!(lines(&sandbox, changed), ["5"]);
     assert_eq!(lines(&sandbox, "DROP VIEW w; SHOW TABLES"), ["default,t"]);
 }

@@ -61,6 +61,13 @@ pub(in crate::plan) fn plan_alter_table(
             plan_conversion(planner, name, &[], false)
         }
         Alteration::SetProperties(properties) => {
+            if asks_for_external(properties)
+                && !catalogs.is_in_metastore(name)
+                && name.format().is_none()
+                && catalogs.declared_location(name)?.is_none()
+            {
+                return Err(cannot_become_external());
+            }
             redefine("SET TBLPROPERTIES", Redefinition::SetProperties(properties))
         }
         Alteration::UnsetProperties(keys) => {
@@ -84,6 +91,21 @@ pub(in crate::plan) fn plan_alter_table(
             Redefinition::Columns(&|rules| change_column(rules, column)),
         ),
     }
+}
+
+/// Says whether properties ask, in Hive's way, that a `DROP TABLE` keep the files.
+pub(super) fn asks_for_external(properties: &[(String, String)]) -> bool {
+    let is_external = |(key, value): &(String, String)| {
+        key.eq_ignore_ascii_case("external") && value.eq_ignore_ascii_case("true")
+    };
+    properties.iter().any(is_external)
+}
+
+pub(super) fn cannot_become_external() -> Error {
+    Error::invalid(
+        "the property EXTERNAL would not keep DROP TABLE from deleting the table's files",
+    )
+    .with_hint("only a table that is created with a LOCATION keeps its files")
 }
 
 fn only_sets_transactional(properties: &[(String, String)]) -> bool {

@@ -1,11 +1,12 @@
 //! `CREATE TABLE` and `CREATE DATABASE`.
 
-use arrow::datatypes::Fields;
+use arrow::datatypes::{FieldRef, Fields};
 use redeal_common::{Error, Result, unsupported};
 use redeal_table::{
     Capability, CatalogChange, Creation, NewTable, Table, TableName, Target, WriteIntent,
 };
 
+use super::alter::{asks_for_external, cannot_become_external};
 use super::clauses::with_usual_clauses;
 use crate::columns::declared_columns;
 use crate::job::Plan;
@@ -41,10 +42,14 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
     let catalogs = &planner.context.catalogs;
     let create = with_usual_clauses(planner, create)?;
     let name = &create.table;
+    let is_managed = create.location.is_none() && name.format().is_none();
+    if is_managed && !catalogs.is_in_metastore(name) && asks_for_external(&create.properties) {
+        return Err(cannot_become_external());
+    }
     let new = NewTable {
         is_external: create.external,
         has_query: create.query.is_some(),
-        declared: declared_in(&create, true),
+        declared: declared_in(&create, true).map(|columns| in_stored_order(&create, &columns)),
         partition_columns: create
             .partition_columns
             .iter()
@@ -192,7 +197,12 @@ fn plan_first_write(
         }
     };
     let all = Naming::all(&columns);
-    let target = begin(columns)?;
+    let stored = in_stored_order(create, &columns);
+    if stored != columns {
+        let notice = format!("as in Spark, the partition columns of {name} come last");
+        planner.context.notices.push(notice);
+    }
+    let target = begin(stored)?;
     if let Some(clause) = create.layout {
         // Other engines would rely on a metastore table's buckets, or on their absence.
         if target.only_overwrites() {
@@ -237,4 +247,17 @@ fn declared_in(create: &CreateTable, pads_chars: bool) -> Result<Fields> {
         .iter()
         .filter(|column| column.data_type.is_some());
     declared_columns(create.columns.iter().chain(hive_style), pads_chars)
+}
+
+fn in_stored_order(create: &CreateTable, columns: &Fields) -> Fields {
+    if !create.has_keys_last {
+        return columns.clone();
+    }
+    let key_position = |column: &FieldRef| {
+        let mut keys = create.partition_columns.iter();
+        keys.position(|key| key.name.to_lowercase() == column.name().to_lowercase())
+    };
+    let mut ordered = columns.to_vec();
+    ordered.sort_by_key(key_position);
+    ordered.into()
 }

@@ -128,6 +128,23 @@ impl Commit {
         Ok(actions)
     }
 
+    /// Returns the counts of changed rows, under the names that Delta on Spark gives them.
+    fn change_metrics(&self) -> Option<Value> {
+        let rows = self.row_changes?;
+        let [inserted, updated, deleted] =
+            [rows.inserted, rows.updated, rows.deleted].map(|count| count.to_string());
+        match self.operation.as_deref()? {
+            "MERGE" => Some(json!({
+                "numTargetRowsInserted": inserted,
+                "numTargetRowsUpdated": updated,
+                "numTargetRowsDeleted": deleted,
+            })),
+            "UPDATE" => Some(json!({"numUpdatedRows": updated})),
+            "DELETE" => Some(json!({"numDeletedRows": deleted})),
+            _ => None,
+        }
+    }
+
     /// Trino opens a table only if every operation parameter is a string.
     fn commit_info(&self, now: i64, partition_columns: &[String]) -> Value {
         let (operation, mode) = match (&self.target.base, &self.replaced) {
@@ -157,6 +174,9 @@ impl Commit {
                 "numOutputRows": total(|file| file.rows),
                 "numOutputBytes": total(|file| file.size),
             });
+        }
+        if let Some(metrics) = self.change_metrics() {
+            info["operationMetrics"] = metrics;
         }
         if let Some(retention) = self.edit.vacuum {
             info["operationParameters"] =

@@ -15,7 +15,7 @@ use super::edit::Edit;
 use super::header::Header;
 use super::log::{self, Draft};
 use super::snapshot::Snapshot;
-use crate::interface::{Definition, NewFile, PartitionFilter, RowIdSet, ScanFile};
+use crate::interface::{Definition, NewFile, PartitionFilter, RowChanges, RowIdSet, ScanFile};
 use files::Files;
 
 /// Puts that may lose their version to a commit that does not conflict, before the job gives up.
@@ -77,6 +77,7 @@ pub(super) struct Commit {
     pub change_data: Vec<NewFile>,
     pub edit: Edit,
     pub removed_rows: RowIdSet,
+    pub row_changes: Option<RowChanges>,
     /// The partitions whose files are removed.
     pub replaced: Option<PartitionFilter>,
     /// The partitions of the target that the job read.

@@ -44,6 +44,7 @@ impl Table {
             target,
             added: Vec::new(),
             change_data: Vec::new(),
+            row_changes: None,
             replaced: None,
             read: Vec::new(),
             receipt,
