@@ -42,7 +42,7 @@ fn an_external_table_lasts_reads_its_folder_by_name_and_leaves_it_alone() {
 
     for write in [
         "INSERT OVERWRITE e SELECT * FROM e",
-        "ALTER TABLE e DROP PARTITION (p = 5)",
+        "TRUNCATE TABLE e PARTITION (p = 5)",
     ] {
         sandbox
             .try_sql(write)

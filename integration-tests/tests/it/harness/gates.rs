@@ -42,7 +42,22 @@ impl Sandbox {
     /// Makes the tasks from number `first` on wait at the phase, until [`Self::release`]. For
     /// [`Phase::Swap`], `first` counts the changes that the commit has made in the metastore.
     pub fn hold(&self, phase: Phase, first: u32) {
+        if !self.gate(phase).exists() {
+            self.forget_waits(phase);
+        }
         fs::write(self.gate(phase), first.to_string()).unwrap();
+    }
+
+    /// Removes the marks of an earlier hold. A new leader may have come to the gate just before that
+    /// one was released, and would seem to wait there already.
+    fn forget_waits(&self, phase: Phase) {
+        let gate = self.gate(phase);
+        for entry in fs::read_dir(gate.parent().unwrap()).unwrap() {
+            let mark = entry.unwrap().path();
+            if mark.with_extension("") == gate {
+                fs::remove_file(mark).unwrap();
+            }
+        }
     }
 
     /// Lets every task that waits at the phase go on.
@@ -50,7 +65,7 @@ impl Sandbox {
         fs::remove_file(self.gate(phase)).unwrap();
     }
 
-    /// Whether the process has ever waited at the phase.
+    /// Whether the process has waited at the phase since that was last held.
     pub fn has_reached(&self, phase: Phase, process: &Process) -> bool {
         let marker = self.gate(phase).with_extension(process.pid().to_string());
         marker.exists()
