@@ -168,13 +168,23 @@ mod tests {
             (Format::Csv, "ignoreleadingwhitespace", "true"),
             (Format::Csv, "sep", "\\u0001"),
             (Format::Json, "pathglobfilter", "*.json"),
-            (Format::Json, "columnnameofcorruptrecord", "bad"),
+            (Format::Json, "prefersdecimal", "true"),
         ] {
             let error = options(format, &pairs(&[(key, value)]), 2).unwrap_err();
             assert!(
                 error.message.contains(&format!("the option {key}")),
                 "{error}"
             );
+        }
+    }
+
+    #[test]
+    fn only_the_permissive_mode_fills_a_column_for_corrupt_records() {
+        for (mode, is_strict) in [("PERMISSIVE", false), ("DROPMALFORMED", true)] {
+            let given = pairs(&[("columnNameOfCorruptRecord", "bad"), ("mode", mode)]);
+            let read = options(Format::Json, &given, 2).unwrap();
+            assert_eq!(read.given()["columnNameOfCorruptRecord"], "bad");
+            assert_eq!(read.given().contains_key("mode"), is_strict);
         }
     }
 }

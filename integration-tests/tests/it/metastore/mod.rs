@@ -7,6 +7,7 @@ mod delta;
 mod faults;
 mod landing;
 mod managed;
+mod model;
 mod neighbours;
 mod partitions;
 mod properties;

@@ -93,7 +93,28 @@ impl Script {
     fn fill_table(&mut self, dice: &mut Dice, scratch: &str, first: i64) -> Vec<i64> {
         let select = |n: i64| format!("SELECT '${{ds}}' AS ds, {n}L AS n");
         let create = format!("CREATE TABLE IF NOT EXISTS {scratch} (ds string, n bigint)");
-        match dice.below(8) {
+        match dice.below(10) {
+            8 => {
+                self.push(format!(
+                    "CREATE OR REPLACE TABLE {scratch} AS SELECT '${{ds}}' AS ds"
+                ));
+                self.push(format!(
+                    "MERGE WITH SCHEMA EVOLUTION INTO {scratch} t USING ({}) s ON t.ds = s.ds \
+                     WHEN MATCHED THEN UPDATE SET *",
+                    select(first)
+                ));
+            }
+            9 => {
+                let external = format!("{scratch}_${{ds}}");
+                self.push(format!(
+                    "CREATE EXTERNAL TABLE IF NOT EXISTS {external} (ds string, n bigint) \
+                     STORED AS PARQUET LOCATION 'external/${{ds}}'"
+                ));
+                self.push(format!("INSERT OVERWRITE {external} {}", select(first)));
+                self.push(format!(
+                    "CREATE OR REPLACE TABLE {scratch} AS SELECT * FROM {external}"
+                ));
+            }
             7 => {
                 let folder = "'exports/${ds}'";
                 self.push(format!(

@@ -7,11 +7,13 @@ use super::{EXIT_INVALID, receipt};
 use crate::harness::{Cluster, Failover, Process, Sandbox, eventually};
 
 const FLAGS: [&str; 4] = ["--seed", "1", "--set", "redeal.task.inputSize=16KB"];
-const WRITES: [&str; 5] = [
+const WRITES: [&str; 6] = [
     "CREATE OR REPLACE TABLE t PARTITIONED BY (q) AS SELECT id, rand() AS r, id % 2 AS q FROM t DISTRIBUTE BY int(r * 3)",
     "CREATE TEMPORARY TABLE s AS SELECT id, uuid() AS u FROM t",
     "FROM (SELECT *, rand() AS r FROM t) s INSERT OVERWRITE t SELECT id, n, p WHERE r < 0.5 INSERT INTO t SELECT id, r * 9, 7",
     "OPTIMIZE t ZORDER BY (id, n)",
+    "CREATE EXTERNAL TABLE e (id bigint, r double) STORED AS TEXTFILE LOCATION 'out';
+     INSERT OVERWRITE e SELECT id, rand() FROM t",
     "MERGE WITH SCHEMA EVOLUTION INTO t USING (SELECT id * 2 AS id, rand() AS r FROM t) s ON t.id = s.id
      WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *",
 ];
@@ -62,11 +64,10 @@ fn each_write_gives_the_same_bytes_when_its_worker_is_killed() {
         cluster.add_worker();
         client.wait().succeeded();
 
-        assert_ne!(
-            sandbox.reports()[1]["retries"],
-            Value::Array(Vec::new()),
-            "{write}"
-        );
+        let mut reports = sandbox.reports().into_iter().skip(1);
+        let first_write = reports.find(|report| report["output_digest"].is_string());
+        let retries = &first_write.unwrap()["retries"];
+        assert_ne!(*retries, Value::Array(Vec::new()), "{write}");
         assert_eq!(digests(&sandbox), digests(&quiet), "{write}");
     }
 }
@@ -106,8 +107,10 @@ fn no_statement_reaches_beyond_the_allowed_paths() {
     sandbox.sql(
         "CREATE TABLE t (a int); CREATE TABLE outside LOCATION 'secret/t' AS SELECT 1 AS a;
          CREATE VIEW v AS SELECT * FROM delta.`secret/t`; CREATE FUNCTION f() RETURN SELECT max(a) FROM outside;
-         CREATE DATABASE d LOCATION 'secret/d'; CREATE TABLE d.own (a int)",
+         CREATE DATABASE d LOCATION 'secret/d'; CREATE TABLE d.own (a int);
+         CREATE EXTERNAL TABLE plain (a int) STORED AS PARQUET LOCATION 'secret/plain'",
     );
+    crate::exports::put(&sandbox, "open/a.csv", "a,b\n1,2\n");
     let before = sandbox.contents("secret");
     let cluster = Cluster::allowing(&sandbox, 1, "open");
     let statements = [
@@ -126,6 +129,9 @@ fn no_statement_reaches_beyond_the_allowed_paths() {
         "ALTER TABLE t RENAME TO d.moved",
         "ALTER TABLE d.own RENAME TO moved",
         "DROP DATABASE d CASCADE",
+        "SHOW TABLES IN d",
+        "INSERT OVERWRITE plain VALUES (1)",
+        "SET redeal.badRecordsPath=secret/rejects; SELECT * FROM csv.`open/a.csv`",
     ];
     for statement in statements {
         let outcome = cluster.start_sql(&[], statement).wait();
