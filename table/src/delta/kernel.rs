@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use delta_kernel::table_configuration::TableConfiguration;
-use delta_kernel::{KernelError, SnapshotRef};
+use delta_kernel::{KernelError, SnapshotRef, actions};
 use delta_kernel_default_engine::{DefaultEngine, DefaultEngineBuilder};
 use object_store::local::LocalFileSystem;
 use redeal_common::{Error, Result, is_out_of_descriptors};
@@ -57,12 +57,18 @@ fn with_properties(
         return Ok(snapshot);
     }
     metadata["configuration"] = serde_json::to_value(properties)?;
-    let table = TableConfiguration::try_new(
-        serde_json::from_value(metadata)?,
-        table.protocol().clone(),
-        snapshot.table_root().clone(),
-        snapshot.version(),
-    )?;
+    let metadata = serde_json::from_value(metadata)?;
+    redefined(&snapshot, metadata, table.protocol().clone())
+}
+
+/// Returns a snapshot of the same log, with other metadata and another protocol.
+fn redefined(
+    snapshot: &SnapshotRef,
+    metadata: actions::Metadata,
+    protocol: actions::Protocol,
+) -> Result<SnapshotRef, Failure> {
+    let root = snapshot.table_root().clone();
+    let table = TableConfiguration::try_new(metadata, protocol, root, snapshot.version())?;
     let segment = snapshot.log_segment().clone();
     Ok(Arc::new(delta_kernel::Snapshot::new(segment, table)?))
 }
@@ -75,14 +81,8 @@ fn without_rules_for_rows(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure>
     let Some(protocol) = stated.without_rules_for_rows() else {
         return Ok(snapshot);
     };
-    let table = TableConfiguration::try_new(
-        table.metadata().clone(),
-        serde_json::from_value(serde_json::to_value(protocol)?)?,
-        snapshot.table_root().clone(),
-        snapshot.version(),
-    )?;
-    let segment = snapshot.log_segment().clone();
-    Ok(Arc::new(delta_kernel::Snapshot::new(segment, table)?))
+    let protocol = serde_json::from_value(serde_json::to_value(protocol)?)?;
+    redefined(&snapshot, table.metadata().clone(), protocol)
 }
 
 /// Prepares a snapshot for reading. A job key counts for as long as the log holds it.

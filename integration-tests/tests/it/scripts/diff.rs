@@ -40,7 +40,8 @@ fn a_diff_of_any_two_versions_is_the_difference_of_what_delta_rs_reads() {
             "CREATE TABLE t PARTITIONED BY (p) TBLPROPERTIES ('type' = '{kind}') AS SELECT id % 7 AS id, id % 3 AS p FROM range(30)"
         );
         for step in 1..=8 {
-            let (id, p) = (below(7), below(3));
+            let id = below(7);
+            let p = below(3);
             script += &match step % 4 {
                 0 => format!("; DELETE FROM t WHERE id = {id} AND p <= {p}"),
                 1 => format!("; INSERT INTO t VALUES ({id}, {p}), (NULL, {p})"),

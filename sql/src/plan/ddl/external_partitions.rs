@@ -43,8 +43,7 @@ pub(super) fn plan_external_partitions(
             if_exists,
             ..
         } => {
-            let if_exists = *if_exists || planner.is_check();
-            let chosen = choose_dropped(planner, name, table.as_ref(), conditions, if_exists)?;
+            let chosen = choose_dropped(planner, name, table.as_ref(), conditions, *if_exists)?;
             if chosen.partitions.is_empty() {
                 return Ok(Some(
                     planner.nothing_to_do(format!("{name} has no such partition")),
