@@ -5,7 +5,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bytes::Bytes;
 use prost::Message;
 use redeal_common::{Error, Result, TaskId};
 use redeal_proto::{Block, BlockIndex, BlockRequest};
@@ -141,8 +140,7 @@ fn read_blocks(object: &StoredOutput, entries: &[Entry<u64>]) -> Result<Vec<Bloc
         let start = (entry.place - first.place) as usize;
         let block = Block {
             header: entry.header,
-            // A body of its own is aligned, and does not keep the others in memory.
-            body: Bytes::copy_from_slice(bytes.get(start..start + entry.size as usize)?),
+            body: bytes.slice_ref(bytes.get(start..start + entry.size as usize)?),
         };
         block.is_intact().then_some(block)
     };

@@ -4,12 +4,12 @@
 //! that a bucket can spread the requests of every job over several of its servers.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use redeal_common::{Error, Hasher, JobId, Result, TaskId, check_cancelled};
 
 use crate::small_files::new_file_in;
@@ -85,11 +85,7 @@ impl StoredOutput {
             Location::Local(path) => write_file(path, pieces)
                 .map_err(|error| Error::io(format!("write {}", self.0), &error)),
             Location::Object { bucket, key } => {
-                let source = Joined {
-                    pieces,
-                    at_hand: Bytes::new(),
-                };
-                Object::new(bucket, key)?.upload(source, size, |_| check_cancelled())
+                Object::self_checked(bucket, key)?.upload_pieces(pieces, size)
             }
         }
     }
@@ -100,7 +96,9 @@ impl StoredOutput {
         match &self.0 {
             Location::Local(path) => read_file(path, range)
                 .map_err(|error| Error::io(format!("read {}", self.0), &error)),
-            Location::Object { bucket, key } => Object::new(bucket, key)?.read_range(range),
+            Location::Object { bucket, key } => {
+                Object::self_checked(bucket, key)?.read_range(range)
+            }
         }
     }
 
@@ -128,21 +126,4 @@ fn read_file(path: &Path, range: Range<u64>) -> io::Result<Bytes> {
     let mut bytes = vec![0; end.saturating_sub(range.start) as usize];
     file.read_exact_at(&mut bytes, range.start)?;
     Ok(bytes.into())
-}
-
-/// Reads pieces one after another.
-struct Joined<I> {
-    pieces: I,
-    at_hand: Bytes,
-}
-
-impl<I: Iterator<Item = Result<Bytes>>> Read for Joined<I> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.at_hand.is_empty()
-            && let Some(piece) = self.pieces.next()
-        {
-            self.at_hand = piece.map_err(io::Error::other)?;
-        }
-        (&mut self.at_hand).reader().read(buffer)
-    }
 }

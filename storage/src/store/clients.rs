@@ -66,17 +66,30 @@ impl<T: Send + 'static> Pending<T> {
     }
 }
 
-/// Returns the process's one client for a bucket, which is given as `scheme://name`.
+/// What the signature of a request to S3 covers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Signing {
+    /// What the environment asks for, which by default is the headers and the body.
+    AsConfigured,
+    /// Neither end then computes a SHA-256 of the body.
+    HeadersOnly,
+}
+
+/// Returns the process's client for a bucket, which is given as `scheme://name`.
 pub fn client(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
-    static CLIENTS: Mutex<BTreeMap<String, Arc<dyn ObjectStore>>> = Mutex::new(BTreeMap::new());
+    client_with(bucket, Signing::AsConfigured)
+}
+
+pub(super) fn client_with(bucket: &str, signing: Signing) -> Result<Arc<dyn ObjectStore>> {
+    type Clients = BTreeMap<(String, Signing), Arc<dyn ObjectStore>>;
+    static CLIENTS: Mutex<Clients> = Mutex::new(BTreeMap::new());
     let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(client) = clients.get(bucket) {
+    let key = (bucket.to_owned(), signing);
+    if let Some(client) = clients.get(&key) {
         return Ok(Arc::clone(client));
     }
-    let client = connect(bucket)?;
-    Ok(Arc::clone(
-        clients.entry(bucket.to_owned()).or_insert(client),
-    ))
+    let client = connect(bucket, signing)?;
+    Ok(Arc::clone(clients.entry(key).or_insert(client)))
 }
 
 /// Returns the policy for retries after throttling, server errors and broken connections. The
@@ -95,13 +108,16 @@ fn retries() -> Result<RetryConfig> {
     })
 }
 
-fn connect(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
+fn connect(bucket: &str, signing: Signing) -> Result<Arc<dyn ObjectStore>> {
     let connector = OddKeys(SpawnedReqwestConnector::new(runtime()?.handle().clone()));
     let retry = retries()?;
     let not_set_up =
         |error| Error::invalid(failed(format!("set up a client for {bucket}"), &error));
     if bucket.starts_with("s3:") {
-        let builder = s3::builder(bucket)?.with_retry(retry);
+        let mut builder = s3::builder(bucket)?.with_retry(retry);
+        if signing == Signing::HeadersOnly {
+            builder = builder.with_unsigned_payload(true);
+        }
         let client = regions::build(builder, connector);
         return Ok(Arc::new(client.map_err(not_set_up)?));
     }

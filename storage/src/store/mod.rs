@@ -8,8 +8,8 @@ mod odd_keys;
 mod ranged;
 mod regions;
 mod s3;
+mod upload;
 
-use std::collections::VecDeque;
 use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,11 +17,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
-use redeal_common::{Cancellation, Error, ErrorKind, Result};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use redeal_common::{Error, ErrorKind, Result};
 
-use clients::Pending;
 pub use clients::client;
+use clients::{Pending, Signing, client_with};
 pub use errors::{failed, redact};
 use odd_keys::is_odd_marker;
 pub use ranged::{Purpose, Ranged};
@@ -32,8 +32,6 @@ const PART_BYTES: u64 = 8 << 20;
 /// refuses one of over 5 GB.
 const MAX_COPY_BYTES: u64 = 512 << 20;
 const PARTS_AT_ONCE: usize = 4;
-/// The most parts of one upload. S3 allows 10,000.
-const MAX_PARTS: u64 = 9000;
 
 /// An object in a bucket, or a prefix of objects.
 #[derive(Clone, Debug)]
@@ -46,10 +44,19 @@ pub struct Object {
 impl Object {
     /// Names an object in a bucket, which is given as `scheme://name`. No request is sent.
     pub fn new(bucket: &str, key: &str) -> Result<Self> {
+        Self::with_signing(bucket, key, Signing::AsConfigured)
+    }
+
+    /// Names an object whose readers check every byte themselves, so that its upload needs no hash.
+    pub fn self_checked(bucket: &str, key: &str) -> Result<Self> {
+        Self::with_signing(bucket, key, Signing::HeadersOnly)
+    }
+
+    fn with_signing(bucket: &str, key: &str, signing: Signing) -> Result<Self> {
         let url = format!("{bucket}/{key}");
         odd_keys::refuse(&url)?;
         Ok(Self {
-            store: client(bucket)?,
+            store: client_with(bucket, signing)?,
             path: Path::parse(key).map_err(|error| Error::data(error).at(&url))?,
             url,
         })
@@ -238,69 +245,6 @@ impl Object {
             let request = deletions.map(found).try_for_each(|_| async { Ok(()) });
             self.call("clean", request)?.wait()
         })
-    }
-
-    /// Uploads `size` bytes. `inspect` sees every byte, in order, before the object can appear, and
-    /// may stop the upload with an error.
-    pub fn upload(
-        &self,
-        mut source: impl Read,
-        size: u64,
-        mut inspect: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
-        let mut parts = (0..size.max(1)).step_by(part_bytes as usize).map(|start| {
-            let mut part = vec![0; part_bytes.min(size - start) as usize];
-            let read = source.read_exact(&mut part);
-            read.map_err(|error| {
-                Error::worker_fault(format!("cannot read a staged file back: {error}"))
-            })?;
-            inspect(&part)?;
-            Ok(Bytes::from(part))
-        });
-        if size <= part_bytes {
-            return parts.try_for_each(|whole| self.put(whole?));
-        }
-        let Self { store, path, .. } = self.clone();
-        // An upload whose start or abort was cancelled would stay in the bucket.
-        let to_the_end = Cancellation::when(|| false);
-        let start = self.call("write", async move { store.put_multipart(&path).await })?;
-        let mut upload = to_the_end.run(|| start.wait())?;
-        let sent = self.send_parts(&mut upload, parts);
-        let complete = sent.is_ok();
-        let finish = async move {
-            let completed = if complete {
-                upload.complete().await.map(|_| ())
-            } else {
-                Ok(())
-            };
-            if !complete || completed.is_err() {
-                let _ = upload.abort().await;
-            }
-            completed
-        };
-        let finish = self.call("write", finish)?;
-        sent.and(to_the_end.run(|| finish.wait()))
-    }
-
-    fn send_parts(
-        &self,
-        upload: &mut Box<dyn MultipartUpload>,
-        parts: impl Iterator<Item = Result<Bytes>>,
-    ) -> Result<()> {
-        let mut sending = VecDeque::new();
-        for part in parts {
-            sending.push_back(self.call("write", upload.put_part(part?.into()))?);
-            if sending.len() == PARTS_AT_ONCE
-                && let Some(oldest) = sending.pop_front()
-            {
-                oldest.wait()?;
-            }
-        }
-        for request in sending {
-            request.wait()?;
-        }
-        Ok(())
     }
 }
 
