@@ -26,8 +26,8 @@ const LARGE_SHARE: f64 = 0.25;
 const MIN_SHARE_BYTES: f64 = (32 << 20) as f64;
 /// Three further passes can make billions of buckets.
 const MAX_FURTHER_PASSES: u64 = 3;
-/// A bucket that has kept this share of its scope's rows holds copies of one row, and no pass would
-/// divide it.
+/// A bucket of one group that has kept this share of its scope's rows holds copies of one row, and
+/// no pass would divide it.
 const STUCK_SHARE: f64 = 0.9;
 /// A task of a further pass reads at least this much for each bucket that it fills.
 const MIN_BYTES_PER_BUCKET: u64 = 32 << 10;
@@ -261,9 +261,11 @@ impl WriteSizing {
 
     fn needs_pass(&self, bucket: u32, size: BucketSize) -> bool {
         let scopes_before = self.scopes.partition_point(|(first, _)| *first <= bucket);
-        let is_stuck = self.scopes[..scopes_before]
+        let is_most_of_scope = self.scopes[..scopes_before]
             .last()
             .is_some_and(|(_, scope)| size.rows as f64 > scope.rows as f64 * STUCK_SHARE);
+        // Several groups may have stayed together only because the sample missed them.
+        let is_stuck = is_most_of_scope && size.partition.is_some() && size.key.is_some();
         self.files(size) > self.most_files()
             && self.further_passes < MAX_FURTHER_PASSES
             && !is_stuck

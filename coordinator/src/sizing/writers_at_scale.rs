@@ -37,6 +37,8 @@ struct Write {
     distinct: bool,
     /// The first group has nine tenths of the rows.
     is_skewed: bool,
+    /// The first pass has sampled no row.
+    lacks_sample: bool,
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -176,6 +178,9 @@ fn size(write: Write) -> f64 {
     };
     let mut passes = vec![first_pass(write, &layout)];
     let mut measured = measure(&passes[0], write.keys);
+    if write.lacks_sample {
+        measured.stats.sample.clear();
+    }
     let total = measured.bytes();
     let mut shuffled = total;
     let mut sizing = WriteSizing::new(layout, FILE, INPUT_SIZE, &measured);
@@ -240,6 +245,7 @@ fn size_all(bytes: u64, shapes: &[(u64, u64)], most_shuffles: f64) {
                 keys,
                 distinct,
                 is_skewed: false,
+                lacks_sample: false,
             };
             let shuffles = size(write);
             println!("{write:?}: {shuffles:.2} shuffles");
@@ -278,10 +284,24 @@ fn a_hot_group_among_many() {
                 keys,
                 distinct,
                 is_skewed: true,
+                lacks_sample: false,
             };
             assert!(size(write) <= 2.0, "{write:?}");
         }
     }
+}
+
+#[test]
+fn a_hot_group_that_the_sample_misses_is_still_divided() {
+    let write = Write {
+        bytes: 10 * GB,
+        partitions: 30_000,
+        keys: 0,
+        distinct: false,
+        is_skewed: true,
+        lacks_sample: true,
+    };
+    assert!(size(write) <= 3.0);
 }
 
 #[test]
