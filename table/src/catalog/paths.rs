@@ -176,9 +176,20 @@ pub(super) fn format_for(
 /// Refuses a folder of plain files as the place of a new table. A table there would hide them from
 /// every engine that reads its format.
 pub(super) fn check_holds_no_other_files(root: &Location) -> Result<()> {
+    if holds_other_files(root)? {
+        return Err(Error::invalid(format!(
+            "cannot create a table at {root}: the folder holds other files"
+        ))
+        .with_hint("to read them as a table, use CREATE EXTERNAL TABLE"));
+    }
+    Ok(())
+}
+
+/// Returns whether a folder holds files that are not the remains of a table.
+pub(super) fn holds_other_files(root: &Location) -> Result<bool> {
     let tree = Tree::at(root)?;
     if !tree.is_folder(root) {
-        return Ok(());
+        return Ok(false);
     }
     let names = tree.names_in(root)?;
     // An export's files have the same kind of name as a table's.
@@ -186,13 +197,7 @@ pub(super) fn check_holds_no_other_files(root: &Location) -> Result<()> {
     let is_foreign = |name: &String| {
         !name.starts_with(['.', '_']) && (is_export || holds_foreign_file(&tree, &root.join(name)))
     };
-    if names.iter().any(is_foreign) {
-        return Err(Error::invalid(format!(
-            "cannot create a table at {root}: the folder holds other files"
-        ))
-        .with_hint("to read them as a table, use CREATE EXTERNAL TABLE"));
-    }
-    Ok(())
+    Ok(names.iter().any(is_foreign))
 }
 
 /// Files that redeal named do not count: without a log, they are what a killed job left behind.

@@ -16,7 +16,7 @@ use super::external::ExternalTable;
 use super::guests::GUEST;
 use super::interface::{Catalog, Creation, Identity, NewTable};
 use super::name::{DEFAULT_DATABASE, TableId, TableName};
-use super::paths::{check_holds_no_other_files, create_at, needs_name_and_location, no_table_at};
+use super::paths::{create_at, holds_other_files, needs_name_and_location, no_table_at};
 use super::pins::Pins;
 use super::script_run::ScriptRun;
 use super::temporary::{self, is_temporary};
@@ -537,9 +537,10 @@ pub(super) fn create_outside<'a>(
     let format = new.format.as_deref();
     let is_text = matches!(format, Some("csv" | "json" | "jsonfile" | "textfile"));
     // Spark needs no `EXTERNAL` to name the files that are at a location already.
-    let names_files =
-        || format.is_some() && !new.has_query && check_holds_no_other_files(&location).is_err();
-    if format.and_then(path_format).is_none() && (new.is_external || is_text || names_files()) {
+    let may_name_files = format.is_some() && !new.has_query;
+    if format.and_then(path_format).is_none()
+        && (new.is_external || is_text || (may_name_files && holds_other_files(&location)?))
+    {
         let entry = ExternalTable::describing(&location, new, pins)?;
         return Ok(Creation::Named {
             change: entry_change(id, None, Some(entry)),
