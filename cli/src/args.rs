@@ -68,6 +68,11 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
     /// Restate a table twice, once while workers are killed, and compare the bytes
     Demo(DemoArgs),
+    /// Exit with status 0 if a coordinator or a worker answers
+    Ping(PingArgs),
+    /// Run a session for the Python package, which alone knows the protocol
+    #[command(hide = true)]
+    Pipe,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -344,6 +349,14 @@ pub(crate) struct CoordinatorArgs {
     /// The URL of the --listen address as others reach it
     #[arg(long, env = "REDEAL_ADVERTISE", value_name = "URL")]
     pub advertise: Option<String>,
+    /// The URL of the --http address as users reach it, for links to the pages of jobs
+    #[arg(
+        long,
+        env = "REDEAL_ADVERTISE_HTTP",
+        value_name = "URL",
+        requires = "http"
+    )]
+    pub advertise_http: Option<url::Url>,
     /// The most jobs that wait or run at once. More are refused
     #[arg(
         long,
@@ -441,6 +454,9 @@ pub(crate) struct JobsArgs {
     /// List the latest jobs that have ended, too
     #[arg(long)]
     pub all: bool,
+    /// List only the jobs whose id, key, state or SQL has each of these words
+    #[arg(long, value_name = "WORDS")]
+    pub filter: Option<String>,
     #[command(flatten)]
     pub cluster: InspectArgs,
 }
@@ -468,6 +484,20 @@ pub(crate) struct DemoArgs {
     /// The seed of both runs [default: drawn at random]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct PingArgs {
+    /// The server's --listen address
+    #[arg(
+        env = "REDEAL_LISTEN",
+        default_value = "127.0.0.1:7450",
+        value_name = "HOST:PORT"
+    )]
+    pub address: String,
+    /// Fail for a standby that could not take over, as when etcd is away
+    #[arg(long)]
+    pub ready: bool,
 }
 
 const DEFAULT_COORDINATOR: &str = "http://127.0.0.1:7450";

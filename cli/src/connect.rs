@@ -12,9 +12,14 @@ use crate::output::notice;
 use crate::version::build;
 
 /// Returns a client of the cluster that `--coordinator` names, or else of one in this process.
-pub(crate) async fn to_engine(engine: Engine, tls: &TlsArgs) -> Result<Client> {
+/// `on_notice` is told when the client has to wait for a leader.
+pub(crate) async fn to_engine(
+    engine: Engine,
+    tls: &TlsArgs,
+    on_notice: fn(&str),
+) -> Result<Client> {
     if !engine.coordinator.is_empty() {
-        return to_cluster(&engine.coordinator, tls.security()?);
+        return Client::remote(&engine.coordinator, tls.security()?, on_notice);
     }
     let leader = Config {
         metastore: engine.hive.metastore()?,

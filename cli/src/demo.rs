@@ -277,7 +277,7 @@ impl Cluster {
         };
         let watch = |update| match update {
             JobUpdate::Progress(progress) => watch(&mut self.workers, progress),
-            JobUpdate::Notice(_) | JobUpdate::Rows(_) => Ok(()),
+            JobUpdate::Started(_) | JobUpdate::Notice(_) | JobUpdate::Rows(_) => Ok(()),
         };
         let finished = Follower::of_statement(statement)
             .run(&mut self.client, &self.interrupt, watch)

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::args::{Format, JobsAction, JobsArgs, WorkersAction, WorkersArgs};
 use crate::connect;
-use crate::outcome::conclude;
+use crate::outcome::{conclude, summary};
 use crate::output::{Printer, note, print_bytes};
 use crate::progress::watcher;
 
@@ -46,12 +46,19 @@ pub(crate) async fn jobs(args: JobsArgs, security: Security) -> Result<()> {
             job: None,
             with_ended: args.all,
         };
-        let listed = client.inspect(inspection).await?.jobs;
+        let mut listed = client.inspect(inspection).await?.jobs;
+        listed.retain(|job| job.matches(args.filter.as_deref().unwrap_or_default()));
         let stage = DataType::Struct(vec![count("tasks"), count("done"), count("running")].into());
         let stages = Field::new("stages", DataType::new_list(stage, true), true);
         return print(
             format,
-            vec![text("job_id"), text("state"), stages, text("sql")],
+            vec![
+                text("job_id"),
+                text("state"),
+                stages,
+                text("sql"),
+                text("job_key"),
+            ],
             listed.iter().map(row).collect(),
         );
     };
@@ -77,7 +84,11 @@ pub(crate) async fn jobs(args: JobsArgs, security: Security) -> Result<()> {
         .await?;
     job.finished = Some(finished.clone());
     show(format, &job)?;
-    match conclude(finished, &EarlierCommits::default()) {
+    let outcome = conclude(finished, &EarlierCommits::default());
+    if let Some(summary) = outcome.as_ref().ok().and_then(summary) {
+        note(summary);
+    }
+    match outcome {
         Ok(_) if !cancel.is_cancelled() => Ok(()),
         Err(error) if !cancel.is_cancelled() => Err(error),
         Err(error) if error.kind == ErrorKind::Cancelled => Ok(()),
@@ -97,6 +108,7 @@ fn row(job: &JobState) -> Value {
         "state": job.state,
         "stages": Value::from_iter(stages),
         "sql": job.sql,
+        "job_key": job.job_key,
     })
 }
 
@@ -108,6 +120,7 @@ fn show(format: Format, job: &JobState) -> Result<()> {
         None => row(job),
     };
     shown["sql"] = job.sql.as_str().into();
+    shown["job_key"] = job.job_key.as_deref().into();
     if matches!(format, Format::Json | Format::Jsonl) {
         return print_bytes(format!("{shown}\n").as_bytes());
     }

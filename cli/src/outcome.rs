@@ -4,10 +4,7 @@ use redeal_client::{EarlierCommits, EndState, Report};
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_proto::Finished;
 
-use crate::output::note;
-
-/// Prints the summary of a write and returns its report, or returns the job's error with what
-/// became of its table.
+/// Returns the job's report, or its error with what became of its table.
 pub(crate) fn conclude(finished: Finished, earlier: &EarlierCommits) -> Result<Report> {
     let report = Report::of(&finished)?;
     match finished.failure.map(Error::from) {
@@ -24,16 +21,12 @@ pub(crate) fn conclude(finished: Finished, earlier: &EarlierCommits) -> Result<R
                 ..error
             })
         }
-        None => {
-            if let Some(summary) = summary(&report) {
-                note(summary);
-            }
-            Ok(report)
-        }
+        None => Ok(report),
     }
 }
 
-fn summary(report: &Report) -> Option<String> {
+/// Returns the line that tells what a write has done.
+pub(crate) fn summary(report: &Report) -> Option<String> {
     match (report.state, &report.table) {
         (EndState::Skipped, _) => Some(skip_summary(report)),
         (EndState::Committed, Some(table)) => Some(commit_summary(report, table)),
@@ -66,10 +59,26 @@ fn commit_summary(report: &Report, table: &str) -> String {
     };
     let seconds = report.wall_ms as f64 / 1000.0;
     let seed = report.seed;
-    format!("{done}: {rows} in {files}{removed} ({seconds:.2} s, seed {seed}{again})")
+    let job = &report.job_id;
+    format!("{done}: {rows} in {files}{removed} ({seconds:.2} s, seed {seed}{again}), job {job}")
 }
 
 fn counted(count: u64, noun: &str) -> String {
     let plural = if count == 1 { "" } else { "s" };
     format!("{count} {noun}{plural}")
+}
+
+/// Returns the exit status that goes with an error.
+pub(crate) fn exit_status(error: &Error) -> u8 {
+    match error.kind {
+        ErrorKind::Invalid => 2,
+        ErrorKind::Conflict => 3,
+        ErrorKind::CommitUnknown => 4,
+        ErrorKind::Cancelled => 130,
+        ErrorKind::Data
+        | ErrorKind::Transient
+        | ErrorKind::WorkerFault
+        | ErrorKind::InputLost(_)
+        | ErrorKind::Internal => 1,
+    }
 }

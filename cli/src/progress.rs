@@ -17,6 +17,7 @@ pub(crate) fn watcher(
     let mut bar = Bar::default();
     move |update| {
         match update {
+            JobUpdate::Started(_) => {}
             JobUpdate::Progress(progress) => bar.show(&progress),
             JobUpdate::Notice(text) => {
                 bar.clear();

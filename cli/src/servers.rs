@@ -22,6 +22,19 @@ pub(crate) async fn coordinator(
     let scheme = security.tls.scheme();
     let warehouse = absolute(&args.warehouse)?;
     let shuffle_store = args.shuffle_store.as_deref().map(absolute).transpose()?;
+    let mut http = None;
+    let mut pages = None;
+    if let Some(wanted) = &args.http {
+        let (listener, address) = listen(wanted, &security, insecure).await?;
+        let url = format!("{scheme}://{address}");
+        tracing::info!("pages at {url}");
+        http = Some(listener);
+        pages = Some(
+            args.advertise_http
+                .as_ref()
+                .map_or(url, ToString::to_string),
+        );
+    }
     let config = Config {
         warehouse: warehouse.clone(),
         shuffle_store: shuffle_store.map(|folder| ShuffleStore::new(&folder, &warehouse)),
@@ -36,14 +49,9 @@ pub(crate) async fn coordinator(
         wait_for_workers: true,
         max_jobs: args.max_jobs as usize,
         worker_timeout: args.worker_timeout,
+        pages,
     };
     let (control, address) = listen(&args.listen, &security, insecure).await?;
-    let mut http = None;
-    if let Some(wanted) = &args.http {
-        let (listener, address) = listen(wanted, &security, insecure).await?;
-        tracing::info!("pages at {scheme}://{address}");
-        http = Some(listener);
-    }
     let peers = Arc::new(Peers::new(security.clone(), None));
     let coordinator = if args.etcd.is_empty() {
         Coordinator::in_memory(config, peers)

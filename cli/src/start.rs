@@ -4,12 +4,13 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use redeal_common::{Error, ErrorKind, Result};
+use redeal_common::{Error, Result};
 use tracing_subscriber::EnvFilter;
 
 use crate::args::{Cli, Command, LogFormat};
+use crate::outcome::exit_status;
 use crate::signals::Signals;
-use crate::{check, demo, inspect, output, servers, sql, verify};
+use crate::{check, demo, inspect, output, ping, pipe, servers, sql, verify};
 
 /// Batches are allocated and freed at a high rate, and the system's allocator gives their pages
 /// back each time.
@@ -46,17 +47,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::print_error(&error);
-            ExitCode::from(match error.kind {
-                ErrorKind::Invalid => 2,
-                ErrorKind::Conflict => 3,
-                ErrorKind::CommitUnknown => 4,
-                ErrorKind::Cancelled => 130,
-                ErrorKind::Data
-                | ErrorKind::Transient
-                | ErrorKind::WorkerFault
-                | ErrorKind::InputLost(_)
-                | ErrorKind::Internal => 1,
-            })
+            ExitCode::from(exit_status(&error))
         }
     }
 }
@@ -73,6 +64,8 @@ async fn dispatch(Cli { command, tls }: Cli) -> Result<()> {
         Command::Jobs(args) => inspect::jobs(args, tls.security()?).await,
         Command::Verify(args) => verify::run(args, &tls, &Signals::listen()?.stop).await,
         Command::Demo(args) => demo::run(args, &Signals::listen()?.stop).await,
+        Command::Ping(args) => ping::run(args, &tls.security()?).await,
+        Command::Pipe => pipe::run(&Signals::listen()?.stop).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "redeal", &mut script);

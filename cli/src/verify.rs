@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::args::{TlsArgs, VerifyArgs};
 use crate::connect;
-use crate::output::{Printer, note};
+use crate::output::{Printer, note, notice};
 use crate::progress::watcher;
 
 pub(crate) async fn run(args: VerifyArgs, tls: &TlsArgs, stop: &CancellationToken) -> Result<()> {
@@ -28,7 +28,7 @@ pub(crate) async fn run(args: VerifyArgs, tls: &TlsArgs, stop: &CancellationToke
         table
     };
     let mut verifier = Verifier {
-        client: connect::to_engine(engine, tls).await?,
+        client: connect::to_engine(engine, tls, |text| notice(text)).await?,
         stop,
         printer: Printer::new(format),
     };

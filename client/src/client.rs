@@ -64,6 +64,11 @@ impl Client {
         })
     }
 
+    /// Says whether the client's jobs run in other processes.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.0, Cluster::Remote(_))
+    }
+
     /// Lists the cluster's workers, and the jobs that the inspection asks for.
     pub async fn inspect(&mut self, inspection: Inspection) -> Result<ClusterState> {
         self.ask(async |link| link.inspect(inspection).await).await

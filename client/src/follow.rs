@@ -19,6 +19,8 @@ const RELINK_PAUSE: Duration = Duration::from_millis(100);
 /// An update is what a follower passes to its caller while a job runs.
 #[derive(Debug)]
 pub enum JobUpdate {
+    /// A leader has the job. This comes again if the job gets another id or another page.
+    Started(StartedJob),
     /// The job has a remark for the user.
     Notice(String),
     /// The job's tasks have advanced.
@@ -27,12 +29,23 @@ pub enum JobUpdate {
     Rows(RecordBatch),
 }
 
+/// Says where a job can be watched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StartedJob {
+    /// The job's id.
+    pub id: JobId,
+    /// The URL of the job's page, if its leader serves pages.
+    pub page: Option<String>,
+}
+
 /// A follower follows one job to its end. When the leader changes it subscribes again, so that the
 /// job runs once and the caller gets each row and each notice once.
 pub struct Follower {
     subscription: Subscription,
     /// The notices that the caller has had. Each new leader sends them all again.
     notices: BTreeSet<String>,
+    /// What the caller was last told of the job's start.
+    started: Option<StartedJob>,
     /// The first error in handing over an update. After it the caller gets no more updates.
     watch_error: Option<Error>,
 }
@@ -60,6 +73,7 @@ impl Follower {
         Self {
             subscription,
             notices: BTreeSet::new(),
+            started: None,
             watch_error: None,
         }
     }
@@ -166,7 +180,16 @@ impl Follower {
             };
             let event = event.ok_or_else(|| Error::transient("it closed the connection"))?;
             match event.kind {
-                Some(Kind::Started(_)) => self.subscription.statement = None,
+                Some(Kind::Started(_)) => {
+                    self.subscription.statement = None;
+                    let started = StartedJob {
+                        id: self.job(),
+                        page: link.page_of(self.job()),
+                    };
+                    if self.started.replace(started.clone()).as_ref() != Some(&started) {
+                        self.show(JobUpdate::Started(started), watch);
+                    }
+                }
                 Some(Kind::Finished(finished)) => return Ok(finished),
                 Some(Kind::Delivered(_)) => link.confirm(self.job()).await?,
                 Some(Kind::Notice(text)) => {

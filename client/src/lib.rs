@@ -21,10 +21,11 @@ mod session;
 
 pub use client::Client;
 pub use commits::EarlierCommits;
-pub use follow::{Follower, JobUpdate};
+pub use follow::{Follower, JobUpdate, StartedJob};
 pub use link::InProcessLeader;
 pub use random::random_bits;
 pub use report::{EndState, Report, Retry, StageReport, finished_without_leader};
 pub use session::{
-    FollowUpOrdinal, Session, SessionOptions, Step, standalone_statement, working_directory,
+    FollowUpOrdinal, ScriptOptions, Session, SessionOptions, Step, standalone_statement,
+    working_directory,
 };

@@ -9,6 +9,7 @@ use redeal_proto::{
     ClusterState, Coordinators, Inspection, JobEvent, JobRef, Leader, Role, Subscription,
     WorkerRef, call_failed,
 };
+use url::Url;
 
 /// A leader that runs in the client's process. This is a trait because the coordinator's crate
 /// depends on this one.
@@ -52,6 +53,18 @@ impl Link {
             Self::InProcess(leader) => leader.role(),
             Self::Remote(leader, _) => leader.role.clone(),
         }
+    }
+
+    /// Returns the URL of a job's page, if the leader serves pages.
+    pub fn page_of(&self, job: JobId) -> Option<String> {
+        let Self::Remote(leader, _) = self else {
+            return None;
+        };
+        let pages = reachable(leader.role.pages.as_ref()?, &leader.url)?;
+        Some(format!(
+            "{}/jobs/{job}",
+            pages.as_str().trim_end_matches('/')
+        ))
     }
 
     /// Gives the work up once another leader has taken over.
@@ -116,4 +129,13 @@ impl Link {
             Self::Remote(leader, _) => call!(leader, inspect, inspection),
         }
     }
+}
+
+/// A server that listens on every address is given the host at which its leader has answered.
+fn reachable(pages: &str, leader: &str) -> Option<Url> {
+    let mut pages = Url::parse(pages).ok()?;
+    if matches!(pages.host_str(), Some("0.0.0.0" | "[::]")) {
+        pages.set_host(Url::parse(leader).ok()?.host_str()).ok()?;
+    }
+    Some(pages)
 }

@@ -138,6 +138,8 @@ pub struct StageReport {
     pub slowest_task_ms: u64,
     /// The number of blocks that hold the `shuffle_bytes`.
     pub shuffle_blocks: u64,
+    /// The number of times that the accepted attempts asked a worker or the store for blocks.
+    pub fetch_requests: u64,
 }
 
 /// An attempt whose task had to run again.

@@ -26,6 +26,8 @@ pub struct Config {
     pub max_jobs: usize,
     /// The silence after which a worker is taken for lost.
     pub worker_timeout: Duration,
+    /// The URL of this coordinator's pages, for its clients.
+    pub pages: Option<String>,
 }
 
 impl Config {
@@ -42,6 +44,7 @@ impl Config {
             wait_for_workers: false,
             max_jobs: usize::MAX,
             worker_timeout,
+            pages: None,
         }
     }
 

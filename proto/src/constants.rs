@@ -11,3 +11,15 @@ pub const MAX_MESSAGE_BYTES: usize = i32::MAX as usize;
 
 /// The tasks of a write sample this many of their rows for each file that those would fill.
 pub const SAMPLES_PER_FILE: u64 = 16;
+
+/// The operators of a task that writes files, which has no plan. Each value is a position among its
+/// branch's operators.
+#[derive(Clone, Copy)]
+pub enum WriterStep {
+    /// The rows are sorted, if the write has sort keys.
+    Sort,
+    /// Duplicates are dropped, if the write is to do that.
+    DropDuplicates,
+    /// The shuffle's blocks are fetched.
+    Read,
+}

@@ -64,6 +64,16 @@ impl RowLayout {
     }
 }
 
+impl crate::JobState {
+    /// Says whether each word of a filter occurs in the job's id, key, state or SQL, in any case.
+    pub fn matches(&self, filter: &str) -> bool {
+        let key = self.job_key.as_deref().unwrap_or_default();
+        let text = format!("{} {key} {} {}", JobId(self.job), self.state, self.sql).to_lowercase();
+        let filter = filter.to_lowercase();
+        filter.split_whitespace().all(|word| text.contains(word))
+    }
+}
+
 impl From<AttemptId> for Attempt {
     fn from(AttemptId { task, number }: AttemptId) -> Self {
         Self {

@@ -103,12 +103,8 @@ impl Coordinators {
 
     async fn search_without(&self, except: Option<&String>) -> Result<Search> {
         let ask = |(url, mut link): (String, ControlLink)| async move {
-            let answer = tokio::time::timeout(ANSWER_WAIT, link.locate(Empty {})).await;
-            (
-                url,
-                link,
-                answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("it does not answer"))),
-            )
+            let answer = locate(&mut link).await;
+            (url, link, answer)
         };
         let links = self
             .known()
@@ -121,10 +117,7 @@ impl Coordinators {
         let mut obstacle = None;
         let mut wait = Duration::MAX;
         while let Ok(Some((url, link, answer))) = tokio::time::timeout(wait, answers.next()).await {
-            match answer
-                .map(tonic::Response::into_inner)
-                .map_err(|status| call_failed(&url, &status))
-            {
+            match answer.map_err(|status| call_failed(&url, &status)) {
                 Ok(role) if self.is_current(&role) => {
                     return Ok(Search::Found(Box::new(Leader { url, link, role })));
                 }
@@ -179,4 +172,19 @@ pub fn call_failed(url: &str, status: &Status) -> Error {
         }
         _ => Error::transient(describe(status)).at(url),
     }
+}
+
+/// Asks one server for its role. A worker answers too, and has none.
+pub async fn ping(url: &str, security: &Security) -> Result<Option<Role>> {
+    match locate(&mut ControlLink::to(url, security)?).await {
+        Ok(role) => Ok(Some(role)),
+        Err(status) if status.code() == tonic::Code::Unimplemented => Ok(None),
+        Err(status) => Err(call_failed(url, &status)),
+    }
+}
+
+async fn locate(link: &mut ControlLink) -> Result<Role, Status> {
+    let answer = tokio::time::timeout(ANSWER_WAIT, link.locate(Empty {})).await;
+    let answer = answer.map_err(|_| Status::deadline_exceeded("it does not answer"))?;
+    answer.map(tonic::Response::into_inner)
 }

@@ -22,9 +22,11 @@ pub use generated::*;
 
 pub use accept::{Acceptor, Connection, open_file_limit};
 pub use blocks::{Block, BlockServer, BlockStream, Peers};
-pub use constants::{MAX_KEYS_WITH_OWN_FILE, MAX_MESSAGE_BYTES, SAMPLES_PER_FILE, SMALLEST_HASHES};
+pub use constants::{
+    MAX_KEYS_WITH_OWN_FILE, MAX_MESSAGE_BYTES, SAMPLES_PER_FILE, SMALLEST_HASHES, WriterStep,
+};
 pub use convert::{digest_from, group_id, required};
-pub use leaders::{Coordinators, LEADERLESS_WAIT, Leader, Search, call_failed};
+pub use leaders::{Coordinators, LEADERLESS_WAIT, Leader, Search, call_failed, ping};
 pub use link::{Authorized, ControlLink, channel, describe, listen, server};
 pub use places::{PLACES_PER_TASK, Places};
 pub use security::{Security, Tls, as_bearer};

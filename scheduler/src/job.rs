@@ -170,6 +170,14 @@ impl Job {
         backlog
     }
 
+    /// Returns the tasks that are ready, as far as the job may have more slots.
+    pub fn tasks_waiting(&self) -> u32 {
+        let limit = self.shape.max_slots.unwrap_or(u32::MAX);
+        self.backlog()
+            .idle
+            .min(limit.saturating_sub(self.running()))
+    }
+
     /// Stops a running attempt that waits for a lost input, so that its slot is free for that input.
     pub fn yield_slot(&mut self, id: TaskId, attempt: Placed, step: &mut Step) {
         self.stages[id.stage as usize].stop(id.index, attempt, RetryCause::InputLost, None);

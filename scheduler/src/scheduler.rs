@@ -77,6 +77,11 @@ impl Scheduler {
         self.jobs.get(&job).map(Job::progress).unwrap_or_default()
     }
 
+    /// Returns how many tasks would start now if there were slots for them.
+    pub fn tasks_waiting(&self) -> u32 {
+        self.jobs.values().map(Job::tasks_waiting).sum()
+    }
+
     /// Returns how many of a worker's slots are taken.
     pub fn running_on(&self, worker: WorkerId) -> usize {
         self.workers.running(worker)

@@ -1,7 +1,7 @@
 //! Fetches one piece of a shuffle input from wherever its outputs are, and waits for those that are
 //! lost. Every copy of an output has the same blocks, so a piece may mix them freely.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -86,14 +86,20 @@ impl Fetcher {
     }
 }
 
-/// What holds up the fetches of one attempt.
+/// What holds up the fetches of one attempt, and how many requests they have made.
 #[derive(Default)]
 pub struct FetchState {
     waiting: AtomicU32,
     reading_store: AtomicU32,
+    requests: AtomicU64,
 }
 
 impl FetchState {
+    /// Returns how often a worker or the shuffle store has been asked for blocks.
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
+    }
+
     /// Returns whether a fetch waits to be told where a lost output is.
     pub fn is_waiting(&self) -> bool {
         self.waiting.load(Ordering::Relaxed) > 0
@@ -166,6 +172,8 @@ impl Source {
                 self.wait_for_change(&mut table).await?;
                 continue;
             }
+            let requests = (held.len() + stored.len()) as u64;
+            self.state.requests.fetch_add(requests, Ordering::Relaxed);
             if let Err(error) = self.ask_workers(held, &request, &mut fetched).await {
                 failed_tries += 1;
                 if failed_tries == MAX_FAILED_TRIES {

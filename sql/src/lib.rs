@@ -48,7 +48,8 @@ pub use codec::{decode_plan, decode_reading, task_context};
 pub use errors::{from_datafusion, to_datafusion};
 pub use input::{FILE_NAME, InputExec, Inputs, ROW_ID};
 pub use job::{
-    Action, DryRun, Explanation, JobPlan, Overwrite, Plan, Replay, WritePlan, vacuumed_files,
+    Action, DryRun, Explanation, JobPlan, Overwrite, Plan, Replay, WritePlan, operator_text,
+    vacuumed_files,
 };
 pub use logical::evaluate::is_from_expression;
 pub use parameters::{bind, count_parameters};

@@ -1,8 +1,12 @@
 //! The stages of a job, as the coordinator runs them.
 
 use bytes::Bytes;
+use itertools::Itertools;
 use redeal_common::StageId;
-use redeal_proto::{Split, sink};
+use redeal_proto::{Operator, RowLayout, SortKey, Split, sink};
+
+/// The action of an operator that reads a table or files.
+pub(crate) const SCAN: &str = "scan";
 
 /// A part of a job's plan whose tasks run side by side.
 pub struct Stage {
@@ -17,8 +21,10 @@ pub struct Stage {
 pub struct Branch {
     /// The plan, for [`decode_plan`](crate::decode_plan).
     pub plan: Bytes,
-    /// The plan as `EXPLAIN` shows it.
-    pub text: String,
+    /// The plan's nodes, as `EXPLAIN` and the job's page name them.
+    pub operators: Vec<Operator>,
+    /// The random functions that the plan calls. A branch that was stored no longer knows them.
+    pub(crate) random_functions: Vec<&'static str>,
     /// How the branch's input is divided among its tasks.
     pub tasks: Tasks,
     /// The stages whose whole output every task reads.
@@ -42,9 +48,16 @@ pub enum Tasks {
 impl Stage {
     /// Makes a stage that has no plan, and gives the rows of these stages straight to its sink.
     pub fn without_plan(inputs: Vec<StageId>, sink: sink::Kind) -> Self {
+        let operators = match &sink {
+            sink::Kind::Write(write) if let Some(layout) = &write.layout => {
+                writer_operators(layout, &inputs)
+            }
+            _ => Vec::new(),
+        };
         let branch = Branch {
             plan: Bytes::new(),
-            text: String::new(),
+            operators,
+            random_functions: Vec::new(),
             tasks: Tasks::Buckets(inputs),
             broadcasts: Vec::new(),
             divisible: Vec::new(),
@@ -52,6 +65,24 @@ impl Stage {
         Self {
             branches: vec![branch],
             sink,
+        }
+    }
+
+    /// Removes all that could show a literal of the statement or a value of a row.
+    pub(crate) fn withhold_values(&mut self) {
+        let operators = self.branches.iter_mut().flat_map(|own| &mut own.operators);
+        for operator in operators.filter(|operator| operator.action != SCAN) {
+            operator.detail.clear();
+        }
+        match &mut self.sink {
+            sink::Kind::Hash(hash) => hash.keys.clear(),
+            sink::Kind::Route(route) => route.keys.clear(),
+            sink::Kind::Range(range) => {
+                for key in &mut range.order {
+                    key.name.clear();
+                }
+            }
+            _ => {}
         }
     }
 
@@ -70,4 +101,27 @@ impl Stage {
         inputs.dedup();
         inputs
     }
+}
+
+/// Lists a writer's operators in the order of [`WriterStep`](redeal_proto::WriterStep).
+fn writer_operators(layout: &RowLayout, inputs: &[StageId]) -> Vec<Operator> {
+    let mut sort = Operator::default();
+    if !layout.order.is_empty() {
+        sort.action = "sort".into();
+        let key = |key: &SortKey| key.name.clone() + if key.descending { " DESC" } else { "" };
+        sort.detail = format!("by {}", layout.order.iter().map(key).join(", "));
+    }
+    let mut duplicates = Operator {
+        depth: u32::from(!layout.order.is_empty()),
+        ..Operator::default()
+    };
+    if layout.distinct {
+        duplicates.action = "drop duplicate rows".into();
+    }
+    let read = Operator {
+        depth: duplicates.depth + u32::from(layout.distinct),
+        action: format!("read stage {}", inputs.iter().join(" and stage ")),
+        detail: String::new(),
+    };
+    vec![sort, duplicates, read]
 }

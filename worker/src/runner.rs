@@ -26,9 +26,11 @@ pub(crate) fn run(
     let task = Arc::new(Task::new(id, spec, services, Arc::clone(handle)));
     // The token ends the attempt when it waits, and the cancellation when it computes or blocks.
     let token = handle.cancel.clone();
-    Cancellation::when(move || token.is_cancelled())
+    let mut finished = Cancellation::when(move || token.is_cancelled())
         .run(|| runtime.block_on(handle.cancel.run_until_cancelled(run_task(task))))
-        .unwrap_or_else(|| Err(Error::cancelled()))
+        .ok_or_else(Error::cancelled)??;
+    finished.output.fetch_requests = handle.fetches.requests();
+    Ok(finished)
 }
 
 async fn run_task(task: Arc<Task>) -> Result<Finished> {
@@ -47,6 +49,7 @@ async fn run_task(task: Arc<Task>) -> Result<Finished> {
         finished.output.set_aside = std::mem::take(&mut tally.set_aside);
         finished.output.notice = tally.notice.take();
     });
+    task.profile.finish(&mut finished.output);
     finished.output.wall_ms = started.elapsed().as_millis() as u64;
     Ok(finished)
 }

@@ -594,6 +594,10 @@ impl Cluster {
         }
     }
 
+    pub fn tasks_waiting(&self) -> u32 {
+        self.scheduler.tasks_waiting()
+    }
+
     pub fn workers(&self) -> Vec<WorkerState> {
         let worker = |(id, link): (&WorkerId, &WorkerLink)| WorkerState {
             id: id.0,

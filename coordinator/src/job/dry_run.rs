@@ -7,6 +7,7 @@ use redeal_sql::{DryRun, Settings};
 use super::delivery::{Delivery, Rows};
 use super::driver::{Driver, Work};
 use super::output::{Provenance, digest_of};
+use crate::observe::StageNode;
 
 /// Returns the settings that a job runs with. A replay must spill where its job did, but how it is
 /// scheduled is up to whoever asks for it.
@@ -35,8 +36,9 @@ impl Driver {
         };
         let answer = match purpose {
             DryRun::Analysis(plan) => {
-                execution?;
-                plan.with_figures(self.report.stages.iter().map(figures))?
+                let graph = execution?.detail().graph;
+                let stages = graph.iter().zip(&self.report.stages).enumerate();
+                plan.with_figures(stages.map(|(id, (node, stage))| analysis(id, node, stage)))?
             }
             DryRun::Replay(replay) => {
                 let execution = execution.map_err(|error| replay.explain(error))?;
@@ -55,6 +57,27 @@ impl Driver {
             .run()
             .await
     }
+}
+
+/// Returns the lines of `EXPLAIN ANALYZE` for one stage.
+fn analysis(id: usize, node: &StageNode, stage: &StageReport) -> Vec<String> {
+    let mut lines = vec![
+        format!("Stage {id}: {}", node.purpose),
+        format!("  ran: {}", figures(stage)),
+    ];
+    for hot in &node.hot_values {
+        let share = format!(
+            "about {}% of the rows from stage {}",
+            hot.percent, hot.stage
+        );
+        lines.push(format!("  hot: {share} have {}", hot.value));
+    }
+    for line in &node.operators {
+        let figures = format!("{:>7} ms {:>11} rows", line.ms, line.rows);
+        let indent = "  ".repeat(line.depth as usize);
+        lines.push(format!("  {figures}  {indent}{}", line.text));
+    }
+    lines
 }
 
 fn figures(stage: &StageReport) -> String {

@@ -74,6 +74,7 @@ pub(crate) struct JobHandle {
     pub number: u64,
     /// The statement, without credentials and without the literals of a `DELETE`.
     pub sql: String,
+    pub key: Option<String>,
     pub started_ms: i64,
     /// The detail is empty until the scheduler is done with the job.
     pub detail: Mutex<JobDetail>,

@@ -140,14 +140,12 @@ impl JobRegistry {
     }
 
     pub fn open(&mut self, id: JobId, admission: &Admission) -> Arc<JobHandle> {
+        let statement = admission.statement.as_ref();
         let job = Arc::new(JobHandle {
             id,
             number: admission.number,
-            sql: admission
-                .statement
-                .as_ref()
-                .map(|statement| shown_sql(&statement.sql))
-                .unwrap_or_default(),
+            sql: statement.map(|own| shown_sql(&own.sql)).unwrap_or_default(),
+            key: statement.and_then(|own| own.job_key.clone()),
             started_ms: admission.started_ms,
             detail: Default::default(),
             cancel: self.stopping.child_token(),
@@ -183,6 +181,7 @@ impl JobRegistry {
             number: job.number,
             sql,
             finished: Some(finished.clone()),
+            job_key: job.key.clone(),
         };
         self.journal.archive(job.id, &ended);
         self.ended.push((job.id, ended));
@@ -230,6 +229,7 @@ impl JobRegistry {
                     job: job.id.0,
                     sql,
                     state,
+                    job_key: job.key.clone(),
                     ..JobState::default()
                 },
             ));
@@ -243,6 +243,7 @@ impl JobRegistry {
                 number,
                 sql,
                 finished,
+                job_key,
             } = ended.clone();
             let state = finished
                 .as_ref()
@@ -255,6 +256,7 @@ impl JobRegistry {
                     sql,
                     state,
                     finished,
+                    job_key,
                     progress: None,
                 },
             ));

@@ -147,6 +147,7 @@ impl Leader {
             next_job: self.context.jobs().next_number(),
             leader: String::new(),
             obstacle: None,
+            pages: self.context.config.pages.clone(),
         }
     }
 
@@ -307,6 +308,7 @@ impl Leader {
         }
         ClusterState {
             workers: cluster.workers(),
+            tasks_waiting: cluster.tasks_waiting(),
             jobs,
         }
     }

@@ -5,7 +5,7 @@ use redeal_storage::redact;
 use redeal_table::Receipt;
 use serde::Serialize;
 
-use super::Timeline;
+use super::{HotValue, OperatorLine, Timeline};
 
 /// This much is kept of an ended job's statement. A commit's receipt has all of it.
 pub(crate) const MAX_ENDED_SQL_BYTES: usize = 4096;
@@ -28,6 +28,9 @@ pub(crate) struct StageNode {
     pub done: usize,
     pub median_task_rows: u64,
     pub largest_task_rows: u64,
+    pub operators: Vec<OperatorLine>,
+    /// The hot values among the stage's input.
+    pub hot_values: Vec<HotValue>,
 }
 
 /// Cuts a text after `bytes`, and marks the cut.

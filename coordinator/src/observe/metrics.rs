@@ -67,7 +67,11 @@ impl Metrics {
     pub fn into_text(self, build: &str, cluster: Option<ClusterState>) -> String {
         let mut registry = Registry::with_prefix("redeal");
         let is_leading = cluster.is_some();
-        let ClusterState { workers, jobs } = cluster.unwrap_or_default();
+        let ClusterState {
+            workers,
+            jobs,
+            tasks_waiting,
+        } = cluster.unwrap_or_default();
         let gauges = [
             (
                 "leader",
@@ -87,6 +91,11 @@ impl Metrics {
                 "tasks_running",
                 "Attempts that hold a slot",
                 workers.iter().map(|worker| worker.running).sum(),
+            ),
+            (
+                "tasks_waiting",
+                "Tasks that are ready and have no slot",
+                tasks_waiting,
             ),
         ];
         for (name, help, value) in gauges {

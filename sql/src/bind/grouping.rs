@@ -130,7 +130,7 @@ impl<'a> Groups<'a> {
                 builder.group_key(key.clone(), &own.name).0
             }
             Some(own) => builder.columns_like(std::slice::from_ref(own)).remove(0),
-            None => builder.column("key", key.data_type.clone()),
+            None => builder.column(&key.label(), key.data_type.clone()),
         };
         let keys = keys
             .into_iter()
@@ -172,11 +172,8 @@ impl<'a> Groups<'a> {
             // A constant is a key only where it stands by itself, and a set may lack it.
             Kind::Constant(_) if self.sets.is_none() || !std::ptr::eq(node, value) => Ok(None),
             _ if let Some(key) = self.keys.get(node) => Ok(Some(key.expr())),
-            Kind::Aggregate(call) => {
-                let column = || {
-                    self.builder
-                        .column(&call.bound.call.name, node.data_type.clone())
-                };
+            Kind::Aggregate(_) => {
+                let column = || self.builder.column(&node.label(), node.data_type.clone());
                 Ok(Some(
                     self.aggregates
                         .entry(node.clone())
@@ -263,7 +260,7 @@ impl<'a> Groups<'a> {
         if let Some((sets, id)) = &self.sets {
             let mut computed = Definitions::new();
             for (position, (_, value)) in keys.iter_mut().enumerate() {
-                let column = builder.column_for(value.clone(), "key", &mut computed);
+                let column = builder.column_for(value.clone(), &value.label(), &mut computed);
                 *value = builder.only_if(self.has_key(id, position)?, column.expr());
             }
             let id_of = |(position, set): (usize, &Vec<usize>)| {

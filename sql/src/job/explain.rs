@@ -3,33 +3,36 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use itertools::Itertools;
 use redeal_common::{Error, Result};
-use redeal_proto::{RowLayout, sink};
+use redeal_proto::{Operator, RouteSink, WriteSink, sink};
 use serde::{Deserialize, Serialize};
 
 use super::{Action, JobPlan, Overwrite, WritePlan};
-use crate::stage::{Stage, Tasks};
+use crate::stage::{SCAN, Stage, Tasks};
 
-const REFINE: &str = "shuffle the buckets that are too large for a writer into finer ones";
+const FROM_TASK: &str = "drawn row by row from the task's seeded generator";
+const FROM_CONTENT: &str =
+    "rand() drawn from the seeded hash of the row's content, so that equal rows meet in one writer";
+const RANDOM_RULES: [(&str, &str); 4] = [
+    ("rand_from_content", FROM_CONTENT),
+    ("rand", FROM_TASK),
+    ("randn", FROM_TASK),
+    ("uuid", FROM_TASK),
+];
 
 pub(crate) fn explain(job: &JobPlan) -> Result<RecordBatch> {
-    let Explanation { stages, commit } = Explanation::of(job);
-    let mut lines: Vec<_> = stages.into_iter().flatten().collect();
-    if let Some(commit) = commit {
-        lines.push(format!("Commit: {commit}"));
-    }
-    as_rows(lines)
+    let stages = job.stages.iter().enumerate();
+    let stages = stages.map(|(id, stage)| describe_stage(id, stage));
+    Explanation::of(job).into_rows(stages, "Commit")
 }
 
-fn as_rows(lines: Vec<String>) -> Result<RecordBatch> {
-    let column: ArrayRef = Arc::new(StringArray::from(lines));
-    RecordBatch::try_from_iter([("plan", column)]).map_err(Error::internal)
-}
-
-/// The lines of `EXPLAIN` for each stage of a job, and for its commit.
+/// What `EXPLAIN` says of a job beside its stages' operators.
 #[derive(Serialize, Deserialize)]
 pub struct Explanation {
-    stages: Vec<Vec<String>>,
+    /// For each planned stage, how its random functions get their values.
+    #[serde(default)]
+    random_rules: Vec<Vec<String>>,
     commit: Option<String>,
 }
 
@@ -41,58 +44,113 @@ impl Explanation {
             Action::Query(_) | Action::DryRun(_) => None,
         };
         Self {
-            stages: job
-                .stages
-                .iter()
-                .enumerate()
-                .map(|(id, stage)| describe_stage(id, stage))
-                .collect(),
+            random_rules: job.stages.iter().map(random_rules).collect(),
             commit,
         }
     }
 
-    /// Returns the rows of `EXPLAIN ANALYZE`, which has a line of figures under each stage's
-    /// heading. Figures beyond the plan's stages are of the passes that came before its writers.
-    pub fn with_figures(
-        mut self,
-        figures: impl ExactSizeIterator<Item = String>,
-    ) -> Result<RecordBatch> {
-        if figures.len() > self.stages.len()
-            && let Some(mut writers) = self.stages.pop()
-        {
-            let planned = format!("Stage {}:", self.stages.len());
-            let last = figures.len() - 1;
-            let pass = |id| vec![format!("Stage {id}: {REFINE}")];
-            self.stages.extend((self.stages.len()..last).map(pass));
-            writers[0] = writers[0].replacen(&planned, &format!("Stage {last}:"), 1);
-            self.stages.push(writers);
-        }
-        let mut lines = Vec::new();
-        for (mut stage, figures) in self.stages.into_iter().zip(figures) {
-            stage.insert(1, format!("  ran: {figures}"));
-            lines.extend(stage);
-        }
-        if let Some(commit) = self.commit {
-            lines.push(format!("Not committed: {commit}"));
-        }
-        as_rows(lines)
+    /// Returns the rows of `EXPLAIN ANALYZE`, given the lines of each stage that has run.
+    pub fn with_figures(self, stages: impl Iterator<Item = Vec<String>>) -> Result<RecordBatch> {
+        self.into_rows(stages, "Not committed")
     }
+
+    fn into_rows(
+        self,
+        stages: impl Iterator<Item = Vec<String>>,
+        commit_heading: &str,
+    ) -> Result<RecordBatch> {
+        let mut rules = self.random_rules.into_iter();
+        let mut lines = Vec::new();
+        for stage in stages {
+            lines.extend(stage);
+            // A pass that was not planned moves only the writers, which have no rules.
+            lines.extend(rules.next().unwrap_or_default());
+        }
+        lines.extend(self.commit.map(|text| format!("{commit_heading}: {text}")));
+        let column: ArrayRef = Arc::new(StringArray::from(lines));
+        RecordBatch::try_from_iter([("plan", column)]).map_err(Error::internal)
+    }
+}
+
+/// Returns what an operator does, or `None` if it is not shown.
+pub fn operator_text(operator: &Operator) -> Option<String> {
+    let text = format!("{} {}", operator.action, operator.detail);
+    Some(text.trim_end().to_owned()).filter(|text| !text.is_empty())
 }
 
 impl Stage {
     /// Describes what the stage does with its rows.
     pub fn purpose(&self) -> String {
-        describe_sink(&self.sink)
+        match &self.sink {
+            sink::Kind::Hash(hash) => {
+                let keys = by(hash.keys.iter().map(|key| key.name.as_str()));
+                format!("shuffle{keys} into {} buckets", hash.buckets)
+            }
+            sink::Kind::Range(range) => format!(
+                "shuffle{} into {} ranges, cut by the sample of stage {}",
+                by(range.order.iter().map(|key| key.name.as_str())),
+                range.buckets,
+                range.sample
+            ),
+            sink::Kind::Change(_) => "keep the new rows, and note the rows that go".into(),
+            sink::Kind::Gather(gather) if gather.plain => "return the rows".into(),
+            sink::Kind::Gather(_) => "keep the rows together, in order".into(),
+            sink::Kind::Route(route) => describe_route(route),
+            sink::Kind::Refine(_) => {
+                "shuffle the buckets that are too large for a writer into finer ones".into()
+            }
+            sink::Kind::Write(write) => describe_writers(write),
+        }
     }
 
-    /// Returns the names of the tables that the stage reads. A stage that was stored no longer
-    /// knows them.
-    pub fn scans(&self) -> Vec<String> {
-        let lines = self.branches.iter().flat_map(|branch| branch.text.lines());
-        lines
-            .filter_map(|line| line.trim_start().strip_prefix("Scan: ").map(str::to_owned))
-            .collect()
+    /// Names the work of the stage's tasks that is none of their operators'.
+    pub fn sink_action(&self) -> &'static str {
+        match &self.sink {
+            sink::Kind::Write(write) if write.text.is_some() => "write text files",
+            sink::Kind::Write(_) => "write Parquet files",
+            sink::Kind::Gather(_) | sink::Kind::Change(_) => "keep the rows",
+            _ => "shuffle",
+        }
     }
+
+    /// Returns the names of the tables that the stage reads.
+    pub fn scans(&self) -> Vec<String> {
+        let operators = self.branches.iter().flat_map(|branch| &branch.operators);
+        let scans = operators.filter(|operator| operator.action == SCAN);
+        scans.map(|scan| scan.detail.clone()).collect()
+    }
+}
+
+/// Returns ` by` and the names of some keys, or nothing if they have no names.
+fn by<'a>(keys: impl Iterator<Item = &'a str>) -> String {
+    match keys.filter(|name| !name.is_empty()).join(", ") {
+        names if names.is_empty() => names,
+        names => format!(" by {names}"),
+    }
+}
+
+fn describe_route(route: &RouteSink) -> String {
+    let layout = route.layout.as_ref();
+    let by_row = layout.is_some_and(|layout| layout.distinct && !layout.keyed);
+    let keys = route.keys.iter().map(|key| key.name.as_str());
+    let keys = by(keys.chain(by_row.then_some("the whole row")));
+    format!("shuffle{keys} to the writers")
+}
+
+fn describe_writers(write: &WriteSink) -> String {
+    let layout = write.layout.clone().unwrap_or_default();
+    let mut steps = Vec::new();
+    if layout.distinct {
+        steps.push("drop duplicate rows");
+    }
+    if !layout.order.is_empty() {
+        steps.push("sort");
+    }
+    steps.push(match write.text {
+        Some(_) => "write text files",
+        None => "write Parquet files",
+    });
+    steps.join(", ")
 }
 
 fn describe_stage(id: usize, stage: &Stage) -> Vec<String> {
@@ -103,80 +161,34 @@ fn describe_stage(id: usize, stage: &Stage) -> Vec<String> {
             Tasks::Survivors(stage, _) => {
                 format!("  tasks: by the files from which stage {stage} removes rows")
             }
-            Tasks::Buckets(inputs) => {
-                let inputs: Vec<_> = inputs
-                    .iter()
-                    .map(|input| format!("stage {input}"))
-                    .collect();
-                format!(
-                    "  tasks: by the size of the buckets of {}",
-                    inputs.join(" and ")
-                )
-            }
+            Tasks::Buckets(inputs) => format!(
+                "  tasks: by the size of the buckets of stage {}",
+                inputs.iter().join(" and stage ")
+            ),
         });
-        lines.extend(branch.text.lines().map(|line| format!("    {line}")));
+        for operator in &branch.operators {
+            let indent = "  ".repeat(2 + operator.depth as usize);
+            lines.extend(operator_text(operator).map(|text| indent + &text));
+        }
     }
-    lines.extend(random_rules(stage));
     lines
 }
 
-fn describe_sink(sink: &sink::Kind) -> String {
-    let layout = |layout: &Option<RowLayout>| layout.clone().unwrap_or_default();
-    match sink {
-        sink::Kind::Hash(hash) => format!("shuffle by #hash into {} buckets", hash.buckets),
-        sink::Kind::Range(range) => {
-            format!(
-                "shuffle into {} ranges, cut by the sample of stage {}",
-                range.buckets, range.sample
-            )
-        }
-        sink::Kind::Change(_) => "keep the new rows, and note the rows that go".into(),
-        sink::Kind::Gather(gather) if gather.plain => "return the rows".into(),
-        sink::Kind::Gather(_) => "keep the rows together, in order".into(),
-        sink::Kind::Route(route) => match layout(&route.layout) {
-            RowLayout { keyed: true, .. } => "shuffle by table partition and #key_hash".into(),
-            RowLayout { distinct: true, .. } => "shuffle by table partition and #row_hash".into(),
-            _ => "shuffle by table partition".into(),
-        },
-        sink::Kind::Refine(_) => REFINE.into(),
-        sink::Kind::Write(write) => {
-            let layout = layout(&write.layout);
-            let mut steps = Vec::new();
-            if layout.distinct {
-                steps.push("drop duplicate rows");
-            }
-            if !layout.order.is_empty() {
-                steps.push("sort");
-            }
-            steps.push(match write.text {
-                Some(_) => "write text files",
-                None => "write Parquet files",
-            });
-            steps.join(", ")
-        }
-    }
+fn random_rules(stage: &Stage) -> Vec<String> {
+    let is_called = |name| {
+        let mut branches = stage.branches.iter();
+        branches.any(|branch| branch.random_functions.contains(name))
+    };
+    let rules = RANDOM_RULES.iter().filter(|(name, _)| is_called(name));
+    rules
+        .map(|(name, rule)| format!("  {name}(): {rule}"))
+        .collect()
 }
 
-fn random_rules(stage: &Stage) -> impl Iterator<Item = String> {
-    let from_task = "drawn row by row from the task's seeded generator";
-    let from_content = "rand() drawn from the seeded hash of the row's content, \
-                        so that equal rows meet in one writer";
-    let rules = [
-        ("rand_from_content", from_content),
-        ("rand", from_task),
-        ("randn", from_task),
-        ("uuid", from_task),
-    ];
-    let calls = |name: &str| {
-        stage
-            .branches
-            .iter()
-            .any(|branch| has_call(&branch.text, name))
-    };
-    rules
-        .into_iter()
-        .filter(move |(name, _)| calls(name))
-        .map(|(name, rule)| format!("  {name}(): {rule}"))
+/// Lists the random functions that DataFusion's text of a plan calls.
+pub(crate) fn random_functions_in(text: &str) -> Vec<&'static str> {
+    let names = RANDOM_RULES.into_iter().map(|(name, _)| name);
+    names.filter(|name| has_call(text, name)).collect()
 }
 
 /// Says whether a plan's text calls the function of this name.

@@ -19,8 +19,8 @@ use crate::scan::meets;
 use crate::stage::Stage;
 pub use answers::vacuumed_files;
 pub(crate) use answers::{CheckResult, check_results};
-pub use explain::Explanation;
-pub(crate) use explain::explain;
+pub use explain::{Explanation, operator_text};
+pub(crate) use explain::{explain, random_functions_in};
 pub use replay::Replay;
 
 /// What a statement comes to.

@@ -42,7 +42,7 @@ impl JobPlan {
 }
 
 impl Stage {
-    /// Reads a stage of a stored plan. It lacks the text that `EXPLAIN` shows.
+    /// Reads a stage of a stored plan.
     pub fn restore(stored: StoredStage) -> Result<Self> {
         Ok(Self {
             branches: stored.branches.into_iter().map(restore_branch).collect(),
@@ -70,6 +70,7 @@ fn store_branch(branch: &Branch) -> StoredBranch {
         plan: branch.plan.clone(),
         broadcasts: branch.broadcasts.clone(),
         divisible: branch.divisible.clone(),
+        operators: branch.operators.clone(),
         ..StoredBranch::default()
     };
     match branch.tasks.clone() {
@@ -96,7 +97,8 @@ fn restore_branch(stored: StoredBranch) -> Branch {
     };
     Branch {
         plan: stored.plan,
-        text: String::new(),
+        operators: stored.operators,
+        random_functions: Vec::new(),
         tasks,
         broadcasts: stored.broadcasts,
         divisible: stored.divisible,

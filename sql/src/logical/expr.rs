@@ -333,6 +333,20 @@ impl Expr {
         Builtin::Normalize.of(self)
     }
 
+    /// Returns a name for a column that holds this value, from which a reader of a plan can tell it.
+    pub fn label(&self) -> String {
+        const MAX_NODES: usize = 40;
+        const MAX_BYTES: usize = 120;
+        if self.size > MAX_NODES {
+            return "(a long expression)".into();
+        }
+        let text = self.to_string();
+        if text.len() <= MAX_BYTES {
+            return text;
+        }
+        format!("{}…", &text[..text.floor_char_boundary(MAX_BYTES)])
+    }
+
     /// Builds an expression that uses this one several times, and evaluates it once.
     pub fn reused(self, body: impl FnOnce(Self) -> Result<Self>) -> Result<Self> {
         let mut root = &self;
@@ -572,7 +586,9 @@ impl fmt::Display for Expr {
             (Kind::Variable(LET_VARIABLE), _) => f.write_str("it"),
             (Kind::Variable(number), _) => write!(f, "x{number}"),
             (Kind::Constant(value), _) if value.is_null() => f.write_str("NULL"),
-            (Kind::Constant(value), _) if let Some(text) = value.as_str() => write!(f, "{text:?}"),
+            (Kind::Constant(value), _) if let Some(text) = value.as_str() => {
+                write!(f, "'{}'", text.escape_debug())
+            }
             (Kind::Constant(value), _) => {
                 f.write_str(&array_value_to_string(&value.0, 0).unwrap_or("?".into()))
             }
@@ -592,7 +608,16 @@ impl fmt::Display for Expr {
             (Kind::Or, _) => write!(f, "({})", joined(" OR ")),
             (Kind::Not, _) => write!(f, "NOT {}", joined("")),
             (Kind::IsNull, _) => write!(f, "({} IS NULL)", joined("")),
-            (Kind::Case, _) => write!(f, "case({})", joined(", ")),
+            (Kind::Case, all) => {
+                f.write_str("CASE")?;
+                for branch in all.chunks(2) {
+                    match branch {
+                        [condition, value] => write!(f, " WHEN {condition} THEN {value}")?,
+                        otherwise => write!(f, " ELSE {}", otherwise[0])?,
+                    }
+                }
+                f.write_str(" END")
+            }
             (Kind::Coalesce, _) => write!(f, "coalesce({})", joined(", ")),
             (Kind::InSet(set), _) => write!(f, "({} IN {} values)", joined(""), set.values.len()),
             (Kind::Field(position), [value]) if let Type::Struct(fields) = &value.data_type => {
@@ -607,21 +632,27 @@ impl fmt::Display for Expr {
                 joined("")
             ),
             (Kind::Lenient, _) => write!(f, "unless_it_fails({})", joined("")),
+            (Kind::Builtin(Builtin::Normalize | Builtin::NormalizePartition), [value]) => {
+                value.fmt(f)
+            }
             (Kind::Builtin(builtin), _) => write!(f, "{}({})", builtin.name(), joined(", ")),
             (Kind::Draw(draw), _) => write!(f, "{}({})", draw.name(), joined(", ")),
-            (Kind::Aggregate(call), _) => write!(f, "{}({})", call.bound.call.name, joined(", ")),
+            (Kind::Aggregate(call), all) => write_aggregate(f, &call.bound.call.name, all),
             (Kind::Window(call), all) => {
-                write!(
-                    f,
-                    "{}({})",
-                    call.function.call.name,
-                    call.parts(all)[0].iter().format(", ")
-                )
+                write_aggregate(f, &call.function.call.name, call.parts(all)[0])
             }
             (Kind::Grouping, _) => write!(f, "grouping_id({})", joined(", ")),
             (Kind::Subquery(_), _) => f.write_str("(subquery)"),
         }
     }
+}
+
+/// The binder has turned `count(*)` into a count of `true`.
+fn write_aggregate(f: &mut fmt::Formatter<'_>, name: &str, arguments: &[Expr]) -> fmt::Result {
+    if name == "count" && arguments == [Expr::boolean(true)] {
+        return f.write_str("count(*)");
+    }
+    write!(f, "{name}({})", arguments.iter().format(", "))
 }
 
 impl fmt::Debug for Expr {

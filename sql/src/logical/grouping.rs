@@ -150,7 +150,7 @@ impl Builder {
             let mut found: IndexMap<Expr, Column> = IndexMap::new();
             for value in values.iter_mut() {
                 *value = value.rewrite(&mut |node| {
-                    let Kind::Window(call) = &node.kind else {
+                    let Kind::Window(_) = &node.kind else {
                         return None;
                     };
                     if node
@@ -160,7 +160,7 @@ impl Builder {
                     {
                         return None;
                     }
-                    let column = || self.column(&call.function.call.name, node.data_type.clone());
+                    let column = || self.column(&node.label(), node.data_type.clone());
                     Some(found.entry(node.clone()).or_insert_with(column).expr())
                 });
             }

@@ -35,7 +35,7 @@ pub(super) fn without_distinct_aggregates(
     let mut computed = Definitions::new();
     let mut known: IndexMap<Expr, Column> = IndexMap::new();
     let mut as_column = |value: &Expr| {
-        let column = || builder.column_for(value.clone(), "value", &mut computed);
+        let column = || builder.column_for(value.clone(), &value.label(), &mut computed);
         known.entry(value.clone()).or_insert_with(column).expr()
     };
     let mut grouping = Grouping {

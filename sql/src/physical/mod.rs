@@ -214,7 +214,10 @@ impl Lowering<'_> {
         let mut computed = Definitions::new();
         let mut known = HashMap::new();
         for value in values {
-            let column = || self.builder.column_for(value.clone(), "key", &mut computed);
+            let column = || {
+                self.builder
+                    .column_for(value.clone(), &value.label(), &mut computed)
+            };
             *value = known.entry(value.clone()).or_insert_with(column).expr();
         }
         if computed.is_empty() {

@@ -66,7 +66,11 @@ pub fn plan(request: &Request, repairs: Repairs) -> Result<Planned> {
         let statement = read_statement(&planner.context)?;
         let warehouse = planner.context.catalogs.warehouse();
         let cleanup = deletes_files(&statement).then(|| warehouse.finish_drops(&request.access));
-        let KeyedPlan { plan, step, pins } = match (&request.job_key, request.transaction()) {
+        let KeyedPlan {
+            mut plan,
+            step,
+            pins,
+        } = match (&request.job_key, request.transaction()) {
             (Some(key), Some(transaction)) => {
                 plan_keyed(&mut planner, statement, key, &transaction)?
             }
@@ -76,6 +80,14 @@ pub fn plan(request: &Request, repairs: Repairs) -> Result<Planned> {
                 pins: None,
             },
         };
+        // A `DELETE` may be there to erase the very values that its job's page would show.
+        if let Plan::Job(job) = &mut plan
+            && crate::parse::is_delete(&request.sql)
+        {
+            for stage in &mut job.stages {
+                stage.withhold_values();
+            }
+        }
         let notices = planner.context.notices.lock().clone();
         Ok(Planned {
             plan,

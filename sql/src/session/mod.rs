@@ -69,6 +69,10 @@ pub(crate) enum TemporaryView {
     Unknown,
 }
 
+fn drop_statement(table: &str) -> String {
+    format!("DROP TABLE IF EXISTS `{table}`")
+}
+
 impl SessionState {
     /// Starts a session. Sessions with the same id share their temporary tables.
     pub fn new(id: String) -> Self {
@@ -94,8 +98,41 @@ impl SessionState {
 
     /// Returns the statements that drop the session's temporary tables.
     pub fn closing_statements(&self) -> Vec<String> {
-        let drop = |name| format!("DROP TABLE IF EXISTS `{name}`");
-        self.tables.iter().map(drop).collect()
+        self.tables
+            .iter()
+            .map(|name| drop_statement(name))
+            .collect()
+    }
+
+    /// Returns the statements that drop the copies which a failed `FROM … INSERT … INSERT` among the
+    /// session's first `jobs` has left.
+    pub fn tidying_statements(&self, jobs: u32) -> Vec<String> {
+        let left = (0..jobs).map(source_table);
+        let left = left.filter(|name| self.tables.contains(name));
+        left.map(|name| drop_statement(&name)).collect()
+    }
+
+    /// Says whether the session has temporary tables.
+    pub fn has_tables(&self) -> bool {
+        !self.tables.is_empty()
+    }
+
+    /// Forgets the temporary tables. New ones are shared with the sessions that have this id.
+    pub fn start_tables_anew(&mut self, id: String) {
+        self.tables.clear();
+        self.id = id;
+    }
+
+    /// Returns the number of temporary views, functions and variables.
+    pub fn definitions(&self) -> usize {
+        self.views.len() + self.functions.len() + self.variables.len()
+    }
+
+    /// Says whether both have the same temporary views, functions and variables.
+    pub fn defines_as(&self, other: &Self) -> bool {
+        self.views == other.views
+            && self.functions == other.functions
+            && self.variables == other.variables
     }
 
     /// Returns the name under which a table would be among the temporary ones.

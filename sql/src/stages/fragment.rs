@@ -11,10 +11,12 @@ use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayab
 use redeal_common::{StageId, check_cancelled};
 
 use super::buckets::MIN_BUCKETS;
+use super::operators::operators_of;
 use super::{Key, Plan};
 use crate::codec::encode_plan;
 use crate::errors::to_datafusion;
 use crate::input::InputExec;
+use crate::job::random_functions_in;
 use crate::stage::{Branch, Tasks};
 
 /// The part of a stage that has been planned so far. It has one branch for each arm of the unions
@@ -248,8 +250,9 @@ impl Fragment {
                       }| {
             let text = displayable(plan.as_ref()).indent(false).to_string();
             Ok(Branch {
+                operators: operators_of(&plan),
+                random_functions: random_functions_in(&text),
                 plan: encode_plan(plan)?,
-                text,
                 tasks,
                 broadcasts,
                 divisible,

@@ -9,6 +9,7 @@ mod buckets;
 mod estimate;
 mod fragment;
 mod joins;
+mod operators;
 mod sort;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue, not_impl_err};
 use datafusion::physical_expr::expressions::{CaseExpr, Column, is_null, lit};
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -261,6 +263,7 @@ impl Splitter {
             sink::Kind::Hash(HashSink {
                 buckets,
                 drops_unmatchable: nulls == NullKeys::Drop,
+                keys: keys.iter().map(operators::shuffle_key).collect(),
             })
         };
         input = input.with_column(hash, "#hash")?;
@@ -307,14 +310,19 @@ impl Splitter {
     }
 }
 
-/// For a window operator, the keys that all of its functions partition by.
-fn window_keys(plan: &Plan) -> Option<Vec<Key>> {
+/// For a window operator, its functions.
+fn window_functions(plan: &Plan) -> Option<&[Arc<dyn WindowExpr>]> {
     let bounded = plan
         .downcast_ref::<BoundedWindowAggExec>()
         .map(BoundedWindowAggExec::window_expr);
-    let functions = bounded.or(plan
+    bounded.or(plan
         .downcast_ref::<WindowAggExec>()
-        .map(WindowAggExec::window_expr))?;
+        .map(WindowAggExec::window_expr))
+}
+
+/// For a window operator, the keys that all of its functions partition by.
+fn window_keys(plan: &Plan) -> Option<Vec<Key>> {
+    let functions = window_functions(plan)?;
     let shared = |key: &&Key| {
         functions
             .iter()

@@ -12,6 +12,7 @@ use redeal_proto::{RangeSink, SortKey, sink};
 
 use super::estimate::estimated_bytes;
 use super::fragment::{Fragment, columns_of};
+use super::operators::name_of;
 use super::{Key, Plan, Splitter, row_hash};
 use crate::input::InputExec;
 use crate::stage::Tasks;
@@ -110,6 +111,7 @@ impl Splitter {
         let order = order.iter().map(|key| SortKey {
             descending: key.options.descending,
             nulls_first: key.options.nulls_first,
+            name: name_of(&key.expr),
         });
         let sink = sink::Kind::Range(RangeSink {
             buckets,

@@ -13,6 +13,8 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use redeal_proto::{Split, TaskSpec};
 use redeal_sql::InputExec;
 
+use super::profile::unmeasured;
+
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// A build side of fewer bytes costs little, whatever the other side is.
@@ -40,7 +42,10 @@ pub(super) fn with_smaller_build_sides(spec: &TaskSpec, plan: Plan) -> Result<Pl
 }
 
 fn is_better_swapped(spec: &TaskSpec, join: &HashJoinExec) -> bool {
-    if join.null_aware || !join.join_type().supports_swap() || !join.left().is::<InputExec>() {
+    if join.null_aware
+        || !join.join_type().supports_swap()
+        || !unmeasured(join.left()).is::<InputExec>()
+    {
         return false;
     }
     let (Some(build), Some(probe)) = (size_of(spec, join.left()), size_of(spec, join.right()))
@@ -56,6 +61,7 @@ fn is_better_swapped(spec: &TaskSpec, join: &HashJoinExec) -> bool {
 
 /// Returns the size of a side that only filters and projects one of the task's inputs.
 fn size_of(spec: &TaskSpec, side: &Plan) -> Option<Size> {
+    let side = unmeasured(side);
     if side.is::<ProjectionExec>() || side.is::<FilterExec>() {
         return size_of(spec, side.children().first()?);
     }

@@ -32,6 +32,8 @@ use futures::StreamExt;
 use redeal_common::check_cancelled;
 use redeal_sql::to_datafusion;
 
+use super::profile::unmeasured;
+
 type Plan = Arc<dyn ExecutionPlan>;
 
 fn check() -> Result<()> {
@@ -41,7 +43,7 @@ fn check() -> Result<()> {
 /// Adds the checks to a plan's operators.
 pub(crate) fn with_checks(plan: Plan) -> Result<Plan> {
     let add = |node: Plan| {
-        if node.children().is_empty() {
+        if node.children().is_empty() || !Arc::ptr_eq(unmeasured(&node), &node) {
             return Ok(Transformed::no(node));
         }
         let node = match node.downcast_ref::<HashJoinExec>() {

@@ -8,11 +8,13 @@ pub(crate) mod buckets;
 mod build_sides;
 mod cancellation;
 pub(crate) mod changes;
+mod frequent_keys;
 mod group_stats;
 pub(crate) mod inputs;
 pub(crate) mod map_output_stats;
 mod oom_fallback;
 mod prefetch;
+mod profile;
 pub(crate) mod refine;
 mod scan;
 pub(crate) mod sinks;
@@ -48,6 +50,7 @@ use tokio_util::sync::CancellationToken;
 use build_sides::with_smaller_build_sides;
 use cancellation::{CheckedPool, with_checks};
 use inputs::TaskInputs;
+use profile::Profile;
 use widening::with_bounded_batches;
 use windows::with_bounded_windows;
 
@@ -102,6 +105,7 @@ pub(crate) struct Task {
     pub spec: TaskSpec,
     pub services: Services,
     pub scanned_text: Arc<ScannedText>,
+    pub profile: Profile,
     handle: Arc<TaskHandle>,
     tally: Mutex<Tally>,
 }
@@ -113,6 +117,7 @@ impl Task {
             spec,
             services,
             scanned_text: Arc::default(),
+            profile: Profile::start(),
             handle,
             tally: Mutex::default(),
         }
@@ -211,7 +216,8 @@ impl Task {
             digest_from(&self.spec.seed)?,
             inputs,
         );
-        plan.and_then(|plan| with_smaller_build_sides(&self.spec, plan))
+        plan.and_then(|plan| self.profile.measure_plan(plan))
+            .and_then(|plan| with_smaller_build_sides(&self.spec, plan))
             .and_then(|plan| with_bounded_windows(self, plan))
             .map_err(|error| from_datafusion(&error, ErrorKind::Internal))
     }

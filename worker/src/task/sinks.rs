@@ -11,13 +11,18 @@ use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt};
 use redeal_common::{Error, Result};
 use redeal_formats::{Conversion, decode_schema};
-use redeal_proto::{GatherSink, HashSink, RangeSink, RouteSink, RowLayout, TaskOutput, required};
+use redeal_proto::{
+    GatherSink, HashSink, RangeSink, RouteSink, RowLayout, ShuffleKey, TaskOutput, group_id,
+    required,
+};
 use redeal_shuffle::packed::Packed;
 use redeal_shuffle::{Batches, Partitioner};
 use redeal_sql::hash_rows;
 use redeal_table::normalize_partition_column;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::task::buckets::{self, WriteHashes, hash_column};
+use crate::task::frequent_keys::FrequentKeys;
 use crate::task::group_stats::GroupStats;
 use crate::task::inputs::read_stage;
 use crate::task::map_output_stats::StatsCollector;
@@ -32,7 +37,8 @@ pub(super) struct Assigned {
 /// Partitions rows by the hash in their last column, and drops that column.
 pub(crate) async fn hash(task: &Task, rows: Batches, sink: &HashSink) -> Result<Finished> {
     let own_bucket = buckets::by_task(task, sink.buckets);
-    partition_rows(task, rows, |mut batch| {
+    let mut frequent = FrequentKeys::new(&sink.keys);
+    let mut finished = partition_rows(task, rows, |mut batch| {
         let last = batch.num_columns() - 1;
         if sink.drops_unmatchable && batch.column(last).null_count() > 0 {
             batch = is_not_null(batch.column(last))
@@ -40,12 +46,17 @@ pub(crate) async fn hash(task: &Task, rows: Batches, sink: &HashSink) -> Result<
                 .map_err(Error::data)?;
         }
         let hashes = batch.remove_column(last);
+        let hashes: &UInt64Array = hashes.as_primitive();
+        let hash_of = |row| hashes.is_valid(row).then(|| hashes.value(row));
+        frequent.note(batch.columns(), hashes.len(), hash_of);
         Ok(Assigned {
             rows: task.scanned_text.pack(&batch),
-            buckets: buckets::by_hash(hashes.as_primitive(), sink.buckets, own_bucket),
+            buckets: buckets::by_hash(hashes, sink.buckets, own_bucket),
         })
     })
-    .await
+    .await?;
+    finished.output.frequent_keys = frequent.finish();
+    Ok(finished)
 }
 
 /// Partitions rows into ranges of the sort keys in their last columns, and drops those columns.
@@ -81,11 +92,21 @@ pub(crate) async fn range(task: &Arc<Task>, rows: Batches, sink: &RangeSink) -> 
     }
     let mut sample: Vec<_> = sample.iter().collect();
     sample.sort_unstable();
-    partition_rows(task, rows.boxed(), |batch| {
+    let named = (0..)
+        .zip(&sink.order)
+        .filter(|(_, key)| !key.name.is_empty());
+    let shown_keys = Vec::from_iter(named.map(|(at, key)| ShuffleKey {
+        name: key.name.clone(),
+        column: Some(at),
+    }));
+    let mut frequent = FrequentKeys::new(&shown_keys);
+    let mut finished = partition_rows(task, rows.boxed(), |batch| {
         let own = batch.num_columns() - keys.len();
         let keys = converter
             .convert_columns(&batch.columns()[own..])
             .map_err(Error::data)?;
+        let hash_of = |row| Some(xxh3_64(keys.row(row).data()));
+        frequent.note(&batch.columns()[own..], batch.num_rows(), hash_of);
 
         let rows = batch
             .project(&Vec::from_iter(0..own))
@@ -95,7 +116,9 @@ pub(crate) async fn range(task: &Arc<Task>, rows: Batches, sink: &RangeSink) -> 
             buckets: buckets::by_range(&keys, &sample, sink.buckets),
         })
     })
-    .await
+    .await?;
+    finished.output.frequent_keys = frequent.finish();
+    Ok(finished)
 }
 
 /// Keeps all rows in one bucket, in order.
@@ -129,6 +152,7 @@ pub(crate) async fn route(
         schema: decode_schema(&layout.schema)?,
         stats: StatsCollector::new(layout, task.spec.tasks_in_stage),
         groups: GroupStats::new(task.id.task, 0..layout.buckets()),
+        frequent: FrequentKeys::new(&sink.keys),
     };
     let mut finished = partition_rows(task, rows, |batch| router.route(&batch)).await?;
     let mut stats = router.stats.finish(encoded_size)?;
@@ -136,6 +160,7 @@ pub(crate) async fn route(
     let rows_per_file = (router.groups.rows() as f64 / files) as u64;
     stats.sample = (router.groups).finish(&mut finished.output.buckets, rows_per_file);
     finished.output.stats = Some(stats);
+    finished.output.frequent_keys = router.frequent.finish();
     Ok(finished)
 }
 
@@ -185,6 +210,7 @@ struct Router<'a> {
     schema: SchemaRef,
     stats: StatsCollector,
     groups: GroupStats,
+    frequent: FrequentKeys<'a>,
 }
 
 impl Router<'_> {
@@ -227,6 +253,8 @@ impl Router<'_> {
         };
         let buckets = buckets::for_write(layout, &hashes);
         self.groups.note(&hashes, &buckets);
+        let group_of = |row| Some(group_id(partitions[row], hashes.key(row)));
+        self.frequent.note(&columns, batch.num_rows(), group_of);
         self.stats.note_keys(hashes.keys.unwrap_or_default());
         self.stats.note_row_hashes(hashes.rows.unwrap_or_default());
         if let Some(hashes) = hashes.rows.filter(|_| !layout.keeps_whole_hash) {

@@ -21,7 +21,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryStreamExt};
 use redeal_common::Result;
 use redeal_formats::decode_schema;
-use redeal_proto::{RowLayout, WriteSink, required};
+use redeal_proto::{RowLayout, WriteSink, WriterStep, required};
 use redeal_shuffle::Batches;
 use redeal_shuffle::packed::Packed;
 
@@ -49,10 +49,11 @@ pub(crate) async fn run(task: &Arc<Task>, sink: &WriteSink) -> Result<Finished> 
         let owner = Arc::clone(task);
         let shape = layout.clone();
         let rows = read_buckets(task, &reader, input, unit, move |rows| {
-            let rows = join_small_blocks(&owner, rows);
+            let rows = measured(&owner, WriterStep::Read, join_small_blocks(&owner, rows));
             // Equal rows share a bucket, so each bucket is searched for duplicates by itself.
             if shape.distinct {
-                dedup::distinct(&owner, &shape, rows)
+                let distinct = dedup::distinct(&owner, &shape, rows);
+                measured(&owner, WriterStep::DropDuplicates, distinct)
             } else {
                 rows
             }
@@ -138,8 +139,12 @@ fn sorted(
         return Ok(rows);
     };
     let input = as_input(Arc::clone(schema), coalesce(task, rows));
-    Ok(task
-        .execute(Arc::new(SortExec::new(order, input)), task.plan_memory())?
-        .map_ok(|batch| Packed::of(&batch))
-        .boxed())
+    let rows = task.execute(Arc::new(SortExec::new(order, input)), task.plan_memory())?;
+    let rows = rows.map_ok(|batch| Packed::of(&batch)).boxed();
+    Ok(measured(task, WriterStep::Sort, rows))
+}
+
+fn measured(task: &Task, step: WriterStep, rows: Batches<Packed>) -> Batches<Packed> {
+    task.profile
+        .measure(step as usize, rows, |batch| batch.rows)
 }

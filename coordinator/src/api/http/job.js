@@ -8,6 +8,7 @@ const cut = (text, length) => (text.length > length ? `${text.slice(0, length - 
 function summary(job) {
   const written = job.state === "committed";
   const facts = {
+    Key: job.job_key,
     Table: job.table,
     Version: job.version,
     Started: time(job.started_ms),
@@ -120,6 +121,25 @@ function stages(job) {
   });
 }
 
+/** Each stage's operators with their times. A bar shows an operator's share of the whole job's. */
+function operators(nodes) {
+  const total = nodes.flatMap((node) => node.operators).reduce((sum, operator) => sum + operator.ms, 0);
+  const share = (operator, stage) =>
+    svg("svg", { width: 160, height: 14 }, svg("rect", { class: colour(stage), y: 3, height: 11, width: (160 * operator.ms) / (total || 1) }));
+  const hot = (value) => html("p", { class: "hot" }, `Hot: about ${value.percent}% of the rows from stage ${value.stage} have `, html("code", {}, value.value));
+  const described = nodes.map((node, stage) => [
+    html("h3", {}, `Stage ${stage}: ${node.purpose}`),
+    node.hot_values.map(hot),
+    table(node.operators, {
+      Operator: (operator) => html("code", { title: operator.text }, "\u00a0\u00a0".repeat(operator.depth) + operator.text),
+      "#Rows out": (operator) => count(operator.rows),
+      "#Time": (operator) => duration(operator.ms),
+      "Share of the job": (operator) => share(operator, stage),
+    }),
+  ]);
+  return html("div", { id: "operators" }, remark("Times are summed over the tasks that have finished. Rows flow upward."), described);
+}
+
 function ledger(job) {
   const inward = ["in_splits", "read", "read_in_part", "addressed", "received"];
   const outward = ["sent", "left_to_others", "dropped_as_duplicates", "written", "in_footers"];
@@ -147,7 +167,9 @@ export function jobPage(job) {
     job.error && html("pre", { id: "error", class: "failed" }, job.error),
     job.graph.length > 0 && section("Stages", graph(job.graph)),
     job.attempts.length > 0 && section("Attempts", timeline(job)),
-    job.stages.length > 0 && [section("Work", stages(job)), section("Ledger of rows", ledger(job))],
+    job.stages.length > 0 && section("Work", stages(job)),
+    job.graph.length > 0 && section("Where the time went", operators(job.graph)),
+    job.stages.length > 0 && section("Ledger of rows", ledger(job)),
     job.retries.length > 0 && section("Tasks that ran again", table(job.retries, retryColumns)),
     job.state === "committed" && job.table !== null && section("Receipt", receipt),
   ];

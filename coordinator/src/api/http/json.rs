@@ -14,8 +14,9 @@ use crate::observe::shortened;
 
 const MAX_LISTED_SQL_BYTES: usize = 500;
 /// The list of jobs copies these fields from each report.
-const LISTED_FIELDS: [&str; 8] = [
+const LISTED_FIELDS: [&str; 9] = [
     "job_id",
+    "job_key",
     "state",
     "table",
     "version",
@@ -25,14 +26,15 @@ const LISTED_FIELDS: [&str; 8] = [
     "error",
 ];
 
-/// Lists the jobs that the leader knows, the newest first.
-pub(super) fn jobs_as_json(context: &JobContext) -> Value {
+/// Lists the jobs that the leader knows and that match the filter, the newest first.
+pub(super) fn jobs_as_json(context: &JobContext, filter: &str) -> Value {
     let jobs = context.jobs().list(Inspection {
         job: None,
         with_ended: true,
     });
     jobs.iter()
         .rev()
+        .filter(|job| job.matches(filter))
         .map(|job| summary_of(context, job))
         .collect()
 }
@@ -98,6 +100,7 @@ fn report_of(context: &JobContext, job: &JobState, mut so_far: Report) -> Value 
     });
     report["state"] = job.state.as_str().into();
     report["sql"] = job.sql.as_str().into();
+    report["job_key"] = job.job_key.as_deref().into();
     report["has_ended"] = job.finished.is_some().into();
     report
 }

@@ -6,7 +6,7 @@ mod listeners;
 
 use std::sync::Arc;
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, RawQuery, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -99,8 +99,13 @@ fn answer(coordinator: &Coordinator, ask: impl FnOnce(&JobContext) -> Option<Val
     })
 }
 
-async fn jobs(coordinator: CoordinatorState) -> Answer {
-    answer(&coordinator, |context| Some(jobs_as_json(context)))
+async fn jobs(coordinator: CoordinatorState, RawQuery(query): RawQuery) -> Answer {
+    let query = query.unwrap_or_default();
+    let mut parameters = url::form_urlencoded::parse(query.as_bytes());
+    let (_, filter) = parameters
+        .find(|(name, _)| name == "filter")
+        .unwrap_or_default();
+    answer(&coordinator, |context| Some(jobs_as_json(context, &filter)))
 }
 
 async fn job(coordinator: CoordinatorState, Path(id): Path<String>) -> Answer {

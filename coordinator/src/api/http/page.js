@@ -4,6 +4,7 @@ import { jobPage } from "/job.js";
 import { count, duration, html, section, state, table, time } from "/parts.js";
 
 const PAUSE_MS = 1000;
+const filter = document.querySelector("#filter");
 
 async function ask(route) {
   // A URL that holds a password cannot be fetched, and the page's own may.
@@ -15,6 +16,7 @@ async function ask(route) {
 function frontPage([jobs, workers]) {
   const jobColumns = {
     Job: (job) => html("a", { href: `/jobs/${job.job_id}` }, job.job_id),
+    Key: (job) => job.job_key && html("code", { class: "key", title: job.job_key }, job.job_key),
     State: (job) => state(job.state),
     Started: (job) => time(job.started_ms),
     "#Time": (job) => duration(job.wall_ms),
@@ -33,18 +35,22 @@ function frontPage([jobs, workers]) {
   };
   return [
     section("Workers", table(workers, workerColumns, "No worker has joined.")),
-    section("Jobs", table(jobs, jobColumns, "No job has run.")),
+    section("Jobs", table(jobs, jobColumns, filter.value ? "No job matches." : "No job has run.")),
   ];
 }
 
 const isFront = location.pathname === "/";
 let shown = "";
 
-async function refresh() {
+/** Draws the page anew, and returns whether it may still change. */
+async function draw() {
   let facts;
   const status = document.querySelector("#status");
+  const search = location.search;
   try {
-    facts = await (isFront ? Promise.all([ask("/api/jobs"), ask("/api/workers")]) : ask(`/api${location.pathname}`));
+    facts = await (isFront ? Promise.all([ask(`/api/jobs${search}`), ask("/api/workers")]) : ask(`/api${location.pathname}`));
+    // The answer is for a filter that the user has changed since.
+    if (search !== location.search) return true;
     // Drawing again would take away what the user has selected.
     if (JSON.stringify(facts) !== shown && (!shown || getSelection().isCollapsed)) {
       document.querySelector("main").replaceChildren(html("div", {}, isFront ? frontPage(facts) : jobPage(facts)));
@@ -54,7 +60,20 @@ async function refresh() {
   } catch (error) {
     status.textContent = error instanceof TypeError ? `The coordinator does not answer (${error.message}).` : error.message;
   }
-  if (!facts?.has_ended || JSON.stringify(facts) !== shown) setTimeout(refresh, PAUSE_MS);
+  return !facts?.has_ended || JSON.stringify(facts) !== shown;
 }
+
+async function refresh() {
+  if (await draw()) setTimeout(refresh, PAUSE_MS);
+}
+
+filter.hidden = !isFront;
+filter.value = new URLSearchParams(location.search).get("filter") ?? "";
+filter.addEventListener("input", () => {
+  const search = filter.value ? `?${new URLSearchParams({ filter: filter.value })}` : "";
+  history.replaceState(null, "", `${location.origin}/${search}`);
+  shown = "";
+  draw();
+});
 
 refresh();

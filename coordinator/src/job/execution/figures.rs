@@ -7,6 +7,7 @@ use redeal_client::{Report, Retry, StageReport};
 use redeal_common::{Ledger, Shuffle, StageId, WorkerId};
 use redeal_proto::{StoredRetry, sink};
 use redeal_sql::Tasks;
+use redeal_storage::redact;
 use redeal_table::RowChanges;
 
 use super::{Execution, StageExecution, TaskExecution, Work};
@@ -18,6 +19,12 @@ impl TaskExecution {
     fn rows_from(&self, feeder: StageId) -> Option<u64> {
         let mut received = self.rows_received_from.iter();
         received.find_map(|(stage, rows)| (*stage == feeder).then_some(*rows))
+    }
+}
+
+impl StageExecution {
+    fn rows_out(&self) -> u64 {
+        self.tasks().iter().map(|task| task.counts.rows_out()).sum()
     }
 }
 
@@ -98,6 +105,12 @@ impl Execution {
     }
 
     pub fn detail(&self) -> JobDetail {
+        let hot_values_from = |id: StageId| {
+            let feeder = &self.stages[id as usize];
+            feeder
+                .profile
+                .hot_values(id, &feeder.plan, feeder.rows_out())
+        };
         let node = |stage: &StageExecution| {
             let plan = &stage.plan;
             let tasks = stage.tasks();
@@ -105,7 +118,13 @@ impl Execution {
             let mut rows: Vec<_> = done.map(|task| task.counts.rows_in()).collect();
             rows.sort_unstable();
             StageNode {
-                purpose: plan.purpose(),
+                purpose: redact(&plan.purpose()),
+                operators: stage.profile.operators(plan, stage.rows_out()),
+                hot_values: plan
+                    .inputs()
+                    .into_iter()
+                    .flat_map(hot_values_from)
+                    .collect(),
                 inputs: plan.inputs(),
                 scans: plan.scans(),
                 tasks: tasks.len(),
@@ -165,6 +184,7 @@ impl Execution {
                 rows_out: counts.rows_out(),
                 shuffle_bytes: if is_result { 0 } else { stage.shuffle_bytes },
                 shuffle_blocks: if is_result { 0 } else { stage.shuffle_blocks },
+                fetch_requests: stage.fetch_requests,
                 spill_bytes: stage.spill_bytes,
                 wall_ms: stage
                     .span

@@ -20,7 +20,7 @@ use redeal_sql::{Settings, Stage};
 use redeal_table::{Partition, RowIdSet};
 
 use super::bad_records::BadRecords;
-use crate::observe::Timeline;
+use crate::observe::{StageProfile, Timeline};
 use crate::sizing::{Measured, Share, WriteSizing, Writer};
 pub(crate) use tasks::Sizing;
 
@@ -62,7 +62,9 @@ struct StageExecution {
     spent_buckets: BTreeMap<u32, u32>,
     shuffle_bytes: u64,
     shuffle_blocks: u64,
+    fetch_requests: u64,
     spill_bytes: u64,
+    profile: StageProfile,
     /// The span lasts from the first launch to the last accepted report.
     span: Option<Range<Instant>>,
 }
@@ -80,7 +82,9 @@ impl StageExecution {
             spent_buckets: BTreeMap::new(),
             shuffle_bytes: 0,
             shuffle_blocks: 0,
+            fetch_requests: 0,
             spill_bytes: 0,
+            profile: StageProfile::default(),
             span: None,
         }
     }

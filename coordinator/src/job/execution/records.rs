@@ -32,6 +32,8 @@ impl Execution {
         mut output: TaskOutput,
     ) -> Result<()> {
         self.note_output(attempt.task, &output)?;
+        // These are values of rows, which the journal is not to hold.
+        output.frequent_keys.clear();
         let grain = self.grain();
         let stage = &mut self.stages[attempt.task.stage as usize];
         let buckets = std::mem::take(&mut output.buckets);
@@ -84,6 +86,9 @@ impl Execution {
             }
             _ => None,
         };
+        let branch = task.branch;
+        stage.profile.add(branch, output);
+        stage.fetch_requests += output.fetch_requests;
         stage.accepted += 1;
         stage.shuffle_bytes += output.buckets.values().map(|size| size.bytes).sum::<u64>();
         stage.shuffle_blocks += output.blocks;

@@ -106,6 +106,7 @@ fn plan_files(
         layout: Some(layout.clone()),
         compression: compression.into(),
         target_file_size: estimate.target_file_size,
+        keys: rows.keys,
     };
     let routing_stage = stages.add(context, &plan, sink::Kind::Route(route))?;
     let footers = target.footers(&settings.timezone)?;

@@ -12,6 +12,7 @@ use arrow::array::UInt64Array;
 use arrow::datatypes::Fields;
 use redeal_common::Result;
 use redeal_formats::{Type, keeps_values_apart};
+use redeal_proto::ShuffleKey;
 
 use super::Fill;
 use crate::logical::evaluate::{Builtin, DrawKind, row_hash};
@@ -23,6 +24,8 @@ pub(super) struct Rows {
     /// to their types.
     pub query: Query,
     pub order: Vec<redeal_proto::SortKey>,
+    /// The partition columns and the distribution keys, as they are shown.
+    pub keys: Vec<ShuffleKey>,
     pub keyed: bool,
     pub distinct: bool,
 }
@@ -68,6 +71,21 @@ pub(super) fn shape(
     let keyed = !keys.is_empty();
     // Rows are routed by their partition in any case.
     keys.retain(|key| !partition_values.contains(key));
+
+    let stored_key = |at: usize| ShuffleKey {
+        name: table[at].name().clone(),
+        column: Some(at as u32),
+    };
+    let mut shown_keys: Vec<_> = partition_columns.iter().copied().map(stored_key).collect();
+    for key in &keys {
+        shown_keys.push(match values.iter().position(|value| value == key) {
+            Some(at) => stored_key(at),
+            None => ShuffleKey {
+                name: key.label(),
+                column: None,
+            },
+        });
+    }
 
     let hash = builder.column("#row_hash", row_hash(Vec::new()).data_type.clone());
     let from_content: Vec<_> = keys
@@ -145,10 +163,12 @@ pub(super) fn shape(
     let direction = |key: &SortKey| redeal_proto::SortKey {
         descending: key.order.descending,
         nulls_first: key.order.nulls_first,
+        name: key.value.label(),
     };
     Ok(Rows {
         query: builder.select(input, columns),
         order: order.iter().map(direction).collect(),
+        keys: shown_keys,
         keyed,
         distinct,
     })

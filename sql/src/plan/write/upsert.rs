@@ -69,7 +69,7 @@ pub(crate) fn upsert(
     let mut columns = new.values();
     let with_keys = |plan, columns: &[Column]| {
         let values = key_values(keys, columns, &partition_columns);
-        builder.select(plan, values.into_iter().map(|key| ("key", key)))
+        builder.select(plan, values.into_iter().map(|key| (key.label(), key)))
     };
     let new_keys = with_keys(new.plan, &new.columns);
     let run = new_keys.values();
