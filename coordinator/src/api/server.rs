@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::InterceptorLayer;
 
-use super::flight_sql::FlightSql;
+use super::flight_sql::{FlightSql, WithSessions};
 use super::grpc::ControlService;
 use crate::file_budget::FileBudget;
 use crate::leadership::Coordinator;
@@ -31,11 +31,12 @@ pub async fn serve(
     let budget = FileBudget::of_this_process();
     let own = ControlServer::new(ControlService(Arc::clone(&coordinator)))
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let flight_sql = FlightServiceServer::new(FlightSql::new(Arc::clone(&coordinator)));
+    let flight_sql = FlightServiceServer::new(FlightSql::new(Arc::clone(&coordinator)))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let control = redeal_proto::server(security)?
         .layer(InterceptorLayer::new(security.guard()))
         .add_service(own)
-        .add_service(flight_sql.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(WithSessions::new(flight_sql))
         .serve_with_incoming(Acceptor::new(control, budget.connections).into_stream());
     let http = async {
         let Some(listener) = http else {

@@ -1,13 +1,18 @@
-//! Runs the text of one call. Each call has a session of its own, so a `SET` or a `USE` lasts for
-//! the rest of that text.
+//! Runs the text of one call, on a copy of its client's session if that has opened one.
+//!
+//! A call opens a session only if it defines something temporary, or ends in a `SET`, a `RESET` or a
+//! `USE`. Until then, such a statement lasts for the rest of its call, which programs rely on.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use redeal_client::{EarlierCommits, FollowUpOrdinal, Report, Session, SessionOptions, Step};
+use redeal_client::{
+    EarlierCommits, FollowUpOrdinal, Report, ScriptOptions, Session, SessionOptions, Step,
+};
 use redeal_common::{Error, Result, unsupported};
 use redeal_formats::with_names;
 use redeal_sql::{
@@ -19,6 +24,7 @@ use tonic::metadata::MetadataMap;
 use super::columns::result_schema;
 use super::follow::LocalFollower;
 use super::results::Rows;
+use super::sessions::Caller;
 use super::status::status_after;
 use crate::blocking::blocking;
 use crate::leadership::Leader;
@@ -67,12 +73,16 @@ impl Outcome {
 
 pub(super) struct Call {
     leader: Arc<Leader>,
+    caller: Caller,
     session: Session,
+    /// The client's session as the call found it.
+    found: Option<Session>,
+    opens_session: bool,
     commits: EarlierCommits,
 }
 
 impl Call {
-    pub fn new(leader: Arc<Leader>, headers: &MetadataMap) -> Result<Self> {
+    pub fn new(leader: Arc<Leader>, caller: Caller, headers: &MetadataMap) -> Result<Self> {
         let header = |name| {
             headers
                 .get(name)
@@ -82,17 +92,64 @@ impl Call {
         let seed =
             seed.map_err(|_| Error::invalid("the header redeal-seed must be a whole number"))?;
         let job_key = header("redeal-job-key").filter(|key| !key.is_empty());
-        let session = Session::new(SessionOptions {
+        let found = caller.session()?;
+        let mut session = found.clone().unwrap_or_else(|| {
+            Session::new(SessionOptions {
+                follow_up_ordinal: FollowUpOrdinal::Next,
+                ..SessionOptions::default()
+            })
+        });
+        session.begin_script(ScriptOptions {
             seed,
             job_key,
-            variables: None,
-            follow_up_ordinal: FollowUpOrdinal::Next,
+            ..ScriptOptions::default()
         });
         Ok(Self {
             leader,
+            caller,
             session,
+            found,
+            opens_session: false,
             commits: EarlierCommits::default(),
         })
+    }
+
+    /// Makes the call's settings last, or fails if its client could not have a session.
+    pub fn open_session(&mut self) -> Result<()> {
+        self.caller.check_keeps_cookies()?;
+        self.opens_session = true;
+        Ok(())
+    }
+
+    /// Keeps what the call has changed. A call that has changed nothing saves nothing, so that it
+    /// cannot undo another that has run meanwhile.
+    pub fn save_session(&self) {
+        let is_due = match &self.found {
+            Some(found) => !found.is_like(&self.session),
+            None => self.opens_session || self.session.definitions() > 0,
+        };
+        if is_due {
+            let mut session = self.session.clone();
+            session.forget_temporary_tables();
+            self.caller.keep(session);
+        }
+    }
+
+    pub fn settings(&self) -> BTreeMap<&'static str, String> {
+        self.session.settings()
+    }
+
+    /// Does what `SET name=value` does.
+    pub fn assign(&mut self, name: &str, value: &str) -> Result<()> {
+        self.session.assign(name, value)?;
+        Ok(())
+    }
+
+    /// Does what `USE` does.
+    pub async fn use_database(&mut self, name: &str) -> Result<()> {
+        let statement = format!("USE `{}`", name.replace('`', "``"));
+        self.run_piece(&Piece::new(statement)).await?;
+        Ok(())
     }
 
     /// Runs a script, and returns the rows of its last statement. A statement without rows of its
@@ -126,37 +183,51 @@ impl Call {
 
     /// Returns once the last statement has ended, or is a query that has begun to give rows.
     async fn run(&mut self, script: &str) -> Result<Outcome> {
+        let outcome = self.run_statements(script).await;
+        self.save_session();
+        outcome
+    }
+
+    async fn run_statements(&mut self, script: &str) -> Result<Outcome> {
         let mut pieces = Script::split(script).pieces;
         let last = pieces
             .pop()
             .ok_or_else(|| Error::invalid("there is no statement"))?;
-        if last.setting().is_some() || last.reset().is_some() || last.database().is_some() {
-            return Err(Error::invalid(
-                "a SET or a USE lasts only for the call that it is part of",
-            )
-            .with_hint(
-                "put it before the statement, as in: \
-                 SET redeal.timezone=Asia/Tokyo; SELECT now()",
-            ));
+        let assigns = last.setting().is_some_and(|setting| setting.contains('='));
+        if assigns || last.reset().is_some() || last.database().is_some() {
+            self.open_session()?;
         }
         // Flight SQL has no way to send notices, or the rows of any statement but the last.
-        let mut outcome = None;
-        for piece in pieces.into_iter().chain([last]) {
-            if SessionState::creates_table(&piece) {
-                return Err(unsupported("a temporary table over Flight SQL")
-                    .with_hint("use a temporary view, or create and drop a table"));
+        for piece in pieces {
+            self.run_statement(piece).await?.rows_affected().await?;
+        }
+        let definitions = self.session.definitions();
+        let outcome = self.run_statement(last).await?;
+        if self.session.definitions() > definitions {
+            self.open_session()?;
+        }
+        Ok(outcome)
+    }
+
+    async fn run_statement(&mut self, piece: Piece) -> Result<Outcome> {
+        if SessionState::creates_table(&piece) {
+            return Err(unsupported("a temporary table over Flight SQL")
+                .with_hint("use a temporary view, or create and drop a table"));
+        }
+        let mut outcome = Outcome::Ended(Box::default());
+        match self.session.interpret(piece)? {
+            Step::Applied { .. } => {}
+            Step::Show(settings) => {
+                outcome = Outcome::rows(vec![settings], stream::empty().boxed())?
             }
-            let Step::Run(jobs) = self.session.interpret(piece)? else {
-                continue;
-            };
-            for job in jobs {
-                if let Some(earlier) = outcome.take() {
-                    Outcome::rows_affected(earlier).await?;
+            Step::Run(jobs) => {
+                for job in jobs {
+                    outcome.rows_affected().await?;
+                    outcome = self.run_piece(&job).await?;
                 }
-                outcome = Some(self.run_piece(&job).await?);
             }
         }
-        outcome.ok_or_else(|| Error::invalid("there is no statement"))
+        Ok(outcome)
     }
 
     async fn run_piece(&mut self, piece: &Piece) -> Result<Outcome> {
@@ -180,14 +251,19 @@ impl Call {
         let mut pieces = Script::split(script).pieces.into_iter().peekable();
         while let Some(piece) = pieces.next() {
             let count = count_parameters(&piece.text);
+            columns = ResultColumns::None;
             if piece.setting().is_some() && count > 0 {
                 parameters.extend(vec![DataType::Utf8; count]);
                 continue;
             }
-            let Step::Run(mut jobs) = self.session.interpret(piece)? else {
-                continue;
+            let piece = match self.session.interpret(piece)? {
+                Step::Run(mut jobs) => jobs.remove(0),
+                Step::Show(settings) if pieces.peek().is_none() => {
+                    columns = ResultColumns::Known(settings.schema().fields().clone());
+                    continue;
+                }
+                Step::Show(_) | Step::Applied { .. } => continue,
             };
-            let piece = jobs.remove(0);
             if let Some(database) = piece.database() {
                 self.session.use_database(&database)?;
             } else if Session::takes_rows(&piece) && count == 0 {

@@ -5,9 +5,11 @@ mod call;
 mod catalog;
 mod columns;
 mod follow;
+mod options;
 mod prepared;
 mod results;
 mod server_info;
+mod sessions;
 mod status;
 
 use std::sync::Arc;
@@ -30,7 +32,6 @@ use arrow_flight::{
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use prost::Message;
-use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::blocking::blocking;
@@ -38,6 +39,8 @@ use crate::leadership::Coordinator;
 use call::Call;
 use prepared::{PreparedHandle, prepared, refusal};
 use results::{Rows, WaitingResults};
+use sessions::Caller;
+pub(crate) use sessions::WithSessions;
 use status::{not_leading, status};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -58,13 +61,14 @@ impl FlightSql {
         }
     }
 
-    fn call(&self, headers: &MetadataMap) -> Result<Call, Status> {
+    fn call<T>(&self, request: &Request<T>) -> Result<Call, Status> {
         let leader = self.coordinator.leading().map_err(not_leading)?;
-        Call::new(leader, headers).map_err(status)
+        let caller = Caller::of(request.extensions()).map_err(status)?;
+        Call::new(leader, caller, request.metadata()).map_err(status)
     }
 
     async fn query(&self, script: &str, asked: Asked) -> Reply<FlightInfo> {
-        let rows = self.call(asked.metadata())?.query(script).await?;
+        let rows = self.call(&asked)?.query(script).await?;
         self.offer(rows, asked)
     }
 
@@ -127,7 +131,7 @@ impl FlightSqlService for FlightSql {
         update: CommandStatementUpdate,
         upload: Upload,
     ) -> Result<i64, Status> {
-        let call = self.call(upload.metadata())?;
+        let call = self.call(&upload)?;
         call.update(&[update.query]).await
     }
 
@@ -147,7 +151,7 @@ impl FlightSqlService for FlightSql {
         ActionCreatePreparedStatementRequest { query, .. }: ActionCreatePreparedStatementRequest,
         action: Request<Action>,
     ) -> Result<ActionCreatePreparedStatementResult, Status> {
-        let description = self.call(action.metadata())?.describe(&query).await;
+        let description = self.call(&action)?.describe(&query).await;
         prepared(query, description.map_err(status)?)
     }
 
@@ -189,10 +193,10 @@ impl FlightSqlService for FlightSql {
         update: CommandPreparedStatementUpdate,
         upload: Upload,
     ) -> Result<i64, Status> {
-        let (headers, _, values) = upload.into_parts();
+        let call = self.call(&upload)?;
         let handle = PreparedHandle::parse(&update.prepared_statement_handle)?;
-        let scripts = handle.bind(values).await?;
-        self.call(&headers)?.update(&scripts).await
+        let scripts = handle.bind(upload.into_inner()).await?;
+        call.update(&scripts).await
     }
 
     async fn get_flight_info_sql_info(
@@ -283,6 +287,26 @@ impl FlightSqlService for FlightSql {
     ) -> Reply<FlightInfo> {
         self.describe(Command::CommandGetCrossReference(question), asked)
             .await
+    }
+
+    async fn do_action_fallback(
+        &self,
+        action: Request<Action>,
+    ) -> Reply<Items<arrow_flight::Result>> {
+        let body = match action.get_ref().r#type.as_str() {
+            "GetSessionOptions" => options::get(&self.call(&action)?),
+            "SetSessionOptions" => {
+                let answer = options::set(self.call(&action)?, action.get_ref()).await;
+                answer.map_err(status)?
+            }
+            "CloseSession" => {
+                Caller::of(action.extensions()).map_err(status)?.close();
+                options::closed()
+            }
+            other => return Err(refusal(format!("the action {other} is not supported"))),
+        };
+        let answer = arrow_flight::Result::new(body);
+        Ok(Response::new(stream::iter([Ok(answer)]).boxed()))
     }
 
     async fn register_sql_info(&self, _: i32, _: &SqlInfo) {}
