@@ -1,4 +1,4 @@
-"""Types at redeal's prompt."""
+"""Runs programs on a terminal, and types at redeal's prompt."""
 
 import os
 import pty
@@ -10,13 +10,12 @@ UP, LEFT, BACKSPACE, CTRL_C, CTRL_D = "\x1b[A", "\x1b[D", "\x7f", "\x03", "\x04"
 
 
 class Terminal:
-    def __init__(self, redeal):
+    def __init__(self, command, columns=60):
         self.pid, self.master = pty.fork()
         if self.pid == 0:
-            termios.tcsetwinsize(0, (24, 60))
-            os.execve(redeal, [redeal, "sql"], os.environ | {"TERM": "xterm"})
+            termios.tcsetwinsize(0, (24, columns))
+            os.execve(command[0], command, os.environ | {"TERM": "xterm"})
         self.unread = b""
-        self.until("redeal> ")
 
     def until(self, text):
         while text.encode() not in self.unread:
@@ -38,8 +37,22 @@ class Terminal:
         assert os.waitpid(self.pid, 0)[1] == 0
 
 
+def prompt(redeal):
+    terminal = Terminal([redeal, "sql"])
+    terminal.until("redeal> ")
+    return terminal
+
+
+def history(redeal):
+    """The lines of the table that `DESCRIBE HISTORY t` prints on a terminal of 80 columns."""
+    terminal = Terminal([redeal, "sql", "-e", "DESCRIBE HISTORY t; SET redeal.timezone"], columns=80)
+    lines = terminal.until("redeal.timezone").splitlines()
+    terminal.leave("")
+    return lines
+
+
 def use_prompt(redeal):
-    terminal = Terminal(redeal)
+    terminal = prompt(redeal)
     terminal.run("SELECT 6 *\r 7 AS n;", "| 42 |")
     terminal.run(UP + LEFT * 6 + BACKSPACE + "9", "| 54 |")
     terminal.run("SELECT nothing;", "error: ")
@@ -58,7 +71,7 @@ def use_prompt(redeal):
         reached[0].unlink()
     terminal.leave(CTRL_D)
 
-    terminal = Terminal(redeal)
+    terminal = prompt(redeal)
     terminal.run(UP, "| 10 |")
     terminal.leave("quit\r")
     assert Path("history").stat().st_mode & 0o077 == 0

@@ -197,7 +197,7 @@ fn several_distinct_aggregates_spill_and_need_no_window() {
     });
     assert_eq!(spilling(&sandbox, query), [expected]);
     let plan = json!(sandbox.sql(&format!("EXPLAIN {query}"))).to_string();
-    assert!(!plan.contains("Window"), "{plan}");
+    assert!(!plan.contains("window"), "{plan}");
 }
 
 #[test]

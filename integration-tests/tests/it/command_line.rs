@@ -242,3 +242,25 @@ fn a_shell_completes_commands() {
         "verify\n"
     );
 }
+
+#[test]
+fn history_fits_a_terminal() {
+    let sandbox = Sandbox::new();
+    let create = "CREATE TABLE t AS SELECT id FROM range(4321)";
+    let created = sandbox.start_sql(&["--job-key", "monday"], create).wait();
+    let job = sandbox.last_report()["job_id"].as_str().unwrap().to_owned();
+    assert!(
+        created.stderr.contains(&format!("job {job}")),
+        "{created:?}"
+    );
+    let lines: Vec<String> =
+        serde_json::from_value(sandbox.python("terminal.history", &[BINARY])).unwrap();
+    assert!(lines.len() < 20, "{lines:#?}");
+    assert!(
+        lines.iter().all(|line| line.chars().count() <= 80),
+        "{lines:#?}"
+    );
+    for part in [&job, "key monday", "4321 |"] {
+        assert!(lines.concat().contains(part), "{part} in {lines:#?}");
+    }
+}

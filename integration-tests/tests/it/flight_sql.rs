@@ -76,6 +76,11 @@ fn metadata_has_all_that_the_jdbc_driver_reads() {
 }
 
 #[test]
+fn a_session_lasts_from_call_to_call_for_a_client_that_keeps_cookies() {
+    on_a_cluster("flight_sessions.statements");
+}
+
+#[test]
 fn a_time_zone_lasts_for_its_call() {
     on_a_cluster("flight_jdbc.zones");
 }

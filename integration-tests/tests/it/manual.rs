@@ -55,6 +55,16 @@ fn the_readmes_tour() {
 }
 
 #[test]
+fn the_python_of_its_page() {
+    let mut sandbox = Sandbox::new();
+    sandbox.install_package();
+    let program = sandbox.path("examples.py");
+    fs::write(&program, examples(&page("docs/python.md"), "python")).unwrap();
+    let outcome = Process::start(&mut sandbox.python_program(&program)).wait();
+    assert!(outcome.succeeded().stdout.starts_with("1500\n"));
+}
+
+#[test]
 fn the_sql_of_each_page() {
     for name in [
         "sql",

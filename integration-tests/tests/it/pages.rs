@@ -79,6 +79,8 @@ fn a_killed_worker_shows_on_its_jobs_page_in_the_metrics_and_in_the_log() {
         "w1 was lost",
         "output lost",
         "200,000",
+        "Stage 0: shuffle by p to the writers",
+        "read stage 0</code>",
         &digest,
     ];
     assert_shows(&browse(&sandbox, &page), &parts);
@@ -101,6 +103,8 @@ fn a_killed_worker_shows_on_its_jobs_page_in_the_metrics_and_in_the_log() {
             "<td>w2</td>",
         ],
     );
+    let filtered = browse(&sandbox, &format!("{url}/?filter=failed"));
+    assert!(filtered.contains(&failed) && !filtered.contains(&job));
     assert_shows(
         &browse(&sandbox, &format!("{url}/jobs/0")),
         &["there is no such job"],
@@ -197,6 +201,13 @@ fn a_standby_is_healthy_but_not_ready_and_a_log_can_be_json() {
     assert_eq!(
         sandbox.python("web.get", &[&format!("{url}/api/jobs")])[1][0]["sql"],
         "DELETE FROM t WHERE s = ?"
+    );
+    let delete = sandbox.last_report()["job_id"].as_str().unwrap().to_owned();
+    let page = sandbox.python("web.get", &[&format!("{url}/api/jobs/{delete}")]);
+    let page = page.to_string();
+    assert!(
+        page.contains("scan t") && !page.contains("secret"),
+        "{page}"
     );
     let last: Value = standby
         .stderr()

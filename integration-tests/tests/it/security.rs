@@ -193,23 +193,10 @@ fn no_link_manifest_location_or_log_leads_out_of_the_allowed_paths() {
     assert_eq!(sandbox.contents("private"), before);
 }
 
-/// Makes `ca.pem`, `other.pem`, and a `cert.pem` with its `key.pem` that the first has signed.
-fn make_certificates(sandbox: &Sandbox, host: &str) {
-    let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2";
-    let script = format!(
-        "{new} -subj /CN=authority -keyout ca.key -out ca.pem; {new} -subj /CN=other -keyout other.key -out other.pem
-         {new} -subj /CN=node -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
-           -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,IP:{host}"
-    );
-    Process::start(sandbox.command("sh").args(["-ec", &script]))
-        .wait()
-        .succeeded();
-}
-
 #[test]
 fn with_tls_and_a_token_every_link_and_route_needs_both() {
     let mut sandbox = Sandbox::new();
-    make_certificates(&sandbox, "127.0.0.1");
+    sandbox.make_certificates("127.0.0.1");
     let stranger = Sandbox::like(&sandbox);
     for (name, value) in [
         ("TOKEN", "test"),
@@ -312,7 +299,7 @@ fn with_tls_and_a_token_every_link_and_route_needs_both() {
 #[test]
 fn etcd_is_reached_with_tls_and_a_password_also_after_it_restarts() {
     let (sandbox, host) = (Sandbox::new(), own_host());
-    make_certificates(&sandbox, &host);
+    sandbox.make_certificates(&host);
     let mut etcd = Etcd::with_tls(&sandbox, &host);
     eventually("etcd asks for a password", || {
         etcd.require_login(&sandbox, "test password").ok()

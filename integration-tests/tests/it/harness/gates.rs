@@ -10,7 +10,8 @@ use redeal_common::{Fault, Phase};
 
 use super::{BINARY, Process, Sandbox, eventually};
 
-pub(super) fn variable_of(fault: Fault) -> String {
+/// The environment variable that plants a fault.
+pub fn variable_of(fault: Fault) -> String {
     format!("REDEAL_FAULT_{fault:?}")
 }
 

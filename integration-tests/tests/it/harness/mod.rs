@@ -5,12 +5,15 @@
 //! it waits for events with [`eventually`]. It never sleeps for a fixed time.
 
 mod azurite;
+mod certificates;
 mod cluster;
+mod containers;
 mod failover;
 mod files;
 mod gates;
 mod held;
 mod hive;
+mod kubernetes;
 mod namespaces;
 mod objects;
 mod process;
@@ -23,13 +26,16 @@ mod waiting;
 
 pub use azurite::Azurite;
 pub use cluster::Cluster;
+pub use containers::{Container, name_hosts};
 pub use failover::Failover;
 pub use files::{Files, added_by, read_files};
+pub use gates::variable_of;
 pub use held::Held;
 pub use hive::spark;
+pub use kubernetes::Kubernetes;
 pub use namespaces::{Disks, Network};
 pub use process::{Outcome, Process};
 pub use proxy::{Mishap, Proxy, is_commit};
 pub use sandbox::{BINARY, Sandbox};
-pub use servers::{ACCESS_KEY, Etcd, Minio, SECRET_KEY, own_host};
+pub use servers::{ACCESS_KEY, Etcd, Minio, SECRET_KEY, own_host, program};
 pub use waiting::{eventually, within};

@@ -1,11 +1,14 @@
 //! The Python programs through which the tests drive other engines.
 
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Once;
 
 use serde_json::Value;
 
+use super::BINARY;
 use super::tier::forbid_in_quick_tier;
 use super::{Process, Sandbox};
 
@@ -33,7 +36,21 @@ impl Sandbox {
         Process::start(&mut self.python_command(function, arguments))
     }
 
-    pub(super) fn python_command(&self, function: &str, arguments: &[&str]) -> Command {
+    /// Lays out the package `redeal` as pip does, with the binary under test as its program.
+    pub fn install_package(&mut self) {
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../python/redeal");
+        let info = self.path("site/redeal-0.1.0.dist-info");
+        fs::create_dir_all(&info).unwrap();
+        fs::write(info.join("METADATA"), "Name: redeal\nVersion: 0.1.0\n").unwrap();
+        fs::write(info.join("RECORD"), "../bin/redeal,,\n").unwrap();
+        symlink(source, self.path("site/redeal")).unwrap();
+        self.add_program("redeal", BINARY);
+        let site = self.path("site");
+        self.set("PYTHONPATH", &site.to_string_lossy());
+    }
+
+    /// A command that calls a function of `python/others.py`.
+    pub fn python_command(&self, function: &str, arguments: &[&str]) -> Command {
         let mut command = self.python_program(Path::new(OTHER_ENGINES));
         command.arg(function).args(arguments);
         command

@@ -61,6 +61,15 @@ impl Sandbox {
             .push((variable.to_owned(), value.to_owned()));
     }
 
+    /// Puts a program on the PATH of every process that is started from now on.
+    pub fn add_program(&mut self, name: &str, program: &str) {
+        let folder = self.path("bin");
+        fs::create_dir_all(&folder).unwrap();
+        std::os::unix::fs::symlink(program, folder.join(name)).unwrap();
+        let others = std::env::var("PATH").unwrap();
+        self.set("PATH", &format!("{}:{others}", folder.display()));
+    }
+
     /// A command that runs a program in the sandbox, with the sandbox's variables and wrapper.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         self.command_within(&self.wrapper, program)

@@ -29,7 +29,7 @@ pub fn own_host() -> String {
 }
 
 /// The path of a server's program, which `scripts/server` installs if it is missing.
-pub(super) fn program(name: &str) -> String {
+pub fn program(name: &str) -> String {
     forbid_in_quick_tier(name);
     static INSTALLING: Mutex<()> = Mutex::new(());
     let _alone = INSTALLING.lock();
@@ -185,16 +185,28 @@ pub struct Minio {
 impl Minio {
     /// Starts a server with the bucket `lake`, and waits until it is ready.
     pub fn start(sandbox: &Sandbox) -> Self {
-        Self::launch(sandbox, "minio", "lake", None)
+        Self::at(sandbox, &own_host())
+    }
+
+    /// Does the same on a host that is given.
+    pub fn at(sandbox: &Sandbox, host: &str) -> Self {
+        Self::launch(sandbox, host, "minio", "lake", None)
     }
 
     /// Starts a server that refuses every request which is signed for another region.
     pub fn in_region(sandbox: &Sandbox, bucket: &str, region: &str) -> Self {
-        Self::launch(sandbox, &format!("minio-{region}"), bucket, Some(region))
+        let folder = format!("minio-{region}");
+        Self::launch(sandbox, &own_host(), &folder, bucket, Some(region))
     }
 
-    fn launch(sandbox: &Sandbox, folder: &str, bucket: &str, region: Option<&str>) -> Self {
-        let address = format!("{}:19000", own_host());
+    fn launch(
+        sandbox: &Sandbox,
+        host: &str,
+        folder: &str,
+        bucket: &str,
+        region: Option<&str>,
+    ) -> Self {
+        let address = format!("{host}:19000");
         std::fs::create_dir_all(sandbox.path(folder).join(bucket)).unwrap();
         let mut command = sandbox.command(program("minio"));
         command

@@ -1,0 +1,1 @@
+INSERT INTO t SELECT id, '${run}' FROM range(100);
