@@ -5,6 +5,8 @@ image:
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
+  # Pins the image, as in sha256:….
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -19,8 +21,10 @@ metastore: []
 
 etcd:
   endpoints: []
-  # A Secret with ca.crt, tls.crt and tls.key, for an etcd at https://.
+  # A Secret with ca.crt, for an etcd at https://.
   tlsSecret: ""
+  # Whether that Secret also has tls.crt and tls.key, which the coordinators show to etcd.
+  clientCertificate: true
   user: ""
   # A Secret with the key `password`, for that user.
   passwordSecret: ""
@@ -36,6 +40,15 @@ volumes: []
 volumeMounts: []
 # The annotations of the pods' service account, as for a cloud role.
 serviceAccountAnnotations: {}
+podLabels: {}
+# Set an id to null where the platform assigns it.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65534
+  runAsGroup: 65534
+  fsGroup: 65534
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: { type: RuntimeDefault }
 
 coordinator:
   replicas: 2
@@ -44,6 +57,7 @@ coordinator:
     limits: { memory: 2Gi }
   nodeSelector: {}
   tolerations: []
+  priorityClassName: ""
   podAnnotations: {}
 
 worker:
@@ -58,8 +72,10 @@ worker:
     limits: { memory: 8Gi }
   # The source of the volume for shuffle blocks and spills. The default is an emptyDir.
   scratch: {}
+  affinity: {}
   nodeSelector: {}
   tolerations: []
+  priorityClassName: ""
   podAnnotations: {}
 
 # Sets the number of workers by redeal_tasks_waiting and redeal_tasks_running, which must be external metrics.

@@ -1,6 +1,13 @@
 {{/* A StatefulSet's name may have 52 characters, of which "-coordinator" takes 12. */}}
 {{- define "redeal.name" -}}
-{{- ternary .Release.Name (printf "%s-redeal" .Release.Name) (contains "redeal" .Release.Name) | trunc 40 | trimSuffix "-" -}}
+{{- $name := ternary .Release.Name (printf "%s-redeal" .Release.Name) (contains "redeal" .Release.Name) }}
+{{- if not (regexMatch "^[a-z][-a-z0-9]*$" $name) }}
+{{- fail "the release's name must start with a letter and have no dot, since a Service is named after it" }}
+{{- end }}
+{{- if gt (len $name) 40 }}
+{{- $name = printf "%s-%s" (trunc 31 $name) (sha256sum $name | trunc 8) }}
+{{- end }}
+{{- $name }}
 {{- end }}
 
 {{- define "redeal.labels" -}}
@@ -31,12 +38,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 serviceAccountName: {{ include "redeal.name" . }}
 automountServiceAccountToken: false
 enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65534
-  runAsGroup: 65534
-  fsGroup: 65534
-  seccompProfile: { type: RuntimeDefault }
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -45,9 +47,18 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
+{{/* Where the pods of one role may run. It takes that role's values. */}}
+{{- define "redeal.placement" -}}
+nodeSelector: {{- toYaml .nodeSelector | nindent 2 }}
+tolerations: {{- toYaml .tolerations | nindent 2 }}
+{{- with .priorityClassName }}
+priorityClassName: {{ . | quote }}
+{{- end }}
+{{- end }}
+
 {{/* What their containers have in common. `redeal ping` finds its server by REDEAL_LISTEN. */}}
 {{- define "redeal.container" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext:
   allowPrivilegeEscalation: false
@@ -75,8 +86,7 @@ envFrom:
   valueFrom:
     secretKeyRef: { name: {{ include "redeal.tokenSecret" . | quote }}, key: token }
 - { name: REDEAL_COORDINATOR, value: {{ include "redeal.coordinatorUrls" . | quote }} }
-- { name: TMPDIR, value: /scratch }
-{{- range $name, $value := .Values.env }}
+{{- range $name, $value := mergeOverwrite (dict "TMPDIR" "/scratch") .Values.env }}
 - { name: {{ $name | quote }}, value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }} }
 {{- end }}
 {{- end }}

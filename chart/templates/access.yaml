@@ -13,6 +13,8 @@ kind: Secret
 metadata:
   name: {{ $name }}
   labels: {{- include "redeal.labels" . | nindent 4 }}
+  # `tokenSecret` may come to name this very Secret.
+  annotations: { helm.sh/resource-policy: keep }
 data:
   token: {{ dig "data" "token" (randAlphaNum 40 | b64enc) $installed }}
 {{- end }}

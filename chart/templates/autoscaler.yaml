@@ -1,4 +1,7 @@
 {{- if .Values.autoscaling.enabled }}
+{{- if gt (int .Values.autoscaling.minReplicas) (int .Values.autoscaling.maxReplicas) }}
+{{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
+{{- end }}
 {{- $name := printf "%s-worker" (include "redeal.name" .) }}
 {{- /* The larger demand wins. Without the running tasks, busy workers would go as soon as no task waits. */}}
 {{- $tasksPerWorker := dict "redeal_tasks_waiting" .Values.autoscaling.waitingTasksPerWorker "redeal_tasks_running" .Values.worker.slots }}

@@ -37,11 +37,13 @@ spec:
       labels:
         {{- include "redeal.labels" . | nindent 8 }}
         app.kubernetes.io/component: coordinator
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       annotations: {{- toYaml .Values.coordinator.podAnnotations | nindent 8 }}
     spec:
       {{- include "redeal.pod" . | nindent 6 }}
-      nodeSelector: {{- toYaml .Values.coordinator.nodeSelector | nindent 8 }}
-      tolerations: {{- toYaml .Values.coordinator.tolerations | nindent 8 }}
+      {{- include "redeal.placement" .Values.coordinator | nindent 6 }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -75,6 +77,8 @@ spec:
             {{- end }}
             {{- if .Values.etcd.tlsSecret }}
             - --etcd-ca=/etcd-tls/ca.crt
+            {{- end }}
+            {{- if and .Values.etcd.tlsSecret .Values.etcd.clientCertificate }}
             - --etcd-cert=/etcd-tls/tls.crt
             - --etcd-key=/etcd-tls/tls.key
             {{- end }}

@@ -1,11 +1,16 @@
+{{- $name := printf "%s-worker" (include "redeal.name" .) }}
+{{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace $name }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ include "redeal.name" . }}-worker
+  name: {{ $name }}
   labels: {{- include "redeal.labels" . | nindent 4 }}
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.worker.replicas }}
+  {{- else if $installed }}
+  # Without this, the upgrade that turns autoscaling on would leave one worker.
+  replicas: {{ $installed.spec.replicas }}
   {{- end }}
   selector:
     matchLabels:
@@ -16,13 +21,16 @@ spec:
       labels:
         {{- include "redeal.labels" . | nindent 8 }}
         app.kubernetes.io/component: worker
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       annotations: {{- toYaml .Values.worker.podAnnotations | nindent 8 }}
     spec:
       {{- include "redeal.pod" . | nindent 6 }}
       # The worker needs a moment after its drain to tell the leader that it leaves.
       terminationGracePeriodSeconds: {{ add .Values.worker.drainSeconds 5 }}
-      nodeSelector: {{- toYaml .Values.worker.nodeSelector | nindent 8 }}
-      tolerations: {{- toYaml .Values.worker.tolerations | nindent 8 }}
+      {{- include "redeal.placement" .Values.worker | nindent 6 }}
+      affinity: {{- toYaml .Values.worker.affinity | nindent 8 }}
       containers:
         - name: worker
           {{- include "redeal.container" . | nindent 10 }}

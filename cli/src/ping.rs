@@ -6,6 +6,12 @@ use redeal_proto::{Security, ping};
 use crate::args::PingArgs;
 
 pub(crate) async fn run(args: PingArgs, security: &Security) -> Result<()> {
+    if args.address.contains('/') {
+        return Err(Error::invalid(format!(
+            "{} is not of the form HOST:PORT",
+            args.address
+        )));
+    }
     let url = format!("{}://{}", security.tls.scheme(), args.address);
     let obstacle = ping(&url, security).await?.and_then(|role| role.obstacle);
     match obstacle {

@@ -4,7 +4,7 @@
 //! is `open`. Every request but `cancel` is answered by some events, of which the last is `done`.
 //! Both sides ship in one wheel, so the protocol may change freely.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -133,19 +133,20 @@ pub(crate) async fn run(stop: &CancellationToken) -> Result<()> {
     };
     runner.shows_progress = progress;
 
-    let mut cancelled = None;
+    // The calls that were cancelled before they came.
+    let mut cancelled = BTreeSet::new();
     while let Some(request) = stop.run_until_cancelled(requests.recv()).await.flatten() {
         match request {
             Ok(Request::Run(call)) => {
                 runner.stop = stop.child_token();
-                if cancelled == Some(call.number) {
+                if cancelled.remove(&call.number) {
                     runner.stop.cancel();
                 }
                 let is_remote = runner.client.is_remote();
                 let stop = runner.stop.clone();
                 let number = call.number;
                 let watching = async {
-                    heed_cancels(&mut requests, number, &stop).await;
+                    heed_cancels(&mut requests, number, &stop, &mut cancelled).await;
                     // As with `redeal sql`, a job on a cluster outlives a client that dies.
                     if !is_remote {
                         stop.cancel();
@@ -157,7 +158,9 @@ pub(crate) async fn run(stop: &CancellationToken) -> Result<()> {
                     () = watching => return Ok(()),
                 }
             }
-            Ok(Request::Cancel { number }) => cancelled = Some(number),
+            Ok(Request::Cancel { number }) => {
+                cancelled.insert(number);
+            }
             Ok(Request::Close {} | Request::Open { .. }) => break,
             Err(error) => send_done(Some(&error)),
         }
@@ -169,11 +172,21 @@ pub(crate) async fn run(stop: &CancellationToken) -> Result<()> {
     Ok(())
 }
 
-/// Cancels `stop` when Python cancels the running call. Returns once Python has gone.
-async fn heed_cancels(requests: &mut Requests, running: u64, stop: &CancellationToken) {
+/// Cancels `stop` when Python cancels the running call, and notes the `others` that it cancels.
+/// Returns once Python has gone.
+async fn heed_cancels(
+    requests: &mut Requests,
+    running: u64,
+    stop: &CancellationToken,
+    others: &mut BTreeSet<u64>,
+) {
     while let Some(request) = requests.recv().await {
-        if matches!(request, Ok(Request::Cancel { number }) if number == running) {
-            stop.cancel();
+        match request {
+            Ok(Request::Cancel { number }) if number == running => stop.cancel(),
+            Ok(Request::Cancel { number }) => {
+                others.insert(number);
+            }
+            _ => {}
         }
     }
 }
@@ -197,14 +210,12 @@ async fn open(flags: Vec<String>) -> Result<Runner<Events>> {
 async fn run_call(runner: &mut Runner<Events>, call: Call) -> Result<()> {
     std::env::set_current_dir(&call.working_directory)
         .map_err(|error| Error::io("enter the current folder", &error))?;
-    if call.job_key.as_deref() == Some("") {
-        return Err(Error::invalid("the job key is empty"));
-    }
     runner.session.begin_script(ScriptOptions {
         seed: call.seed,
         job_key: call.job_key,
         variables: call.variables,
     });
+    runner.session.announce([call.script.as_str()]);
     let outcome = runner.run_script(&call.script).await;
     let closing = runner.session.script_closing_pieces(outcome.is_err());
     runner.drop_tables(closing).await;

@@ -113,6 +113,7 @@ impl<O: Output> Runner<O> {
         let report = self.run_job(statement, purpose, kept).await;
         let report = report.map_err(|error| point_at(error, piece))?;
         self.commits.add(piece, &report);
+        self.session.remember(piece, &report)?;
         // The piece has committed, so only an interruption of its follow-up stops the script.
         match self.run_follow_up(&report).await {
             Err(error) if error.kind != ErrorKind::Cancelled => {

@@ -20,12 +20,14 @@ def statements(url):
     connection = with_cookies(url)
     cursor, other = connection.cursor(), with_cookies(url).cursor()
     ask(cursor, "CREATE DATABASE d; USE d; CREATE TABLE t AS SELECT id FROM range(5)")
-    assert state(cursor) == "default UTC", "a call that opens no session keeps its USE to itself"
+    assert state(cursor) == "default UTC", "a USE before a statement is for that call alone"
 
     ask(cursor, "USE d")
     assert update(connection, "SET TIME ZONE 'Asia/Tokyo'") == 0
     ask(cursor, "CREATE TEMPORARY VIEW v AS SELECT id * 2 AS id FROM t")
     assert "nowhere" in refusal(ask, cursor, "USE nowhere")
+    refusal(ask, cursor, "USE default; USE nowhere")
+    ask(cursor, "USE default; SELECT 1")
     assert (state(cursor), state(other)) == ("d Asia/Tokyo", "default UTC")
     assert ask(cursor, "SET redeal.timezone") == [{"key": "redeal.timezone", "value": "Asia/Tokyo"}]
     assert ask(cursor, "SELECT sum(id) AS n FROM v WHERE id > ?", 2) == [{"n": 18}]
@@ -35,6 +37,12 @@ def statements(url):
     connection.adbc_connection.set_options(**{key: "k"})
     states = [ask(connection.cursor(), "INSERT INTO t SELECT * FROM v")[0]["state"] for _ in range(2)]
     assert states == ["committed", "skipped"]
+    keyed = connection.cursor()
+    for sql in ["DECLARE n INT", "SET VAR n = (SELECT count(*) FROM t)", "INSERT INTO t SELECT n", "SHOW TABLES"]:
+        ask(keyed, sql)
+    for sql in ["SET VAR n = (SELECT count(*) FROM t)", "INSERT INTO t SELECT n"]:
+        assert "the key would skip it" in refusal(ask, keyed, sql), sql
+    ask(keyed, "SHOW TABLES")
     ask(cursor, "RESET")
     assert state(cursor) == "d UTC"
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -52,7 +53,7 @@ def results():
             seed=7,
         )
         assert (job.report.state, job.report.rows_written, job.report.seed) == ("committed", 50000, 7)
-        assert set(vars(job.report)) == set(redeal.Report.__annotations__)
+        assert set(vars(job.report)) | {"follow_up"} == set(redeal.Report.__annotations__)
         assert job.to_arrow().num_columns == 0
 
         result = lake.sql("SELECT 1 AS other; SELECT * FROM t ORDER BY id")
@@ -118,12 +119,39 @@ def keys():
 
     with redeal.connect("lake") as lake:
         calls = ["CREATE TABLE u (n int)", "INSERT INTO u VALUES (1)", "INSERT INTO u VALUES (2)"]
-        for state in ["committed", "skipped"]:
-            assert [lake.sql(call, job_key="shared").report.state for call in calls] == [state] * 3
+        for call in calls:
+            assert [lake.sql(call, job_key="shared").report.state for _ in range(2)] == ["committed", "skipped"]
         lake.sql("CREATE TEMPORARY TABLE own AS SELECT 3 AS n")
         lake.sql("INSERT INTO u SELECT * FROM own", job_key="reads")
         assert "a rerun would not find" in str(raised(redeal.InvalidInput, lake.sql, script, job_key="creates"))
         assert value(lake, "SELECT sum(n) FROM u") == 6
+
+
+def loops():
+    """A loop under one key must not pass for its own rerun."""
+    staged = "TRUNCATE TABLE stage; INSERT INTO stage VALUES (${d}); INSERT INTO t SELECT * FROM stage WHERE ${d} > 0"
+    temporary = "CREATE OR REPLACE TEMPORARY TABLE tmp AS SELECT ${d} AS d; INSERT INTO t SELECT * FROM tmp"
+    with redeal.connect("lake") as lake:
+        lake.sql("CREATE TABLE t (d int); CREATE TABLE stage (d int)")
+        for key, (before, script) in enumerate(
+            [
+                ("", staged),
+                ("", temporary),
+                ("CREATE OR REPLACE TEMPORARY VIEW v AS SELECT ${d}", "INSERT INTO t SELECT * FROM v"),
+                ("SET hivevar:day=${d}", staged.replace("${d}", "${day}")),
+            ]
+        ):
+            lake.sql("TRUNCATE TABLE t")
+            for _ in range(2):
+                lake.sql(before, variables={"d": 1})
+                lake.sql(script, variables={"d": 1}, job_key=f"loop-{key}")
+            lake.sql(before, variables={"d": 2})
+            error = raised(redeal.InvalidInput, lake.sql, script, variables={"d": 2}, job_key=f"loop-{key}")
+            assert "the key would skip it" in error.message and rows(lake.sql("TABLE t")) == [{"d": 1}], script
+        counting = (
+            "SET n=1; DECLARE OR REPLACE m = 0; SET VAR m = (SELECT count(*) FROM t); INSERT INTO t SELECT m + ${n}"
+        )
+        assert [lake.sql(counting, job_key="own").report.state for _ in range(2)] == ["committed", "skipped"]
 
 
 def held(threads, lake, sql):
@@ -167,6 +195,10 @@ def errors():
         lake.cancel()
         assert value(lake, "SELECT sum(n) FROM t") == 8
 
+        with redeal.connect("lake") as closing:
+            write, _ = held(threads, closing, "INSERT INTO t VALUES (8)")
+        raised(redeal.Cancelled, write.result)
+
         write, engine = held(threads, lake, "INSERT INTO t VALUES (9)")
         os.kill(engine, 9)
         raised(redeal.OutcomeUnknown, write.result)
@@ -191,6 +223,26 @@ def interrupt():
     terminal.until("the job was cancelled")
     terminal.until("tables: 0")
     terminal.leave("")
+
+
+ENDING = """
+import redeal, threading, time, pathlib
+lake = redeal.connect("lake")
+def late():
+    threading.main_thread().join()
+    print(lake.sql("SELECT 7 AS n").to_arrow()["n"][0])
+threading.Thread(target=late).start()
+threading.Thread(target=redeal.connect("lake").sql, args=["CREATE TABLE t AS SELECT 1 AS n"], daemon=True).start()
+while not list(pathlib.Path("gates").glob("Write.*")):
+    time.sleep(0.01)
+"""
+
+
+def ending():
+    """A thread may outlive the main one, and the job of a daemon does not hold up the program's end."""
+    GATE.write_text("0")
+    assert subprocess.check_output([sys.executable, "-c", ENDING]) == b"7\n"
+    assert not Path("lake/t/_delta_log").exists()
 
 
 def write(coordinators):

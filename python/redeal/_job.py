@@ -1,13 +1,12 @@
 """What a script that has succeeded gives."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any, Literal
 
 import pyarrow as pa
 
 
-class Report(SimpleNamespace):
+class Report:
     """The report of one job. `vars(report)` gives its fields as a dictionary.
 
     If no leader could be reached, it has only `job_id`, `state` and `error`.
@@ -34,6 +33,13 @@ class Report(SimpleNamespace):
     leader_changes: int
     ledger: list[dict[str, int]]
     bad_records: int
+    follow_up: str | None = None
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    def __repr__(self) -> str:
+        return f"Report(**{vars(self)!r})"
 
 
 class Job:
@@ -59,4 +65,5 @@ class Job:
 
     def __repr__(self) -> str:
         states = ", ".join(f"{report.job_id} {report.state}" for report in self.reports)
-        return f"<redeal.Job {states or 'without a report'}; {self._rows.num_rows} rows>"
+        result = f"; a result of {self._rows.num_rows} rows" if self._rows.num_columns else ""
+        return f"<redeal.Job {states or 'without a report'}{result}>"

@@ -1,13 +1,11 @@
 """A session, and the function that opens one."""
 
 import os
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
-from redeal._engine import Engine
+from redeal._engine import Engine, Request
 from redeal._errors import InvalidInput
 from redeal._job import Job
 
@@ -40,7 +38,7 @@ def connect(
     if token is not None:
         environment["REDEAL_TOKEN"] = token
     options = {
-        "warehouse": warehouse,
+        "warehouse": None if warehouse is None else os.path.expanduser(warehouse),
         "coordinator": coordinator if coordinator is None or isinstance(coordinator, str) else ",".join(coordinator),
         "tls-ca": tls_ca,
         "metastore": metastore,
@@ -54,9 +52,10 @@ def connect(
 
     engine = Engine(environment)
     try:
-        engine.ask("open", flags=flags, progress=progress)
+        engine.submit("open", flags=flags, progress=bool(progress)).answer.result()
     except BaseException:
         engine.kill()
+        engine.close()
         raise
     return Session(engine)
 
@@ -66,7 +65,7 @@ def as_text(name: str, value: object) -> str:
         raise InvalidInput(f"the value of {name} is None")
     if isinstance(value, bool):
         return str(value).lower()
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    return os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)
 
 
 class Session:
@@ -74,10 +73,6 @@ class Session:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        # A signal's exception arises in the main thread. There it could tear a message apart.
-        self._reader = ThreadPoolExecutor(max_workers=1, thread_name_prefix="redeal")
-        self._turn = threading.Lock()
-        self._calls = 0
         self._finalizer = weakref.finalize(self, engine.close)
 
     def sql(
@@ -92,50 +87,44 @@ class Session:
 
         Each variable replaces `${name}` as text. With a `job_key`, a script that runs again commits nothing twice.
         """
-        if not self._engine.is_of_this_process():
-            raise InvalidInput("the session belongs to the process that this one was forked from", "connect again")
-        texts = {name: as_text(name, value) for name, value in (variables or {}).items()}
-        with self._turn:
-            if not self._finalizer.alive or not self._engine.is_alive():
-                raise InvalidInput("the session is closed", "connect again")
-            self._calls += 1
-            call = self._reader.submit(
-                self._engine.ask,
-                "run",
-                number=self._calls,
-                script=script,
-                variables=texts,
-                job_key=job_key,
-                seed=seed,
-                working_directory=os.getcwd(),
-            )
-            try:
-                call.exception()
-            except BaseException as interruption:
-                interruption.add_note(f"redeal: {self._stop(call)}")
-                raise
-            return call.result()
-
-    def _stop(self, call: Future[Job]) -> str:
-        """Cancels a call, and says what has become of it. A second interruption ends the session at once."""
+        if not isinstance(script, str):
+            raise InvalidInput("the script must be the text of its statements")
+        if not isinstance(job_key, str | None) or job_key == "":
+            raise InvalidInput("job_key must be a text that is not empty")
+        if seed is not None and (type(seed) is not int or not 0 <= seed < 1 << 64):
+            raise InvalidInput("seed must be a whole number from 0 to 2**64 - 1")
+        request = self._engine.submit(
+            "run",
+            script=script,
+            variables={name: as_text(name, value) for name, value in (variables or {}).items()},
+            job_key=job_key,
+            seed=seed,
+            working_directory=os.getcwd(),
+        )
         try:
-            self.cancel()
-            error = call.exception()
+            request.answer.exception()
+        except BaseException as interruption:
+            interruption.add_note(f"redeal: {self._stop(request)}")
+            raise
+        return request.answer.result()
+
+    def _stop(self, request: Request) -> str:
+        """Cancels a script, and says what has become of it. A second interruption ends the session at once."""
+        try:
+            self._engine.cancel(request)
+            error = request.answer.exception()
         except BaseException:
             self._engine.kill()
             raise
         return str(error) if error else "the script got too far to be cancelled, and has succeeded"
 
     def cancel(self) -> None:
-        """Cancels the running script, if there is one. Another thread or a signal handler may call this."""
-        if self._finalizer.alive and self._engine.is_of_this_process():
-            self._engine.send("cancel", number=self._calls)
+        """Cancels the scripts that run or wait. Another thread or a signal handler may call this."""
+        self._engine.cancel_all()
 
     def close(self) -> None:
-        """Waits for the running script, drops the session's temporary tables, and ends its process."""
-        with self._turn:
-            self._reader.shutdown()
-            self._finalizer()
+        """Cancels any script, drops the session's temporary tables, and ends its process."""
+        self._finalizer()
 
     def __enter__(self) -> Self:
         return self

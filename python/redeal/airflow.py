@@ -1,5 +1,6 @@
 """An operator for Apache Airflow 3. Install the package's extra `airflow` to use it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -71,7 +72,11 @@ class RedealOperator(BaseOperator):
             arguments |= connection.extra_dejson
             arguments |= _given(coordinator=connection.host or None, token=connection.password or None)
         settings = {**arguments.get("settings", {}), **(self.settings or {})}
-        return arguments | _given(warehouse=self.warehouse, coordinator=self.coordinator, settings=settings)
+        arguments |= _given(warehouse=self.warehouse, coordinator=self.coordinator, settings=settings)
+        # The default, `./warehouse`, would be wherever Airflow's worker was started.
+        if not any(arguments.get(name) or os.getenv(f"REDEAL_{name.upper()}") for name in ["warehouse", "coordinator"]):
+            raise redeal.InvalidInput("the task has no warehouse and no coordinator", "give it one, or a conn_id")
+        return arguments
 
 
 def _given(**arguments: object) -> dict[str, object]:

@@ -103,8 +103,16 @@ impl StageProfile {
         lines
     }
 
-    /// Lists the values that have the rows of several buckets, and far more than a usual value has.
-    pub fn hot_values(&self, id: StageId, stage: &Stage, rows_out: u64) -> Vec<HotValue> {
+    /// Lists the values that have far more rows than a usual one. They must also have the rows of
+    /// several buckets, unless the stage that reads them has a slow task, as when a join multiplies
+    /// them.
+    pub fn hot_values(
+        &self,
+        id: StageId,
+        stage: &Stage,
+        rows_out: u64,
+        is_reader_skewed: bool,
+    ) -> Vec<HotValue> {
         let buckets = match &stage.sink {
             sink::Kind::Hash(hash) => hash.buckets,
             sink::Kind::Range(range) => range.buckets,
@@ -112,15 +120,18 @@ impl StageProfile {
             _ => return Vec::new(),
         };
         let is_write = matches!(stage.sink, sink::Kind::Route(_));
-        let least = (HOT_FACTOR * self.usual_rows(rows_out, is_write))
-            .max(2 * rows_out / u64::from(buckets.max(HOT_FACTOR as u32)))
-            .max(MIN_HOT_ROWS);
+        let mut least = (HOT_FACTOR * self.usual_rows(rows_out, is_write)).max(MIN_HOT_ROWS);
+        if !is_reader_skewed {
+            least = least.max(2 * rows_out / u64::from(buckets).max(HOT_FACTOR));
+        }
         let hot = self.keys.iter().take_while(|key| key.rows >= least);
         let describe = |key: &FrequentKey| HotValue {
             stage: id,
             value: redact(&key.text),
             rows: key.rows,
-            percent: (100 * key.rows / rows_out.max(key.rows)).max(1),
+            percent: (100.0 * key.rows as f64 / rows_out as f64)
+                .round()
+                .clamp(1.0, 100.0) as u64,
         };
         hot.take(MAX_HOT_VALUES).map(describe).collect()
     }
@@ -158,10 +169,11 @@ mod tests {
             ..RouteSink::default()
         });
         // Each case has the percentages of the frequent values. The other rows have unique keys.
-        let cases: [(&str, _, &[u64], &[u64]); 8] = [
+        let cases: [(&str, _, &[u64], &[u64]); 9] = [
             ("one among unique keys", &hash, &[90], &[90]),
             ("three among unique keys", &hash, &[20; 3], &[20; 3]),
             ("less than two buckets", &hash, &[3], &[]),
+            ("a slow reader", &hash, &[3], &[3]),
             ("a join's only key", &hash, &[100], &[100]),
             ("a write's only partition", &route, &[100], &[]),
             ("four even partitions", &route, &[25; 4], &[]),
@@ -180,8 +192,8 @@ mod tests {
             };
             let mut profile = StageProfile::default();
             profile.add(0, &output);
-            let hot =
-                profile.hot_values(0, &Stage::without_plan(Vec::new(), sink.clone()), 1_000_000);
+            let stage = Stage::without_plan(Vec::new(), sink.clone());
+            let hot = profile.hot_values(0, &stage, 1_000_000, case == "a slow reader");
             let found: Vec<_> = hot.iter().map(|value| value.percent).collect();
             assert_eq!(found, expected, "{case}");
         }

@@ -29,6 +29,16 @@ fn a_call_with_a_key_commits_once_whatever_its_session_has_run() {
 }
 
 #[test]
+fn a_loop_under_one_key_is_refused_where_it_would_skip_a_statement() {
+    with_package().python("package.loops", &[]);
+}
+
+#[test]
+fn a_program_ends_cleanly_whatever_its_threads_do() {
+    with_package().python("package.ending", &[]);
+}
+
+#[test]
 fn each_exit_status_has_its_exception() {
     with_package().python("package.errors", &[]);
 }

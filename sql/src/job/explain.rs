@@ -79,8 +79,25 @@ pub fn operator_text(operator: &Operator) -> Option<String> {
 }
 
 impl Stage {
-    /// Describes what the stage does with its rows.
+    /// Describes what the stage does with its rows: its main operators in their order, and its sink.
     pub fn purpose(&self) -> String {
+        const MAIN_ACTIONS: [&str; 5] = ["join", "aggregate", "distinct", "window", "sort"];
+        let planned = self
+            .branches
+            .iter()
+            .filter(|branch| !branch.plan.is_empty());
+        let operators = planned.flat_map(|branch| branch.operators.iter().rev());
+        let complete = operators.filter(|operator| !operator.action.starts_with("partial"));
+        let main = complete.filter_map(|operator| {
+            let mut actions = MAIN_ACTIONS.into_iter();
+            actions.find(|action| operator.action.contains(action))
+        });
+        main.unique()
+            .chain([self.sink_purpose().as_str()])
+            .join(", ")
+    }
+
+    fn sink_purpose(&self) -> String {
         match &self.sink {
             sink::Kind::Hash(hash) => {
                 let keys = by(hash.keys.iter().map(|key| key.name.as_str()));

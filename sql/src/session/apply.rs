@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, new_null_array};
-use redeal_common::{Error, Result};
+use redeal_common::{Digest, Error, Hasher, Result};
 use redeal_table::{StoredFunction, TableName, View, ViewColumn};
 
 use super::{SessionState, Temporary, TemporaryView, Variable, pin_of, source_table};
@@ -32,6 +32,34 @@ impl SessionState {
     /// Says whether a piece creates a temporary table.
     pub fn creates_table(piece: &Piece) -> bool {
         matches!(parse(&piece.text), Ok(Statement::CreateTable(create)) if create.is_temporary)
+    }
+
+    /// Says whether a piece gives variables their values, which a rerun keeps.
+    pub fn sets_variables(piece: &Piece) -> bool {
+        matches!(parse(&piece.text), Ok(Statement::Object(change))
+            if matches!(*change, ObjectChange::Declare(_) | ObjectChange::Assign(_)))
+    }
+
+    /// Says whether a piece defines a temporary view, function or variable.
+    pub fn defines_temporary(piece: &Piece) -> bool {
+        let Ok(Statement::Object(change)) = parse(&piece.text) else {
+            return false;
+        };
+        match *change {
+            ObjectChange::CreateView(create) => create.is_temporary,
+            ObjectChange::CreateFunction(create) => create.is_temporary,
+            ObjectChange::CreateFileView { .. }
+            | ObjectChange::Declare(_)
+            | ObjectChange::Assign(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Returns a digest of the temporary views, functions and variables that a piece may use.
+    pub fn digest_of_use(&self, piece: &Piece) -> Result<Digest> {
+        let mut needed = self.needed_by(&piece.text);
+        needed.start_tables_anew(String::new());
+        Ok(Hasher::default().field(needed.to_text()?).finish())
     }
 
     /// Returns the state with which a piece runs.

@@ -123,11 +123,6 @@ impl SessionState {
         self.id = id;
     }
 
-    /// Returns the number of temporary views, functions and variables.
-    pub fn definitions(&self) -> usize {
-        self.views.len() + self.functions.len() + self.variables.len()
-    }
-
     /// Says whether both have the same temporary views, functions and variables.
     pub fn defines_as(&self, other: &Self) -> bool {
         self.views == other.views

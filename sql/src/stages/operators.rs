@@ -51,7 +51,7 @@ pub(super) fn name_of(key: &Key) -> String {
         Some(column) => without_number(column.name()).to_owned(),
         None => key.to_string(),
     };
-    if name.contains("row_hash(") {
+    if name == "#hash" || name.contains("row_hash(") {
         return "a hash of the row".into();
     }
     name.replace(ROW_ID, "row id")

@@ -1,7 +1,7 @@
 //! Runs the text of one call, on a copy of its client's session if that has opened one.
 //!
-//! A call opens a session only if it defines something temporary, or ends in a `SET`, a `RESET` or a
-//! `USE`. Until then, such a statement lasts for the rest of its call, which programs rely on.
+//! A call's settings last only if its last statement is a `SET`, a `RESET`, a `USE` or a temporary
+//! definition. Before any other statement they are for that call alone, which programs rely on.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -75,9 +75,9 @@ pub(super) struct Call {
     leader: Arc<Leader>,
     caller: Caller,
     session: Session,
-    /// The client's session as the call found it.
-    found: Option<Session>,
-    opens_session: bool,
+    /// The client's session as the call found it, or a new one.
+    found: Session,
+    keeps_settings: bool,
     commits: EarlierCommits,
 }
 
@@ -92,13 +92,13 @@ impl Call {
         let seed =
             seed.map_err(|_| Error::invalid("the header redeal-seed must be a whole number"))?;
         let job_key = header("redeal-job-key").filter(|key| !key.is_empty());
-        let found = caller.session()?;
-        let mut session = found.clone().unwrap_or_else(|| {
+        let found = caller.session()?.unwrap_or_else(|| {
             Session::new(SessionOptions {
                 follow_up_ordinal: FollowUpOrdinal::Next,
                 ..SessionOptions::default()
             })
         });
+        let mut session = found.clone();
         session.begin_script(ScriptOptions {
             seed,
             job_key,
@@ -109,28 +109,27 @@ impl Call {
             caller,
             session,
             found,
-            opens_session: false,
+            keeps_settings: false,
             commits: EarlierCommits::default(),
         })
     }
 
     /// Makes the call's settings last, or fails if its client could not have a session.
-    pub fn open_session(&mut self) -> Result<()> {
+    pub fn keep_settings(&mut self) -> Result<()> {
         self.caller.check_keeps_cookies()?;
-        self.opens_session = true;
+        self.keeps_settings = true;
         Ok(())
     }
 
-    /// Keeps what the call has changed. A call that has changed nothing saves nothing, so that it
-    /// cannot undo another that has run meanwhile.
+    /// Keeps what a call that has succeeded has changed. One that has changed nothing saves nothing,
+    /// so that it cannot undo another that has run meanwhile.
     pub fn save_session(&self) {
-        let is_due = match &self.found {
-            Some(found) => !found.is_like(&self.session),
-            None => self.opens_session || self.session.definitions() > 0,
-        };
-        if is_due {
-            let mut session = self.session.clone();
-            session.forget_temporary_tables();
+        let mut session = self.session.clone();
+        session.forget_temporary_tables();
+        if !self.keeps_settings {
+            session.adopt_settings(&self.found);
+        }
+        if !session.is_like(&self.found) {
             self.caller.keep(session);
         }
     }
@@ -155,7 +154,11 @@ impl Call {
     /// Runs a script, and returns the rows of its last statement. A statement without rows of its
     /// own gives one from its report.
     pub async fn query(mut self, script: &str) -> Result<Rows, Status> {
+        self.session.announce([script]);
         let outcome = self.run(script).await;
+        if outcome.is_ok() {
+            self.save_session();
+        }
         let commits = self.commits;
         let failed = move |error| status_after(&commits, error);
         match outcome.map_err(&failed)? {
@@ -172,41 +175,36 @@ impl Call {
     /// The protocol's -1 for an unknown number is never given. The JDBC driver takes it to mean
     /// that the statement has rows, and runs the statement again to get them.
     pub async fn update(mut self, scripts: &[String]) -> Result<i64, Status> {
+        self.session.announce(scripts.iter().map(String::as_str));
         let mut total = 0_i64;
         for script in scripts {
             let affected = async { self.run(script).await?.rows_affected().await }.await;
             let affected = affected.map_err(|error| status_after(&self.commits, error))?;
             total = total.saturating_add_unsigned(affected);
         }
+        self.save_session();
         Ok(total)
     }
 
     /// Returns once the last statement has ended, or is a query that has begun to give rows.
     async fn run(&mut self, script: &str) -> Result<Outcome> {
-        let outcome = self.run_statements(script).await;
-        self.save_session();
-        outcome
-    }
-
-    async fn run_statements(&mut self, script: &str) -> Result<Outcome> {
         let mut pieces = Script::split(script).pieces;
         let last = pieces
             .pop()
             .ok_or_else(|| Error::invalid("there is no statement"))?;
         let assigns = last.setting().is_some_and(|setting| setting.contains('='));
-        if assigns || last.reset().is_some() || last.database().is_some() {
-            self.open_session()?;
+        if assigns
+            || last.reset().is_some()
+            || last.database().is_some()
+            || SessionState::defines_temporary(&last)
+        {
+            self.keep_settings()?;
         }
         // Flight SQL has no way to send notices, or the rows of any statement but the last.
         for piece in pieces {
             self.run_statement(piece).await?.rows_affected().await?;
         }
-        let definitions = self.session.definitions();
-        let outcome = self.run_statement(last).await?;
-        if self.session.definitions() > definitions {
-            self.open_session()?;
-        }
-        Ok(outcome)
+        self.run_statement(last).await
     }
 
     async fn run_statement(&mut self, piece: Piece) -> Result<Outcome> {
@@ -309,6 +307,7 @@ impl Call {
         }
         let report = std::mem::take(&mut job.report);
         self.commits.add(piece, &report);
+        self.session.remember(piece, &report)?;
         if let Some(statement) = self.session.follow_up(&report)? {
             let mut follow_up = LocalFollower::start(&self.leader, false, statement);
             if let Err(error) = follow_up.next_rows().await {

@@ -74,7 +74,7 @@ pub(super) fn get(call: &Call) -> Vec<u8> {
 /// Answers `SetSessionOptions`. The options that are not refused take effect.
 pub(super) async fn set(mut call: Call, action: &Action) -> Result<Vec<u8>> {
     let options = Options::decode(action.body.clone()).map_err(Error::invalid)?;
-    call.open_session()?;
+    call.keep_settings()?;
     let mut by_name = BTreeMap::new();
     for (name, OptionValue { value }) in options.values {
         if let Some(value) = set_one(&mut call, &name, value).await {

@@ -26,6 +26,8 @@ const MAX_SESSIONS: usize = 4096;
 
 struct Kept {
     session: Session,
+    /// The client has sent its cookie back. Other sessions are the first to make room.
+    is_claimed: bool,
     last_use: Instant,
 }
 
@@ -97,10 +99,11 @@ impl Caller {
         };
         match self.sessions.all().get_mut(&cookie.id) {
             Some(kept) => {
+                kept.is_claimed = true;
                 kept.last_use = Instant::now();
                 Ok(Some(kept.session.clone()))
             }
-            None if cookie.is_open => Err(Error::invalid(
+            None if cookie.is_open => Err(Error::data(
                 "the session has ended, and its settings and temporary views are gone",
             )
             .with_hint("connect again, and repeat the SET, USE and CREATE TEMPORARY statements")),
@@ -118,19 +121,24 @@ impl Caller {
              that it is part of",
         )
         .with_hint(
-            "a session needs cookies; in ADBC, set adbc.flight.sql.rpc.with_cookie_middleware to \
-             true. Or send it before a statement, as in: USE sales; SELECT * FROM t",
+            "send back the cookie of any earlier answer, this one's too; in ADBC, set \
+             adbc.flight.sql.rpc.with_cookie_middleware to true. \
+             Or put it before a statement, as in: USE sales; SELECT * FROM t",
         ))
     }
 
-    /// Opens or replaces the client's session, if the client keeps cookies.
+    /// Opens or replaces the client's session.
     pub fn keep(&self, session: Session) {
-        let Some(cookie) = self.sent else { return };
+        let kept = Kept {
+            session,
+            is_claimed: self.sent.is_some(),
+            last_use: Instant::now(),
+        };
         let mut all = self.sessions.all();
-        let last_use = Instant::now();
-        all.insert(cookie.id, Kept { session, last_use });
+        all.insert(self.next().id, kept);
+        let worth = |kept: &Kept| (kept.is_claimed, kept.last_use);
         if all.len() > MAX_SESSIONS
-            && let Some((&idlest, _)) = all.iter().min_by_key(|(_, kept)| kept.last_use)
+            && let Some((&idlest, _)) = all.iter().min_by_key(|(_, kept)| worth(kept))
         {
             all.remove(&idlest);
         }

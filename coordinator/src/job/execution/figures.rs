@@ -11,7 +11,7 @@ use redeal_storage::redact;
 use redeal_table::RowChanges;
 
 use super::{Execution, StageExecution, TaskExecution, Work};
-use crate::observe::{JobDetail, StageNode};
+use crate::observe::{HotValue, JobDetail, StageNode};
 use crate::sizing::Share;
 
 impl TaskExecution {
@@ -23,6 +23,23 @@ impl TaskExecution {
 }
 
 impl StageExecution {
+    /// Returns the times of the accepted attempts, ascending.
+    fn task_times(&self) -> Vec<u64> {
+        let outcomes = self.tasks().iter().filter_map(|task| task.outcome);
+        let mut times: Vec<_> = outcomes.map(|outcome| outcome.wall_ms).collect();
+        times.sort_unstable();
+        times
+    }
+
+    fn has_slow_task(&self) -> bool {
+        const SLOW_FACTOR: u64 = 4;
+        const MIN_SLOW_MS: u64 = 500;
+        let times = self.task_times();
+        let is_slow =
+            |slowest: &u64| *slowest >= (SLOW_FACTOR * times[times.len() / 2]).max(MIN_SLOW_MS);
+        times.last().is_some_and(is_slow)
+    }
+
     fn rows_out(&self) -> u64 {
         self.tasks().iter().map(|task| task.counts.rows_out()).sum()
     }
@@ -104,13 +121,16 @@ impl Execution {
         })
     }
 
-    pub fn detail(&self) -> JobDetail {
-        let hot_values_from = |id: StageId| {
+    fn hot_inputs_of(&self, reader: &StageExecution) -> Vec<HotValue> {
+        let is_skewed = reader.has_slow_task();
+        let from = |id: StageId| {
             let feeder = &self.stages[id as usize];
-            feeder
-                .profile
-                .hot_values(id, &feeder.plan, feeder.rows_out())
+            (feeder.profile).hot_values(id, &feeder.plan, feeder.rows_out(), is_skewed)
         };
+        reader.plan.inputs().into_iter().flat_map(from).collect()
+    }
+
+    pub fn detail(&self) -> JobDetail {
         let node = |stage: &StageExecution| {
             let plan = &stage.plan;
             let tasks = stage.tasks();
@@ -120,11 +140,7 @@ impl Execution {
             StageNode {
                 purpose: redact(&plan.purpose()),
                 operators: stage.profile.operators(plan, stage.rows_out()),
-                hot_values: plan
-                    .inputs()
-                    .into_iter()
-                    .flat_map(hot_values_from)
-                    .collect(),
+                hot_values: self.hot_inputs_of(stage),
                 inputs: plan.inputs(),
                 scans: plan.scans(),
                 tasks: tasks.len(),
@@ -169,12 +185,7 @@ impl Execution {
                 .iter()
                 .filter(|retry| retry.stage == id)
                 .count();
-            let mut times: Vec<_> = stage
-                .tasks()
-                .iter()
-                .filter_map(|task| Some(task.outcome?.wall_ms))
-                .collect();
-            times.sort_unstable();
+            let times = stage.task_times();
             let is_result = matches!(stage.plan.sink, sink::Kind::Gather(gather) if gather.plain);
             report.stages.push(StageReport {
                 tasks: stage.tasks().len(),

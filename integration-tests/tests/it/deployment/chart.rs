@@ -155,6 +155,11 @@ fn install(sandbox: &Sandbox, cluster: &Kubernetes, values: &Value) -> (Vec<Valu
     helm(&["-f", "values.json", "--set", "autoscaling.enabled=true"]).succeeded();
     let token = "lake-redeal-token";
     assert_eq!(secrets_of(cluster)[token], secrets[token]);
+    let workers = cluster.get("/apis/apps/v1/namespaces/data/deployments/lake-redeal-worker");
+    assert_eq!(workers["spec"]["replicas"], 2);
+    let own_token = format!("--set=autoscaling.enabled=true,tokenSecret={token}");
+    helm(&["-f", "values.json", &own_token]).succeeded();
+    assert_eq!(secrets_of(cluster)[token], secrets[token]);
     (pods, secrets)
 }
 

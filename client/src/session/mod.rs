@@ -13,9 +13,12 @@
 //! A session of Python or Flight SQL runs many scripts, each between a [`Session::begin_script`] and
 //! a [`Session::end_script`].
 
+mod keyed_calls;
+mod scripts;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use redeal_common::{Error, Hasher, Result};
@@ -23,6 +26,8 @@ use redeal_proto::Statement;
 use redeal_sql::{Piece, SessionState, Settings, substitute, variable_name};
 
 use crate::{Report, random_bits};
+use keyed_calls::KeyedCalls;
+pub use scripts::ScriptOptions;
 
 /// The options that a session starts with.
 #[derive(Clone, Debug, Default)]
@@ -36,17 +41,6 @@ pub struct SessionOptions {
     pub variables: Option<BTreeMap<String, String>>,
     /// The ordinal that follow-up statements get.
     pub follow_up_ordinal: FollowUpOrdinal,
-}
-
-/// The options of one among a session's several scripts.
-#[derive(Debug, Default)]
-pub struct ScriptOptions {
-    /// See [`SessionOptions::seed`].
-    pub seed: Option<u64>,
-    /// See [`SessionOptions::job_key`].
-    pub job_key: Option<String>,
-    /// Values of `${NAME}` that last until the script ends.
-    pub variables: BTreeMap<String, String>,
 }
 
 /// The ordinal of a follow-up statement, which goes into its task seeds and its receipt. A
@@ -88,6 +82,8 @@ pub struct Session {
     has_keyed_tables: bool,
     /// What each variable of the running script had as its value before.
     hidden_variables: BTreeMap<String, Option<String>>,
+    /// The copies of a session share this.
+    keyed_calls: Arc<Mutex<KeyedCalls>>,
 }
 
 /// A rerun goes on with the temporary tables that its first run has filled.
@@ -108,75 +104,9 @@ impl Session {
             ordinal: 0,
             has_keyed_tables: options.job_key.is_some(),
             hidden_variables: BTreeMap::new(),
+            keyed_calls: Arc::default(),
             options,
         }
-    }
-
-    /// Starts another script, whose jobs are counted from 0. A rerun under its key then finds the
-    /// same jobs, whatever the session has run before.
-    pub fn begin_script(&mut self, script: ScriptOptions) {
-        self.ordinal = 0;
-        if !self.state.has_tables() {
-            self.state
-                .start_tables_anew(id_for(script.job_key.as_deref()));
-            self.has_keyed_tables = script.job_key.is_some();
-        }
-        self.options.seed = script.seed;
-        self.options.job_key = script.job_key;
-        if let Some(variables) = &mut self.options.variables {
-            for (name, value) in script.variables {
-                let before = variables.insert(name.clone(), value);
-                self.hidden_variables.insert(name, before);
-            }
-        }
-    }
-
-    /// Returns the pieces that drop the temporary tables which are not to outlast the script. Those
-    /// of a script with a job key never do.
-    pub fn script_closing_pieces(&self, has_failed: bool) -> Vec<Piece> {
-        if self.has_keyed_tables {
-            return self.closing_pieces(has_failed);
-        }
-        let statements = self.state.tidying_statements(self.ordinal);
-        statements.into_iter().map(Piece::new).collect()
-    }
-
-    /// Forgets the script's key, its variables and the temporary tables that were its own.
-    pub fn end_script(&mut self) {
-        self.options.job_key = None;
-        if self.has_keyed_tables {
-            self.forget_temporary_tables();
-        }
-        let hidden = std::mem::take(&mut self.hidden_variables);
-        if let Some(variables) = &mut self.options.variables {
-            for (name, before) in hidden {
-                match before {
-                    Some(value) => variables.insert(name, value),
-                    None => variables.remove(&name),
-                };
-            }
-        }
-    }
-
-    /// Forgets the temporary tables without dropping them.
-    pub fn forget_temporary_tables(&mut self) {
-        self.state.start_tables_anew(id_for(None));
-        self.has_keyed_tables = false;
-    }
-
-    /// Returns the number of temporary views, functions and variables.
-    pub fn definitions(&self) -> usize {
-        self.state.definitions()
-    }
-
-    /// Says whether both sessions have the same settings and temporary definitions.
-    pub fn is_like(&self, other: &Self) -> bool {
-        self.settings() == other.settings() && self.state.defines_as(&other.state)
-    }
-
-    /// Returns the value of each setting.
-    pub fn settings(&self) -> BTreeMap<&'static str, String> {
-        self.settings.values()
     }
 
     /// Gives the session a setting to start with, and returns a notice for the user if there is one.
@@ -188,9 +118,7 @@ impl Session {
     /// Replaces the piece's variables, and carries the piece out if it is a `SET`, a
     /// `SET TIME ZONE` or a `RESET`.
     pub fn interpret(&mut self, mut piece: Piece) -> Result<Step> {
-        if self.options.variables.is_some() {
-            piece.text = substitute(&piece.text, |name| self.value_of(name))?;
-        }
+        self.replace_variables(&mut piece)?;
         if let Some(key) = piece.reset() {
             self.reset(key)?;
             return Ok(Step::Applied { notice: None });
@@ -204,6 +132,13 @@ impl Session {
         };
         let notice = self.assign(key.trim(), value.trim())?;
         Ok(Step::Applied { notice })
+    }
+
+    fn replace_variables(&self, piece: &mut Piece) -> Result<()> {
+        if self.options.variables.is_some() {
+            piece.text = substitute(&piece.text, |name| self.value_of(name))?;
+        }
+        Ok(())
     }
 
     /// Returns what `${name}` stands for.
@@ -267,16 +202,7 @@ impl Session {
     /// Returns the statement that runs the piece as the session's next job. The leader that admits
     /// the job pins `now()`, and draws a seed if the session has none.
     pub fn statement(&self, piece: &Piece) -> Result<Statement> {
-        if self.options.job_key.is_some()
-            && !self.has_keyed_tables
-            && (piece.part == Some(0) || SessionState::creates_table(piece))
-        {
-            return Err(Error::invalid(
-                "a script with a job key cannot create a temporary table while its session has \
-                 others, since a rerun would not find it",
-            )
-            .with_hint("drop the session's temporary tables first, or use a new session"));
-        }
+        self.check_among_scripts(piece)?;
         let statement = piece
             .clone()
             .into_statement(&self.settings, &working_directory()?);
