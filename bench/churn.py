@@ -132,6 +132,7 @@ def main() -> None:
         for _ in range(arguments.rounds):
             for case, runs in results.items():
                 runs.append(run(arguments.redeal.resolve(), folder, case, quiet[-1].cpu_seconds if quiet else 0))
+                print(f"{case.name}: {runs[-1].seconds:.1f} s, {runs[-1].cpu_seconds:.1f} CPU s", file=sys.stderr)
     if len({result.digest for runs in results.values() for result in runs}) != 1:
         sys.exit("error: the runs did not all write the same bytes")
 
