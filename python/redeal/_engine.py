@@ -17,7 +17,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, cast
 
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 
 from redeal._errors import BY_EXIT_STATUS, Error, InvalidInput, OutcomeUnknown
 from redeal._job import Job, Report
