@@ -210,6 +210,8 @@ async fn open(flags: Vec<String>) -> Result<Runner<Events>> {
 async fn run_call(runner: &mut Runner<Events>, call: Call) -> Result<()> {
     std::env::set_current_dir(&call.working_directory)
         .map_err(|error| Error::io("enter the current folder", &error))?;
+    // A retry must find the database and the views that the first try did.
+    let for_retry = call.job_key.is_some().then(|| runner.session.clone());
     runner.session.begin_script(ScriptOptions {
         seed: call.seed,
         job_key: call.job_key,
@@ -219,7 +221,10 @@ async fn run_call(runner: &mut Runner<Events>, call: Call) -> Result<()> {
     let outcome = runner.run_script(&call.script).await;
     let closing = runner.session.script_closing_pieces(outcome.is_err());
     runner.drop_tables(closing).await;
-    runner.session.end_script();
+    match for_retry {
+        Some(before) if outcome.is_err() => runner.session = before,
+        _ => runner.session.end_script(),
+    }
     outcome
 }
 

@@ -126,6 +126,13 @@ def keys():
         assert "a rerun would not find" in str(raised(redeal.InvalidInput, lake.sql, script, job_key="creates"))
         assert value(lake, "SELECT sum(n) FROM u") == 6
 
+        lake.sql("CREATE DATABASE d; CREATE TABLE d.u (n int)")
+        moving = "CREATE TEMPORARY VIEW v AS SELECT 4; INSERT INTO u TABLE v; USE d; SELECT * FROM late"
+        raised(redeal.InvalidInput, lake.sql, moving, job_key="moves")
+        lake.sql("CREATE TABLE d.late (n int)")
+        lake.sql(moving, job_key="moves")
+        assert [value(lake, f"SELECT sum(n) FROM {table}") for table in ["default.u", "u"]] == [10, None]
+
 
 def loops():
     """A loop under one key must not pass for its own rerun."""
