@@ -155,6 +155,16 @@ def loops():
             lake.sql(before, variables={"d": 2})
             error = raised(redeal.InvalidInput, lake.sql, script, variables={"d": 2}, job_key=f"loop-{key}")
             assert "the key would skip it" in error.message and rows(lake.sql("TABLE t")) == [{"d": 1}], script
+        lake.sql("CREATE DATABASE a; CREATE TABLE a.t (d int)")
+        for change in ["USE a", "SET TIME ZONE 'Asia/Tokyo'"]:
+            lake.sql(f"INSERT INTO t VALUES (5); {change}", job_key=change)
+            raised(redeal.InvalidInput, lake.sql, f"INSERT INTO t VALUES (5); {change}", job_key=change)
+            lake.sql("USE default; RESET")
+        assert not rows(lake.sql("TABLE a.t"))
+
+        for call in ["INSERT INTO t VALUES (6)", "DESCRIBE HISTORY t"]:
+            lake.sql(call, job_key="looks")
+        assert lake.sql("INSERT INTO t VALUES (6)", job_key="looks").report.state == "skipped"
         counting = (
             "SET n=1; DECLARE OR REPLACE m = 0; SET VAR m = (SELECT count(*) FROM t); INSERT INTO t SELECT m + ${n}"
         )

@@ -17,26 +17,27 @@ pub(crate) struct KeyedCalls(VecDeque<KeyUse>);
 #[derive(Debug)]
 struct KeyUse {
     key: String,
-    /// The script of the key's latest call, and the number of other scripts before it.
-    script: Digest,
-    earlier_scripts: u64,
+    /// The script of the call that runs.
+    running: Digest,
+    /// The last script of which a statement has finished. One that only reads never is.
+    latest: Digest,
     finished: HashMap<Digest, Finished>,
 }
 
 /// The circumstances in which a statement has finished.
 #[derive(Debug, PartialEq, Eq)]
 struct Finished {
-    earlier_scripts: u64,
-    definitions: Digest,
+    script: Digest,
+    surroundings: Digest,
 }
 
 /// One statement of a keyed call.
 pub(crate) struct KeyedStatement<'a> {
     pub key: &'a str,
-    /// Its position, its text and its database, by which a rerun knows it.
+    /// Its position and its text.
     pub identity: Digest,
-    /// The temporary things that it uses.
-    pub definitions: Digest,
+    /// The database, the time zone and the temporary things that give its text a meaning.
+    pub surroundings: Digest,
 }
 
 impl KeyedCalls {
@@ -45,12 +46,11 @@ impl KeyedCalls {
         let known = position.and_then(|position| self.0.remove(position));
         let mut own = known.unwrap_or_else(|| KeyUse {
             key: key.into(),
-            script,
-            earlier_scripts: 0,
+            running: script,
+            latest: script,
             finished: HashMap::new(),
         });
-        own.earlier_scripts += u64::from(own.script != script);
-        own.script = script;
+        own.running = script;
         self.0.push_back(own);
         if self.0.len() > MAX_KEYS {
             self.0.pop_front();
@@ -63,6 +63,7 @@ impl KeyedCalls {
 
     pub fn note_finished(&mut self, statement: &KeyedStatement) {
         if let Some(own) = self.use_of(statement.key) {
+            own.latest = own.running;
             own.finished.insert(statement.identity, own.now(statement));
         }
     }
@@ -72,26 +73,28 @@ impl KeyedCalls {
         let Some(own) = self.use_of(statement.key) else {
             return Ok(());
         };
-        match own.finished.get(&statement.identity) {
-            Some(earlier) if *earlier != own.now(statement) => Err(Error::invalid(format!(
-                "this session has run the statement under the job key {}, in another script or \
-                 with other variables or views, so the key would skip it",
-                statement.key
-            ))
-            .with_hint(
-                "give each script a key of its own; \
-                 to rerun an edited script or an earlier one, use a new session",
-            )),
-            _ => Ok(()),
+        let is_retry =
+            |earlier: &Finished| own.latest == own.running && *earlier == own.now(statement);
+        if own.finished.get(&statement.identity).is_none_or(is_retry) {
+            return Ok(());
         }
+        Err(Error::invalid(format!(
+            "this session has run the statement under the job key {}, in another script or with \
+             another database, time zone, variable or view, so the key would skip it or run it twice",
+            statement.key
+        ))
+        .with_hint(
+            "give each script a key of its own; \
+             to rerun an edited script or an earlier one, use a new session",
+        ))
     }
 }
 
 impl KeyUse {
     fn now(&self, statement: &KeyedStatement) -> Finished {
         Finished {
-            earlier_scripts: self.earlier_scripts,
-            definitions: statement.definitions,
+            script: self.running,
+            surroundings: statement.surroundings,
         }
     }
 }

@@ -72,19 +72,21 @@ impl Session {
         let Some(key) = &self.options.job_key else {
             return Ok(None);
         };
-        let database = self.settings().remove("redeal.database");
         let mut identity = Hasher::default();
         identity.number(self.ordinal.into()).field(&piece.text);
+        let mut surroundings = Hasher::default();
+        let mut settings = self.settings();
+        for name in ["redeal.database", "redeal.timezone"] {
+            surroundings.field(settings.remove(name).unwrap_or_default());
+        }
         // A statement that sets variables finds their earlier values when it is tried again.
-        let definitions = if SessionState::sets_variables(piece) {
-            Hasher::default().finish()
-        } else {
-            self.state.digest_of_use(piece)?
-        };
+        if !SessionState::sets_variables(piece) {
+            surroundings.raw(&self.state.digest_of_use(piece)?.0);
+        }
         Ok(Some(KeyedStatement {
             key,
-            identity: identity.field(database.unwrap_or_default()).finish(),
-            definitions,
+            identity: identity.finish(),
+            surroundings: surroundings.finish(),
         }))
     }
 
