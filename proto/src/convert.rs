@@ -67,6 +67,9 @@ impl RowLayout {
 impl crate::JobState {
     /// Says whether each word of a filter occurs in the job's id, key, state or SQL, in any case.
     pub fn matches(&self, filter: &str) -> bool {
+        if filter.is_empty() {
+            return true;
+        }
         let key = self.job_key.as_deref().unwrap_or_default();
         let text = format!("{} {key} {} {}", JobId(self.job), self.state, self.sql).to_lowercase();
         let filter = filter.to_lowercase();

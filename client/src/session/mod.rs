@@ -10,8 +10,8 @@
 //!
 //! When the script has ended, the caller runs the [`Session::closing_pieces`] in the same way.
 //!
-//! A session of Python or Flight SQL runs many scripts, each between a [`Session::begin_script`] and
-//! a [`Session::end_script`].
+//! A session of Python or Flight SQL runs many scripts, and starts each with
+//! [`Session::begin_script`]. Python's also ends each with [`Session::end_script`].
 
 mod keyed_calls;
 mod scripts;

@@ -123,8 +123,7 @@ impl Stage {
     /// Names the work of the stage's tasks that is none of their operators'.
     pub fn sink_action(&self) -> &'static str {
         match &self.sink {
-            sink::Kind::Write(write) if write.text.is_some() => "write text files",
-            sink::Kind::Write(_) => "write Parquet files",
+            sink::Kind::Write(write) => write_action(write),
             sink::Kind::Gather(_) | sink::Kind::Change(_) => "keep the rows",
             _ => "shuffle",
         }
@@ -163,11 +162,15 @@ fn describe_writers(write: &WriteSink) -> String {
     if !layout.order.is_empty() {
         steps.push("sort");
     }
-    steps.push(match write.text {
+    steps.push(write_action(write));
+    steps.join(", ")
+}
+
+fn write_action(write: &WriteSink) -> &'static str {
+    match write.text {
         Some(_) => "write text files",
         None => "write Parquet files",
-    });
-    steps.join(", ")
+    }
 }
 
 fn describe_stage(id: usize, stage: &Stage) -> Vec<String> {

@@ -1,9 +1,10 @@
 //! Keeps the sessions of Flight SQL clients, which know theirs by a cookie.
 //!
-//! A client without the cookie is given one with each answer, and nothing is kept for it yet. By
-//! sending it back, the client shows that it keeps cookies. Only then can it open a session, so no
-//! `USE` is accepted and then lost. The cookie also says whether its session has been opened, so that
-//! a session which is gone is never taken for a new one.
+//! A client without the cookie is given one with each answer. By sending it back, the client shows
+//! that it keeps cookies. Until then, a call that only changes the session is refused, so no `USE` is
+//! accepted and then lost. A temporary definition that comes with another statement is kept all the
+//! same, in case the cookie comes back. The cookie also says whether its session has been opened, so
+//! that a session which is gone is never taken for a new one.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
