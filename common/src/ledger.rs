@@ -29,7 +29,7 @@ pub struct TaskCounts {
     pub rows_left_to_others: u64,
     /// Rows that a writer dropped because they equal an earlier row.
     pub rows_dropped_as_duplicates: u64,
-    /// Rows given to the Parquet encoder.
+    /// Rows given to the Parquet encoder, or copied with their row groups.
     pub rows_written: u64,
     /// Rows that the written files' footers state when they are read back.
     pub rows_in_footers: u64,
@@ -239,6 +239,24 @@ impl Ledger {
         )
     }
 
+    /// Checks that the files of a stage hold the rows that its tasks wrote.
+    pub fn check_footers(&self, writer: StageId) -> Result<()> {
+        for (index, task) in self.tasks_of(writer).iter().enumerate() {
+            balance(
+                || format!("task {index} of stage {writer}"),
+                Side {
+                    label: "written",
+                    rows: task.rows_written,
+                },
+                Side {
+                    label: "in the files' footers",
+                    rows: task.rows_in_footers,
+                },
+            )?;
+        }
+        Ok(())
+    }
+
     fn tasks_of(&self, stage: StageId) -> &[TaskCounts] {
         self.stages.get(stage as usize).map_or(&[], Vec::as_slice)
     }
@@ -262,32 +280,22 @@ impl Ledger {
             }
         }
         for (index, task) in self.tasks_of(writer).iter().enumerate() {
-            let place = || format!("task {index} of stage {writer}");
             let settled =
                 task.rows_written + task.rows_dropped_as_duplicates + task.rows_left_to_others;
+            // A writer reads the files whose rows it keeps.
             balance(
-                place,
+                || format!("task {index} of stage {writer}"),
                 Side {
                     label: "received",
-                    rows: task.rows_received,
+                    rows: task.rows_received + task.rows_read,
                 },
                 Side {
                     label: "written or dropped as duplicates",
                     rows: settled,
                 },
             )?;
-            balance(
-                place,
-                Side {
-                    label: "written",
-                    rows: task.rows_written,
-                },
-                Side {
-                    label: "in the files' footers",
-                    rows: task.rows_in_footers,
-                },
-            )?;
         }
+        self.check_footers(writer)?;
         let sent = total(self.tasks_of(feeder)).rows_sent;
         let writers = total(self.tasks_of(writer));
         let received = writers.rows_received - writers.rows_left_to_others;

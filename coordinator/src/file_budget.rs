@@ -2,9 +2,11 @@
 //! planning can take the descriptors that a commit needs.
 
 /// These descriptors are for the runtimes, the listeners, etcd and the fetching of results.
-const RESERVED: usize = 64;
+const RESERVED: usize = 60;
 /// A planner or a commit reads up to 16 files at once, and lists folders meanwhile.
 const FILES_PER_STEP: usize = 20;
+/// Jobs take turns to plan, to plan with key queries, and to finish.
+const KINDS_OF_TURN: usize = 3;
 
 /// The most of each thing that a coordinator has open at once.
 #[derive(Debug, PartialEq, Eq)]
@@ -16,7 +18,7 @@ pub(crate) struct FileBudget {
     /// The jobs that are under way. Their clients leave half of the connections to workers, and to
     /// clients that are to be refused.
     pub jobs: usize,
-    /// The jobs that plan. As many again may commit or clean up.
+    /// The jobs that plan. As many again may plan with key queries, and commit or clean up.
     pub steps: usize,
 }
 
@@ -33,7 +35,8 @@ impl FileBudget {
             connections,
             page_connections: page_connections.max(8),
             jobs: (connections / 2).max(1),
-            steps: (for_steps.saturating_sub(page_connections) / FILES_PER_STEP / 2).max(1),
+            steps: (for_steps.saturating_sub(page_connections) / FILES_PER_STEP / KINDS_OF_TURN)
+                .max(1),
         }
     }
 }
@@ -48,11 +51,11 @@ mod tests {
             let budget = FileBudget::within(limit);
             let used = budget.connections
                 + budget.page_connections
-                + 2 * budget.steps * FILES_PER_STEP
+                + KINDS_OF_TURN * budget.steps * FILES_PER_STEP
                 + RESERVED;
             assert!(used <= limit, "{budget:?} is over {limit}");
         }
         let usual = FileBudget::within(1024);
-        assert_eq!((usual.connections, usual.jobs, usual.steps), (512, 256, 10));
+        assert_eq!((usual.connections, usual.jobs, usual.steps), (512, 256, 7));
     }
 }

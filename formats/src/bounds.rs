@@ -71,7 +71,7 @@ impl Bound {
 #[derive(Debug)]
 pub struct Bounds {
     /// The least and the greatest value. No value but NaN is outside this range.
-    range: Option<(Bound, Bound)>,
+    pub range: Option<(Bound, Bound)>,
     may_be_null: bool,
     may_have_value: bool,
 }
@@ -110,6 +110,8 @@ pub enum Condition {
     IsNotNull(Column),
     /// Comparing the column with the value gives one of these orderings.
     Compares(Column, Vec<Ordering>, Bound),
+    /// The column equals one of these values, which ascend and are not NaN.
+    IsAmong(Column, Vec<Bound>),
 }
 
 impl Condition {
@@ -129,6 +131,13 @@ impl Condition {
             Self::Any(parts) => parts.iter().any(|part| part.may_hold(bounds_of)),
             Self::IsNull(column) => bounds_of(column).is_none_or(|bounds| bounds.may_be_null),
             Self::IsNotNull(column) => bounds_of(column).is_none_or(|bounds| bounds.may_have_value),
+            Self::IsAmong(column, values) => bounds_of(column).is_none_or(|bounds| {
+                let Some((min, max)) = &bounds.range else {
+                    return bounds.may_have_value;
+                };
+                let next = values.get(values.partition_point(|value| value < min));
+                next.is_some_and(|next| next.partial_cmp(max) != Some(Ordering::Greater))
+            }),
             Self::Compares(column, orderings, value) => {
                 let Some(bounds) = bounds_of(column) else {
                     return true;

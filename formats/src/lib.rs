@@ -30,13 +30,13 @@ pub mod time;
 mod types;
 mod write;
 
-pub use self::parquet::{FileStats, footer_of, has_hybrid_calendar};
+pub use self::parquet::{EncodedFile, FileStats, footer_of, has_hybrid_calendar};
 pub use bounds::{Bound, Bounds, Column, Condition};
 pub use conform::{Conversion, keeps_values_apart, with_names};
 pub use file::{BadRecordSettings, BatchSize, Format, OpenFile, Options, PinnedFile};
 pub use read::{
-    ColumnShare, Columns, FileRows, Inferred, Part, Reading, Span, field_id, infer_columns,
-    physical_name,
+    ColumnShare, Columns, FileRows, FileSummary, Inferred, Part, Reading, Span, field_id,
+    infer_columns, physical_name,
 };
 pub use schema_bytes::{decode_schema, encode_schema};
 pub use text::SplitRejects;

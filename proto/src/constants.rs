@@ -22,4 +22,8 @@ pub enum WriterStep {
     DropDuplicates,
     /// The shuffle's blocks are fetched.
     Read,
+    /// The rows of kept files are decoded, if the write has any.
+    Decode,
+    /// Row groups of those files are copied.
+    Copy,
 }

@@ -3,7 +3,7 @@
 //!
 //! The reader knows the true schema, so a field's name is free to say how it is packed. That of
 //! numbers is their least value, and they have no data at all if they are constant. A plain column
-//! has an empty name.
+//! has an empty name. In a dense block, the values of [some columns](crate::dense) follow the stream.
 
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
 
+use crate::dense::Dense;
 use crate::packed::{Column, FewStrings, Numbers, Packed, with_rows};
 
 type Result<T> = std::result::Result<T, ArrowError>;
@@ -27,15 +28,38 @@ const TEXT: &str = "text";
 /// About what a dictionary takes besides its entries.
 const DICTIONARY_HEADER_BYTES: usize = 256;
 
+/// How hard a block's rows are packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Density {
+    /// The block is an Arrow IPC stream and nothing else, and can be read without a copy.
+    Arrow,
+    /// Numbers and the lengths of texts take only the bits that they need.
+    Dense,
+}
+
 /// Encodes columns as the body of a block.
-pub(crate) fn encode(columns: &[Column], rows: usize) -> Result<Bytes> {
+pub(crate) fn encode(columns: &[Column], rows: usize, density: Density) -> Result<Bytes> {
     let mut fields = Vec::new();
     let mut arrays = Vec::new();
     let mut capacity = 256;
+    let mut dense_columns = Vec::new();
     for column in columns {
-        let (name, array) = store(column)?;
-        capacity +=
-            Column::Plain(Arc::clone(&array)).logical_bytes(array.data_type()) + rows / 8 + 256;
+        let dense = (density == Density::Dense).then(|| Dense::of(column));
+        let (name, array) = match dense.flatten() {
+            Some(dense) => {
+                capacity += dense.size(rows);
+                dense_columns.push((dense, column));
+                (dense.to_string(), Dense::stand_in(column))
+            }
+            None => store(column)?,
+        };
+        capacity += Column::Plain(Arc::clone(&array)).logical_bytes(array.data_type()) + 256;
+        // The writer gives a column a bitmap of its NULLs even if it has none.
+        capacity += if array.data_type().is_null() {
+            0
+        } else {
+            rows / 8
+        };
         capacity += array
             .as_any_dictionary_opt()
             .map_or(0, |_| DICTIONARY_HEADER_BYTES);
@@ -51,6 +75,9 @@ pub(crate) fn encode(columns: &[Column], rows: usize) -> Result<Bytes> {
     )?;
     writer.write(&batch)?;
     let mut body = writer.into_inner()?;
+    for (dense, column) in dense_columns {
+        dense.write(column, &mut body);
+    }
     // The spare room would be much of a small block, and the worker's budget counts only the length.
     if body.capacity() > body.len() + body.len() / 8 {
         body = body.clone();
@@ -105,12 +132,26 @@ pub(crate) fn decode(body: Bytes, rows: u64, schema: &SchemaRef) -> Result<Packe
         )
     };
     // Arrow panics on some malformed streams.
-    let read = std::panic::catch_unwind(|| StreamDecoder::new().decode(&mut Buffer::from(body)));
+    let body = Buffer::from(body);
+    let read = std::panic::catch_unwind(|| StreamDecoder::new().decode(&mut body.clone()));
     let stored = read.map_err(|_| malformed())??.ok_or_else(malformed)?;
     if stored.num_columns() != schema.fields().len() || stored.num_rows() as u64 != rows {
         return Err(malformed());
     }
-    let column = |array: &ArrayRef, packing: &str, field: &FieldRef| match packing {
+    let names = stored
+        .schema_ref()
+        .fields()
+        .iter()
+        .map(|field| field.name());
+    let dense_sizes = names.filter_map(|name| Some(Dense::from_name(name)?.size(rows as usize)));
+    let dense_start = body.len().checked_sub(dense_sizes.sum());
+    let mut next = dense_start.ok_or_else(malformed)?;
+    let mut column = |array: &ArrayRef, packing: &str, field: &FieldRef| match packing {
+        _ if let Some(dense) = Dense::from_name(packing) => {
+            let values = body.slice_with_length(next, dense.size(array.len()));
+            next += values.len();
+            dense.read(array, values).ok_or_else(malformed)
+        }
         "" if array.data_type() == field.data_type() => Ok(Column::Plain(Arc::clone(array))),
         // A function may name the parts of a list or map otherwise than its plan said.
         "" => arrow::compute::cast(array, field.data_type()).map(Column::Plain),
@@ -159,15 +200,30 @@ mod tests {
     fn round_trip(columns: Vec<ArrayRef>) -> usize {
         let batch =
             RecordBatch::try_from_iter(columns.into_iter().map(|column| ("c", column))).unwrap();
-        let block = encode(&Packed::of(&batch).columns, batch.num_rows()).unwrap();
-        assert_eq!(
-            decode(block.clone(), batch.num_rows() as u64, batch.schema_ref())
-                .unwrap()
-                .unpack()
-                .unwrap(),
-            batch
-        );
+        size_in(Density::Dense, &batch);
+        size_in(Density::Arrow, &batch)
+    }
+
+    fn size_in(density: Density, batch: &RecordBatch) -> usize {
+        let block = encode(&Packed::of(batch).columns, batch.num_rows(), density).unwrap();
+        let back = decode(block.clone(), batch.num_rows() as u64, batch.schema_ref());
+        assert_eq!(back.unwrap().unpack().unwrap(), *batch);
         block.len()
+    }
+
+    #[test]
+    fn a_dense_block_takes_the_bits_that_its_numbers_and_lengths_need() {
+        let is_present = |row: &i64| row % 9 != 0;
+        let rows = || (0..8000).map(|row| Some(row).filter(is_present));
+        let numbers: Int64Array = rows().map(|row| Some(row? * 37 - 1_000_000)).collect();
+        let text: StringArray = rows().map(|row| Some(format!("é{}", row?))).collect();
+        let columns = [
+            ("19 bits", Arc::new(numbers.slice(3, 7990)) as ArrayRef),
+            ("3 bits and 6 bytes", Arc::new(text.slice(3, 7990))),
+        ];
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        assert!(size_in(Density::Dense, &batch) < 8000 * 9);
+        assert!(size_in(Density::Arrow, &batch) > 8000 * 13);
     }
 
     #[test]
@@ -198,28 +254,33 @@ mod tests {
     fn fuzzed_blocks_give_an_error_or_the_stated_rows() {
         let text = |distinct: u32| {
             Arc::new(StringArray::from_iter_values(
-                (0..120).map(|row| format!("v{}", row % distinct)),
+                (0..300).map(|row| format!("v{}", row % distinct)),
             ))
         };
         let numbers = |step: i64| {
             Arc::new(Int64Array::from_iter(
-                (0..120).map(|row| (step == 0 || row != 5).then_some(row * step)),
+                (0..300).map(|row| (step == 0 || row != 5).then_some(row * step)),
             ))
         };
         let batch = RecordBatch::try_from_iter([
             ("a", text(2) as ArrayRef),
             ("b", numbers(0)),
             ("c", numbers(-9)),
+            ("d", text(300)),
         ])
         .unwrap();
         let plain = Packed::as_it_is(&batch);
-        let samples = [Packed::of(&batch), plain]
-            .map(|packed| encode(&packed.columns, 120).unwrap().to_vec());
+        let samples = [
+            (Packed::of(&batch), Density::Dense),
+            (Packed::of(&batch), Density::Arrow),
+            (plain, Density::Arrow),
+        ]
+        .map(|(packed, density)| encode(&packed.columns, 300, density).unwrap().to_vec());
         for body in redeal_common::fuzz::mutant_bytes(samples.into(), 5000) {
             if let Ok(Ok(rows)) =
-                decode(body.into(), 120, batch.schema_ref()).map(|packed| packed.unpack())
+                decode(body.into(), 300, batch.schema_ref()).map(|packed| packed.unpack())
             {
-                assert_eq!((rows.num_rows(), rows.schema()), (120, batch.schema()));
+                assert_eq!((rows.num_rows(), rows.schema()), (300, batch.schema()));
             }
         }
     }

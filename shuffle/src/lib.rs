@@ -15,7 +15,9 @@
 #![warn(missing_docs)]
 
 mod batches;
+mod bits;
 mod codec;
+mod dense;
 mod directory;
 mod fetch;
 mod flight;
@@ -28,6 +30,7 @@ mod store;
 mod stored;
 
 pub use batches::{BLOCK_BYTES, BLOCK_ROWS, Batches};
+pub use codec::Density;
 pub use directory::Directory;
 pub use fetch::{FetchState, Fetcher};
 pub use flight::serve_flight;

@@ -12,7 +12,7 @@ use arrow::error::ArrowError;
 use redeal_common::{Error, Result};
 use redeal_proto::Block;
 
-use crate::codec::encode;
+use crate::codec::{Density, encode};
 use crate::packed::{Column, FewStrings, Numbers, Packed};
 use crate::scratch::Scratch;
 use crate::{BLOCK_ROWS, BlockSet};
@@ -31,6 +31,8 @@ pub struct PartitionerConfig {
     pub buffer_bytes: u64,
     /// About how many bytes the rows of one block take when they are unpacked.
     pub block_bytes: usize,
+    /// How hard the blocks are packed.
+    pub density: Density,
     /// The room in which the finished blocks are kept.
     pub scratch: Arc<Scratch>,
 }
@@ -42,6 +44,7 @@ pub struct Partitioner {
     /// The buffered rows are flushed once they take this many bytes.
     limit: usize,
     block_bytes: usize,
+    density: Density,
     gathered: Vec<Packed>,
     /// The bucket of each gathered row.
     buckets: Vec<u32>,
@@ -64,6 +67,7 @@ impl Partitioner {
             map: config.map,
             limit: config.buffer_bytes as usize,
             block_bytes: config.block_bytes,
+            density: config.density,
             gathered: Vec::new(),
             buckets: Vec::new(),
             gathered_bytes: 0,
@@ -133,7 +137,7 @@ impl Partitioner {
             }
         }
         for ((bucket, range), columns) in buckets.into_iter().zip(ranges).zip(blocks) {
-            let body = encode(&columns, range.len()).map_err(Error::data)?;
+            let body = encode(&columns, range.len(), self.density).map_err(Error::data)?;
             self.blocks
                 .append(Block::new(self.map, bucket, range.len() as u64, body))?;
         }
@@ -306,6 +310,7 @@ mod tests {
         fn values_of_any_range_reach_their_buckets_in_order(
             batches in prop::collection::vec(batch(), 1..4),
             buckets in 1..4_u32,
+            density in prop::sample::select(vec![Density::Arrow, Density::Dense]),
         ) {
             let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
             let _inside = runtime.enter();
@@ -317,6 +322,7 @@ mod tests {
                 map: 0,
                 buffer_bytes: 1 << 30,
                 block_bytes: crate::BLOCK_BYTES,
+                density,
                 scratch: Scratch::for_test(),
             });
             let mut start = 0;

@@ -39,6 +39,12 @@ pub(crate) struct Context<'a> {
     pub first_temporary: RefCell<Option<String>>,
     /// The table that holds the source of a `FROM … INSERT … INSERT`.
     pub source_copy: RefCell<Option<TableName>>,
+    /// The resolved folder of the table that the statement changes.
+    pub target_root: RefCell<Option<Location>>,
+    /// Whether key queries are run, if the request has a runner.
+    pub runs_key_queries: Cell<bool>,
+    /// What `EXPLAIN` says of each key query so far.
+    pub key_queries: RefCell<Vec<String>>,
 }
 
 impl<'a> Context<'a> {
@@ -88,6 +94,9 @@ impl<'a> Context<'a> {
             stored: RefCell::default(),
             first_temporary: RefCell::default(),
             source_copy: RefCell::default(),
+            target_root: RefCell::default(),
+            runs_key_queries: Cell::new(true),
+            key_queries: RefCell::default(),
         })
     }
 
@@ -212,7 +221,9 @@ impl<'a> Context<'a> {
         let mut fields = self.scan_schema(&columns).fields().to_vec();
         fields.extend(self.fields_of(made_up.as_slice()).iter().cloned());
         columns.extend(made_up);
+        let target_root = self.target_root.borrow();
         let scan = TableScan {
+            is_target: target_root.as_ref().is_some_and(|root| scanned.is_at(root)),
             name,
             scanned,
             schema: Arc::new(Schema::new(fields)),

@@ -94,6 +94,7 @@ fn fuzzed_statements_never_give_an_internal_error() {
             job: redeal_common::JobId(0),
             restarts: 0,
             imagined: None,
+            runner: None,
             warehouse: warehouse.clone(),
             working_directory: folder.path().to_owned(),
             access: Access::within([warehouse.clone()]),

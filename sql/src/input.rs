@@ -41,8 +41,6 @@ pub(crate) struct PlannedScan {
     pub name: String,
     pub tasks: Tasks,
     pub bytes: u64,
-    /// About how many rows there are, if a table states that or a sample shows it.
-    pub rows: Option<u64>,
 }
 
 /// What a scan of a table has read. A job's receipt and its read set follow from these.

@@ -8,7 +8,8 @@
 //! 3. For a write, `plan::write` shapes the plan's output for the table, and takes over a final
 //!    `DISTINCT`.
 //! 4. `optimize` rewrites the plan, and `physical` turns it into DataFusion's operators. Their
-//!    leaves come from `scan`, and their expressions are those of `logical::evaluate`.
+//!    leaves come from `scan`, and their expressions are those of `logical::evaluate`. The optimizer
+//!    may have a [`QueryRunner`] find the keys of a join's small side.
 //! 5. `stages` cuts the operators at every point where rows must move between tasks.
 //!
 //! The result is a [`JobPlan`]. A worker turns a stage's plan back into operators with
@@ -57,12 +58,12 @@ pub use plan::{
     Checker, Description, Planned, Repairs, ResultColumns, TableDescription, describe,
     describe_table, plan,
 };
-pub use request::{Request, recorded};
+pub use request::{QueryRunner, Request, recorded};
 pub use row_hash::{ROW_HASH_VERSION, bucket_of_hash, hash_rows};
 pub use scan::partition_filter;
 pub use script::{Piece, Script};
 pub use session::SessionState;
 pub use settings::{DEFAULT_TASK_MEMORY, Settings};
 pub use stage::{Branch, Stage, Tasks};
-pub use stages::{WriteBuckets, WriteEstimate};
+pub use stages::{WriteBuckets, WriteEstimate, bytes_per_writer, even_runs};
 pub use substitution::{substitute, variable_name};

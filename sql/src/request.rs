@@ -1,8 +1,10 @@
 //! What the planner is given.
 
+use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::Fields;
 use redeal_common::{Digest, Error, Hasher, JobId, Result, unsupported};
 use redeal_formats::Type;
@@ -18,6 +20,7 @@ use crate::parse::{is_delete, parse_columns, parse_expression, without_literals}
 use crate::script::Piece;
 use crate::session::SessionState;
 use crate::settings::Settings;
+use crate::stage::Stage;
 
 /// A statement with all that its plan depends on, apart from the tables themselves.
 #[derive(Clone, Debug)]
@@ -48,6 +51,14 @@ pub struct Request {
     pub restarts: u32,
     /// For a check, what the statements before this one would have changed.
     pub imagined: Option<Arc<Imagined>>,
+    /// Runs the statement's key queries. Without it the plan gives the same rows, and may read more.
+    pub runner: Option<Arc<dyn QueryRunner>>,
+}
+
+/// Runs a small query on the workers while a statement is being planned.
+pub trait QueryRunner: Debug + Send + Sync {
+    /// Runs some stages, and returns the rows of the last. This call blocks.
+    fn run(&self, stages: Vec<Stage>, settings: &Settings) -> Result<Vec<RecordBatch>>;
 }
 
 impl Syntax for Request {
@@ -101,6 +112,7 @@ impl Request {
             job: JobId(0),
             restarts: 0,
             imagined: None,
+            runner: None,
         })
     }
 

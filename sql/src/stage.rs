@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use itertools::Itertools;
 use redeal_common::StageId;
-use redeal_proto::{Operator, RowLayout, SortKey, Split, sink};
+use redeal_proto::{
+    KeptFiles, Operator, RowLayout, SortKey, Source, Split, WriteSink, WriterStep, sink,
+};
 
 /// The action of an operator that reads a table or files.
 pub(crate) const SCAN: &str = "scan";
@@ -15,6 +17,8 @@ pub struct Stage {
     pub branches: Vec<Branch>,
     /// What each task does with the rows of its plan.
     pub sink: sink::Kind,
+    /// For writers, the files whose rows they take over.
+    pub kept: Option<KeptFiles>,
 }
 
 /// One plan of a stage, with the tasks that run it.
@@ -65,7 +69,46 @@ impl Stage {
         Self {
             branches: vec![branch],
             sink,
+            kept: None,
         }
+    }
+
+    /// Makes writers that get no shuffled rows. They wait for the stage that finds the job's changes,
+    /// if it has one.
+    pub(crate) fn of_kept_files(finder: Option<StageId>, sink: WriteSink) -> Self {
+        let mut stage = Self::without_plan(Vec::new(), sink::Kind::Write(sink));
+        let branch = &mut stage.branches[0];
+        branch.operators.fill(Operator::default());
+        branch.tasks = match finder {
+            Some(finder) => Tasks::Survivors(finder, Vec::new()),
+            None => Tasks::Splits(Vec::new()),
+        };
+        stage
+    }
+
+    /// Makes writers take over the rows of some files. `name` describes those to people.
+    pub(crate) fn keep(&mut self, files: KeptFiles, source: Source, name: String) {
+        if let sink::Kind::Write(write) = &mut self.sink {
+            write.kept_source = Some(source);
+        }
+        let step = |action: &str, detail| Operator {
+            depth: 0,
+            action: action.into(),
+            detail,
+        };
+        let steps = [
+            step(SCAN, name),
+            step("copy the untouched row groups", String::new()),
+        ];
+        self.branches[0].operators.extend(steps);
+        self.kept = Some(files);
+    }
+
+    /// Makes writers read these passes, and no others.
+    pub fn read_passes(&mut self, passes: Vec<StageId>) {
+        let branch = &mut self.branches[0];
+        branch.operators[WriterStep::Read as usize].action = read_action(&passes);
+        branch.tasks = Tasks::Buckets(passes);
     }
 
     /// Removes all that could show a literal of the statement or a value of a row.
@@ -103,7 +146,7 @@ impl Stage {
     }
 }
 
-/// Lists a writer's operators in the order of [`WriterStep`](redeal_proto::WriterStep).
+/// Lists a writer's operators in the order of [`WriterStep`].
 fn writer_operators(layout: &RowLayout, inputs: &[StageId]) -> Vec<Operator> {
     let mut sort = Operator::default();
     if !layout.order.is_empty() {
@@ -120,8 +163,12 @@ fn writer_operators(layout: &RowLayout, inputs: &[StageId]) -> Vec<Operator> {
     }
     let read = Operator {
         depth: duplicates.depth + u32::from(layout.distinct),
-        action: format!("read stage {}", inputs.iter().join(" and stage ")),
+        action: read_action(inputs),
         detail: String::new(),
     };
     vec![sort, duplicates, read]
+}
+
+fn read_action(inputs: &[StageId]) -> String {
+    format!("read stage {}", inputs.iter().join(" and stage "))
 }

@@ -19,3 +19,5 @@ mod write;
 
 pub use session::Attach;
 pub use worker::{Config, Worker};
+#[doc(hidden)]
+pub use write::parquet::encode_for_benchmark;

@@ -57,7 +57,11 @@ async fn run_task(task: Arc<Task>) -> Result<Finished> {
 async fn run_sink(task: &Arc<Task>) -> Result<Finished> {
     let kind = task.spec.sink.as_ref().and_then(|sink| sink.kind.as_ref());
     match required(kind, "sink")? {
-        Kind::Write(sink) => write::run(task, sink).await,
+        Kind::Write(sink) if task.spec.plan.is_empty() => write::run(task, sink).await,
+        Kind::Write(sink) => {
+            task.run_plan(|rows| write::unshuffled(task, rows, sink))
+                .await
+        }
         Kind::Refine(sink) => refine::run(task, sink).await,
         Kind::Hash(sink) => task.run_plan(|rows| sinks::hash(task, rows, sink)).await,
         Kind::Range(sink) => task.run_plan(|rows| sinks::range(task, rows, sink)).await,

@@ -49,6 +49,8 @@ type ReportedOutputs = BTreeMap<AttemptId, (WorkerId, TaskOutput)>;
 struct ScheduledJob {
     execution: Execution,
     signals: UnboundedSender<Signal>,
+    /// The journal that gets the job's records. That of a key query stores nothing.
+    journal: Journal,
     /// Whether a task's notice has been passed on. Those of later tasks would only repeat it.
     has_noticed: bool,
     /// The stages whose locations some worker has been told.
@@ -294,6 +296,21 @@ impl Cluster {
     }
 
     pub fn submit(&mut self, job: JobId, execution: Execution, accepted: Vec<Accepted>) -> Signals {
+        self.schedule(job, execution, accepted, self.journal.clone())
+    }
+
+    /// Submits a key query. No later leader learns of it, since that one plans its job again.
+    pub fn submit_key_query(&mut self, id: JobId, execution: Execution) -> Signals {
+        self.schedule(id, execution, Vec::new(), Journal::default())
+    }
+
+    fn schedule(
+        &mut self,
+        job: JobId,
+        execution: Execution,
+        accepted: Vec<Accepted>,
+        journal: Journal,
+    ) -> Signals {
         let shape = execution.shape();
         let (sender, signals) = unbounded_channel();
         self.jobs.insert(
@@ -301,6 +318,7 @@ impl Cluster {
             ScheduledJob {
                 execution,
                 signals: sender,
+                journal,
                 has_noticed: false,
                 locations: BTreeMap::new(),
             },
@@ -315,8 +333,12 @@ impl Cluster {
 
     /// Stops what is left of the job, and frees its shuffle output.
     pub fn close(&mut self, job: JobId) -> Option<Execution> {
-        let mut execution = self.jobs.remove(&job)?.execution;
-        self.journal.record_together(job, execution.take_batch());
+        let ScheduledJob {
+            mut execution,
+            journal,
+            ..
+        } = self.jobs.remove(&job)?;
+        journal.record_together(job, execution.take_batch());
         execution.timeline.close();
         for worker in self.workers.keys() {
             self.send(*worker, Command::Close(JobRef { job: job.0 }));
@@ -493,15 +515,18 @@ impl Cluster {
 
     /// Gives the journal a job's unsaved records, and then lets workers drop their own copies.
     fn save(&mut self, job: JobId) {
-        let batch = self.execution_mut(job).map(Execution::take_batch);
+        let Some(scheduled) = self.jobs.get_mut(&job) else {
+            return;
+        };
+        let batch = scheduled.execution.take_batch();
         let mut saved = BTreeMap::<WorkerId, Saved>::new();
-        for record in batch.iter().flatten() {
+        for record in &batch {
             if let Record::Accepted(acceptance) = record {
                 let own = saved.entry(WorkerId(acceptance.worker)).or_default();
                 own.attempts.extend(acceptance.attempt);
             }
         }
-        self.journal.record_together(job, batch.unwrap_or_default());
+        scheduled.journal.record_together(job, batch);
         for (worker, saved) in saved {
             self.send(worker, Command::Saved(saved));
         }

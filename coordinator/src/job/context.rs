@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use redeal_common::{Error, Result};
+use redeal_common::{Error, JobId, Result};
 use redeal_proto::{Peers, Statement};
 use redeal_sql::{Request, Settings};
 use redeal_storage::Access;
@@ -119,10 +119,21 @@ impl JobContext {
         job: &JobHandle,
         signals: &mut Signals,
     ) -> Result<()> {
+        self.wait_for(job.id, job, signals).await
+    }
+
+    /// Waits for the stages that were submitted under `id`, which are the job's own or those of one
+    /// of its key queries. Clients see the progress only of the former.
+    pub(super) async fn wait_for(
+        &self,
+        id: JobId,
+        job: &JobHandle,
+        signals: &mut Signals,
+    ) -> Result<()> {
         loop {
             let signal = job.cancel.run_until_cancelled(signals.recv()).await;
             match signal.flatten().ok_or_else(Error::cancelled)? {
-                Signal::Progressed if signals.is_empty() => {
+                Signal::Progressed if signals.is_empty() && id == job.id => {
                     let progress = self.cluster().progress(job.id);
                     let has_run = progress
                         .stages

@@ -14,20 +14,17 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
-use futures::TryStreamExt;
-use redeal_common::{Error, ErrorKind, Result, StageId, TaskId};
+use redeal_common::{Error, ErrorKind, Result};
 use redeal_proto::job_event::Kind;
-use redeal_proto::{Block, BlockRequest, Empty, JobEvent};
-use redeal_scheduler::Event;
+use redeal_proto::{Empty, JobEvent};
 
 use super::cluster::Signals;
 use super::context::JobContext;
 use super::handle::{JobHandle, ResultReader};
+use super::result::ResultBlocks;
 
 /// A result waits this long for a client that has lost its link.
 const READER_WAIT: Duration = Duration::from_secs(60);
-/// A piece of a result ends with the block at which it reaches this size.
-const PIECE_BYTES: u64 = 1 << 20;
 
 pub(crate) enum Rows {
     /// The coordinator has these rows itself.
@@ -113,63 +110,17 @@ impl<'a> Delivery<'a> {
             Rows::Result(columns, signals) => {
                 pass.offer(encode(&RecordBatch::new_empty(columns.clone()))?)
                     .await;
-                send_blocks(self.context, self.job, signals, &mut pass).await?;
+                let mut result = ResultBlocks::new(self.context, self.job, self.job.id);
+                while let Some(piece) = result.next_piece(signals).await? {
+                    for block in piece {
+                        pass.offer(block.body).await;
+                    }
+                }
             }
         }
         pass.send(Kind::Delivered(Empty {})).await;
         Ok(())
     }
-}
-
-async fn send_blocks(
-    context: &JobContext,
-    job: &JobHandle,
-    signals: &mut Signals,
-    pass: &mut Pass<'_>,
-) -> Result<()> {
-    let stages = context.cluster().progress(job.id).stages;
-    let stage = stages.len().saturating_sub(1) as StageId;
-    let tasks = stages.last().and_then(|stage| stage.tasks);
-    let mut task = 0;
-    // This many blocks of the current task have been offered.
-    let mut delivered = 0;
-    while Some(task) != tasks {
-        let live = context.cluster().holder_of(TaskId {
-            job: job.id,
-            stage,
-            index: task,
-        });
-        let Some((attempt, address)) = live else {
-            context.wait_until_done(job, signals).await?;
-            continue;
-        };
-        let request = BlockRequest {
-            maps: vec![attempt.into()],
-            end_bucket: 1,
-            skip_blocks: delivered,
-            max_bytes: PIECE_BYTES,
-            ..BlockRequest::default()
-        };
-        let piece: Vec<Block> = match context.peers.fetch(&address, request).try_collect().await {
-            Ok(piece) => piece,
-            Err(error) => {
-                tracing::warn!(job = %job.id, stage, task, "{error}");
-                context.cluster().step(Event::ResultUnreadable { attempt });
-                continue;
-            }
-        };
-        let bytes: u64 = piece.iter().map(|block| block.body.len() as u64).sum();
-        for block in piece {
-            pass.offer(block.body).await;
-            delivered += 1;
-        }
-        // Only the end of the task's output cuts a piece short.
-        if bytes < PIECE_BYTES {
-            task += 1;
-            delivered = 0;
-        }
-    }
-    Ok(())
 }
 
 fn encode(rows: &RecordBatch) -> Result<Bytes> {

@@ -25,8 +25,9 @@ use super::execution::Execution;
 use super::handle::{JobHandle, Phase};
 use super::ledger;
 use super::output::{Provenance, partition_of};
+use super::planning;
 use super::resume::Resumed;
-use crate::blocking::{blocking, cancellable};
+use crate::blocking::blocking;
 use crate::clock::wall_clock_ms;
 use crate::observe::finish_report;
 
@@ -220,18 +221,18 @@ impl Driver {
         })
     }
 
-    /// Does a step of planning when it is the job's turn, and drops it if the job is cancelled.
+    /// Does a step of planning, and drops it if the job is cancelled.
     async fn until_cancelled<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
-        let in_turn = async {
-            let _turn = self.context.turns.plan().await;
-            step.await
-        };
-        let done = self.job.cancel.run_until_cancelled(in_turn).await;
+        let done = self.job.cancel.run_until_cancelled(step).await;
         done.ok_or_else(Error::cancelled)?
     }
 
     async fn repair(&self, repair: Repair) -> Result<()> {
-        if let Some(notice) = self.until_cancelled(blocking(move || repair.run())).await? {
+        let in_turn = async {
+            let _turn = self.context.turns.plan().await;
+            blocking(move || repair.run()).await
+        };
+        if let Some(notice) = self.until_cancelled(in_turn).await? {
             self.job.notify(notice);
         }
         Ok(())
@@ -240,8 +241,7 @@ impl Driver {
     /// Plans the statement. If its table needs a repair first, it does that and plans again.
     async fn plan(&self, request: &Request) -> Result<Planned> {
         let plan = |repairs| {
-            let request = request.clone();
-            self.until_cancelled(cancellable(move || redeal_sql::plan(&request, repairs)))
+            self.until_cancelled(planning::plan(&self.context, &self.job, request, repairs))
         };
         let planned = plan(Repairs::Allowed).await?;
         let Plan::RepairFirst(repair) = planned.plan else {

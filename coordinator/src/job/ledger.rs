@@ -19,9 +19,10 @@ pub(super) fn check_stages(execution: &Execution) -> Result<()> {
     for shuffle in execution.shuffles() {
         ledger.check_shuffle(shuffle)?;
     }
-    match execution.router().zip(execution.writer()) {
-        Some((router, writer)) => ledger.check_write(router, writer),
-        None => Ok(()),
+    match (execution.router(), execution.writer()) {
+        (Some(router), Some(writer)) => ledger.check_write(router, writer),
+        (None, Some(writer)) => ledger.check_footers(writer),
+        (_, None) => Ok(()),
     }
 }
 

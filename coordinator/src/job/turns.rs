@@ -15,6 +15,7 @@ const COMMITS_PER_TABLE: usize = 4;
 /// The turns of one leader's jobs. Planning has its own, so that it never holds up a commit.
 pub(crate) struct Turns {
     planning: Arc<Semaphore>,
+    querying: Arc<Semaphore>,
     finishing: Arc<Semaphore>,
     tables: Mutex<HashMap<Location, Weak<Semaphore>>>,
 }
@@ -39,6 +40,7 @@ impl Turns {
     pub fn new(budget: &FileBudget) -> Self {
         Self {
             planning: Arc::new(Semaphore::new(budget.steps)),
+            querying: Arc::new(Semaphore::new(budget.steps)),
             finishing: Arc::new(Semaphore::new(budget.steps)),
             tables: Mutex::default(),
         }
@@ -47,6 +49,12 @@ impl Turns {
     /// Waits for a turn to plan a job, or to prepare its table.
     pub async fn plan(&self) -> Turn {
         Turn::at([Arc::clone(&self.planning)]).await
+    }
+
+    /// Waits for a turn to go on planning a job that waits for workers meanwhile. The job then gives
+    /// up its turn to plan, so that a busy cluster holds up no statement that needs no worker.
+    pub async fn plan_with_queries(&self) -> Turn {
+        Turn::at([Arc::clone(&self.querying)]).await
     }
 
     /// Waits for a turn to commit a job whose files are in this folder.

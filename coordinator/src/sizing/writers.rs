@@ -6,15 +6,16 @@
 //! lane is divided by the tasks that filled it, provided that this splits nothing small and parts no
 //! equal rows. What cannot be cut in either way goes through another pass.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use redeal_common::StageId;
 use redeal_proto::{BucketSize, MAX_KEYS_WITH_OWN_FILE, MapOutputStats, RefineSink, RowLayout};
 
-use super::Measured;
 use super::routes::plan_routes;
 use super::shares::{Packer, Share, task_bytes};
 use super::totals::joined;
+use super::{KeptSizing, Measured};
 
 /// Even a key that is most of its job is not split until it seems to take this many files.
 const ESTIMATE_MARGIN: f64 = 1.15;
@@ -47,6 +48,20 @@ pub(crate) struct Writer {
     pub share: Share,
     /// About this many bytes of that pass's blocks fill a file.
     pub bytes_per_file: u64,
+    /// The positions of the kept files whose rows it takes over.
+    pub kept: Vec<usize>,
+}
+
+impl Writer {
+    /// Returns a writer that gets no shuffled rows.
+    pub fn without_buckets(stage: StageId, kept: Vec<usize>) -> Self {
+        Self {
+            stage,
+            share: Share::default(),
+            bytes_per_file: 1,
+            kept,
+        }
+    }
 }
 
 /// The state of a write's sizing from one pass to the next.
@@ -68,6 +83,9 @@ pub(crate) struct WriteSizing {
     /// The first of the buckets into which each scope was dealt, and the scope's size.
     scopes: Vec<(u32, BucketSize)>,
     writers: Vec<Writer>,
+    /// The writers of kept files, and the buckets of the first pass that they have claimed.
+    keepers: Vec<Writer>,
+    claimed: BTreeSet<u32>,
 }
 
 /// A pass whose buckets are being given out.
@@ -117,12 +135,33 @@ impl WriteSizing {
             bytes_per_file,
             scopes: Vec::new(),
             writers: Vec::new(),
+            keepers: Vec::new(),
+            claimed: BTreeSet::new(),
         }
     }
 
     /// Keeps the rows that fit one file with one writer, even if they are most of the job.
     pub fn never_split_for_speed(&mut self) {
         self.share_files = 1.0;
+    }
+
+    /// Gives out the kept files, and the buckets of the first pass that go with them.
+    pub fn keep(&mut self, kept: &KeptSizing, stage: StageId, first: &Measured) {
+        let in_files = |size| (self.files(size) * kept.target_file_size as f64) as u64;
+        let sizes = first.all_sizes();
+        let new_bytes = sizes
+            .map(|(bucket, size)| (bucket, in_files(size)))
+            .collect();
+        for own in kept.shares(&new_bytes) {
+            let mut writer = Writer::without_buckets(stage, own.files);
+            if let Some((start, last)) = own.buckets.first().zip(own.buckets.last()) {
+                writer.share.buckets = *start..last + 1;
+                writer.share.unit_ends = own.buckets.iter().map(|bucket| bucket + 1).collect();
+                writer.bytes_per_file = (self.bytes_per_file as u64).max(1);
+            }
+            self.claimed.extend(own.buckets);
+            self.keepers.push(writer);
+        }
     }
 
     /// Gives out the buckets of the latest pass, which is `stage`, and returns what must run next.
@@ -138,14 +177,21 @@ impl WriteSizing {
             scopes: Vec::new(),
         };
         let buckets: Vec<_> = measured.all_sizes().collect();
+        let claimed = std::mem::take(&mut self.claimed);
         for run in buckets.chunk_by(|one, next| self.is_one_run(one.0, next.0)) {
-            self.give_run(run, &mut pass);
+            // A write that keeps files has one lane, so each of its runs is one bucket.
+            if claimed.contains(&run[0].0) {
+                pass.packer.close();
+            } else {
+                self.give_run(run, &mut pass);
+            }
         }
         let bytes_per_file = (self.bytes_per_file as u64).max(1);
         let writer = |share| Writer {
             stage,
             share,
             bytes_per_file,
+            kept: Vec::new(),
         };
         self.writers
             .extend(pass.packer.shares.into_iter().map(writer));
@@ -157,7 +203,8 @@ impl WriteSizing {
 
     /// Returns the passes of which writers read some bucket, ascending.
     pub fn passes_read(&self) -> Vec<StageId> {
-        let mut stages: Vec<_> = self.writers.iter().map(|writer| writer.stage).collect();
+        let writers = self.keepers.iter().chain(&self.writers);
+        let mut stages: Vec<_> = writers.map(|writer| writer.stage).collect();
         stages.dedup();
         stages
     }
@@ -168,9 +215,13 @@ impl WriteSizing {
     /// that, since the names of its files must follow the order of its rows.
     pub fn into_writers(mut self) -> Vec<Writer> {
         let files = |writer: &Writer| writer.share.bytes as f64 / writer.bytes_per_file as f64;
-        self.writers
-            .sort_by(|one, other| files(other).total_cmp(&files(one)));
-        self.writers
+        // The names of sorted files follow their ranges.
+        if !self.layout.is_ranged {
+            self.writers
+                .sort_by(|one, other| files(other).total_cmp(&files(one)));
+        }
+        self.keepers.extend(self.writers);
+        self.keepers
     }
 
     fn is_one_run(&self, bucket: u32, next: u32) -> bool {
@@ -209,6 +260,10 @@ impl WriteSizing {
         let limit = self.limit(size);
         if self.files(size) <= limit {
             return pass.packer.add(buckets, size.bytes);
+        }
+        // The ranges of a sort may be cut apart, but none may be divided or dealt anew.
+        if self.layout.is_ranged {
+            return self.cut(run, limit, pass);
         }
         // Cutting a run that has several partitions or keys might split a small one.
         if size.partition.is_none() || (self.file_per_key && size.key.is_none()) {

@@ -193,6 +193,14 @@ impl Options {
         self.sets_aside() || self.salvages_as.is_some()
     }
 
+    /// Says whether a reader of these columns would go on behind a bad record.
+    pub(crate) fn may_tolerate(&self, columns: &Fields) -> bool {
+        let has_column = |name| position_of(columns, name).is_some();
+        self.passes_bad_records()
+            || self.is_permissive
+            || self.corrupt_record_name().is_some_and(has_column)
+    }
+
     /// Makes text follow the settings, unless its options or its `declared` columns say what becomes
     /// of its bad records.
     pub fn follow(

@@ -1,5 +1,6 @@
 //! Opens a Parquet file and decides the Arrow types of its columns.
 
+mod encoded;
 mod marks;
 mod pages;
 mod statistics;
@@ -23,6 +24,7 @@ use crate::bounds::{Bound, Bounds};
 use crate::columns::position_of;
 use crate::file::{BatchSize, Group, Input};
 use crate::stored::{Leaf, as_meant};
+pub use encoded::EncodedFile;
 pub use marks::has_hybrid_calendar;
 pub use statistics::FileStats;
 

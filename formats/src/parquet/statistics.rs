@@ -34,6 +34,11 @@ impl FileStats {
         self.find_nan(columns, &mut 0);
     }
 
+    /// Notes a leaf column whose values have not been looked at, and may hold a NaN.
+    pub fn assume_nan(&mut self, leaf: usize) {
+        self.with_nan.insert(leaf);
+    }
+
     fn find_nan<'a>(&mut self, columns: impl IntoIterator<Item = &'a ArrayRef>, leaf: &mut usize) {
         for column in columns {
             let nan = match column.data_type() {

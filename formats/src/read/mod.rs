@@ -5,6 +5,7 @@ mod infer;
 mod naming;
 mod rows;
 mod share;
+mod summary;
 
 use std::io::Read;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use arrow::datatypes::Fields;
 use redeal_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::bounds::Condition;
+use crate::bounds::{Bounds, Column, Condition};
 use crate::columns::position_of;
 use crate::conform::Conversion;
 use crate::file::{BatchSize, Format, Group, Input, Nanoseconds, Options, PinnedFile};
@@ -25,6 +26,7 @@ pub use infer::{Inferred, infer_columns};
 pub use naming::{field_id, physical_name};
 pub use rows::{FileRows, Span};
 pub use share::ColumnShare;
+pub use summary::FileSummary;
 
 /// Where a source's columns come from, which decides how those of a file are matched to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +104,15 @@ impl Columnar {
     fn rows(&self) -> u64 {
         self.groups().iter().map(|group| group.rows).sum()
     }
+
+    /// Returns what a group's statistics say of a column, given the file's `fields` under the
+    /// table's names.
+    fn bounds(&self, group: usize, fields: &Fields, column: &Column) -> Option<Bounds> {
+        match self {
+            Self::Parquet(file) => file.bounds(group, fields, &column.path, &column.data_type),
+            Self::Orc(file) => file.bounds(group, fields, &column.path, &column.data_type),
+        }
+    }
 }
 
 impl Reading {
@@ -166,12 +177,7 @@ impl Reading {
         let rows_in_file = columnar.rows();
         let mut position = 0;
         for (at, Group { bytes, rows, .. }) in columnar.groups().into_iter().enumerate() {
-            let may_match = condition.may_hold(&|column| match &columnar {
-                Columnar::Parquet(file) => {
-                    file.bounds(at, &fields, &column.path, &column.data_type)
-                }
-                Columnar::Orc(file) => file.bounds(at, &fields, &column.path, &column.data_type),
-            });
+            let may_match = condition.may_hold(&|column| columnar.bounds(at, &fields, column));
             let at = at as u64;
             let is_pruned = !may_match;
             match parts.last_mut() {

@@ -158,6 +158,47 @@ fn a_subquery_or_a_search_that_found_nothing_was_a_read() {
     );
 }
 
+#[test]
+fn a_join_reads_only_the_partitions_that_its_other_side_names() {
+    let merge = |row: &str| {
+        format!(
+            "MERGE INTO t USING (VALUES {row}) AS s(k, p) ON t.p = s.p AND t.k = s.k
+             WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT *"
+        )
+    };
+    run_all(
+        PLAIN,
+        &[
+            Race {
+                held: &merge("(1, 'a')"),
+                rival: &merge("(3, 'b')"),
+                status: COMMITS,
+                rows: "2,b 3,b",
+            },
+            // The partition had no file when the job read it.
+            Race {
+                held: &merge("(3, 'c')"),
+                rival: &merge("(3, 'c')"),
+                status: CONFLICT,
+                rows: "1,a 2,b 3,c",
+            },
+            Race {
+                held: "DELETE FROM t WHERE p IN (SELECT explode(array('a', 'c')))",
+                rival: "INSERT INTO t VALUES (3, 'b')",
+                status: COMMITS,
+                rows: "2,b 3,b",
+            },
+            // The subquery has read every partition to find the last.
+            Race {
+                held: "DELETE FROM t WHERE p = (SELECT max(p) FROM t)",
+                rival: "INSERT INTO t VALUES (3, 'c')",
+                status: CONFLICT,
+                rows: "1,a 2,b 3,c",
+            },
+        ],
+    );
+}
+
 /// The new table has as many versions as the old, so the held job's version is free.
 fn race_with_a_new_table(sandbox: &Sandbox) {
     sandbox.sql(PLAIN);

@@ -82,7 +82,7 @@ fn the_hot_values_of_a_join_a_window_and_a_write_are_named() {
     let skewed = [(60, "k = 'it'"), (30, "k IS NULL")];
     let cases: [(&str, &[(u64, &str)]); 5] = [
         (
-            "SELECT count(*) FROM t FULL JOIN (SELECT string(id) AS k FROM range(2000000) WHERE id < 5) u USING (k)",
+            "SELECT count(*) FROM t FULL JOIN (SELECT string(id) AS k FROM range(2000000) WHERE abs(id) < 5) u USING (k)",
             &skewed[..1],
         ),
         (

@@ -7,6 +7,7 @@ mod numbers;
 mod scanned;
 mod text;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
@@ -193,19 +194,21 @@ impl Packed {
         })
     }
 
-    /// Returns so many of the first rows, without a copy.
-    pub fn first_rows(&self, rows: usize) -> Self {
-        let columns = self.columns.iter().map(|column| column.slice(0, rows));
+    /// Returns a run of the rows, without a copy.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let columns = self.columns.iter();
         Self {
             schema: Arc::clone(&self.schema),
-            columns: columns.collect(),
-            rows,
+            columns: columns
+                .map(|own| own.slice(rows.start, rows.len()))
+                .collect(),
+            rows: rows.len(),
         }
     }
 
     /// Unpacks the first row, which must exist.
     pub fn first_row(&self) -> Result<RecordBatch> {
-        self.first_rows(1).unpack()
+        self.slice(0..1).unpack()
     }
 
     /// Returns the rows for which `kept` is true, still packed.

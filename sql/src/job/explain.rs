@@ -33,6 +33,8 @@ pub struct Explanation {
     /// For each planned stage, how its random functions get their values.
     #[serde(default)]
     random_rules: Vec<Vec<String>>,
+    #[serde(default)]
+    key_queries: Vec<String>,
     commit: Option<String>,
 }
 
@@ -45,6 +47,7 @@ impl Explanation {
         };
         Self {
             random_rules: job.stages.iter().map(random_rules).collect(),
+            key_queries: job.key_queries.clone(),
             commit,
         }
     }
@@ -60,7 +63,8 @@ impl Explanation {
         commit_heading: &str,
     ) -> Result<RecordBatch> {
         let mut rules = self.random_rules.into_iter();
-        let mut lines = Vec::new();
+        let key_queries = self.key_queries.iter();
+        let mut lines = Vec::from_iter(key_queries.map(|text| format!("Key query: {text}")));
         for stage in stages {
             lines.extend(stage);
             // A pass that was not planned moves only the writers, which have no rules.
@@ -147,6 +151,14 @@ fn by<'a>(keys: impl Iterator<Item = &'a str>) -> String {
 
 fn describe_route(route: &RouteSink) -> String {
     let layout = route.layout.as_ref();
+    if let Some((layout, sample)) = layout.zip(route.sample) {
+        let keys = by(layout.order.iter().map(|key| key.name.as_str()));
+        let ranges = format!(
+            "{} ranges, cut by the sample of stage {sample}",
+            layout.lanes
+        );
+        return format!("shuffle{keys} to the writers in {ranges}");
+    }
     let by_row = layout.is_some_and(|layout| layout.distinct && !layout.keyed);
     let keys = route.keys.iter().map(|key| key.name.as_str());
     let keys = by(keys.chain(by_row.then_some("the whole row")));
@@ -177,6 +189,9 @@ fn describe_stage(id: usize, stage: &Stage) -> Vec<String> {
     let mut lines = vec![format!("Stage {id}: {}", stage.purpose())];
     for branch in &stage.branches {
         lines.push(match &branch.tasks {
+            Tasks::Splits(_) if stage.kept.is_some() => {
+                "  tasks: by the size of each partition's files".into()
+            }
             Tasks::Splits(tasks) => format!("  tasks: {}", tasks.len()),
             Tasks::Survivors(stage, _) => {
                 format!("  tasks: by the files from which stage {stage} removes rows")

@@ -55,6 +55,8 @@ pub struct JobPlan {
     pub definitions: Option<String>,
     /// The scans themselves, which only the planner needs.
     pub(crate) scans: Vec<Arc<ScanRecord>>,
+    /// What `EXPLAIN` says of the key queries that come before the stages.
+    pub(crate) key_queries: Vec<String>,
     /// What is done when the stages are complete.
     pub action: Action,
 }

@@ -29,6 +29,7 @@ impl JobPlan {
             sink: Some(Sink {
                 kind: Some(stage.sink.clone()),
             }),
+            kept: stage.kept.clone(),
         };
         Ok(StoredPlan {
             stages: self.stages.iter().map(stage).collect(),
@@ -47,6 +48,7 @@ impl Stage {
         Ok(Self {
             branches: stored.branches.into_iter().map(restore_branch).collect(),
             sink: required(stored.sink.and_then(|sink| sink.kind), "sink")?,
+            kept: stored.kept,
         })
     }
 }

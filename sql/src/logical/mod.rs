@@ -10,7 +10,9 @@ mod expr;
 mod grouping;
 mod placeholders;
 mod plan;
+mod statistics;
 
 pub(crate) use builder::{Builder, SharedQuery, bind_scalar};
 pub(crate) use expr::*;
 pub(crate) use plan::*;
+pub(crate) use statistics::{BYTES_PER_ROW, ColumnStatistics, Statistics};

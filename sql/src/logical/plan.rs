@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redeal_common::Result;
 use redeal_functions::SortOrder;
 
-use super::{Column, Columns, Expr};
+use super::{Column, Columns, Expr, Statistics};
 use crate::input::InputExec;
 
 /// Columns with the expressions that give their values.
@@ -134,6 +134,19 @@ pub(crate) trait RowSource: Send + Sync {
         columns: &[(Column, usize)],
         filters: &[Expr],
     ) -> Result<(InputExec, Vec<usize>)>;
+
+    /// Describes what such a scan would read.
+    fn statistics(&self, columns: &[(Column, usize)], filters: &[Expr]) -> Result<Statistics>;
+
+    /// Returns the positions of the source's partition columns.
+    fn partition_positions(&self) -> Result<Vec<usize>> {
+        Ok(Vec::new())
+    }
+
+    /// Says whether the source is the table that the statement changes.
+    fn is_target(&self) -> bool {
+        false
+    }
 }
 
 impl JoinKind {
@@ -282,9 +295,8 @@ impl Plan {
         }
     }
 
-    /// The same operator over changed inputs.
-    pub fn map_inputs(mut self, mut change: impl FnMut(Self) -> Result<Self>) -> Result<Self> {
-        let inputs: Vec<&mut Self> = match &mut self {
+    pub fn inputs_mut(&mut self) -> Vec<&mut Self> {
+        match self {
             Self::OneRow | Self::Scan { .. } | Self::Shared { .. } => Vec::new(),
             Self::Join(join) => vec![&mut join.left, &mut join.right],
             Self::Union { arms, .. } => arms.iter_mut().map(|arm| &mut arm.plan).collect(),
@@ -297,8 +309,12 @@ impl Plan {
             | Self::Sort { input, .. }
             | Self::Distribute { input, .. }
             | Self::Limit { input, .. } => vec![input],
-        };
-        for input in inputs {
+        }
+    }
+
+    /// The same operator over changed inputs.
+    pub fn map_inputs(mut self, mut change: impl FnMut(Self) -> Result<Self>) -> Result<Self> {
+        for input in self.inputs_mut() {
             *input = change(std::mem::take(input))?;
         }
         Ok(self)
@@ -352,7 +368,7 @@ impl Plan {
     }
 
     /// The columns that this operator makes, as against those that pass through it.
-    fn own_columns(&self) -> Vec<&Column> {
+    pub fn own_columns(&self) -> Vec<&Column> {
         match self {
             Self::Scan { columns, .. } | Self::Shared { columns, .. } => {
                 columns.iter().map(|(own, _)| own).collect()

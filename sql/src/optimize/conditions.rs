@@ -46,9 +46,14 @@ fn folded(builder: &Builder, expr: &Expr, values: &Substitution) -> Expr {
             .collect(),
     );
     if changed.size == expr.size && changed == *expr {
-        changed
-    } else {
-        builder.fold(changed)
+        return changed;
+    }
+    let has_constant = changed.arguments.iter().any(|own| own.as_bool().is_some());
+    match changed.kind {
+        Kind::And if has_constant => Expr::and(changed.arguments.clone()),
+        Kind::Or if has_constant => Expr::or(changed.arguments.clone()),
+        Kind::All if has_constant => Expr::all(changed.arguments.clone()),
+        _ => builder.fold(changed),
     }
 }
 

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use redeal_common::{Result, check_cancelled};
 
 use super::Optimized;
-use super::conditions::{factored, inlined, is_movable, movable_form};
+use super::conditions::{factored, implied_for, inlined, is_movable, movable_form};
 use super::joins::push_into_join;
 use crate::logical::*;
 
@@ -151,9 +151,15 @@ impl Pusher<'_> {
             Plan::Aggregate { keys, .. } if !keys.is_empty() => {
                 let known = keys.iter().map(|(key, _)| key.clone()).collect();
                 let values = by_definitions(keys);
-                Split::of(conditions, |own| {
-                    inlined(builder, own, &values).filter(|_| own.uses_only(&known))
-                })
+                let translate =
+                    |own: &Expr| inlined(builder, own, &values).filter(|_| own.uses_only(&known));
+                let on_both = conditions.iter().filter(|own| !own.uses_only(&known));
+                let implied: Vec<_> = on_both
+                    .filter_map(|own| movable_form(&translate(&implied_for(own, &known)?)?))
+                    .collect();
+                let mut split = Split::of(conditions, translate);
+                split.below.extend(implied);
+                split
             }
             Plan::Window { functions, .. } => {
                 let keys = functions
@@ -274,7 +280,7 @@ pub(super) fn filtered(plan: Plan, conditions: Vec<Expr>) -> Plan {
     )
 }
 
-fn partition_columns(function: &Expr) -> Columns {
+pub(super) fn partition_columns(function: &Expr) -> Columns {
     let Kind::Window(call) = &function.kind else {
         return Columns::new();
     };

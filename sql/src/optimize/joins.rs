@@ -1,7 +1,7 @@
 //! Moves conditions into and through joins.
 //!
-//! Inner joins run in the order in which they are written, except that a table waits until an
-//! equality ties it to those before it.
+//! Inner joins stay in the order in which they are written, except that a table waits until an
+//! equality ties it to those before it. `join_order` may find a better order later.
 
 use itertools::Itertools;
 use redeal_common::{Result, check_cancelled};
@@ -118,7 +118,7 @@ fn carried_over(conditions: &[Expr], equalities: &[Expr]) -> Vec<Expr> {
 }
 
 /// The two sides of an equality that can be the key of a join.
-fn key_sides(condition: &Expr) -> Option<(&Expr, &Expr)> {
+pub(super) fn key_sides(condition: &Expr) -> Option<(&Expr, &Expr)> {
     let (_, left, right) = condition
         .as_binary()
         .filter(|(name, ..)| ["=", "<=>"].contains(name))?;
@@ -135,13 +135,15 @@ fn ties(condition: &Expr, one: &Columns, other: &Columns) -> bool {
     })
 }
 
-/// Lists the tables of nested inner joins, and their conditions. A join whose conditions guard each
-/// other stays whole.
-fn flatten(plan: Plan, tables: &mut Vec<Plan>, conditions: &mut Vec<Expr>) {
+/// A join whose conditions guard each other stays whole.
+pub(super) fn may_be_reordered(join: &Join) -> bool {
+    join.kind == JoinKind::Inner && join.conditions.iter().all(is_movable)
+}
+
+/// Lists the tables of nested inner joins, and their conditions.
+pub(super) fn flatten(plan: Plan, tables: &mut Vec<Plan>, conditions: &mut Vec<Expr>) {
     match plan {
-        Plan::Join(join)
-            if join.kind == JoinKind::Inner && join.conditions.iter().all(is_movable) =>
-        {
+        Plan::Join(join) if may_be_reordered(&join) => {
             flatten(join.left, tables, conditions);
             flatten(join.right, tables, conditions);
             conditions.extend(join.conditions.into_iter().flat_map(factored));
@@ -189,7 +191,17 @@ fn push_into_inner_joins(pusher: &mut Pusher, join: Join, above: Vec<Expr>) -> R
     }
     movable.retain(|condition| !is_of_one_table(condition));
     movable.extend(keys);
+    let joined = join_in_turn(waiting, &mut movable)?;
+    last.extend(movable);
+    Ok(filtered(joined, last))
+}
 
+/// Joins at least one table, each as soon as an equality ties it to those before it. The joins take
+/// the conditions that they can test, and leave the others.
+pub(super) fn join_in_turn(
+    mut waiting: Vec<(Plan, Columns)>,
+    movable: &mut Vec<Expr>,
+) -> Result<Plan> {
     let (mut joined, mut known) = waiting.remove(0);
     while !waiting.is_empty() {
         check_cancelled()?;
@@ -205,6 +217,5 @@ fn push_into_inner_joins(pusher: &mut Pusher, join: Join, above: Vec<Expr>) -> R
         joined = joined.join(JoinKind::Inner, next, conditions);
         known = both;
     }
-    last.extend(movable);
-    Ok(filtered(joined, last))
+    Ok(joined)
 }

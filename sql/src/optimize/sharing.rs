@@ -53,7 +53,8 @@ pub(crate) fn inline_shared(builder: &Builder, root: Query) -> Result<Optimized>
     })
 }
 
-fn is_cheap(plan: &Plan) -> bool {
+/// Says whether a plan costs less to run again than to shuffle, and gives the same rows if it is.
+pub(crate) fn is_cheap(plan: &Plan) -> bool {
     let is_streaming = |node: &Plan| {
         use Plan::*;
         matches!(

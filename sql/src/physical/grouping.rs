@@ -1,33 +1,140 @@
-//! The operators for aggregates and window functions.
+//! The operators for aggregates.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::logical_expr::{WindowFrameUnits, WindowFunctionDefinition};
+use arrow::array::AsArray;
+use arrow::datatypes::Field;
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
-use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use indexmap::IndexSet;
 use redeal_common::{Error, Result};
+use redeal_formats::Type;
 
 use super::{Lowering, Operator};
 use crate::errors::internal;
-use crate::logical::{Column, Definitions, Expr, Kind, SortKey};
+use crate::logical::{Column, Columns, Definitions, Expr, Kind, Plan};
 
 /// Names an aggregate uniquely, because DataFusion tells the states of aggregates apart by their
 /// names.
-fn unique_name(column: &Column) -> String {
+pub(super) fn unique_name(column: &Column) -> String {
     format!("{}#{}", column.name, column.id)
 }
 
 /// A partial aggregate in each task, and a final one where the groups meet.
 pub(super) fn aggregate(
     lowering: &Lowering,
-    input: Operator,
+    input: &Plan,
     keys: &Definitions,
     aggregates: &Definitions,
 ) -> Result<Operator> {
+    let partial = match GroupingSets::of(input, keys, aggregates) {
+        Some(sets) => sets.partial(lowering, keys, aggregates)?,
+        None => partial(lowering, lowering.operator(input, None)?, keys, aggregates)?,
+    };
+    let groups = partial.group_expr().as_final();
+    let complete = merging(AggregateMode::Final, groups, &partial, partial.clone())?;
+    let columns = keys
+        .iter()
+        .chain(aggregates)
+        .map(|(column, _)| column.clone())
+        .collect();
+    Ok(Operator::new(complete, columns))
+}
+
+/// An aggregate whose input repeats each row for each of its sets, with the set's id.
+struct GroupingSets<'a> {
+    rows: &'a Plan,
+    ids: &'a Expr,
+    id: &'a Column,
+}
+
+impl<'a> GroupingSets<'a> {
+    /// Recognizes such an aggregate, if only its keys depend on the set.
+    fn of(input: &'a Plan, keys: &Definitions, aggregates: &Definitions) -> Option<Self> {
+        let Plan::Generate {
+            input,
+            items,
+            item,
+            is_outer: false,
+        } = input
+        else {
+            return None;
+        };
+        let id = Columns::from([item.clone()]);
+        let is_same_in_each_set = |value: &Expr| !value.is_volatile && !value.uses_any(&id);
+        let is_exact = |column: &Column| {
+            !column.data_type.contains(&Type::is_floating) && !column.data_type.is_nested()
+        };
+        let is_plain_key = |key: &Expr| !key.is_volatile && key.columns().all(is_exact);
+        let has_sets = items.as_constant()?.0.as_list_opt::<i32>()?.value_length(0) > 1;
+        let is_suited = has_sets
+            && keys
+                .iter()
+                .flat_map(|(_, key)| key.columns())
+                .any(|own| own != item)
+            && keys.iter().all(|(_, key)| is_plain_key(key))
+            && aggregates.iter().all(|(_, own)| is_same_in_each_set(own));
+        is_suited.then_some(Self {
+            rows: input,
+            ids: items,
+            id: item,
+        })
+    }
+
+    /// Aggregates the rows by all keys first, and repeats only those partial groups for each set.
+    fn partial(
+        &self,
+        lowering: &Lowering,
+        keys: &Definitions,
+        aggregates: &Definitions,
+    ) -> Result<Arc<AggregateExec>> {
+        let used = keys.iter().flat_map(|(_, key)| key.columns());
+        let used: IndexSet<_> = used.filter(|own| *own != self.id).cloned().collect();
+        let finest = used.iter().map(|own| (own.clone(), own.expr())).collect();
+        let rows = lowering.operator(self.rows, None)?;
+        let first = partial(lowering, rows, &finest, aggregates)?;
+
+        let schema = first.schema();
+        let state = |field: &Arc<Field>| {
+            let data_type = Type::from_arrow(field.data_type());
+            lowering.builder.column(field.name(), data_type)
+        };
+        let states: Vec<_> = schema.fields()[used.len()..].iter().map(state).collect();
+        let columns = used.into_iter().chain(states.iter().cloned()).collect();
+        let groups = Operator::new(first.clone(), columns);
+        let repeated = lowering.generate(groups, self.ids, self.id, false)?;
+        let states = states.iter().map(|own| (own.clone(), own.expr()));
+        let by_set = lowering.project(repeated, &keys.iter().cloned().chain(states).collect())?;
+
+        let key =
+            |(column, _): &(Column, Expr)| Ok((by_set.reference(column)?, unique_name(column)));
+        let groups = PhysicalGroupBy::new_single(keys.iter().map(key).collect::<Result<_>>()?);
+        merging(AggregateMode::PartialReduce, groups, &first, by_set.plan)
+    }
+}
+
+/// Merges the states that the functions of `partial` have made. They follow the keys in `input`.
+fn merging(
+    mode: AggregateMode,
+    groups: PhysicalGroupBy,
+    partial: &AggregateExec,
+    input: Arc<dyn ExecutionPlan>,
+) -> Result<Arc<AggregateExec>> {
+    let functions = partial.aggr_expr().to_vec();
+    let no_filters = vec![None; functions.len()];
+    let schema = partial.input_schema();
+    AggregateExec::try_new(mode, groups, functions, no_filters, input, schema)
+        .map(Arc::new)
+        .map_err(internal)
+}
+
+fn partial(
+    lowering: &Lowering,
+    input: Operator,
+    keys: &Definitions,
+    aggregates: &Definitions,
+) -> Result<Arc<AggregateExec>> {
     let schema = input.plan.schema();
     let mut functions = Vec::new();
     let mut filters = Vec::new();
@@ -51,48 +158,15 @@ pub(super) fn aggregate(
         .iter()
         .map(|(column, value)| Ok((lowering.compile(value, &input)?, unique_name(column))));
     let groups = PhysicalGroupBy::new_single(groups.collect::<Result<_>>()?);
-    let no_filters = vec![None; filters.len()];
     let partial = AggregateExec::try_new(
         AggregateMode::Partial,
         groups,
         functions,
         filters,
         input.plan,
-        Arc::clone(&schema),
-    );
-    let partial = Arc::new(partial.map_err(internal)?);
-    let groups = partial.group_expr().as_final();
-    let functions = partial.aggr_expr().to_vec();
-    let complete = AggregateExec::try_new(
-        AggregateMode::Final,
-        groups,
-        functions,
-        no_filters,
-        partial,
         schema,
     );
-    let columns = keys
-        .iter()
-        .chain(aggregates)
-        .map(|(column, _)| column.clone())
-        .collect();
-    Ok(Operator::new(
-        Arc::new(complete.map_err(internal)?),
-        columns,
-    ))
-}
-
-/// The rows that a window function needs at once.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Holding {
-    /// The function streams, and holds only its frame.
-    Frame,
-    /// The function aggregates a frame of `RANGE`, which takes in any number of equal rows. The
-    /// worker's operator for whole partitions computes it from scratch files.
-    Ranges,
-    WholePartition,
-    /// The function's frame moves, but always reaches the end of the partition.
-    RestOfPartition,
+    partial.map(Arc::new).map_err(internal)
 }
 
 /// Keeps only some columns, and drops most of each task's repeated rows. A task whose rows turn out
@@ -119,81 +193,4 @@ pub(super) fn thin_out(lowering: &Lowering, input: Operator, kept: &[Expr]) -> R
         Arc::new(partial.map_err(internal)?),
         columns.into_iter().collect(),
     ))
-}
-
-/// An operator for each way in which the functions hold rows. `stages` adds the sort that they
-/// need.
-pub(super) fn window(
-    lowering: &Lowering,
-    input: Operator,
-    functions: &Definitions,
-) -> Result<Operator> {
-    let mut arguments: Vec<_> = functions
-        .iter()
-        .flat_map(|(_, function)| function.arguments.clone())
-        .collect();
-    let mut rows = lowering.with_columns(input, &mut arguments)?;
-    let mut groups: BTreeMap<Holding, Vec<_>> = BTreeMap::new();
-    for (column, function) in functions {
-        let Kind::Window(call) = &function.kind else {
-            return Err(Error::internal(format!("{function} has no window")));
-        };
-        let arguments: Vec<_> = arguments.drain(..function.arguments.len()).collect();
-        let [own, partition_by, order_by] = call.parts(&arguments);
-        let order_by: Vec<_> = order_by
-            .iter()
-            .zip(&call.order)
-            .map(|(value, order)| SortKey {
-                value: value.clone(),
-                order: *order,
-            })
-            .collect();
-        let compiled = create_window_expr(
-            &call.function.definition,
-            unique_name(column),
-            &lowering.compile_all(own, &rows)?,
-            &lowering.compile_all(partition_by, &rows)?,
-            &lowering.sort_keys(&order_by, &rows)?,
-            Arc::new(call.frame.clone()),
-            rows.plan.schema(),
-            false,
-            false,
-            None,
-        )
-        .map_err(internal)?;
-        let is_aggregate = matches!(
-            call.function.definition,
-            WindowFunctionDefinition::AggregateUDF(_)
-        );
-        let frame = &call.frame;
-        let holding = if frame.start_bound.is_unbounded()
-            && frame.end_bound.is_unbounded()
-            && !compiled.uses_bounded_memory()
-        {
-            Holding::WholePartition
-        } else if is_aggregate && frame.units == WindowFrameUnits::Range {
-            Holding::Ranges
-        } else if compiled.uses_bounded_memory() {
-            Holding::Frame
-        } else {
-            Holding::RestOfPartition
-        };
-        groups
-            .entry(holding)
-            .or_default()
-            .push((column.clone(), compiled));
-    }
-    for (holding, group) in groups {
-        let (added, functions): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-        let plan: Arc<dyn ExecutionPlan> = if holding == Holding::Frame {
-            Arc::new(
-                BoundedWindowAggExec::try_new(functions, rows.plan, InputOrderMode::Sorted, false)
-                    .map_err(internal)?,
-            )
-        } else {
-            Arc::new(WindowAggExec::try_new(functions, rows.plan, false).map_err(internal)?)
-        };
-        rows = Operator::new(plan, [rows.columns, added].concat());
-    }
-    Ok(rows)
 }

@@ -120,6 +120,8 @@ pub(super) fn join(lowering: &Lowering, join: &Join) -> Result<Operator> {
         // The join would otherwise visit every pair of rows that share a key.
         right = grouping::thin_out(lowering, right, &keys.right)?;
     }
+    let left = lowering.estimated(left, &join.left)?;
+    let right = lowering.estimated(right, &join.right)?;
     let filter = (!keys.rest.is_empty())
         .then(|| join_filter(lowering, &Expr::all(keys.rest.clone()), &left, &right))
         .transpose()?;

@@ -6,7 +6,9 @@
 
 mod grouping;
 mod joins;
+mod windows;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -31,9 +33,9 @@ use crate::errors::internal;
 use crate::input::{InputExec, ScanRecord};
 use crate::logical::evaluate::Evaluated;
 use crate::logical::{Builder, Column, Definitions, Expr, Plan, Query, SortKey};
-use crate::optimize::Optimized;
+use crate::optimize::{Estimator, Optimized};
 use crate::stage::Stage;
-use crate::stages::{SharedStage, share};
+use crate::stages::{Estimated, SharedStage, share};
 
 /// An operator with the columns that it gives, by position.
 pub(super) struct Operator {
@@ -46,7 +48,8 @@ pub(super) struct Operator {
 /// queries are added.
 pub(crate) fn lower(
     builder: &Builder,
-    plans: Optimized,
+    estimator: &Estimator,
+    plans: &Optimized,
     stages: &mut Vec<Stage>,
     input_size: u64,
 ) -> Result<Lowered> {
@@ -54,10 +57,12 @@ pub(crate) fn lower(
     let Optimized { root, shared } = plans;
     let mut lowering = Lowering {
         builder,
+        estimator,
+        rows: RefCell::default(),
         shared: HashMap::new(),
     };
     for (position, Query { plan, columns }) in shared {
-        let rows = lowering.operator(&plan, None)?;
+        let rows = lowering.operator(plan, None)?;
         let kept: Vec<_> = columns
             .iter()
             .filter(|column| rows.positions.contains_key(column))
@@ -70,9 +75,9 @@ pub(crate) fn lower(
             .iter()
             .map(|column| rows.positions.get(column).copied())
             .collect();
-        lowering.shared.insert(position, (stage, positions));
+        lowering.shared.insert(*position, (stage, positions));
     }
-    let plan = lowering.query(&root)?.plan;
+    let plan = lowering.query(root)?.plan;
     collect_scans(&plan, &mut scans);
     Ok(Lowered { plan, scans })
 }
@@ -100,6 +105,9 @@ fn collect_scans(plan: &Arc<dyn ExecutionPlan>, scans: &mut Vec<Arc<ScanRecord>>
 
 struct Lowering<'a> {
     builder: &'a Builder,
+    estimator: &'a Estimator,
+    /// The estimated rows of the plans that have been asked about, and of all below them.
+    rows: RefCell<HashMap<*const Plan, f64>>,
     /// The stage of each shared query, and where that has each of the query's columns.
     shared: HashMap<usize, (SharedStage, Vec<Option<usize>>)>,
 }
@@ -135,6 +143,22 @@ impl Operator {
 }
 
 impl Lowering<'_> {
+    /// Marks the operator of a plan with its estimated rows, by which `stages` decides how they move.
+    fn estimated(&self, operator: Operator, plan: &Plan) -> Result<Operator> {
+        let mut known = self.rows.borrow_mut();
+        let rows = match known.get(&std::ptr::from_ref(plan)) {
+            Some(rows) => *rows,
+            None => {
+                let mut note = |node: &Plan, rows| {
+                    known.insert(std::ptr::from_ref(node), rows);
+                };
+                self.estimator.estimate_all(plan, &mut note)?.rows
+            }
+        };
+        let marked = Estimated::new(Arc::clone(&operator.plan), rows);
+        Ok(operator.under(Arc::new(marked)))
+    }
+
     fn compile(&self, expr: &Expr, input: &Operator) -> Result<Arc<dyn PhysicalExpr>> {
         check_cancelled()?;
         Evaluated::compile(expr, &self.builder.zone, |column| input.reference(column))
@@ -286,9 +310,9 @@ impl Lowering<'_> {
                 input,
                 keys,
                 aggregates,
-            } => grouping::aggregate(self, self.operator(input, None)?, keys, aggregates)?,
+            } => grouping::aggregate(self, input, keys, aggregates)?,
             Plan::Window { input, functions } => {
-                grouping::window(self, self.operator(input, None)?, functions)?
+                windows::window(self, self.operator(input, None)?, functions)?
             }
             Plan::Generate {
                 input,
@@ -313,9 +337,13 @@ impl Lowering<'_> {
                     columns,
                 )
             }
-            Plan::Sort { input, keys } => self.sort(self.operator(input, None)?, keys, |sort| {
-                sort.with_fetch(fetch)
-            })?,
+            Plan::Sort { input, keys } => {
+                let mut rows = self.operator(input, None)?;
+                if fetch.is_none() {
+                    rows = self.estimated(rows, input)?;
+                }
+                self.sort(rows, keys, |sort| sort.with_fetch(fetch))?
+            }
             Plan::Distribute { input, keys, order } => {
                 let mut input = self.operator(input, None)?;
                 if !keys.is_empty() {

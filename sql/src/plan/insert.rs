@@ -13,7 +13,7 @@ use super::multi_insert::check_copy_is_current;
 use super::partitions::{base_of, choose_partitions, partition_value};
 use super::planner::{Planner, Start};
 use super::stage_list::StageList;
-use super::write::{Naming, plan_changes, plan_write, upsert};
+use super::write::{Naming, Way, plan_changes, plan_write, upsert};
 use crate::columns::{storable, with_column};
 use crate::context::Context;
 use crate::job::{Overwrite, Plan, WritePlan};
@@ -151,6 +151,7 @@ pub(super) fn plan_insertion(
                 &target,
                 rows.query,
                 &rows.naming,
+                Way::Shortest,
                 &mut stages,
             )?;
             let only_partition = match &shape {

@@ -16,7 +16,9 @@ use super::partitions::{base_of, choose_partitions};
 use super::planner::{Planner, Start, check_is_latest};
 use super::query::plan_query;
 use super::stage_list::StageList;
-use super::write::{Changes, Naming, key_values, plan_changes, plan_write};
+use super::write::{
+    Changes, Naming, Way, key_values, plan_changes, plan_compaction_in_place, plan_write,
+};
 use super::zorder::{in_z_order, rows_per_file};
 use crate::bind::{Names, Scope, bind_condition, filter};
 use crate::columns::declared_columns;
@@ -276,6 +278,15 @@ fn plan_compaction(
             .collect(),
         ..ScanFiles::clone(&all)
     };
+    let operation = if only_deletes { "REORG" } else { "OPTIMIZE" };
+    if zorder.is_empty()
+        && !files.is_empty()
+        && let Some(stages) = plan_compaction_in_place(context, &target, &chosen)?
+    {
+        let intent = WriteIntent::Compact { files, operation };
+        let write = planner.write_plan(name, target, intent, &stages)?;
+        return Ok(planner.write_job(stages, write));
+    }
     let rows = if zorder.is_empty() {
         let mut rows = context.scan_files(&target, chosen);
         // With one distribution key, each partition gets as few files as its rows fit in.
@@ -299,9 +310,9 @@ fn plan_compaction(
         &target,
         rows,
         &Naming::all(all.schema.fields()),
+        Way::Shuffle,
         &mut stages,
     )?;
-    let operation = if only_deletes { "REORG" } else { "OPTIMIZE" };
     let write = planner.write_plan(
         name,
         target,

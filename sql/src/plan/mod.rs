@@ -5,6 +5,7 @@ mod ddl;
 mod describe;
 mod export;
 mod insert;
+mod key_queries;
 mod maintenance;
 mod merge;
 mod multi_insert;
@@ -152,6 +153,7 @@ fn plan_statement(planner: &mut Planner, statement: Statement) -> Result<Plan> {
         Statement::Show(question) => answers::answer(&planner.context, question).map(answer),
         Statement::Explain(inner) => {
             planner.disarm();
+            planner.context.runs_key_queries.set(false);
             match plan_statement(planner, *inner)? {
                 Plan::Job(job) => explain(&job).map(answer),
                 other => Ok(other),

@@ -76,7 +76,10 @@ impl<'a> Planner<'a> {
         }
         let request = self.context.request;
         self.context.builder.key.set(request.key(table.version()?));
-        Ok(Start::Write(Box::new(table.begin_write(request.job)?)))
+        let target = table.begin_write(request.job)?;
+        let root = target.definition.root.resolved();
+        self.context.target_root.replace(Some(root));
+        Ok(Start::Write(Box::new(target)))
     }
 
     /// Returns the statement's plan if a job that died has left the table in need of a repair, or
@@ -184,7 +187,8 @@ impl<'a> Planner<'a> {
                 .context
                 .definitions()
                 .and_then(|used| used.to_text().ok()),
-            scans: stages.scans,
+            scans: [stages.scans, stages.key_scans].concat(),
+            key_queries: self.context.key_queries.take(),
             stages: stages.stages,
             key: self.context.builder.key.get(),
             action,

@@ -8,11 +8,12 @@ use redeal_proto::{ReadSet, Split, sink};
 use redeal_storage::Location;
 use redeal_table::{Definition, InputSnapshot, Partitioning};
 
+use super::key_queries::KeyQueries;
 use crate::context::Context;
 use crate::errors::internal;
 use crate::input::ScanRecord;
 use crate::logical::Query;
-use crate::optimize::optimize;
+use crate::optimize::{Estimator, KeyReader, Optimized, optimize};
 use crate::physical::lower;
 use crate::scan::everything;
 use crate::stage::Stage;
@@ -24,14 +25,35 @@ use crate::stages::split;
 pub(super) struct StageList {
     pub stages: Vec<Stage>,
     pub scans: Vec<Arc<ScanRecord>>,
+    /// The scans of the key queries, which count toward the read set but are no further input.
+    pub key_scans: Vec<Arc<ScanRecord>>,
 }
 
 impl StageList {
     /// Returns the operators of a query. The stages of its shared queries are added.
     pub fn operators(&mut self, context: &Context, query: Query) -> Result<Arc<dyn ExecutionPlan>> {
-        let optimized = optimize(&context.builder, query, context.request.settings.optimizer)?;
+        let estimator = Estimator::default();
+        let mut key_queries = KeyQueries {
+            context,
+            estimator: &estimator,
+            scans: &mut self.key_scans,
+        };
+        let has_all_rules = context.request.settings.optimizer;
+        let reader = has_all_rules.then_some(&mut key_queries as &mut dyn KeyReader);
+        let optimized = optimize(&context.builder, &estimator, query, reader)?;
+        self.lower(context, &estimator, &optimized)
+    }
+
+    /// Does the same for a query that has been optimized.
+    pub fn lower(
+        &mut self,
+        context: &Context,
+        estimator: &Estimator,
+        plans: &Optimized,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         let input_size = context.request.settings.input_size;
-        let lowered = lower(&context.builder, optimized, &mut self.stages, input_size)?;
+        let builder = &context.builder;
+        let lowered = lower(builder, estimator, plans, &mut self.stages, input_size)?;
         self.scans.extend(lowered.scans);
         Ok(lowered.plan)
     }
@@ -60,7 +82,7 @@ impl StageList {
 
     /// Returns the partitions that each scan of a table reads.
     pub fn partitions_read(&self, table: &Definition) -> Result<Vec<ReadSet>> {
-        read_sets(&self.scans, table)
+        read_sets(self.scans.iter().chain(&self.key_scans), table)
     }
 
     /// Does the same for the scans of the statement's own query, and leaves out those that find the
@@ -70,7 +92,7 @@ impl StageList {
             .scans
             .iter()
             .filter(|scan| scan.numbered_files.is_none());
-        read_sets(of_query, table)
+        read_sets(of_query.chain(&self.key_scans), table)
     }
 
     /// Returns the files whose rows are read with their ids, each once and in the order of reading.

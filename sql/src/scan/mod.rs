@@ -5,10 +5,12 @@ mod prune;
 mod range;
 mod read_set;
 mod splits;
+mod statistics;
 mod table;
 mod weights;
 
 pub(crate) use range::Range;
 pub use read_set::partition_filter;
 pub(crate) use read_set::{everything, meets, partition_schema, read_set};
-pub(crate) use table::{Scanned, TableScan};
+pub(crate) use statistics::as_number;
+pub(crate) use table::{Scanned, TableScan, whole_files};

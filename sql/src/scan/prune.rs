@@ -3,16 +3,13 @@
 
 use std::cmp::Ordering::{Equal, Greater, Less};
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, Fields};
 use datafusion::scalar::ScalarValue;
 use redeal_formats::normalize::normalize;
 use redeal_formats::{Bound, Column, Condition};
 
 use crate::logical::{Expr, Kind};
-
-/// A longer list of values would cost more to check against every file than it is likely to save.
-const MAX_LISTED: usize = 200;
 
 /// Returns a condition that holds for every row that passes the filter. `stored` has the columns
 /// that come from files, which the filter must name in the same letter case.
@@ -66,12 +63,17 @@ fn known_condition(filter: &Expr, stored: &Fields) -> Option<Condition> {
             let reversed = Vec::from_iter(orderings.iter().map(|own| own.reverse()));
             compares(right, &reversed, bound(&value.0, 0)?)
         }
-        (Kind::InSet(set), [value]) if set.values.len() <= MAX_LISTED => {
-            let equals = |row| compares(value, &[Equal], bound(&set.values, row)?);
-            (0..set.values.len())
-                .map(equals)
-                .collect::<Option<_>>()
-                .map(Condition::Any)
+        (Kind::InSet(set), [value]) => {
+            let listed = (0..set.values.len()).filter(|row| set.values.is_valid(*row));
+            let mut values: Vec<_> = listed
+                .map(|row| bound(&set.values, row))
+                .collect::<Option<_>>()?;
+            // Statistics leave NaN out, so any file may hold it.
+            if values.iter().any(|own| own.partial_cmp(own).is_none()) {
+                return None;
+            }
+            values.sort_by(|one, other| one.partial_cmp(other).unwrap_or(Equal));
+            Some(Condition::IsAmong(column(value, stored)?, values))
         }
         (Kind::IsNull, [value]) => column(value, stored).map(Condition::IsNull),
         (Kind::Not, [test]) if test.kind == Kind::IsNull => {
@@ -123,7 +125,7 @@ fn column(expr: &Expr, stored: &Fields) -> Option<Column> {
     }
 }
 
-fn bound(values: &ArrayRef, row: usize) -> Option<Bound> {
+pub(super) fn bound(values: &ArrayRef, row: usize) -> Option<Bound> {
     use ScalarValue::*;
     let normalized = normalize(&values.slice(row, 1)).ok()?;
     Some(match &ScalarValue::try_from_array(&normalized, 0).ok()? {

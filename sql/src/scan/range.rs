@@ -8,7 +8,7 @@ use redeal_proto::{Numbers, Split};
 
 use crate::input::InputExec;
 use crate::input::PlannedScan;
-use crate::logical::{Column, Expr, RowSource};
+use crate::logical::{Column, ColumnStatistics, Expr, RowSource, Statistics};
 use crate::stage::Tasks;
 
 /// The size that a number is assumed to have as input.
@@ -88,10 +88,25 @@ impl RowSource for Range {
             name: format!("range of {} numbers", all.count),
             tasks,
             bytes: all.count.min(1 << 50) * BYTES_PER_NUMBER,
-            rows: Some(all.count),
         };
         let schema = Schema::new(vec![Field::new("id", DataType::Int64, true)]);
         Ok((InputExec::scan(Arc::new(schema), scan), vec![0]))
+    }
+
+    fn statistics(&self, _: &[(Column, usize)], _: &[Expr]) -> Result<Statistics> {
+        let first = self.numbers.first as f64;
+        let last = self.numbers.at(self.numbers.count.saturating_sub(1)) as f64;
+        let rows = self.numbers.count as f64;
+        let id = ColumnStatistics {
+            range: Some((first.min(last), first.max(last))),
+            distinct: Some(rows),
+            is_clustered: false,
+        };
+        Ok(Statistics {
+            rows,
+            columns: [(0, id)].into(),
+            is_repeatable: true,
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Fields, Schema, SchemaRef};
 use redeal_common::{Error, Hasher, Result};
 use redeal_formats::{BadRecordSettings, Condition, Reading, Zone};
-use redeal_proto::Split;
+use redeal_proto::{ReadSet, Split};
 use redeal_storage::{Access, Location};
 use redeal_table::{
     InputSnapshot, PartitionFilter, Partitioning, ScanFile, ScanFiles, Selection, Table,
@@ -16,9 +16,10 @@ use super::order::in_reading_order;
 use super::prune::condition;
 use super::read_set::{partition_filter, partition_schema, read_set};
 use super::splits::deal;
+use super::statistics::describe;
 use super::weights::Weights;
 use crate::input::{FILE_NAME, InputExec, PlannedScan, ROW_ID, ScanRecord};
-use crate::logical::{Column, Expr, RowSource};
+use crate::logical::{Column, Expr, RowSource, Statistics};
 use crate::stage::Tasks;
 
 /// What a scan reads.
@@ -29,6 +30,16 @@ pub(crate) enum Scanned {
 }
 
 impl Scanned {
+    /// Says whether the table has this resolved folder.
+    pub fn is_at(&self, root: &Location) -> bool {
+        match self {
+            Self::Table(table) => table
+                .definition()
+                .is_ok_and(|table| table.root.resolved() == *root),
+            Self::Files(files) => files.location.resolved() == *root,
+        }
+    }
+
     fn partitioning(&self) -> Result<&Partitioning> {
         match self {
             Self::Table(table) => Ok(&table.definition()?.partitioning),
@@ -66,6 +77,8 @@ pub(crate) struct TableScan {
     /// The most bytes that a task should read.
     pub input_size: u64,
     pub access: Access,
+    /// Whether the table is the one that the statement changes.
+    pub is_target: bool,
 }
 
 impl RowSource for TableScan {
@@ -75,31 +88,17 @@ impl RowSource for TableScan {
         columns: &[(Column, usize)],
         filters: &[Expr],
     ) -> Result<(InputExec, Vec<usize>)> {
-        let keys = partition_schema(self.scanned.partitioning()?, &self.schema);
-        let is_on_keys = |filter: &Expr| {
-            filter
-                .columns()
-                .all(|column| keys.fields().find(&column.name).is_some())
-        };
-        let (on_keys, others): (Vec<_>, Vec<_>) = self
-            .with_stored_names(columns, filters)
-            .into_iter()
-            .partition(is_on_keys);
-
-        let partitions = read_set(&keys, &on_keys, &self.zone)?;
-        let filter = partition_filter(&partitions, &self.zone.name())?;
-        let stored = stored_columns(&self.schema, &keys);
-        let condition = Condition::All(
-            others
-                .iter()
-                .map(|filter| condition(filter, &stored))
-                .collect(),
-        );
         let positions: Vec<_> = columns.iter().map(|(_, position)| *position).collect();
         let schema = self.schema.project(&positions).map_err(Error::internal)?;
         let has_ids = schema.index_of(ROW_ID).is_ok();
+        let Pruned {
+            partitions,
+            condition,
+            selection,
+        } = self.prune(columns, filters, has_ids)?;
 
-        let selection = self.scanned.select(&filter, &condition, has_ids)?;
+        let keys = partition_schema(self.scanned.partitioning()?, &self.schema);
+        let stored = stored_columns(&self.schema, &keys);
         let source = &selection.source;
         let files = in_reading_order(source, &selection.is_wanted, &self.access)?;
         let read = stored_columns(&schema, &keys);
@@ -125,7 +124,6 @@ impl RowSource for TableScan {
                 dealt.files.len(),
                 selection.candidates()
             ),
-            rows: dealt.files.iter().map(|file| weights.rows_of(file)).sum(),
             tasks: Tasks::Splits(dealt.tasks),
             // A job that changes rows may go on to rewrite every column of their files.
             bytes: if has_ids { dealt.bytes } else { dealt.weight },
@@ -135,9 +133,82 @@ impl RowSource for TableScan {
         leaf.record = Some(Arc::new(record));
         Ok((leaf, positions))
     }
+
+    fn statistics(&self, columns: &[(Column, usize)], filters: &[Expr]) -> Result<Statistics> {
+        let Pruned { selection, .. } = self.prune(columns, filters, false)?;
+        let source = &selection.source;
+        let wanted = source.files.iter().zip(&selection.is_wanted);
+        let files: Vec<_> = wanted
+            .filter_map(|(file, is_wanted)| is_wanted.then_some(file))
+            .collect();
+        let positions: Vec<_> = columns.iter().map(|(_, position)| *position).collect();
+        let own_readings = files.iter().filter_map(|file| file.reading.as_deref());
+        let is_tolerant = own_readings.chain([&source.reading]).any(|reading| {
+            self.with_settings(reading, &source.reading)
+                .tolerates_bad_records()
+        });
+        Ok(Statistics {
+            is_repeatable: !is_tolerant,
+            ..describe(source, &files, &self.schema, &positions)?
+        })
+    }
+
+    fn partition_positions(&self) -> Result<Vec<usize>> {
+        let keys = partition_schema(self.scanned.partitioning()?, &self.schema);
+        let positions = keys
+            .fields()
+            .iter()
+            .map(|key| self.schema.index_of(key.name()));
+        positions.collect::<Result<_, _>>().map_err(Error::internal)
+    }
+
+    fn is_target(&self) -> bool {
+        self.is_target
+    }
+}
+
+/// What a scan's filters leave of its table.
+struct Pruned {
+    partitions: ReadSet,
+    /// What the filters say of the columns that files hold.
+    condition: Condition,
+    selection: Selection,
 }
 
 impl TableScan {
+    fn prune(
+        &self,
+        columns: &[(Column, usize)],
+        filters: &[Expr],
+        has_ids: bool,
+    ) -> Result<Pruned> {
+        let keys = partition_schema(self.scanned.partitioning()?, &self.schema);
+        let is_on_keys = |filter: &Expr| {
+            filter
+                .columns()
+                .all(|column| keys.fields().find(&column.name).is_some())
+        };
+        let (on_keys, others): (Vec<_>, Vec<_>) = self
+            .with_stored_names(columns, filters)
+            .into_iter()
+            .partition(is_on_keys);
+
+        let partitions = read_set(&keys, &on_keys, &self.zone)?;
+        let filter = partition_filter(&partitions, &self.zone.name())?;
+        let stored = stored_columns(&self.schema, &keys);
+        let condition = Condition::All(
+            others
+                .iter()
+                .map(|filter| condition(filter, &stored))
+                .collect(),
+        );
+        Ok(Pruned {
+            selection: self.scanned.select(&filter, &condition, has_ids)?,
+            partitions,
+            condition,
+        })
+    }
+
     /// Returns how files are read under the session's settings. `usual` is how most files of their
     /// table are read, which decides whether a task looks for bad records.
     pub(super) fn with_settings(&self, reading: &Reading, usual: &Reading) -> Reading {
@@ -202,7 +273,7 @@ fn stored_columns(schema: &Schema, keys: &Schema) -> Fields {
 }
 
 /// Returns one split for the whole of each file that the tasks read any part of.
-fn whole_files(tasks: &[Vec<Split>]) -> Vec<Split> {
+pub(crate) fn whole_files(tasks: &[Vec<Split>]) -> Vec<Split> {
     let mut splits: Vec<_> = tasks.iter().flatten().collect();
     splits.dedup_by_key(|split| split.file_number);
     splits

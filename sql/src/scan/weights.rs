@@ -95,7 +95,7 @@ impl<'a> Weights<'a> {
     }
 
     /// Returns the rows of a file as its table states them, or else as the sample suggests.
-    pub fn rows_of(&self, file: &ScanFile) -> Option<u64> {
+    fn rows_of(&self, file: &ScanFile) -> Option<u64> {
         let sampled = || Some((self.sample?.rows_per_byte * file.size as f64).round() as u64);
         file.rows.or_else(sampled)
     }

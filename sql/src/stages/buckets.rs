@@ -10,6 +10,10 @@ pub(super) const MAX_BUCKETS_IN_ONE_PASS: u32 = 1024;
 /// No estimate is trusted beyond this many buckets, which is half a petabyte by default.
 const MAX_BUCKETS: u64 = 1 << 24;
 
+/// Every task that fills the ranges of a sort reads the whole sample, which grows with their number.
+pub(super) const MAX_RANGES: u32 = 4096;
+pub(crate) const SAMPLES_PER_RANGE: usize = 32;
+
 /// Enough for a few dozen distribution keys to rarely share a bucket.
 const MIN_WRITE_BUCKETS: u64 = 64;
 const MAX_WRITE_BUCKETS: u64 = 4096;
@@ -29,6 +33,11 @@ pub(super) fn buckets_for(bytes: u64, input_size: u64) -> u32 {
     let even = (bytes / (input_size / 8)).next_power_of_two();
     let even = even.clamp(MIN_BUCKETS.into(), MAX_BUCKETS_IN_ONE_PASS.into());
     needed.clamp(even, MAX_BUCKETS) as u32
+}
+
+/// Returns the number of ranges for a sort of what so many bytes of input give.
+pub(crate) fn ranges_for(bytes: u64, input_size: u64) -> u32 {
+    buckets_for(bytes, input_size).min(MAX_RANGES)
 }
 
 /// Returns the number of buckets in the first of two passes that lead to so many.

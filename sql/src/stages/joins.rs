@@ -6,7 +6,7 @@ use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
 
-use super::estimate::{estimate, estimated_bytes, is_one_row};
+use super::estimate::{estimated_bytes, estimated_rows, is_one_row};
 use super::fragment::Fragment;
 use super::{Key, NullKeys, Plan, Splitter, scanned_bytes};
 
@@ -15,6 +15,10 @@ use super::{Key, NullKeys, Plan, Splitter, scanned_bytes};
 /// shuffling the other side.
 const BROADCAST_BYTES: u64 = 4 << 20;
 const MAX_BROADCAST_BYTES: u64 = 64 << 20;
+/// Filters and joins may leave a small side of a larger scan. An estimate of up to the first size is
+/// trusted if the scan has at most the second, which bounds the harm of a wrong one.
+const TRUSTED_ESTIMATE_BYTES: f64 = (16 << 20) as f64;
+const MAX_TRUSTED_SCAN_BYTES: u64 = 1 << 30;
 
 impl Splitter {
     pub(super) fn join(&mut self, plan: &Plan, left: &Plan, right: &Plan) -> Result<Fragment> {
@@ -25,14 +29,15 @@ impl Splitter {
         }
         let build = self.visit(left)?;
         let probe = self.visit(right)?;
-        let is_worth_it = estimate(left).rows * probe.tasks() as f64 <= estimate(right).rows;
-        let is_small = is_one_row(left)
-            || scanned_bytes(left)
-                <= if is_worth_it {
-                    MAX_BROADCAST_BYTES
-                } else {
-                    BROADCAST_BYTES
-                };
+        let is_worth_it = estimated_rows(left) * probe.tasks() as f64 <= estimated_rows(right);
+        let most_scanned = if !is_worth_it {
+            BROADCAST_BYTES
+        } else if estimated_bytes(left) > TRUSTED_ESTIMATE_BYTES {
+            MAX_BROADCAST_BYTES
+        } else {
+            MAX_TRUSTED_SCAN_BYTES
+        };
+        let is_small = is_one_row(left) || scanned_bytes(left) <= most_scanned;
         let broadcast = can_broadcast_left(plan);
 
         match plan

@@ -7,6 +7,7 @@
 
 mod buckets;
 mod estimate;
+mod files;
 mod fragment;
 mod joins;
 mod operators;
@@ -40,8 +41,11 @@ use crate::input::PlannedScan;
 use crate::logical::evaluate::Evaluated;
 use crate::stage::{Stage, Tasks};
 use buckets::{MAX_BUCKETS_IN_ONE_PASS, buckets_for, coarse_buckets};
+pub(crate) use buckets::{SAMPLES_PER_RANGE, ranges_for};
 pub use buckets::{WriteBuckets, WriteEstimate};
-pub(crate) use estimate::{scanned_bytes, scanning_tasks};
+pub(crate) use estimate::{Estimated, scanned_bytes, scanning_tasks};
+pub(crate) use files::suit_writers;
+pub use files::{bytes_per_writer, even_runs};
 use fragment::Fragment;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -120,7 +124,6 @@ pub(crate) struct SharedStage {
     stage: StageId,
     schema: SchemaRef,
     bytes: u64,
-    rows: u64,
 }
 
 impl SharedStage {
@@ -131,7 +134,6 @@ impl SharedStage {
             name,
             tasks: Tasks::Buckets(vec![self.stage]),
             bytes: self.bytes,
-            rows: Some(self.rows),
         };
         let mut leaf = InputExec::scan(Arc::clone(&self.schema), scan);
         leaf.stage = Some(self.stage);
@@ -158,7 +160,6 @@ pub(crate) fn share(plan: &Plan, stages: &mut Vec<Stage>, input_size: u64) -> Re
         stage,
         schema,
         bytes,
-        rows: estimate::estimate(plan).rows as u64,
     })
 }
 
@@ -174,6 +175,9 @@ impl Splitter {
     }
 
     fn visit(&mut self, plan: &Plan) -> Result<Fragment> {
+        if let Some(marked) = plan.downcast_ref::<Estimated>() {
+            return self.visit(&marked.input);
+        }
         if plan.is::<UnionExec>() {
             let arms = plan
                 .children()
@@ -208,7 +212,7 @@ impl Splitter {
             return Ok(input.undivided());
         }
         if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-            if *aggregate.mode() != AggregateMode::Partial {
+            if *aggregate.mode() == AggregateMode::Final {
                 input = self.group(input, aggregate.group_expr().input_exprs(), buckets)?;
             }
         } else if let Some(keys) = window_keys(plan) {
@@ -305,6 +309,7 @@ impl Splitter {
         self.stages.push(Stage {
             branches: fragment.encode()?,
             sink,
+            kept: None,
         });
         Ok(self.stages.len() as StageId - 1)
     }

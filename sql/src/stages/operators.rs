@@ -139,7 +139,9 @@ fn describe_aggregate(aggregate: &AggregateExec) -> Option<Operator> {
         ("aggregate", format!("{functions} by {keys}"))
     };
     match aggregate.mode() {
-        AggregateMode::Partial => shown(format!("partial {action}"), detail),
+        AggregateMode::Partial | AggregateMode::PartialReduce => {
+            shown(format!("partial {action}"), detail)
+        }
         _ => shown(action, detail),
     }
 }

@@ -10,6 +10,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use redeal_proto::{RangeSink, SortKey, sink};
 
+use super::buckets::{MAX_RANGES, SAMPLES_PER_RANGE};
 use super::estimate::estimated_bytes;
 use super::fragment::{Fragment, columns_of};
 use super::operators::name_of;
@@ -19,9 +20,6 @@ use crate::stage::Tasks;
 
 /// Up to about this size one task sorts all rows, which saves a shuffle.
 const ONE_TASK_BYTES: f64 = (16 << 20) as f64;
-const SAMPLES_PER_BUCKET: usize = 32;
-/// Every task that fills the ranges reads the whole sample, which grows with their number.
-const MAX_RANGES: u32 = 4096;
 
 impl Splitter {
     pub(super) fn sort(
@@ -93,7 +91,7 @@ impl Splitter {
                 .collect(),
         )?;
         let by_hash = columns_of(&hashed.schema());
-        let sampled = Some(buckets as usize * SAMPLES_PER_BUCKET);
+        let sampled = Some(buckets as usize * SAMPLES_PER_RANGE);
         let smallest: LexOrdering =
             [PhysicalSortExpr::new_default(Arc::clone(&by_hash[0].0))].into();
         let sample = sorted(

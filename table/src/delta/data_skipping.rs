@@ -40,6 +40,17 @@ pub(super) fn may_meet(
     }
 }
 
+/// Returns the range that a file's statistics give each column.
+pub(super) fn ranges(
+    stats: &str,
+    columns: &[Column],
+    reading: &Reading,
+) -> Vec<Option<(Bound, Bound)>> {
+    let stats: Object = serde_json::from_str(stats).unwrap_or_default();
+    let range_of = |column| bounds(&stats, column, reading, None)?.range;
+    columns.iter().map(range_of).collect()
+}
+
 fn bounds(stats: &Object, column: &Column, reading: &Reading, rows: Option<u64>) -> Option<Bounds> {
     let mut parent = &DataType::Struct(reading.fields.clone());
     let mut names = Vec::new();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use redeal_common::{Error, JobId, Result};
-use redeal_formats::{Condition, Reading};
+use redeal_formats::{Bound, Column, Condition, Reading};
 use redeal_proto::{Deletes, StoredWrite};
 use redeal_storage::{Access, Location};
 
@@ -286,6 +286,10 @@ impl FileMetadata for LoggedFile {
         self.stats
             .as_ref()
             .is_none_or(|stats| data_skipping::may_meet(stats, condition, reading, rows))
+    }
+
+    fn ranges(&self, columns: &[Column], reading: &Reading) -> Vec<Option<(Bound, Bound)>> {
+        data_skipping::ranges(self.stats.as_deref().unwrap_or_default(), columns, reading)
     }
 
     fn deleted_rows(&self) -> Option<u64> {

@@ -123,10 +123,7 @@ impl Partitioning {
 
     /// Returns the partition whose values another writer spelled in its own way. `value_of` takes a
     /// column's name.
-    pub(crate) fn respell<'a>(
-        &self,
-        value_of: impl Fn(&str) -> Option<&'a str>,
-    ) -> Result<Partition> {
+    pub fn respell<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> Result<Partition> {
         let typed = self
             .columns
             .iter()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use redeal_common::Result;
-use redeal_formats::{Condition, PinnedFile, Reading};
+use redeal_formats::{Bound, Column, Condition, PinnedFile, Reading};
 use redeal_proto::Deletes;
 use redeal_storage::{Access, Location, digest_in_name};
 
@@ -53,6 +53,7 @@ pub struct ScanFile {
 pub(crate) trait FileMetadata: Any + Debug + Send + Sync {
     fn has_bounds(&self) -> bool;
     fn may_meet(&self, condition: &Condition, reading: &Reading, rows: Option<u64>) -> bool;
+    fn ranges(&self, columns: &[Column], reading: &Reading) -> Vec<Option<(Bound, Bound)>>;
     /// The number of deleted rows, or `None` if the file has no deletes.
     fn deleted_rows(&self) -> Option<u64>;
     fn deletes(&self, path: &str, root: &Location, access: &Access) -> Result<Option<Deletes>>;
@@ -111,6 +112,15 @@ impl ScanFiles {
                 .metadata
                 .as_ref()
                 .is_none_or(|metadata| metadata.may_meet(condition, &self.reading, file.rows))
+    }
+
+    /// Returns the least and the greatest value of each column in a file, as far as the table's
+    /// records state them.
+    pub fn ranges(&self, file: &ScanFile, columns: &[Column]) -> Vec<Option<(Bound, Bound)>> {
+        match &file.metadata {
+            Some(metadata) => metadata.ranges(columns, &self.reading),
+            None => vec![None; columns.len()],
+        }
     }
 
     /// Returns a reference to the file's deleted rows, which a worker passes to

@@ -11,6 +11,7 @@ use redeal_proto::{Lanes, RefineSink, RowLayout, group_id};
 use redeal_sql::bucket_of_hash;
 
 use super::Task;
+use super::ranges::Ranges;
 
 /// Chooses each row's bucket for a join, an aggregate or a window, by the hash of its keys. A row
 /// without a hash can match no other, and takes `own_bucket`.
@@ -19,12 +20,9 @@ pub(super) fn by_hash(hashes: &UInt64Array, buckets: u32, own_bucket: u32) -> Ve
     hashes.iter().map(bucket).collect()
 }
 
-/// Chooses each row's bucket for a sort, by the rank of its key in a sorted sample of all keys.
-pub(super) fn by_range(keys: &Rows, sample: &[Row<'_>], buckets: u32) -> Vec<u32> {
-    let bucket = |key| {
-        let rank = sample.partition_point(|sampled| *sampled < key);
-        (rank * buckets as usize / (sample.len() + 1)) as u32
-    };
+/// Chooses each row's bucket for a sort, by the range that its key lies in.
+pub(super) fn by_range(keys: &Rows, ranges: &Ranges) -> Vec<u32> {
+    let bucket = |key: Row| ranges.ends.partition_point(|end| **end < *key.data()) as u32;
     keys.iter().map(bucket).collect()
 }
 

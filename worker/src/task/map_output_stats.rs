@@ -98,7 +98,7 @@ impl StatsCollector {
         for batch in &self.sample {
             let rows = batch.rows.min(rows_left);
             rows_left -= rows;
-            first_half.extend((rows > 0).then(|| batch.first_rows(rows)));
+            first_half.extend((rows > 0).then(|| batch.slice(0..rows)));
         }
         let first_bytes: usize = first_half.iter().map(Packed::logical_bytes).sum();
         let whole = encoded_size(&self.sample)? as f64;

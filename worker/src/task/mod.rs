@@ -13,10 +13,11 @@ mod group_stats;
 pub(crate) mod inputs;
 pub(crate) mod map_output_stats;
 mod oom_fallback;
-mod prefetch;
+pub(crate) mod prefetch;
 mod profile;
+mod ranges;
 pub(crate) mod refine;
-mod scan;
+pub(crate) mod scan;
 pub(crate) mod sinks;
 mod spool;
 mod widening;
@@ -38,10 +39,11 @@ use redeal_common::{
     AttemptId, Error, ErrorKind, Fault, Phase, Result, StageId, TaskCounts, TaskId,
 };
 use redeal_formats::BatchSize;
+use redeal_proto::sink::Kind;
 use redeal_proto::{SetAside, ShuffleInput, TaskOutput, TaskSpec, digest_from};
 use redeal_shuffle::packed::ScannedText;
 use redeal_shuffle::{
-    BLOCK_BYTES, BLOCK_ROWS, Batches, BlockSet, FetchState, Fetcher, Partitioner,
+    BLOCK_BYTES, BLOCK_ROWS, Batches, BlockSet, Density, FetchState, Fetcher, Partitioner,
     PartitionerConfig, Scratch, ShuffleReader,
 };
 use redeal_sql::{decode_plan, from_datafusion, is_from_expression, task_context};
@@ -52,7 +54,7 @@ use cancellation::{CheckedPool, with_checks};
 use inputs::TaskInputs;
 use profile::Profile;
 use widening::with_bounded_batches;
-use windows::with_bounded_windows;
+use windows::with_own_windows;
 
 /// A partitioner gathers this many bytes of rows before it makes blocks, or a twelfth of its task's
 /// budget if that is less.
@@ -143,10 +145,16 @@ impl Task {
 
     /// Returns a partitioner that gathers this many bytes of rows before it makes blocks.
     pub fn partitioner_with(&self, buffer_bytes: u64) -> Partitioner {
+        // Other tasks than writers are sized by their blocks' bytes, and hold the rows unpacked.
+        let density = match self.spec.sink.as_ref().and_then(|sink| sink.kind.as_ref()) {
+            Some(Kind::Route(_) | Kind::Refine(_)) => Density::Dense,
+            _ => Density::Arrow,
+        };
         Partitioner::new(PartitionerConfig {
             map: self.id.task.index,
             buffer_bytes,
             block_bytes: self.batch_size().bytes,
+            density,
             scratch: Arc::clone(&self.services.scratch),
         })
     }
@@ -218,7 +226,7 @@ impl Task {
         );
         plan.and_then(|plan| self.profile.measure_plan(plan))
             .and_then(|plan| with_smaller_build_sides(&self.spec, plan))
-            .and_then(|plan| with_bounded_windows(self, plan))
+            .and_then(|plan| with_own_windows(self, plan))
             .map_err(|error| from_datafusion(&error, ErrorKind::Internal))
     }
 

@@ -17,14 +17,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::task::Task;
 
-const MAX_SPLITS_AHEAD: usize = 16;
+const MAX_SPLITS_AHEAD: usize = 64;
 /// The splits ahead hold at most the task's memory divided by this number.
 const MEMORY_DIVISOR: u64 = 16;
 /// About the most that a deleted row takes in a Roaring bitmap.
 const BYTES_PER_DELETED_ROW: u64 = 2;
 
 /// What a split needs from storage before its rows can be read.
-pub(super) struct Fetched {
+pub(crate) struct Fetched {
     pub file: OpenFile,
     /// The rows of the file that its table has deleted. A damaged file is reported before a failure
     /// to read these.
@@ -32,7 +32,7 @@ pub(super) struct Fetched {
 }
 
 /// Hands out what a task's splits need, in their order. Dropping it stops the fetches.
-pub(super) struct Prefetcher {
+pub(crate) struct Prefetcher {
     task: Arc<Task>,
     /// The fetches that have been started and not taken, in the order of their splits.
     ahead: VecDeque<Fetch>,
@@ -57,6 +57,8 @@ impl Prefetcher {
 
     /// Returns what the split at this position needs, and starts to fetch for those after it.
     pub fn take(&mut self, at: usize) -> Result<Fetched> {
+        // A writer may pass over some of its splits, and come back to them later.
+        self.ahead.retain(|fetch| fetch.split >= at);
         let started = self.ahead.pop_front_if(|fetch| fetch.split == at);
         self.fetch_after(at);
         match started.map(|fetch| fetch.thread.join()) {
@@ -115,7 +117,7 @@ fn fetch(split: &Split) -> Result<Fetched> {
     Ok(Fetched { file, deleted })
 }
 
-fn file_of(split: &Split) -> PinnedFile<'_> {
+pub(crate) fn file_of(split: &Split) -> PinnedFile<'_> {
     PinnedFile {
         path: &split.path,
         size: split.size,

@@ -113,6 +113,14 @@ impl Profile {
         .boxed()
     }
 
+    /// Counts rows for a step that is no stream, and whose time is the sink's.
+    pub fn count(&self, position: usize, rows: u64) {
+        let mut clock = self.clock();
+        let known = clock.operators.len().max(position + 1);
+        clock.operators.resize(known, Spent::default());
+        clock.operators[position].rows += rows;
+    }
+
     /// Measures each node of a plan that has just been decoded. A plan that starts over keeps its
     /// times, and counts its rows anew.
     pub fn measure_plan(&self, plan: Plan) -> Result<Plan> {

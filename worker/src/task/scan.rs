@@ -8,7 +8,7 @@ use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, Fault, Result};
-use redeal_formats::{FileRows, Reading, Span};
+use redeal_formats::{FileRows, Reading};
 use redeal_proto::{Numbers, Split, required};
 use redeal_shuffle::packed::{ScannedText, with_rows};
 use redeal_shuffle::{BLOCK_ROWS, Batches};
@@ -31,44 +31,71 @@ pub(crate) fn read_splits(
     let splits = stream::iter(0..task.spec.splits.len()).map(move |at| {
         let split = &task.spec.splits[at];
         task.tally(|tally| tally.splits_opened = at + 1);
-        let (promised, rows) = match split.numbers {
-            Some(numbers) => (Some(numbers.count), count_out(numbers, Arc::clone(&schema))),
-            None => {
-                let own = split.reading.clone().map(decode_reading).transpose()?;
-                let reading = required(own.map(Arc::new).or(reading.clone()), "reading")?;
-                let fetched = prefetcher.take(at)?;
-                let mut reader = SplitReader::open(split, fetched, &reading, &schema, &task)?;
-                let promised = reader.promised;
-                let task = Arc::clone(&task);
-                let batches = std::iter::from_fn(move || {
-                    let batch = reader.next().transpose();
-                    if let Some(notice) = reader.rows.notice() {
-                        task.tally(|tally| {
-                            tally.notice.get_or_insert(notice);
-                        });
-                    }
-                    if batch.is_none() {
-                        let split = &task.spec.splits[at];
-                        return bad_records::finish_split(&task, split, &reading, &mut reader.rows)
-                            .err()
-                            .map(Err);
-                    }
-                    batch
-                });
-                (promised, stream::iter(batches.fuse()).boxed())
-            }
-        };
-        Ok::<_, Error>(counted(
-            &task,
-            rows,
-            RecordBatch::num_rows,
-            move |counts, read| {
-                counts.rows_in_splits += promised.unwrap_or(read);
-                counts.rows_read += read;
-            },
-        ))
+        if let Some(numbers) = split.numbers {
+            let rows = count_out(numbers, Arc::clone(&schema));
+            return Ok(in_ledger(&task, rows, Some(numbers.count)));
+        }
+        let reading = reading_of(split, reading.as_ref())?;
+        read_split(&task, split.clone(), prefetcher.take(at)?, reading, &schema)
     });
     splits.try_flatten().boxed()
+}
+
+/// Returns how a split's file is read, in a scan that reads most files in the `usual` way.
+pub(crate) fn reading_of(split: &Split, usual: Option<&Arc<Reading>>) -> Result<Arc<Reading>> {
+    let own = split.reading.clone().map(decode_reading).transpose()?;
+    required(own.map(Arc::new).or(usual.cloned()), "reading")
+}
+
+/// Streams the rows of one split of a file, and enters them in the ledger.
+pub(crate) fn read_split(
+    task: &Arc<Task>,
+    split: Split,
+    fetched: Fetched,
+    reading: Arc<Reading>,
+    schema: &SchemaRef,
+) -> Result<Batches> {
+    let mut reader = SplitReader::open(&split, fetched, &reading, schema, task)?;
+    let promised = reader.promised;
+    let owner = Arc::clone(task);
+    let batches = std::iter::from_fn(move || {
+        let batch = reader.next().transpose();
+        if let Some(notice) = reader.rows.notice() {
+            owner.tally(|tally| {
+                tally.notice.get_or_insert(notice);
+            });
+        }
+        if batch.is_none() {
+            return bad_records::finish_split(&owner, &split, &reading, &mut reader.rows)
+                .err()
+                .map(Err);
+        }
+        batch
+    });
+    Ok(in_ledger(
+        task,
+        stream::iter(batches.fuse()).boxed(),
+        promised,
+    ))
+}
+
+/// Counts the rows of a split beside those that it has `promised`, if it could.
+fn in_ledger(task: &Arc<Task>, rows: Batches, promised: Option<u64>) -> Batches {
+    counted(task, rows, RecordBatch::num_rows, move |counts, read| {
+        counts.rows_in_splits += promised.unwrap_or(read);
+        counts.rows_read += read;
+    })
+}
+
+/// Fails if a file has other than the rows that its table's log states.
+pub(crate) fn check_rows_in_file(split: &Split, found: u64) -> Result<()> {
+    match split.rows_in_file {
+        Some(logged) if found != logged => Err(Error::data(format!(
+            "{} has {found} rows, but its table's log says {logged}",
+            split.path
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// Generates the rows of a split that is a range of numbers.
@@ -92,7 +119,11 @@ fn count_out(numbers: Numbers, schema: SchemaRef) -> Batches {
 
 /// Returns the positions of the rows within `own` that the split leaves out. `by_table` has those
 /// that the file's table has deleted.
-fn deleted_rows(split: &Split, by_table: RowPositions, own: Range<u64>) -> Result<RowPositions> {
+pub(crate) fn deleted_rows(
+    split: &Split,
+    by_table: RowPositions,
+    own: Range<u64>,
+) -> Result<RowPositions> {
     let mut rows = RowPositions::decode(&split.removed_rows)?;
     rows.add(split.deleted_rows.iter().copied().collect());
     if Fault::DeletesIgnored.planted().is_none() {
@@ -152,17 +183,8 @@ impl SplitReader {
         let lost = u64::from(Fault::RowGroupLost.planted().is_some());
         let extent = split.extent.map(|at| at.start..at.end - lost);
         let rows = reading.rows_of(fetched.file, extent, &stored, task.batch_size())?;
-        if let Some(Span {
-            rows_in_file: found,
-            ..
-        }) = rows.span
-            && let Some(logged) = split.rows_in_file
-            && found != logged
-        {
-            return Err(Error::data(format!(
-                "{} has {found} rows, but its table's log says {logged}",
-                split.path
-            )));
+        if let Some(span) = &rows.span {
+            check_rows_in_file(split, span.rows_in_file)?;
         }
         let own = rows.span.clone().map(|span| span.rows);
         let deleted = deleted_rows(split, fetched.deleted?, own.clone().unwrap_or_default())?;

@@ -5,9 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
-use arrow::compute::{SortOptions, filter_record_batch, is_not_null};
+use arrow::compute::{filter_record_batch, is_not_null};
 use arrow::datatypes::{Fields, Schema, SchemaRef};
-use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt};
 use redeal_common::{Error, Result};
 use redeal_formats::{Conversion, decode_schema};
@@ -24,8 +23,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::task::buckets::{self, WriteHashes, hash_column};
 use crate::task::frequent_keys::FrequentKeys;
 use crate::task::group_stats::GroupStats;
-use crate::task::inputs::read_stage;
 use crate::task::map_output_stats::StatsCollector;
+use crate::task::ranges::Ranges;
 use crate::task::{Finished, Task};
 
 /// A batch of rows, and the bucket of each.
@@ -71,27 +70,7 @@ pub(crate) async fn range(task: &Arc<Task>, rows: Batches, sink: &RangeSink) -> 
             .await;
         }
     };
-    let order = keys.iter().zip(&sink.order).map(|(key, order)| {
-        SortField::new_with_options(
-            key.data_type().clone(),
-            SortOptions::new(order.descending, order.nulls_first),
-        )
-    });
-    let converter = RowConverter::new(order.collect()).map_err(Error::data)?;
-    let nullable = Schema::new(
-        keys.iter()
-            .map(|key| key.as_ref().clone().with_nullable(true))
-            .collect::<Fields>(),
-    );
-    let mut sample = converter.empty_rows(0, 0);
-    let mut batches = read_stage(task, sink.sample, &Arc::new(nullable))?;
-    while let Some(batch) = batches.try_next().await? {
-        converter
-            .append(&mut sample, batch.columns())
-            .map_err(Error::data)?;
-    }
-    let mut sample: Vec<_> = sample.iter().collect();
-    sample.sort_unstable();
+    let ranges = Ranges::of_sample(task, sink.sample, &keys, &sink.order, sink.buckets).await?;
     let named = (0..)
         .zip(&sink.order)
         .filter(|(_, key)| !key.name.is_empty());
@@ -102,9 +81,7 @@ pub(crate) async fn range(task: &Arc<Task>, rows: Batches, sink: &RangeSink) -> 
     let mut frequent = FrequentKeys::new(&shown_keys);
     let mut finished = partition_rows(task, rows.boxed(), |batch| {
         let own = batch.num_columns() - keys.len();
-        let keys = converter
-            .convert_columns(&batch.columns()[own..])
-            .map_err(Error::data)?;
+        let keys = ranges.keys_of(&batch.columns()[own..])?;
         let hash_of = |row| Some(xxh3_64(keys.row(row).data()));
         frequent.note(&batch.columns()[own..], batch.num_rows(), hash_of);
 
@@ -113,7 +90,7 @@ pub(crate) async fn range(task: &Arc<Task>, rows: Batches, sink: &RangeSink) -> 
             .map_err(Error::internal)?;
         Ok(Assigned {
             rows: task.scanned_text.pack(&rows),
-            buckets: buckets::by_range(&keys, &sample, sink.buckets),
+            buckets: buckets::by_range(&keys, &ranges),
         })
     })
     .await?;
@@ -140,16 +117,23 @@ pub(crate) async fn gather(task: &Task, rows: Batches, sink: &GatherSink) -> Res
 /// Converts rows to a table's types, partitions them for its writers, and reports their statistics.
 /// `encoded_size` tells how many bytes a sample of the rows takes in a data file.
 pub(crate) async fn route(
-    task: &Task,
+    task: &Arc<Task>,
     rows: Batches,
     sink: &RouteSink,
     encoded_size: impl Fn(&[Packed]) -> Result<u64>,
 ) -> Result<Finished> {
     let layout = required(sink.layout.as_ref(), "layout")?;
+    let schema = decode_schema(&layout.schema)?;
+    let mut ranges = None;
+    if let Some(sample) = sink.sample {
+        let keys = &schema.fields()[layout.table_columns as usize..];
+        ranges = Some(Ranges::of_sample(task, sample, keys, &layout.order, layout.lanes).await?);
+    }
     let mut router = Router {
         task,
         layout,
-        schema: decode_schema(&layout.schema)?,
+        schema,
+        ranges,
         stats: StatsCollector::new(layout, task.spec.tasks_in_stage),
         groups: GroupStats::new(task.id.task, 0..layout.buckets()),
         frequent: FrequentKeys::new(&sink.keys),
@@ -208,34 +192,39 @@ struct Router<'a> {
     task: &'a Task,
     layout: &'a RowLayout,
     schema: SchemaRef,
+    /// The layout's lanes, if they are ranges of its sort keys.
+    ranges: Option<Ranges>,
     stats: StatsCollector,
     groups: GroupStats,
     frequent: FrequentKeys<'a>,
 }
 
-impl Router<'_> {
-    /// Returns the batch's columns, with the table's own converted to the types that it stores.
-    fn convert(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let layout = self.layout;
-        let mut columns = batch.columns().to_vec();
-        for (at, field) in (0..layout.table_columns).zip(self.schema.fields()) {
-            let column = &mut columns[at as usize];
-            *column = Conversion::Store.apply(column, field)?;
-            if layout.partition_columns.contains(&at) {
-                // This may turn an empty string into a NULL that the column does not allow.
-                *column = Conversion::Store.apply(
-                    &normalize_partition_column(column).map_err(Error::data)?,
-                    field,
-                )?;
-            }
+/// Returns a batch's columns, with the table's own converted to the types that it stores. `schema`
+/// is that of the layout.
+pub(crate) fn as_stored(
+    batch: &RecordBatch,
+    layout: &RowLayout,
+    schema: &Schema,
+) -> Result<Vec<ArrayRef>> {
+    let mut columns = batch.columns().to_vec();
+    for (at, field) in (0..layout.table_columns).zip(schema.fields()) {
+        let column = &mut columns[at as usize];
+        *column = Conversion::Store.apply(column, field)?;
+        if layout.partition_columns.contains(&at) {
+            // This may turn an empty string into a NULL that the column does not allow.
+            *column = Conversion::Store.apply(
+                &normalize_partition_column(column).map_err(Error::data)?,
+                field,
+            )?;
         }
-
-        Ok(columns)
     }
+    Ok(columns)
+}
 
+impl Router<'_> {
     fn route(&mut self, batch: &RecordBatch) -> Result<Assigned> {
         let layout = self.layout;
-        let mut columns = self.convert(batch)?;
+        let mut columns = as_stored(batch, layout, &self.schema)?;
         let partition: Vec<_> = layout
             .partition_columns
             .iter()
@@ -251,7 +240,13 @@ impl Router<'_> {
                 .distinct
                 .then(|| hash_column(&columns[layout.row_hash_column()])),
         };
-        let buckets = buckets::for_write(layout, &hashes);
+        let buckets = match &self.ranges {
+            Some(ranges) => {
+                let keys = ranges.keys_of(&columns[layout.table_columns as usize..])?;
+                buckets::by_range(&keys, ranges)
+            }
+            None => buckets::for_write(layout, &hashes),
+        };
         self.groups.note(&hashes, &buckets);
         let group_of = |row| Some(group_id(partitions[row], hashes.key(row)));
         self.frequent.note(&columns, batch.num_rows(), group_of);

@@ -6,16 +6,15 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use arrow::array::AsArray;
 use arrow::datatypes::{Schema, SchemaRef};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_formats::columns::position_of;
-use redeal_formats::time::holds_old_time;
-use redeal_formats::{FileStats, footer_of};
+use redeal_formats::{EncodedFile, FileStats, footer_of};
 use redeal_proto::{
-    FooterMarks, PartitionValue, RowLayout, TaskOutput, TextFiles, WriteSink, WrittenFile,
+    FooterMarks, PartitionValue, RowLayout, Split, TaskOutput, TextFiles, WriteSink, WrittenFile,
 };
 use redeal_shuffle::packed::Packed;
 use redeal_storage::{Access, CHANGE_DATA_FOLDER, Location, StagedFile, Staging};
@@ -23,8 +22,9 @@ use redeal_table::{Partition, Partitioning};
 use tempfile::TempPath;
 use tokio::task::JoinHandle;
 
-use crate::task::Task;
-use crate::write::parquet::{FileEncoder, Limits, codec_of};
+use crate::task::{Finished, Task};
+use crate::write::checks::{check_length, check_no_old_time};
+use crate::write::parquet::{FileEncoder, Limits, codec_of, copy};
 use crate::write::text::LineEncoder;
 
 /// A file is synced or uploaded while the next ones are written. These constants bound how many
@@ -43,7 +43,9 @@ pub(super) struct Files {
     task: Arc<Task>,
     staging: Staging,
     access: Access,
-    partitioning: Partitioning,
+    pub partitioning: Partitioning,
+    /// The columns of the rows that are given.
+    schema: SchemaRef,
     partition_columns: Vec<usize>,
     /// The table's other columns, which are the ones in its files. No file holds a VOID column.
     stored_columns: Vec<usize>,
@@ -118,7 +120,7 @@ impl Files {
         task: &Arc<Task>,
         sink: &WriteSink,
         layout: &RowLayout,
-        schema: &Schema,
+        schema: &SchemaRef,
     ) -> Result<Self> {
         let partition_columns: Vec<_> = layout
             .partition_columns
@@ -142,6 +144,7 @@ impl Files {
                 .into_iter()
                 .filter(|at| !schema.field(*at).data_type().is_null())
                 .collect(),
+            schema: Arc::clone(schema),
             partition_columns,
             has_change_data: sink.has_change_data,
             target_size: sink.target_file_size,
@@ -170,6 +173,16 @@ impl Files {
         self.horizon = self.rows_settled() + rows;
     }
 
+    /// Announces that the rows of some splits come too. Of a split that does not say how many it has,
+    /// more rows are always expected.
+    pub fn expect_rows_of<'s>(&mut self, splits: impl IntoIterator<Item = &'s Split>) {
+        for split in splits {
+            let rows = split.rows.map(|rows| rows.end - rows.start);
+            let rows = rows.or(split.rows_in_file).unwrap_or(u32::MAX.into());
+            self.horizon = self.horizon.max(self.rows_settled()) + rows;
+        }
+    }
+
     fn rows_settled(&self) -> u64 {
         self.rows_given
             + self
@@ -193,35 +206,72 @@ impl Files {
         if self.refuses_old_times {
             check_no_old_time(&stored)?;
         }
-        self.rows_given += batch.rows as u64;
-        let rows_to_come = self.horizon.saturating_sub(self.rows_settled());
-        let open = match self.open.take() {
-            Some(open) => self.open.insert(open),
-            None => {
-                let file = self.start_file(self.partition_of(batch)?, &stored.schema)?;
-                self.open.insert(file)
-            }
+        let mut open = match self.open.take() {
+            Some(open) => open,
+            None => self.start_file(self.partition_of(batch)?, &stored.schema)?,
         };
-        open.rows += stored.rows as u64;
-        let is_full = match &mut open.writer {
+        match &mut open.writer {
             Encoder::Parquet(encoder) => {
                 open.stats
                     .observe(stored.columns.iter().map(|column| column.array()));
                 encoder
                     .write(stored)
                     .map_err(|error| failed(&self.staging, error))?;
-                encoder.is_full()
             }
-            Encoder::Text(encoder) => {
-                encoder.write(&stored)?;
-                encoder.output().size >= self.target_size
-            }
+            Encoder::Text(encoder) => encoder.write(&stored)?,
+        }
+        self.go_on_with(open, batch.rows as u64).await
+    }
+
+    /// Says whether the row groups of a file with this footer can be copied into the task's files.
+    pub fn can_copy_from(&self, footer: &ParquetMetaData) -> Result<bool> {
+        let is_plain = self.text.is_none()
+            && !self.legacy_encoding
+            && !self.refuses_old_times
+            && self.footer_marks.is_empty();
+        let schema = self.stored_schema()?;
+        Ok(is_plain && copy::fits(footer, &schema, self.compression))
+    }
+
+    /// Adds a row group to the current group, which is in this partition, without decoding it.
+    pub async fn copy(
+        &mut self,
+        partition: &Partition,
+        source: &mut EncodedFile,
+        group: &RowGroupMetaData,
+    ) -> Result<()> {
+        let mut open = match self.open.take() {
+            Some(open) => open,
+            None => self.start_file(partition.clone(), &self.stored_schema()?)?,
+        };
+        let Encoder::Parquet(encoder) = &mut open.writer else {
+            return Err(Error::internal("a row group was copied into text"));
+        };
+        let chunks = group.columns().iter().map(|chunk| source.take(chunk));
+        encoder
+            .copy(group, &chunks.collect::<Result<Vec<_>>>()?)
+            .map_err(|error| failed(&self.staging, error))?;
+        for leaf in copy::leaves_that_hide_nan(group) {
+            open.stats.assume_nan(leaf);
+        }
+        self.go_on_with(open, group.num_rows() as u64).await
+    }
+
+    /// Counts the rows that a file has just taken, and ends it if it is full.
+    async fn go_on_with(&mut self, open: OpenFile, rows: u64) -> Result<()> {
+        self.rows_given += rows;
+        let rows_to_come = self.horizon.saturating_sub(self.rows_settled());
+        let open = self.open.insert(open);
+        open.rows += rows;
+        let size = open.writer.output().size;
+        let is_full = match &open.writer {
+            Encoder::Parquet(encoder) => encoder.is_full(),
+            Encoder::Text(_) => size >= self.target_size,
         };
         // A full file takes the last rows too, if they would make only a stub.
         if is_full && rows_to_come > open.rows / STUB_SHARE {
             return self.end_group().await;
         }
-        let size = open.writer.output().size;
         if size >= open.synced + SYNC_STEP && self.staging.folder().is_some() {
             open.synced = size;
             let file = open.writer.output().file.get_ref().try_clone();
@@ -237,15 +287,19 @@ impl Files {
         Ok(())
     }
 
-    /// Writes a file without rows. `schema` is that of the task's input.
-    pub async fn write_empty(&mut self, schema: &Schema) -> Result<()> {
-        let stored = schema.project(&self.stored_columns);
-        let stored = Arc::new(stored.map_err(Error::internal)?);
-        self.open = Some(self.start_file(Partition::new(), &stored)?);
+    fn stored_schema(&self) -> Result<SchemaRef> {
+        let stored = self.schema.project(&self.stored_columns);
+        stored.map(Arc::new).map_err(Error::internal)
+    }
+
+    /// Writes a file without rows.
+    pub async fn write_empty(&mut self) -> Result<()> {
+        self.open = Some(self.start_file(Partition::new(), &self.stored_schema()?)?);
         self.end_group().await
     }
 
-    fn partition_of(&self, batch: &Packed) -> Result<Partition> {
+    /// Returns the partition of a batch's first row.
+    pub fn partition_of(&self, batch: &Packed) -> Result<Partition> {
         let values = batch
             .project(&self.partition_columns)
             .and_then(|values| values.first_row());
@@ -323,6 +377,14 @@ impl Files {
         );
         let writer = writer.map_err(|error| failed(&self.staging, error))?;
         Ok(Encoder::Parquet(Box::new(writer)))
+    }
+
+    /// Ends the open file if it is in another partition than this.
+    pub async fn end_group_unless_in(&mut self, partition: &Partition) -> Result<()> {
+        match &self.open {
+            Some(open) if open.partition != *partition => self.end_group().await,
+            _ => Ok(()),
+        }
     }
 
     /// Ends the open file, so that the next rows start another.
@@ -430,7 +492,7 @@ impl Files {
 
     /// Waits for all files and puts them in place. The task's digest covers their names, which hold
     /// the digests of their bytes.
-    pub async fn publish(mut self) -> Result<TaskOutput> {
+    pub async fn publish(mut self) -> Result<Finished> {
         self.wait_for_files(0).await?;
         self.task.check_wanted()?;
         self.staging.publish(self.secured, &self.access)?;
@@ -439,52 +501,16 @@ impl Files {
         for file in &self.written {
             digest.field(&file.path);
         }
-        Ok(TaskOutput {
+        let output = TaskOutput {
             digest: digest.finish().0.to_vec().into(),
             files: self.written,
             ..TaskOutput::default()
+        };
+        Ok(Finished {
+            output,
+            blocks: None,
         })
     }
-}
-
-/// Fails on a value that is too long for its column, since Hive would cut it short as it reads.
-fn check_length(batch: &Packed, at: usize, most: u32) -> Result<()> {
-    let column = batch.unpack_column(at).map_err(Error::internal)?;
-    let mut values = column
-        .as_string_opt::<i32>()
-        .into_iter()
-        .flatten()
-        .flatten();
-    let is_too_long = |text: &&str| text.trim_end_matches(' ').chars().count() > most as usize;
-    let Some(text) = values.find(is_too_long) else {
-        return Ok(());
-    };
-    let name = batch.schema.field(at).name();
-    let start = &text[..text.floor_char_boundary(100)];
-    Err(Error::data(format!(
-        "column `{name}` takes {most} characters, but got '{start}'"
-    )))
-}
-
-/// Fails on a date or a time that Hive would read as another, once its file's calendar is dropped.
-fn check_no_old_time(batch: &Packed) -> Result<()> {
-    for (at, field) in batch.schema.fields().iter().enumerate() {
-        let data_type = field.data_type();
-        if (data_type.is_temporal() || data_type.is_nested())
-            && holds_old_time(&batch.unpack_column(at).map_err(Error::internal)?)
-        {
-            return Err(Error::data(format!(
-                "column `{}` has a date before 1582-10-15 or a time before 1900, and the job reads \
-                 files in Java's old calendar, so Hive would read another value from the new file",
-                field.name()
-            ))
-            .with_hint(
-                "to write such values in the Gregorian calendar, as Spark 4 does, \
-                 give the table the property 'redeal.calendar'='gregorian'",
-            ));
-        }
-    }
-    Ok(())
 }
 
 fn failed(staging: &Staging, error: ParquetError) -> Error {

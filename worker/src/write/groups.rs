@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use arrow::compute::not;
+use arrow::compute::{not, partition};
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
@@ -23,10 +23,24 @@ pub(super) struct Groups {
     numbers: HashMap<Box<[u8]>, u32>,
 }
 
+/// Cuts a batch wherever its partition changes. A batch without rows has no run.
+pub(super) fn runs_of_partitions(batch: &Packed, layout: &RowLayout) -> Result<Vec<Packed>> {
+    let positions = Vec::from_iter(layout.partition_columns.iter().map(|at| *at as usize));
+    let cut = || -> Result<_, ArrowError> {
+        let keys = batch.project(&positions)?;
+        if keys.columns.iter().all(Column::is_constant) {
+            return Ok(Vec::from_iter((batch.rows > 0).then(|| batch.clone())));
+        }
+        let runs = partition(keys.unpack()?.columns())?.ranges();
+        Ok(runs.into_iter().map(|run| batch.slice(run)).collect())
+    };
+    cut().map_err(Error::internal)
+}
+
 impl Groups {
     pub fn new(layout: &RowLayout, schema: &Schema, by_key: bool) -> Result<Self> {
-        let partition = layout.partition_columns.iter().map(|at| *at as usize);
-        let columns: Vec<_> = partition
+        let partition_columns = layout.partition_columns.iter().map(|at| *at as usize);
+        let columns: Vec<_> = partition_columns
             .chain(by_key.then(|| layout.key_hash_column()))
             .collect();
         let fields = columns

@@ -81,7 +81,9 @@ impl Execution {
             wall_ms: output.wall_ms,
         });
         let spent = match &task.work {
-            Work::Write(writer) if writer.share.part.is_none() => {
+            Work::Write(writer)
+                if writer.share.part.is_none() && !writer.share.buckets.is_empty() =>
+            {
                 Some((writer.stage, writer.share.buckets.clone()))
             }
             _ => None,

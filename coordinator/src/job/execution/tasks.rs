@@ -1,5 +1,6 @@
 //! Decides a stage's tasks from the sizes of its inputs, and gives the spec of each.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,7 +10,7 @@ use redeal_proto::{RefineSink, ShuffleInput, Sink, Split, TaskSpec, WriteSink, s
 use redeal_sql::{Branch, Stage, Tasks};
 
 use super::{Execution, StageExecution, TaskExecution, Work};
-use crate::sizing::{self, NextStage, Share, WriteSizing, Writer};
+use crate::sizing::{self, KeptSizing, NextStage, Share, WriteSizing, Writer};
 
 /// What has come of sizing a stage.
 pub(crate) enum Sizing {
@@ -28,8 +29,16 @@ impl Execution {
     pub fn size_stage(&mut self, id: StageId) -> Sizing {
         let stage = &self.stages[id as usize];
         if stage.tasks.is_none() {
-            if let sink::Kind::Write(write) = &stage.plan.sink {
+            if let sink::Kind::Write(write) = &stage.plan.sink
+                && self.router().is_some()
+            {
                 return self.size_write(id, write.clone());
+            }
+            if let Some(kept) = self.kept_sizing(id) {
+                let shares = kept.shares(&BTreeMap::new()).into_iter();
+                let writers = shares.map(|share| Writer::without_buckets(id, share.files));
+                self.stages[id as usize].tasks = Some(writers.map(writing).collect());
+                return Sizing::Tasks(self.task_count(id));
             }
             let mut tasks = Vec::new();
             for (position, branch) in stage.plan.branches.iter().enumerate() {
@@ -81,6 +90,20 @@ impl Execution {
         }
     }
 
+    /// Returns what decides how a stage's kept files are shared out, if it has any.
+    fn kept_sizing(&self, id: StageId) -> Option<KeptSizing<'_>> {
+        let plan = &self.stages[id as usize].plan;
+        let sink::Kind::Write(write) = &plan.sink else {
+            return None;
+        };
+        Some(KeptSizing {
+            kept: plan.kept.as_ref()?,
+            removed_rows: &self.removed_rows,
+            target_file_size: write.target_file_size,
+            input_size: self.settings.input_size,
+        })
+    }
+
     /// Sizes what follows the latest pass of a write, which is the stage before `id`.
     fn size_write(&mut self, id: StageId, mut sink: WriteSink) -> Sizing {
         let pass = id - 1;
@@ -96,20 +119,18 @@ impl Execution {
             if sink.keeps_partitions_whole {
                 sizing.never_split_for_speed();
             }
+            if let Some(kept) = self.kept_sizing(id) {
+                sizing.keep(&kept, pass, measured);
+            }
             sizing
         });
         let NextStage::Refine(scopes) = sizing.advance(pass, measured) else {
             sink.file_per_key = sizing.file_per_key;
             let mut writers = sizing.into_writers();
             if writers.is_empty() && sink.writes_empty_file {
-                writers.push(Writer {
-                    stage: pass,
-                    share: Share::default(),
-                    bytes_per_file: 1,
-                });
+                writers.push(Writer::without_buckets(pass, Vec::new()));
             }
-            let writers = writers.into_iter();
-            let tasks = writers.map(|writer| TaskExecution::new(0, Work::Write(Box::new(writer))));
+            let tasks = writers.into_iter().map(writing);
             let stage = &mut self.stages[id as usize];
             stage.plan.sink = sink::Kind::Write(sink);
             stage.tasks = Some(tasks.collect());
@@ -128,8 +149,8 @@ impl Execution {
         }
         let writer_inputs = [sizing.passes_read(), vec![id]].concat();
         self.write_sizing = Some(sizing);
-        self.stages[id as usize].plan =
-            Stage::without_plan(writer_inputs.clone(), sink::Kind::Write(sink));
+        let writers = &mut self.stages[id as usize].plan;
+        writers.read_passes(writer_inputs.clone());
         self.insert_pass().tasks = Some(tasks);
         Sizing::Inserted {
             inputs: vec![pass],
@@ -188,7 +209,15 @@ impl Execution {
                 sink = sink::Kind::Refine(RefineSink::clone(routes));
             }
             (_, Work::Write(writer)) if let sink::Kind::Write(write) = &mut sink => {
-                inputs.push(self.input(writer.stage, &writer.share));
+                if !writer.share.buckets.is_empty() {
+                    inputs.push(self.input(writer.stage, &writer.share));
+                }
+                if let Some(kept) = &stage.plan.kept
+                    && Fault::SurvivorsLost.planted().is_none()
+                {
+                    let files = writer.kept.iter().map(|at| &kept.files[*at]);
+                    splits.extend(files.map(|file| self.without_removed_rows(file)));
+                }
                 write.unit_ends.clone_from(&writer.share.unit_ends);
                 write.block_bytes_per_file = writer.bytes_per_file;
             }
@@ -225,4 +254,8 @@ impl Execution {
             ..file.clone()
         }
     }
+}
+
+fn writing(writer: Writer) -> TaskExecution {
+    TaskExecution::new(0, Work::Write(Box::new(writer)))
 }

@@ -116,6 +116,8 @@ impl Cleared {
             Repairs::Forbidden,
             PastVersions::new(),
         )?;
+        // A subquery may have had other rows when the script removed these.
+        planner.context.runs_key_queries.set(false);
         let query = planner.bind(&self.query(version))?;
         Ok(match plan_query(&planner, query)? {
             Plan::Job(job) => job.scans,

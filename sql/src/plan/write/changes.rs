@@ -2,7 +2,8 @@
 //!
 //! One stage finds the changes: it keeps the new rows as its output, and reports the ids of the
 //! rows that go. Unless the table records those as deletes, the files that hold them are then read
-//! again without them. Both kinds of rows take the usual way to the writers.
+//! again without them. The writers do that themselves, unless those rows must be laid out anew or
+//! written beside a change data feed. The new rows always take the usual way to the writers.
 
 use std::sync::Arc;
 
@@ -14,15 +15,21 @@ use redeal_proto::{ChangeSink, sink};
 use redeal_table::{Target, all_partitions};
 
 use super::change_data::{as_data, rows_of_changes, with_feed_columns};
+use super::kept::Kept;
 use super::rows::Layout;
-use super::{Naming, plan_files};
+use super::{Naming, NewFiles, Way};
 use crate::context::Context;
 use crate::input::{InputExec, PlannedScan};
 use crate::logical::evaluate::Builtin;
-use crate::logical::{Builder, Column, Expr, Kind, Plan, Query, RowSource};
+use crate::logical::{
+    BYTES_PER_ROW, Builder, Column, Expr, Kind, Plan, Query, RowSource, Statistics,
+};
 use crate::plan::stage_list::StageList;
 use crate::stage::Tasks;
 use crate::stages::scanned_bytes;
+
+/// What `EXPLAIN` calls the rows that stay.
+const SURVIVORS: &str = "the other rows of the files that change";
 
 /// A query that finds a statement's changes, and how to read its rows.
 pub(crate) struct Changes {
@@ -87,19 +94,31 @@ pub(in crate::plan) fn plan_changes(
             columns,
         }
     };
+    let (mut columns, Layout { keys, order }) =
+        layout.unwrap_or_else(|| (context.columns_for(table), Layout::default()));
     let mut arms = Vec::new();
+    let mut kept = None;
     if let Some(base) = &target.base
         && !target.records_deletes()
         && !files.is_empty()
     {
         let reading = Arc::new(base.scan(&all_partitions())?.reading.clone());
-        let columns = context.columns_for(table);
-        let survivors = arm(columns, None, Tasks::Survivors(found, files), Some(reading));
-        arms.push(if feeds {
-            as_data(builder, survivors)
+        if !feeds && keys.is_empty() && order.is_empty() {
+            kept = Some(Kept {
+                files,
+                reading,
+                finder: Some(found),
+                name: SURVIVORS.into(),
+            });
         } else {
-            survivors
-        });
+            let tasks = Tasks::Survivors(found, files);
+            let survivors = arm(context.columns_for(table), None, tasks, Some(reading));
+            arms.push(if feeds {
+                as_data(builder, survivors)
+            } else {
+                survivors
+            });
+        }
     }
     let of_finder = |columns| arm(columns, Some(found), Tasks::Buckets(vec![found]), None);
     let mut definition = target.definition.clone();
@@ -114,30 +133,24 @@ pub(in crate::plan) fn plan_changes(
     } else if adds_rows {
         arms.push(of_finder(context.columns_for(table)));
     }
-    if arms.is_empty() {
-        return Ok(stages);
+    let new_files = NewFiles::of(context, target, &definition);
+    if !arms.is_empty() {
+        let all = definition.schema.fields();
+        columns.extend(context.columns_for(all).drain(table.len()..));
+        let plan = Plan::Distribute {
+            input: Box::new(Plan::Union {
+                arms,
+                columns: columns.clone(),
+            }),
+            keys,
+            order,
+        };
+        let rows = Query { plan, columns };
+        new_files.plan(rows, &Naming::all(all), Way::Shuffle, &mut stages)?;
     }
-    let (mut columns, Layout { keys, order }) =
-        layout.unwrap_or_else(|| (context.columns_for(table), Layout::default()));
-    let all = definition.schema.fields();
-    columns.extend(context.columns_for(all).drain(table.len()..));
-    let plan = Plan::Distribute {
-        input: Box::new(Plan::Union {
-            arms,
-            columns: columns.clone(),
-        }),
-        keys,
-        order,
-    };
-    let rows = Query { plan, columns };
-    plan_files(
-        context,
-        target,
-        &definition,
-        rows,
-        &Naming::all(all),
-        &mut stages,
-    )?;
+    if let Some(kept) = kept {
+        new_files.keep(kept, &mut stages)?;
+    }
     if let Some(sink::Kind::Write(write)) = stages.stages.last_mut().map(|stage| &mut stage.sink) {
         write.has_change_data = feeds;
     }
@@ -173,20 +186,24 @@ struct Rows {
 
 impl RowSource for Rows {
     fn scan(&self, _: &[(Column, usize)], _: &[Expr]) -> Result<(InputExec, Vec<usize>)> {
-        let name = self
-            .stage
-            .map_or("the other rows of the files that change".into(), |stage| {
-                format!("the new rows of stage {stage}")
-            });
+        let name = self.stage.map_or(SURVIVORS.into(), |stage| {
+            format!("the new rows of stage {stage}")
+        });
         let scan = PlannedScan {
             name,
             tasks: self.tasks.clone(),
             bytes: self.bytes,
-            rows: None,
         };
         let mut input = InputExec::scan(Arc::clone(&self.schema), scan);
         input.stage = self.stage;
         input.reading = self.reading.clone();
         Ok((input, (0..self.schema.fields().len()).collect()))
+    }
+
+    fn statistics(&self, _: &[(Column, usize)], _: &[Expr]) -> Result<Statistics> {
+        Ok(Statistics {
+            rows: self.bytes as f64 / BYTES_PER_ROW,
+            ..Statistics::default()
+        })
     }
 }

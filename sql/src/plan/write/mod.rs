@@ -1,11 +1,18 @@
 //! Plans the stages of a write: those of its query, whose last routes the rows, and one that writes
 //! the files.
+//!
+//! Three kinds of write take a shorter way. In `unshuffled`, the tasks that read files write the new
+//! ones. In `kept`, writers read the files that they replace. In `ordered`, the shuffle to the
+//! writers also serves an `ORDER BY`.
 
 mod change_data;
 mod changes;
 mod columns;
+mod kept;
+mod ordered;
 mod rows;
 mod text;
+mod unshuffled;
 mod upsert;
 
 use std::sync::Arc;
@@ -14,7 +21,7 @@ use arrow::datatypes::{Field, Fields, Schema};
 use redeal_common::Result;
 use redeal_formats::columns::{TypeStyle, position_of};
 use redeal_formats::{Type, encode_schema};
-use redeal_proto::{RouteSink, RowLayout, WriteSink, sink};
+use redeal_proto::{Compression, RouteSink, RowLayout, WriteSink, sink};
 use redeal_table::properties::{PrimaryKey, target_file_size};
 use redeal_table::{Definition, Partitioning, Target};
 
@@ -22,15 +29,26 @@ use super::stage_list::StageList;
 use crate::context::Context;
 use crate::job::Overwrite;
 use crate::logical::{Column, Query};
-use crate::stage::Stage;
+use crate::stage::{Stage, Tasks};
 use crate::stages::{WriteEstimate, scanned_bytes, scanning_tasks};
 pub(super) use changes::{Changes, plan_changes, stored};
 pub(super) use columns::Naming;
 use columns::{Fill, fill_columns};
+pub(super) use kept::plan_compaction_in_place;
 pub(super) use upsert::{key_values, upsert};
 
 /// Beyond this much input, one key may have so many rows that 32 bits of their hashes often collide.
 const WHOLE_HASH_BYTES: u64 = 8 << 30;
+
+/// The ways that a write's rows may take to its writers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Way {
+    /// The rows take the shortest way that gives well-sized files.
+    Shortest,
+    /// The rows are shuffled in their order, so that the writers can still be told how large their
+    /// files are to be.
+    Shuffle,
+}
 
 /// Adds the stages that write a query's rows to a table. Returns the partitions that an
 /// `INSERT OVERWRITE` of this shape replaces.
@@ -39,94 +57,167 @@ pub(super) fn plan_write(
     target: &Target,
     query: Query,
     naming: &Naming,
+    way: Way,
     stages: &mut StageList,
 ) -> Result<Overwrite> {
-    plan_files(context, target, &target.definition, query, naming, stages)
+    let files = NewFiles::of(context, target, &target.definition);
+    files.plan(query, naming, way, stages)
 }
 
-/// Does the same for rows of a `definition` that may have further columns after the table's own.
-fn plan_files(
-    context: &Context,
-    target: &Target,
-    definition: &Definition,
-    query: Query,
-    naming: &Naming,
-    stages: &mut StageList,
-) -> Result<Overwrite> {
-    let own_columns = 0..target.definition.schema.fields().len();
-    let settings = &context.request.settings;
-    let style = TypeStyle {
-        stored: true,
-        zone: &settings.timezone,
-    };
-    let column = |field: &Arc<Field>| {
-        let is_nullable = field.is_nullable() && !PrimaryKey::names(definition, field.name());
-        style.field(field).with_nullable(is_nullable)
-    };
-    let table: Fields = definition.schema.fields().iter().map(column).collect();
-    let keys = definition.partition_positions();
-    let mut fills = fill_columns(
-        &table,
-        &keys,
-        &context.fields_of(&query.columns),
-        naming,
-        &mut context.notices.lock(),
-    )?;
-    let query = text::fit_text(&context.builder, target, own_columns, query, &mut fills)?;
-    let rows = rows::shape(&context.builder, query, &table, &keys, &fills)?;
-    let plan = stages.operators(context, rows.query)?;
+/// The files that a job writes to a table.
+struct NewFiles<'a> {
+    context: &'a Context<'a>,
+    target: &'a Target,
+    /// The definition of the rows, which may have further columns after the table's own.
+    definition: &'a Definition,
+    /// The columns of the rows, in the types that files hold.
+    columns: Fields,
+}
 
-    let carried = plan.schema();
-    let carried = carried.fields().iter().skip(table.len());
-    let carried =
-        carried.map(|field| Arc::new(Field::new(field.name(), field.data_type().clone(), true)));
-    let estimate = WriteEstimate {
-        bytes: scanned_bytes(&plan),
-        tasks: scanning_tasks(&plan).max(scanned_bytes(&plan) / settings.input_size),
-        target_file_size: target_file_size(&definition.properties)?,
-        is_partitioned: !keys.is_empty(),
-        has_lanes: rows.keyed || rows.distinct,
-    };
-    let buckets = estimate.buckets();
-    let layout = RowLayout {
-        schema: encode_schema(&Schema::new(
-            table.iter().cloned().chain(carried).collect::<Fields>(),
-        )),
-        table_columns: table.len() as u32,
-        partition_columns: keys.iter().map(|at| *at as u32).collect(),
-        order: rows.order,
-        keyed: rows.keyed,
-        distinct: rows.distinct,
-        bucket_groups: buckets.bucket_groups,
-        lanes: buckets.lanes,
-        keeps_whole_hash: estimate.bytes > WHOLE_HASH_BYTES,
-    };
-    let compression = settings.compression_for(&definition.properties);
-    let route = RouteSink {
-        layout: Some(layout.clone()),
-        compression: compression.into(),
-        target_file_size: estimate.target_file_size,
-        keys: rows.keys,
-    };
-    let routing_stage = stages.add(context, &plan, sink::Kind::Route(route))?;
-    let footers = target.footers(&settings.timezone)?;
-    let write = WriteSink {
-        layout: Some(layout),
-        table_root: target.files.folder.text()?,
-        legacy_encoding: target.files.legacy_encoding,
-        footer_marks: footers.marks,
-        refuses_old_times: footers.drop_a_calendar,
-        // Another engine in the session's zone would take an unmarked time for a local one.
-        marks_utc: target.files.folders_hold_values && settings.timezone != "UTC",
-        max_lengths: target.files.max_lengths.clone(),
-        target_file_size: estimate.target_file_size,
-        compression: compression.into(),
-        allowed_paths: context.request.access.texts(),
-        ..WriteSink::default()
-    };
-    let writers = Stage::without_plan(vec![routing_stage], sink::Kind::Write(write));
-    stages.stages.push(writers);
-    replaced(&definition.partitioning, &keys, &fills)
+impl<'a> NewFiles<'a> {
+    fn of(context: &'a Context, target: &'a Target, definition: &'a Definition) -> Self {
+        let style = TypeStyle {
+            stored: true,
+            zone: &context.request.settings.timezone,
+        };
+        let column = |field: &Arc<Field>| {
+            let is_nullable = field.is_nullable() && !PrimaryKey::names(definition, field.name());
+            style.field(field).with_nullable(is_nullable)
+        };
+        Self {
+            context,
+            target,
+            definition,
+            columns: definition.schema.fields().iter().map(column).collect(),
+        }
+    }
+
+    /// Does what [`plan_write`] does.
+    fn plan(
+        &self,
+        query: Query,
+        naming: &Naming,
+        way: Way,
+        stages: &mut StageList,
+    ) -> Result<Overwrite> {
+        let context = self.context;
+        let builder = &context.builder;
+        let keys = self.definition.partition_positions();
+        let mut fills = fill_columns(
+            &self.columns,
+            &keys,
+            &context.fields_of(&query.columns),
+            naming,
+            &mut context.notices.lock(),
+        )?;
+        let has_one_partition = keys
+            .iter()
+            .all(|at| matches!(fills[*at], Fill::Constant(_)));
+        let (query, order) = match way {
+            Way::Shortest if has_one_partition => ordered::take_over(builder, query)?,
+            _ => (query, None),
+        };
+        let own_columns = 0..self.target.definition.schema.fields().len();
+        let query = text::fit_text(builder, self.target, own_columns, query, &mut fills)?;
+        let rows = rows::shape(builder, query, &self.columns, &keys, &fills)?;
+        let plan = stages.operators(context, rows.query)?;
+
+        let carried = plan.schema();
+        let carried = carried.fields().iter().skip(self.columns.len());
+        let carried = carried.map(|own| Field::new(own.name(), own.data_type().clone(), true));
+        let mut layout = RowLayout {
+            order: rows.order,
+            keyed: rows.keyed,
+            distinct: rows.distinct,
+            ..self.layout(carried)
+        };
+        let file_size = self.target_file_size()?;
+        let input_size = context.request.settings.input_size;
+        if way == Way::Shortest
+            && let Some(tasks) = unshuffled::tasks_for(&plan, &layout, file_size, input_size)
+        {
+            let stage = stages.add(context, &plan, sink::Kind::Write(self.sink(layout)?))?;
+            stages.stages[stage as usize].branches[0].tasks = Tasks::Splits(tasks);
+            return replaced(&self.definition.partitioning, &keys, &fills);
+        }
+
+        let bytes = scanned_bytes(&plan);
+        let mut sample = None;
+        if let Some(order) = order {
+            sample = order.plan_ranges(context, bytes, &mut layout, stages)?;
+        } else {
+            let estimate = WriteEstimate {
+                bytes,
+                tasks: scanning_tasks(&plan).max(bytes / input_size),
+                target_file_size: file_size,
+                is_partitioned: !keys.is_empty(),
+                has_lanes: rows.keyed || rows.distinct,
+            };
+            let buckets = estimate.buckets();
+            layout.bucket_groups = buckets.bucket_groups;
+            layout.lanes = buckets.lanes;
+            layout.keeps_whole_hash = bytes > WHOLE_HASH_BYTES;
+        }
+        let route = RouteSink {
+            layout: Some(layout.clone()),
+            compression: self.compression().into(),
+            target_file_size: file_size,
+            keys: rows.keys,
+            sample,
+        };
+        let router = stages.add(context, &plan, sink::Kind::Route(route))?;
+        for branch in &mut stages.stages[router as usize].branches {
+            branch.broadcasts.extend(sample);
+        }
+        let writers = Stage::without_plan(vec![router], sink::Kind::Write(self.sink(layout)?));
+        stages.stages.push(writers);
+        replaced(&self.definition.partitioning, &keys, &fills)
+    }
+
+    /// Returns the layout of rows that have these columns after the table's, and one bucket.
+    fn layout(&self, carried: impl Iterator<Item = Field>) -> RowLayout {
+        let fields = self.columns.iter().cloned().chain(carried.map(Arc::new));
+        let keys = self.definition.partition_positions();
+        RowLayout {
+            schema: encode_schema(&Schema::new(fields.collect::<Fields>())),
+            table_columns: self.columns.len() as u32,
+            partition_columns: keys.iter().map(|at| *at as u32).collect(),
+            bucket_groups: 1,
+            lanes: 1,
+            ..RowLayout::default()
+        }
+    }
+
+    fn target_file_size(&self) -> Result<u64> {
+        target_file_size(&self.definition.properties)
+    }
+
+    fn compression(&self) -> Compression {
+        let settings = &self.context.request.settings;
+        settings.compression_for(&self.definition.properties)
+    }
+
+    /// Returns the writers' sink. The job's scans must have been planned.
+    fn sink(&self, layout: RowLayout) -> Result<WriteSink> {
+        let request = self.context.request;
+        let timezone = &request.settings.timezone;
+        let files = &self.target.files;
+        let footers = self.target.footers(timezone)?;
+        Ok(WriteSink {
+            layout: Some(layout),
+            table_root: files.folder.text()?,
+            legacy_encoding: files.legacy_encoding,
+            footer_marks: footers.marks,
+            refuses_old_times: footers.drop_a_calendar,
+            // Another engine in the session's zone would take an unmarked time for a local one.
+            marks_utc: files.folders_hold_values && timezone != "UTC",
+            max_lengths: files.max_lengths.clone(),
+            target_file_size: self.target_file_size()?,
+            compression: self.compression().into(),
+            allowed_paths: request.access.texts(),
+            ..WriteSink::default()
+        })
+    }
 }
 
 /// Returns a query that gives the values of a table's columns, but for its partition columns, in

@@ -3,6 +3,7 @@
 //! on scratch if it is large and only aggregated, as a whole or over frames of `RANGE`.
 
 mod ranges;
+mod ranks;
 
 use std::fmt;
 use std::ops::Range;
@@ -20,7 +21,7 @@ use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, WindowExpr,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -29,20 +30,28 @@ use crate::task::Task;
 use crate::task::spool::{BatchIterator, Spool, Spooled};
 use crate::task::widening::bytes_of;
 use ranges::{is_over_range, over_ranges};
+use ranks::Ranks;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// A partition of up to this many rows cannot repeat its aggregates often enough to matter.
 const FEW_ROWS: usize = 64;
 
-/// Replaces each of DataFusion's unbounded window operators in a plan.
-pub(crate) fn with_bounded_windows(task: &Arc<Task>, plan: Plan) -> Result<Plan> {
-    let replace = |node: Plan| match node.downcast_ref::<WindowAggExec>() {
-        Some(window) => Ok(Transformed::yes(Arc::new(Windows {
-            task: Arc::clone(task),
-            window: window.clone(),
-        }) as Plan)),
-        None => Ok(Transformed::no(node)),
+/// Replaces each of DataFusion's unbounded window operators in a plan, and each that only numbers
+/// rows.
+pub(crate) fn with_own_windows(task: &Arc<Task>, plan: Plan) -> Result<Plan> {
+    let replace = |node: Plan| {
+        if let Some(window) = node.downcast_ref::<WindowAggExec>() {
+            return Ok(Transformed::yes(Arc::new(Windows {
+                task: Arc::clone(task),
+                window: window.clone(),
+            }) as Plan));
+        }
+        let bounded = node.downcast_ref::<BoundedWindowAggExec>();
+        Ok(match bounded.and_then(Ranks::replacing) {
+            Some(ranks) => Transformed::yes(Arc::new(ranks) as Plan),
+            None => Transformed::no(node),
+        })
     };
     plan.transform_up(replace).data()
 }

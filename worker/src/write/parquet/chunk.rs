@@ -33,6 +33,8 @@ pub(super) struct ChunkEncoder {
     /// The page being built, and room to compress it into.
     page: Vec<u8>,
     compressed: Vec<u8>,
+    /// Room for the pages of the next chunk. A new buffer would be copied each time that it grows.
+    spare: Vec<u8>,
 }
 
 /// The pages so far, and what the footer says of them.
@@ -62,7 +64,14 @@ impl ChunkEncoder {
             compressor,
             page: Vec::new(),
             compressed: Vec::new(),
+            spare: Vec::new(),
         }))
+    }
+
+    /// Takes back the bytes of a chunk that has been written, to use their room again.
+    pub fn recycle(&mut self, chunk: Bytes) {
+        self.spare = chunk.into();
+        self.spare.clear();
     }
 
     /// Encodes one column chunk, or returns `None` for a type that is left to the parquet crate.
@@ -116,7 +125,7 @@ impl ChunkEncoder {
             Encoding::PLAIN
         };
         let mut pages = Pages {
-            bytes: TrackedWrite::new(Vec::new()),
+            bytes: TrackedWrite::new(std::mem::take(&mut self.spare)),
             uncompressed_size: 0,
             data_pages: 0,
             words_from: None,
@@ -242,6 +251,8 @@ impl ChunkEncoder {
     }
 
     fn end_page(&mut self, pages: &mut Pages, describe: impl FnOnce(Bytes) -> Page) -> Result<()> {
+        // The Snappy buffer is lent to the page, which saves a copy.
+        let mut lent = None;
         let body = match &mut self.compressor {
             Compressor::None => Bytes::copy_from_slice(&self.page),
             Compressor::Zstd(zstd) => zstd.compress(&self.page)?.into(),
@@ -265,13 +276,15 @@ impl ChunkEncoder {
                         length
                     }
                 };
-                Bytes::copy_from_slice(&self.compressed[..length])
+                lent.insert(Bytes::from(std::mem::take(out)))
+                    .slice(..length)
             }
         };
         let written = SerializedPageWriter::new(&mut pages.bytes)
             .write_page(CompressedPage::new(describe(body), self.page.len()))?;
         pages.uncompressed_size += written.uncompressed_size;
         self.page.clear();
+        self.compressed = lent.map(Vec::from).unwrap_or_default();
         Ok(())
     }
 }

@@ -6,6 +6,7 @@
 //! dictionary values.
 
 mod chunk;
+pub(crate) mod copy;
 mod dictionary;
 mod gather;
 mod hive;
@@ -66,6 +67,21 @@ pub(crate) fn encoded_size(
     Ok(trial.bytes_written())
 }
 
+/// Encodes rows as one Snappy file, as a writer with the default memory does, and returns its size.
+/// It is there for the benchmark of the encoder.
+#[doc(hidden)]
+pub fn encode_for_benchmark(schema: SchemaRef, batches: Vec<Packed>) -> Result<usize> {
+    let limits = Limits {
+        file_bytes: u64::MAX,
+        held_bytes: redeal_sql::DEFAULT_TASK_MEMORY / 8,
+    };
+    let mut encoder = FileEncoder::new(Vec::new(), schema, Compression::SNAPPY, limits)?;
+    for batch in batches {
+        encoder.write(batch)?;
+    }
+    Ok(encoder.finish()?.len())
+}
+
 /// The sizes at which a file and a row group end.
 pub(crate) struct Limits {
     /// The file is full once it has this many bytes.
@@ -88,6 +104,8 @@ pub(crate) struct FileEncoder<W: Write + Send> {
     held_bytes: u64,
     /// What the rows of the finished row groups took in memory.
     encoded_bytes: u64,
+    /// What the copied row groups take in the file.
+    copied_bytes: u64,
 }
 
 impl<W: Write + Send> FileEncoder<W> {
@@ -154,6 +172,7 @@ impl<W: Write + Send> FileEncoder<W> {
             held_rows: 0,
             held_bytes: 0,
             encoded_bytes: 0,
+            copied_bytes: 0,
         })
     }
 
@@ -175,7 +194,7 @@ impl<W: Write + Send> FileEncoder<W> {
     fn held_would_fill_file(&self) -> bool {
         let written = self.bytes_written();
         let target = self.limits.file_bytes;
-        let expected = (u128::from(self.held_bytes) * u128::from(written))
+        let expected = (u128::from(self.held_bytes) * u128::from(written - self.copied_bytes))
             .checked_div(self.encoded_bytes.into());
         expected.unwrap_or(self.held_bytes.into())
             >= target.saturating_sub(written).max(target / 16).into()
@@ -190,7 +209,7 @@ impl<W: Write + Send> FileEncoder<W> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.encoded_bytes > 0 && self.bytes_written() >= self.limits.file_bytes
+        self.encoded_bytes + self.copied_bytes > 0 && self.bytes_written() >= self.limits.file_bytes
     }
 
     pub fn finish(mut self) -> Result<W> {
@@ -221,6 +240,7 @@ impl<W: Write + Send> FileEncoder<W> {
                     own.encode(&parts, field.data_type(), &layout.column(*leaf))?
             {
                 group.append_column(&bytes, summary)?;
+                own.recycle(bytes);
                 continue;
             }
             for part in parts {
