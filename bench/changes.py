@@ -5,12 +5,14 @@ import shutil
 import statistics
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from deltalake import DeltaTable
 
 import data
-from compare import LOAD, Result, measure
+from compare import LOAD, Result, measure, time_peer
+from results import compare_in_turn
 
 PEERS = ["DuckDB", "Polars", "delta-rs"]
 KINDS = ["cow", "mor"]
@@ -50,10 +52,8 @@ class Bench:
         if engine in KINDS:
             seconds, peak, _ = self.sql(self.output, f"INSERT INTO t SELECT * FROM parquet.`{self.folder}/changes`")
         else:
-            script = Path(__file__).with_name("peers.py")
             self.output.mkdir(exist_ok=True)
-            _, peak, printed = measure([sys.executable, str(script), engine, "upsert", str(self.folder), str(table)])
-            seconds = float(printed)
+            seconds, peak = time_peer(engine, "upsert", self.folder, table)
         written = size_of(self.output) - before
         if engine == "mor":
             self.sql(self.output, "REORG TABLE t APPLY (PURGE)")
@@ -85,17 +85,9 @@ def main() -> None:
     folder = data.with_changes(data.folder_of("lineitem", arguments.scale))
     with tempfile.TemporaryDirectory(dir=data.CACHE) as work:
         bench = Bench(arguments.redeal.resolve(), folder, Path(work))
-        rounds = [{engine: bench.upsert(engine) for engine in KINDS + PEERS} for _ in range(arguments.rounds)]
-        times = {engine: [results[engine].seconds for results in rounds] for engine in KINDS + PEERS}
-        fastest = min(statistics.median(times[peer]) for peer in PEERS)
-        print(
-            "| Engine | Median seconds (range) | To the fastest peer | Peak memory | Written |\n|---|---|---|---|---|"
-        )
-        for engine, seconds in times.items():
-            name, median = f"redeal, `{engine}`" if engine in KINDS else engine, statistics.median(seconds)
-            peak = statistics.median(results[engine].peak_bytes for results in rounds) / 2**30
-            spread, size = f"{min(seconds):.2f} to {max(seconds):.2f}", rounds[0][engine].output_bytes / 2**20
-            print(f"| {name} | {median:.2f} ({spread}) | {median / fastest:.2f} | {peak:.1f} GB | {size:.0f} MB |")
+        names = {kind: f"redeal, `{kind}`" for kind in KINDS}
+        engines = {names.get(engine, engine): partial(bench.upsert, engine) for engine in KINDS + PEERS}
+        compare_in_turn(engines, arguments.rounds)
         print(f"\nDeleting one row of the `mor` table wrote {bench.bytes_to_delete_one_row():,} bytes.", flush=True)
 
         tables = [bench.table_of(100), bench.table_of(arguments.commits)]

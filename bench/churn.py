@@ -8,21 +8,17 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import data
-from cluster import ROOT, Cluster, cpu_seconds, free_address
+from bucket import BUCKET, minio
+from cluster import Cluster, cpu_seconds
 from compare import LOAD, RESTATE
 
 WORKERS = 4
 REPLACEMENTS_PER_JOB = 10
 POLL_SECONDS = 0.01
-BUCKET = "lake"
-KEY = "bench-key"
 
 
 @dataclass(frozen=True)
@@ -50,43 +46,6 @@ class Result:
     replaced: int
     retries: int
     digest: str
-
-
-@contextmanager
-def minio(folder: Path) -> Iterator[None]:
-    """Runs MinIO on loopback, and points every process that is started meanwhile at it."""
-    address = free_address()
-    (folder / BUCKET).mkdir(parents=True)
-    program = subprocess.run([ROOT / "scripts/server", "minio"], check=True, stdout=subprocess.PIPE, text=True).stdout
-    os.environ.update(MINIO_ROOT_USER=KEY, MINIO_ROOT_PASSWORD=KEY, AWS_ACCESS_KEY_ID=KEY, AWS_SECRET_ACCESS_KEY=KEY)
-    os.environ.update(MINIO_UPDATE="off", MINIO_BROWSER="off", MINIO_CALLHOME_ENABLE="off")
-    os.environ.update(AWS_ENDPOINT_URL=f"http://{address}", AWS_REGION="us-east-1", AWS_EC2_METADATA_DISABLED="true")
-    command = [
-        program.strip(),
-        "server",
-        str(folder),
-        "--quiet",
-        "--certs-dir",
-        f"{folder}-certs",
-        "--address",
-        address,
-    ]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None and not is_ready(address):
-                time.sleep(POLL_SECONDS)
-            yield
-        finally:
-            server.kill()
-
-
-def is_ready(address: str) -> bool:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(f"http://{address}/minio/health/cluster"):
-            return True
-    except OSError:
-        return False
 
 
 def run(redeal: Path, folder: Path, case: Case, quiet_cpu: float) -> Result:

@@ -56,6 +56,15 @@ def measure(command: list[str]) -> tuple[float, int, str]:
     return float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024), "\n".join(printed)
 
 
+def time_peer(
+    engine: str, workload: str, folder: Path, output: Path, python: str = sys.executable
+) -> tuple[float, int]:
+    """Returns the seconds of the job alone, without the start of its process, and the peak resident bytes."""
+    script = Path(__file__).with_name("peers.py")
+    _, peak, printed = measure([python, str(script), engine, workload, str(folder), str(output)])
+    return float(printed), peak
+
+
 class Bench:
     def __init__(self, redeal: Path, folder: Path) -> None:
         self.redeal = redeal
@@ -87,10 +96,8 @@ class Bench:
         return seconds, peak, files
 
     def run_peer(self, engine: str, workload: str) -> tuple[float, int, list[Path]]:
-        """Times the job alone, without the start of its process."""
-        script = Path(__file__).with_name("peers.py")
-        _, peak, printed = measure([sys.executable, str(script), engine, workload, str(self.folder), str(self.output)])
-        return float(printed), peak, sorted(self.output.rglob("*.parquet"))
+        seconds, peak = time_peer(engine, workload, self.folder, self.output)
+        return seconds, peak, sorted(self.output.rglob("*.parquet"))
 
 
 def print_rows(workload: str, results: dict[str, list[Result]]) -> dict[str, float]:
@@ -121,8 +128,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     if arguments.peer:
-        requirements = Path(__file__).with_name("requirements.txt")
-        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--requirement", requirements], check=True)
+        data.install_requirements()
     folder = data.folder_of(arguments.data, arguments.scale)
     bench = Bench(arguments.redeal, folder)
     print(

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -12,6 +13,12 @@ FILES_PER_SCALE = 4
 PARTITION_COLUMNS = ["ship_year", "l_returnflag"]
 SUBSETS = {"whole": "true", "target": "l_orderkey % 10 < 8", "source": "l_orderkey % 10 >= 6"}
 WIDE_ROWS_PER_FILE = 75_000
+
+
+def install_requirements() -> None:
+    """Installs the peers and generators that only some benchmarks need."""
+    requirements = Path(__file__).with_name("requirements.txt")
+    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--requirement", requirements], check=True)
 
 
 def lineitem_parts(raw: Path, scale: int) -> list[str]:
@@ -81,7 +88,10 @@ def with_changes(folder: Path) -> Path:
 
 def fingerprint(files: list[Path]) -> tuple[int, int]:
     """The number of rows and the sum of their hashes, which one lost, doubled or changed row alters."""
-    rows = duckdb.read_parquet([str(file) for file in files], hive_partitioning=True)
+    return fingerprint_of(duckdb.read_parquet([str(file) for file in files], hive_partitioning=True))
+
+
+def fingerprint_of(rows: duckdb.DuckDBPyRelation) -> tuple[int, int]:
     columns = ", ".join(f"{name}::VARCHAR" if name in PARTITION_COLUMNS else name for name in sorted(rows.columns))
     count, total = rows.aggregate(f"count(*), sum(hash({columns}))").fetchall()[0]
     return count, total

@@ -30,10 +30,22 @@ def duckdb_job(workload: str, data: str, output: str) -> Job:
         old, new = f"'{data}/target/*.parquet' old", f"'{data}/changes/*.parquet' new"
         query = f"""FROM {old} ANTI JOIN {new} ON {SAME_KEY} AND new.l_receiptdate >= old.l_receiptdate
             UNION ALL FROM {new} ANTI JOIN {old} ON {SAME_KEY} AND new.l_receiptdate < old.l_receiptdate"""
+    if workload == "sort":
+        return duckdb_sort(data, output)
     connection = duckdb.connect(config={"preserve_insertion_order": False})
     connection.execute("SET enable_progress_bar = false")
     layout = "PER_THREAD_OUTPUT" if workload == "copy" else f"PARTITION_BY ({PARTITION_LIST})"
     return lambda: connection.execute(f"COPY ({query}) TO '{output}' (FORMAT parquet, COMPRESSION snappy, {layout})")
+
+
+def duckdb_sort(data: str, output: str) -> Job:
+    import duckdb
+
+    connection = duckdb.connect(config={"memory_limit": "1GiB", "temp_directory": f"{output}-spill"})
+    connection.execute("SET enable_progress_bar = false")
+    os.mkdir(output)
+    query = f"FROM '{data}/*.parquet' ORDER BY key"
+    return lambda: connection.execute(f"COPY ({query}) TO '{output}/all.parquet' (COMPRESSION snappy)")
 
 
 def polars_job(workload: str, data: str, output: str) -> Job:
@@ -53,10 +65,13 @@ def polars_job(workload: str, data: str, output: str) -> Job:
     return lambda: rows.sink_parquet(target, compression="snappy", mkdir=True, maintain_order=False)
 
 
-def delta_rs_job(_: str, data: str, output: str) -> Job:
-    """Upserts into the table at `output`, which it does commit."""
-    from deltalake import DeltaTable
+def delta_rs_job(workload: str, data: str, output: str) -> Job:
+    """Compacts or upserts into the table at `output`, which it does commit."""
+    from deltalake import DeltaTable, WriterProperties
 
+    if workload == "compact":
+        snappy = WriterProperties(compression="SNAPPY")
+        return lambda: DeltaTable(output).optimize.compact(target_size=256 << 20, writer_properties=snappy)
     changes = import_module("pyarrow.dataset").dataset(f"{data}/changes").scanner().to_reader()
     merge = DeltaTable(output).merge(changes, SAME_KEY, source_alias="new", target_alias="old")
     merge = merge.when_matched_update_all("new.l_receiptdate >= old.l_receiptdate")
@@ -78,6 +93,24 @@ def spark_session() -> Any:
     return import_module("pyspark.sql").SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
 
 
+def sail_job(_: str, data: str, output: str) -> Job:
+    """Restates on two workers of one slot each. In Sail's local cluster they are threads, which shuffle over Flight."""
+    os.environ.update(SAIL_MODE="local-cluster", SAIL_CLUSTER__WORKER_TASK_SLOTS="1", RUST_LOG="error")
+    os.environ.update(SAIL_CLUSTER__WORKER_INITIAL_COUNT="2", SAIL_CLUSTER__WORKER_MAX_COUNT="2")
+    server = import_module("pysail.spark").SparkConnectServer(ip="127.0.0.1")
+    server.start()
+    port = server.listening_address[1]
+    spark = import_module("pyspark.sql").SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
+    spark.sql("SELECT count(*) FROM range(10)").collect()
+    rows = spark.read.parquet(f"{data}/target").union(spark.read.parquet(f"{data}/source")).distinct()
+
+    def job() -> object:
+        rows.write.partitionBy(*PARTITION_COLUMNS).parquet(output, compression="snappy")
+        return server
+
+    return job
+
+
 def spark_job(workload: str, data: str, output: str) -> Job:
     spark = spark_session()
     query = f"SELECT * FROM parquet.`{data}/whole` DISTRIBUTE BY {PARTITION_LIST}"
@@ -92,6 +125,7 @@ JOBS = {
     "Polars": polars_job,
     "delta-rs": delta_rs_job,
     "DataFusion": datafusion_job,
+    "Sail": sail_job,
     "Spark": spark_job,
 }
 

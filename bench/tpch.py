@@ -91,8 +91,7 @@ def main() -> None:
     parser.add_argument("--spark", action="store_true", help="also run each query once on Spark, which needs Java")
     arguments = parser.parse_args()
 
-    requirements = Path(__file__).with_name("requirements.txt")
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--requirement", requirements], check=True)
+    data.install_requirements()
     folder = data.CACHE / f"tpch-{arguments.scale}"
     generate(folder, arguments.scale)
     output, numbers = Path(tempfile.mkdtemp(dir=data.CACHE)), range(1, len(QUERIES) + 1)
