@@ -17,4 +17,6 @@ def append_and_read_on_azure(url):
     row = pa.table({"id": pa.array([100], pa.int32()), "p": ["other"]})
     deltalake.write_deltalake(url, row, mode="append", storage_options=options)
     table = deltalake.DeltaTable(url, storage_options=options)
-    return sorted(table.to_pyarrow_table()["id"].to_pylist())
+    # to_pyarrow_table() leaves threads that call into Python, and they can abort the process as it exits.
+    ids = deltalake.QueryBuilder().register("t", table).execute("SELECT id FROM t").read_all()
+    return sorted(pa.table(ids)["id"].to_pylist())
