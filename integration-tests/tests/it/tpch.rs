@@ -23,17 +23,24 @@ fn every_query_matches_duckdb_and_gives_the_same_bytes_after_a_kill_and_in_a_sma
         cluster.start_sql(&SEED, &statement).wait().succeeded();
         let quiet = sandbox.last_report();
 
-        // Every query has a stage that fetches, even if it gives no rows.
-        sandbox.hold(Phase::Fetch, 0);
+        // Every query has a stage that fetches, even if it gives no rows. But a key query may
+        // fetch first, and its retries are not the job's. Only the job's own tasks write.
+        let plan = json!(sandbox.sql(&format!("EXPLAIN {statement}"))).to_string();
+        let phase = if plan.contains("Key query") && quiet["files_written"] != 0 {
+            Phase::Write
+        } else {
+            Phase::Fetch
+        };
+        sandbox.hold(phase, 0);
         let client = cluster.start_sql(&tight, &statement);
-        let held = crate::harness::eventually("a task fetches", || {
+        let held = crate::harness::eventually("a task is held", || {
             cluster
                 .workers
                 .iter()
-                .position(|worker| sandbox.has_reached(Phase::Fetch, worker))
+                .position(|worker| sandbox.has_reached(phase, worker))
         });
         cluster.workers.remove(held);
-        sandbox.release(Phase::Fetch);
+        sandbox.release(phase);
         client.wait().succeeded();
         cluster.workers.clear();
         (0..2).for_each(|_| cluster.add_worker());
