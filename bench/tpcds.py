@@ -75,7 +75,7 @@ class DuckDB:
 
     def run(self, query: str) -> Answer:
         # The queries use two of DuckDB's keywords as names.
-        query = re.sub(r"\b(returns|at)\b", r"\1_", query.replace("`", '"'))
+        query = re.sub(r"(?i)\b(returns|at)\b", r"\1_", query.replace("`", '"'))
         before = time.process_time()
         rows = self.connection.execute(query).fetchall()
         return Answer(time.process_time() - before, [list(row) for row in rows])
