@@ -70,6 +70,8 @@ class DuckDB:
         self.connection = duckdb.connect(config={"threads": 1})
         self.connection.execute("SET enable_progress_bar = false")
         self.connection.execute("SET default_null_order = 'nulls_first_on_asc_last_on_desc'")
+        # Spark's concat is NULL if any argument is, and DuckDB's skips such an argument.
+        self.connection.execute("CREATE MACRO concat(a, b) AS a || b, (a, b, c) AS a || b || c")
         for name, file in tables.items():
             self.connection.read_parquet(str(file)).create_view(name)
 
