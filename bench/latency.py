@@ -67,7 +67,7 @@ def upload(source: Path, address: str, count: int) -> tuple[int, int]:
     options = {"access_key": KEY, "secret_key": KEY, "region": "us-east-1", "scheme": "http"}
     store = import_module("pyarrow.fs").S3FileSystem(endpoint_override=address, allow_delayed_open=True, **options)
     connection = duckdb.connect()
-    rows: Any = connection.execute(f"FROM '{source}/*.parquet' LIMIT {count * ROWS_PER_FILE}").to_arrow_table()
+    rows: Any = connection.sql(f"FROM '{source}/*.parquet' LIMIT {count * ROWS_PER_FILE}").to_arrow_table()
 
     def put(number: int) -> None:
         encoded = io.BytesIO()

@@ -5,6 +5,7 @@ Usage: peers.py ENGINE WORKLOAD DATA OUTPUT
 Peers get the easier job: plain files, no commit and no fsync. Only Spark has to honour DISTRIBUTE BY.
 """
 
+import atexit
 import os
 import sys
 import time
@@ -94,21 +95,18 @@ def spark_session() -> Any:
 
 
 def sail_job(_: str, data: str, output: str) -> Job:
-    """Restates on two workers of one slot each. In Sail's local cluster they are threads, which shuffle over Flight."""
-    os.environ.update(SAIL_MODE="local-cluster", SAIL_CLUSTER__WORKER_TASK_SLOTS="1", RUST_LOG="error")
+    """Restates on two workers. In Sail's local cluster they are threads, which shuffle over Flight."""
+    os.environ.update(SAIL_MODE="local-cluster", RUST_LOG="error")
     os.environ.update(SAIL_CLUSTER__WORKER_INITIAL_COUNT="2", SAIL_CLUSTER__WORKER_MAX_COUNT="2")
     server = import_module("pysail.spark").SparkConnectServer(ip="127.0.0.1")
     server.start()
+    # The client talks to the server as the process ends, and would wait for one that has gone.
+    atexit.register(server.stop)
     port = server.listening_address[1]
     spark = import_module("pyspark.sql").SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
     spark.sql("SELECT count(*) FROM range(10)").collect()
     rows = spark.read.parquet(f"{data}/target").union(spark.read.parquet(f"{data}/source")).distinct()
-
-    def job() -> object:
-        rows.write.partitionBy(*PARTITION_COLUMNS).parquet(output, compression="snappy")
-        return server
-
-    return job
+    return lambda: rows.write.partitionBy(*PARTITION_COLUMNS).parquet(output, compression="snappy")
 
 
 def spark_job(workload: str, data: str, output: str) -> Job:

@@ -16,6 +16,7 @@ pub mod fuzz;
 mod hints;
 mod ids;
 mod ledger;
+mod open_files;
 mod units;
 
 pub use bad_records::{BadRecord, check_bad_record_bytes, check_bad_record_count};
@@ -26,4 +27,5 @@ pub use fault::{Fault, Phase};
 pub use hints::{nearest, unsupported, with_near_name};
 pub use ids::{AttemptId, JobId, StageId, TaskId, WorkerId};
 pub use ledger::{FileCover, Ledger, RemovedFiles, Shuffle, TaskCounts};
+pub use open_files::open_file_limit;
 pub use units::{parse_duration, parse_flag, parse_size};

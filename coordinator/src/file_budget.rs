@@ -1,10 +1,12 @@
 //! Shares out the process's limit on open files, so that neither a crowd of clients nor a burst of
 //! planning can take the descriptors that a commit needs.
 
+use redeal_storage::footers_at_once;
+
 /// These descriptors are for the runtimes, the listeners, etcd and the fetching of results.
 const RESERVED: usize = 60;
-/// A planner or a commit reads up to 16 files at once, and lists folders meanwhile.
-const FILES_PER_STEP: usize = 20;
+/// A planner or a commit lists folders while it reads files.
+const LISTINGS_PER_STEP: usize = 4;
 /// Jobs take turns to plan, to plan with key queries, and to finish.
 const KINDS_OF_TURN: usize = 3;
 
@@ -24,7 +26,7 @@ pub(crate) struct FileBudget {
 
 impl FileBudget {
     pub fn of_this_process() -> Self {
-        Self::within(redeal_proto::open_file_limit())
+        Self::within(redeal_common::open_file_limit())
     }
 
     fn within(limit: usize) -> Self {
@@ -35,10 +37,16 @@ impl FileBudget {
             connections,
             page_connections: page_connections.max(8),
             jobs: (connections / 2).max(1),
-            steps: (for_steps.saturating_sub(page_connections) / FILES_PER_STEP / KINDS_OF_TURN)
+            steps: (for_steps.saturating_sub(page_connections)
+                / files_per_step(limit)
+                / KINDS_OF_TURN)
                 .max(1),
         }
     }
+}
+
+fn files_per_step(limit: usize) -> usize {
+    footers_at_once(limit) + LISTINGS_PER_STEP
 }
 
 #[cfg(test)]
@@ -47,11 +55,11 @@ mod tests {
 
     #[test]
     fn the_shares_fit_the_limit_and_the_usual_limit_takes_the_default_number_of_jobs() {
-        for limit in [256, 1024, 65_536, 1 << 20] {
+        for limit in [256, 1024, 4096, 65_536, 1 << 20] {
             let budget = FileBudget::within(limit);
             let used = budget.connections
                 + budget.page_connections
-                + KINDS_OF_TURN * budget.steps * FILES_PER_STEP
+                + KINDS_OF_TURN * budget.steps * files_per_step(limit)
                 + RESERVED;
             assert!(used <= limit, "{budget:?} is over {limit}");
         }

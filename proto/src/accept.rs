@@ -20,15 +20,6 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
-/// Returns how many files and sockets this process may have open at once.
-pub fn open_file_limit() -> usize {
-    const USUAL: u64 = 1024;
-    // A limit beyond this one, or none, is as good as this one.
-    const AMPLE: u64 = 1 << 24;
-    let limit = rlimit::Resource::NOFILE.get_soft().unwrap_or(USUAL);
-    limit.min(AMPLE) as usize
-}
-
 /// An acceptor keeps a bounded number of connections open. Further ones wait in the system's queue.
 pub struct Acceptor {
     incoming: TcpIncoming,

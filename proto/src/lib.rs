@@ -20,7 +20,7 @@ mod generated {
 
 pub use generated::*;
 
-pub use accept::{Acceptor, Connection, open_file_limit};
+pub use accept::{Acceptor, Connection};
 pub use blocks::{Block, BlockServer, BlockStream, Peers};
 pub use constants::{
     MAX_KEYS_WITH_OWN_FILE, MAX_MESSAGE_BYTES, SAMPLES_PER_FILE, SMALLEST_HASHES, WriterStep,

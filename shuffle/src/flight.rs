@@ -10,10 +10,8 @@ use arrow_flight::{
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
-use redeal_common::{Error, ErrorKind};
-use redeal_proto::{
-    Acceptor, Attempt, BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Security, open_file_limit,
-};
+use redeal_common::{Error, ErrorKind, open_file_limit};
+use redeal_proto::{Acceptor, Attempt, BlockRequest, BlockServer, MAX_MESSAGE_BYTES, Security};
 use tokio::net::TcpListener;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Code, Request, Response, Status, Streaming};

@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::Array;
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::array::{Array, NullBufferBuilder};
+use arrow::buffer::NullBuffer;
 use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
@@ -184,19 +184,27 @@ impl Order<'_> {
 
     /// Puts a column's rows in their places without unpacking them, if all parts are packed alike.
     fn scatter(&self, parts: &[&Column]) -> Option<Column> {
-        let nulls = || {
-            let is_valid = |place: usize| {
-                let (batch, row) = self.sources()[place];
-                parts[batch].array().is_valid(row)
-            };
-            let has_nulls = parts.iter().any(|part| part.array().null_count() > 0);
-            has_nulls
-                .then(|| NullBuffer::new(BooleanBuffer::collect_bool(self.places.len(), is_valid)))
-        };
         if let Some(numbers) = Column::all_numbers(parts) {
-            return Numbers::scatter(&numbers, self.places, nulls()).map(Column::Numbers);
+            let nulls = self.scatter_nulls(parts);
+            return Numbers::scatter(&numbers, self.places, nulls).map(Column::Numbers);
         }
-        FewStrings::scatter(&Column::all_text(parts)?, self.places, nulls()).map(Column::Text)
+        let text = Column::all_text(parts)?;
+        FewStrings::scatter(&text, self.places, self.scatter_nulls(parts)).map(Column::Text)
+    }
+
+    fn scatter_nulls(&self, parts: &[&Column]) -> Option<NullBuffer> {
+        let mut is_valid = NullBufferBuilder::new(self.places.len());
+        is_valid.append_n_non_nulls(self.places.len());
+        let mut places = self.places;
+        for array in parts.iter().map(|part| part.array()) {
+            if let Some(nulls) = array.nulls() {
+                for row in (!nulls.inner()).set_indices() {
+                    is_valid.set_bit(places[row] as usize, false);
+                }
+            }
+            places = &places[array.len()..];
+        }
+        is_valid.finish()
     }
 
     fn sources(&self) -> &[(usize, usize)] {

@@ -22,7 +22,7 @@ mod tree;
 pub use access::Access;
 pub use copies::exchange_folders;
 pub use location::{Location, path_to_uri, unescape};
-pub use parallel::for_each_file;
+pub use parallel::{footers_at_once, for_each_file, for_each_footer};
 pub use runtime::SharedRuntime;
 pub use shuffle_store::{ShuffleStore, StoredOutput};
 pub use small_files::{create_folder, draft_in, is_draft, sync_folder};

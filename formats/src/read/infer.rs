@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use redeal_common::{Error, Result};
-use redeal_storage::for_each_file;
+use redeal_storage::{for_each_file, for_each_footer};
 
 use super::naming::by_name;
 use super::{Opened, Reading};
@@ -44,7 +44,7 @@ pub fn infer_columns(
             (file.size / total.div_ceil(SAMPLE_BYTES)).max(MIN_SAMPLE_BYTES)
         }
     };
-    let found = for_each_file(files, |file| match reading.open_whole(*file)? {
+    let look_at = |file: &PinnedFile| match reading.open_whole(*file)? {
         Opened::Text(text) => text.sample(sample_bytes(file)).map(Found::Text),
         Opened::Columnar(columnar) => {
             let fields = by_name(columnar.fields(), &Fields::empty(), reading.columns)
@@ -55,7 +55,12 @@ pub fn infer_columns(
                 .collect();
             Ok(Found::Fields(fields, columnar.rows()))
         }
-    })?;
+    };
+    let found = if reading.is_text() {
+        for_each_file(files, look_at)?
+    } else {
+        for_each_footer(files, look_at)?
+    };
 
     let mut columns = Vec::new();
     let mut row_counts = Vec::new();

@@ -38,6 +38,42 @@ fn the_most_selective_join_runs_first_however_the_query_is_written() {
 }
 
 #[test]
+fn a_subquery_that_picks_rows_of_one_table_runs_before_the_joins_of_that_table() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE sales AS SELECT id, id % 50 AS day FROM range(20000);
+         CREATE TABLE days AS SELECT id AS day, id DIV 2 AS pair FROM range(50);
+         CREATE TABLE wanted AS VALUES (3L), (4L) AS numbers(pair)",
+    );
+    let sales = "SELECT count(*) AS n FROM sales JOIN days USING (day)";
+    for (condition, days) in [
+        ("pair IN (SELECT pair FROM wanted)", 4),
+        ("pair = (SELECT pair FROM wanted WHERE pair > 3)", 2),
+    ] {
+        let query = format!("{sales} WHERE {condition}");
+        assert_eq!(sandbox.sql(&query), [json!({"n": days * 400})]);
+        assert_eq!(rows_of_joins(&sandbox, &query), [days, days * 400]);
+    }
+}
+
+#[test]
+fn a_subquery_stays_behind_the_join_that_guards_what_it_is_compared_with() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE a AS SELECT id, IF(id % 2 = 0, string(id), 'odd') AS text FROM range(50);
+         CREATE TABLE evens AS SELECT id % 25 * 2 AS id FROM range(5000);
+         CREATE TABLE tiny AS SELECT 4 AS id",
+    );
+    for comparison in ["IN", "="] {
+        let rows = sandbox.sql(&format!(
+            "SELECT count(*) AS n FROM a JOIN evens USING (id)
+             WHERE int(text) {comparison} (SELECT id FROM tiny)"
+        ));
+        assert_eq!(rows, [json!({"n": 200})], "{comparison}");
+    }
+}
+
+#[test]
 fn a_join_on_a_key_that_can_fail_stays_behind_the_join_that_guards_it() {
     let sandbox = Sandbox::new();
     let rows = sandbox.sql(

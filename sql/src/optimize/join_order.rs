@@ -19,6 +19,10 @@ const MIN_TABLES: usize = 3;
 const SETS_PER_SIZE: usize = 32;
 /// What a row costs on the side that a join holds, where one that it streams or gives costs 1.
 const BUILD_COST: f64 = 4.0;
+/// A join that holds more rows than this is expected to shuffle both of its sides, at this cost for
+/// each row.
+const MAX_BROADCAST_ROWS: f64 = 150_000.0;
+const SHUFFLE_COST: f64 = 4.0;
 
 /// A set of tables, with a bit for each.
 type Tables = u64;
@@ -242,10 +246,14 @@ impl Graph {
         let rows = (left.rows * right.rows * share).max(1.0);
         let held = left.rows.min(right.rows);
         let streamed = left.rows.max(right.rows);
+        let mut cost = BUILD_COST * held + streamed + rows;
+        if held > MAX_BROADCAST_ROWS {
+            cost += SHUFFLE_COST * (held + streamed);
+        }
         Tree {
             tables,
             rows,
-            cost: left.cost + right.cost + BUILD_COST * held + streamed + rows,
+            cost: left.cost + right.cost + cost,
             sides: Some((Rc::clone(left), Rc::clone(right))),
         }
     }

@@ -6,6 +6,7 @@
 mod columns;
 mod conditions;
 mod distinct;
+mod early_joins;
 mod estimate;
 mod filters;
 mod join_order;
@@ -17,7 +18,7 @@ use std::collections::BTreeMap;
 
 use redeal_common::Result;
 
-use crate::logical::{Builder, Query};
+use crate::logical::{Builder, Plan, Query};
 pub(crate) use estimate::Estimator;
 use key_filters::KeyFilters;
 pub(crate) use key_filters::KeyReader;
@@ -54,7 +55,7 @@ pub(crate) fn optimize(
     };
     let mut with_best_joins = |mut query: Query, shared: &BTreeMap<usize, Query>| -> Result<_> {
         key_filters.add(&mut query.plan, shared)?;
-        query.plan = join_order::reorder(estimator, query.plan)?;
+        query.plan = order_joins(estimator, query.plan)?;
         Ok(query)
     };
     // A shared query reads only those before it.
@@ -74,7 +75,11 @@ pub(crate) fn optimize_key_query(
     estimator: &Estimator,
     mut root: Query,
 ) -> Result<Optimized> {
-    root.plan = join_order::reorder(estimator, root.plan)?;
+    root.plan = order_joins(estimator, root.plan)?;
     let shared = BTreeMap::new();
     columns::prune(builder, Optimized { root, shared })
+}
+
+fn order_joins(estimator: &Estimator, plan: Plan) -> Result<Plan> {
+    join_order::reorder(estimator, early_joins::move_down(estimator, plan)?)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use redeal_common::{Fault, FileCover, Result};
 use redeal_formats::{Condition, Part};
 use redeal_proto::{Extent, PartitionValue, Split};
-use redeal_storage::for_each_file;
+use redeal_storage::for_each_footer;
 use redeal_table::{ScanFile, ScanFiles};
 
 use super::order::RankedFile;
@@ -119,7 +119,7 @@ fn cut(
         .iter()
         .filter(|own| is_too_large(own.file) || may_be_pruned(own.file))
         .collect();
-    let cuts = for_each_file(&opened, |own| {
+    let cuts = for_each_footer(&opened, |own| {
         let part_bytes = weights.bytes_weighing(own.file, target);
         let reading = source.reading_of(own.file);
         let parts = reading.parts(own.file.pinned(), part_bytes, condition)?;

@@ -310,9 +310,14 @@ fn case(arguments: &[Expr], rows: &Rows) -> Result<Value> {
         })
     {
         let mask = BooleanArray::new(truth(condition, rows, &remaining)?.0, None);
-        return zip(&mask, &evaluate(value, rows)?, &evaluate(otherwise, rows)?)
-            .map(Value::column)
-            .map_err(Error::data);
+        let value = evaluate(value, rows)?;
+        let chosen = if !value.is_constant && otherwise.as_constant().is_some_and(Constant::is_null)
+        {
+            not(&mask).and_then(|is_left_out| nullif(&value.array, &is_left_out))
+        } else {
+            zip(&mask, &value, &evaluate(otherwise, rows)?)
+        };
+        return chosen.map(Value::column).map_err(Error::data);
     }
     let mut pieces = Pieces::new(rows.count);
     for branch in arguments.chunks(2) {

@@ -1,6 +1,6 @@
 //! One flat column of one row group, as pages.
 
-use arrow::array::Array;
+use arrow::array::{Array, BooleanBufferBuilder};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, PageType, Type};
@@ -235,15 +235,16 @@ impl ChunkEncoder {
         self.page.extend([0; 4]);
         match count(parts) {
             (rows, present) if rows == present => runs::repeat(1, rows, 1, &mut self.page),
+            (rows, 0) => runs::repeat(0, rows, 1, &mut self.page),
             (rows, _) => {
-                let mut levels = Vec::with_capacity(rows);
+                let mut is_present = BooleanBufferBuilder::new(rows);
                 for array in parts.iter().map(|part| part.array()) {
                     match array.nulls() {
-                        Some(nulls) => levels.extend(nulls.iter().map(u16::from)),
-                        None => levels.resize(levels.len() + array.len(), 1),
+                        Some(nulls) => is_present.append_buffer(nulls.inner()),
+                        None => is_present.append_n(array.len(), true),
                     }
                 }
-                runs::encode(&levels, 1, &mut self.page);
+                runs::encode_bits(is_present.as_slice(), rows, &mut self.page);
             }
         }
         let length = self.page.len() as u32 - 4;

@@ -34,6 +34,29 @@ pub(super) fn encode(values: &[u16], width: u32, out: &mut Vec<u8>) {
     pack(&values[packed_from..], width, out);
 }
 
+/// Appends the first `count` bits of a bitmap as values of one bit. A packed run holds them as the
+/// bitmap does.
+pub(super) fn encode_bits(bitmap: &[u8], count: usize, out: &mut Vec<u8>) {
+    const MIN_BYTES: usize = MIN_REPEATS / 8;
+    let pack_bytes = |bytes: &[u8], out: &mut Vec<u8>| {
+        for run in bytes.chunks(MAX_PACKED_VALUES / 8) {
+            out.push((run.len() as u8) << 1 | 1);
+            out.extend_from_slice(run);
+        }
+    };
+    let mut packed_from = 0;
+    let mut at = 0;
+    for same in bitmap[..count / 8].chunk_by(|one, next| one == next) {
+        if same.len() >= MIN_BYTES && [0, u8::MAX].contains(&same[0]) {
+            pack_bytes(&bitmap[packed_from..at], out);
+            repeat((same[0] & 1).into(), same.len() * 8, 1, out);
+            packed_from = at + same.len();
+        }
+        at += same.len();
+    }
+    pack_bytes(&bitmap[packed_from..count.div_ceil(8)], out);
+}
+
 pub(super) fn repeat(value: u16, count: usize, width: u32, out: &mut Vec<u8>) {
     push_varint(count << 1, out);
     out.extend(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
