@@ -1,15 +1,18 @@
 """Times the restate on two worker processes with etcd, beside the restate in one process and Sail's local cluster."""
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import data
-from compare import time_peer
+from cluster import Cluster
+from compare import LOAD, RESTATE, time_peer
 from limits import Bench
 
 SCALE = 2
@@ -33,6 +36,18 @@ def restate_on_sail(python: str, folder: Path, expected: tuple[int, int]) -> flo
         return seconds
 
 
+def restate_on_cluster(redeal: Path, folder: Path) -> float:
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as work,
+        Cluster(redeal, Path(work), folder, workers=2, failover=True) as cluster,
+    ):
+        cluster.run_sql(LOAD.format(folder / "target"))
+        os.sync()
+        started = time.perf_counter()
+        cluster.run_sql(RESTATE.format(folder / "source"))
+        return time.perf_counter() - started
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run distributed", description=__doc__)
     parser.add_argument("--redeal", type=Path, required=True, help="the binary to time")
@@ -43,7 +58,7 @@ def main() -> None:
     python = sail_python()
     bench = Bench(arguments.redeal, arguments.rounds)
     runs: dict[str, Callable[[], float]] = {
-        "redeal on two workers, with etcd": lambda: bench.restate_on_cluster(SCALE, failover=True),
+        "redeal on two workers, with etcd": lambda: restate_on_cluster(bench.redeal, folder),
         "redeal in one process": lambda: bench.restate(SCALE),
         "Sail's local cluster": lambda: restate_on_sail(python, folder, expected),
     }

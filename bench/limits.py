@@ -1,16 +1,13 @@
-"""Times redeal against itself: on a cluster, under skew, on one row, and on ten times the data in 1 GB."""
+"""Times redeal against itself: under skew, on one row, and on ten times the data in 1 GB."""
 
 import argparse
-import os
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import data
-from cluster import Cluster
 from compare import LOAD, RESTATE, measure
 
 # Each gives the same rows and work as its even twin, but for where the rows go.
@@ -37,18 +34,6 @@ class Bench:
         folder = data.folder_of("lineitem", scale)
         return self.time(RESTATE.format(folder / "source"), LOAD.format(folder / "target"), *flags)
 
-    def restate_on_cluster(self, scale: int, failover: bool) -> float:
-        folder = data.folder_of("lineitem", scale)
-        with (
-            tempfile.TemporaryDirectory(dir=folder) as work,
-            Cluster(self.redeal, Path(work), folder, 2, failover) as cluster,
-        ):
-            cluster.run_sql(LOAD.format(folder / "target"))
-            os.sync()
-            started = time.perf_counter()
-            cluster.run_sql(RESTATE.format(folder / "source"))
-            return time.perf_counter() - started
-
     def compare(self, what: str, run: Callable[[], float], baseline: Callable[[], float]) -> None:
         times = [(baseline(), run()) for _ in range(self.rounds)]
         base, seconds = (statistics.median(column) for column in zip(*times, strict=True))
@@ -63,9 +48,6 @@ def main() -> None:
     bench, source = Bench(arguments.redeal, arguments.rounds), data.folder_of("lineitem", 2) / "whole"
 
     print("| Run, and what it is compared with | Median seconds | Compared with | Ratio |\n|---|---|---|---|")
-    for what, failover in [("two workers", False), ("two workers, with etcd", True)]:
-        on_cluster = partial(bench.restate_on_cluster, 2, failover)
-        bench.compare(f"restate on {what}; in-process", on_cluster, partial(bench.restate, 2))
     for what, statement in [("partition", BY_PARTITION), ("key", BY_KEY)]:
         skewed, even = (statement.format(hot=hot, source=source) for hot in [9, 0])
         bench.compare(f"90% in one {what}; even", partial(bench.time, skewed), partial(bench.time, even))
