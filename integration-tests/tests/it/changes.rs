@@ -256,6 +256,21 @@ fn deduplicate_goes_by_key_or_by_whole_row() {
 }
 
 #[test]
+fn a_table_with_a_key_heeds_sort_by_and_says_that_it_does_not_heed_order_by() {
+    let sandbox = Sandbox::new();
+    let create = |clause: &str| {
+        sandbox.try_sql(&format!(
+            "CREATE OR REPLACE TABLE t TBLPROPERTIES ('primaryKey'='id')
+             AS SELECT id FROM range(3) {clause} BY id DESC"
+        ))
+    };
+    create("ORDER").failed(0, &["ORDER BY does not order the files"]);
+    assert!(!create("SORT").succeeded().stderr.contains("does not order"));
+    let stored = [2, 1, 0].map(|id| json!({"id": id}));
+    assert_eq!(sandbox.sql("SELECT id FROM t"), stored);
+}
+
+#[test]
 fn a_change_gives_the_same_bytes_when_every_task_runs_twice() {
     let rows = |step: u32, ts: u32| {
         format!(

@@ -86,6 +86,28 @@ fn a_join_on_a_key_that_can_fail_stays_behind_the_join_that_guards_it() {
 }
 
 #[test]
+fn the_joins_within_either_side_guard_a_key_that_can_fail() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(
+        "CREATE TABLE facts AS SELECT id, id % 10 AS p FROM range(1000);
+         CREATE TABLE codes AS VALUES (1, '1'), (2, '2'), (3, 'bad') AS codes(id, text);
+         CREATE TABLE valid AS VALUES (1), (2) AS valid(id);
+         CREATE VIEW good AS SELECT id, text FROM codes JOIN valid USING (id)",
+    );
+    for tables in [
+        "facts JOIN good ON p = bigint(text)",
+        "good JOIN facts ON p = bigint(text)",
+        "facts JOIN good ON p = text",
+        "facts JOIN good ON p = 2 DIV (3 - good.id)",
+        "facts, good WHERE p = bigint(text)",
+        "codes JOIN (SELECT max(id) AS top FROM valid) ON id <= top JOIN facts ON p = int(text)",
+    ] {
+        let rows = sandbox.sql(&format!("SELECT count(*) AS n FROM {tables}"));
+        assert_eq!(rows, [json!({"n": 200})], "{tables}");
+    }
+}
+
+#[test]
 fn grouping_sets_are_the_union_of_their_groupings_even_if_they_spill() {
     let sandbox = Sandbox::new();
     let rows = "(SELECT id, md5(string(id DIV 2)) AS a, id % 3 AS b FROM range(90000))";

@@ -258,6 +258,15 @@ impl<'a> Groups<'a> {
             .zip(values.into_iter().map(Expr::normalized))
             .collect();
         if let Some((sets, id)) = &self.sets {
+            // As in Spark, only a lone empty set gives a row where the input has none.
+            if keys.is_empty() && sets.len() == 1 {
+                let total = Plan::Aggregate {
+                    input: Box::new(input),
+                    keys,
+                    aggregates,
+                };
+                return Ok(total.extend(vec![(id.clone(), builder.bigint(0))]));
+            }
             let mut computed = Definitions::new();
             for (position, (_, value)) in keys.iter_mut().enumerate() {
                 let column = builder.column_for(value.clone(), &value.label(), &mut computed);

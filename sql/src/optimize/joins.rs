@@ -152,11 +152,36 @@ pub(super) fn flatten(plan: Plan, tables: &mut Vec<Plan>, conditions: &mut Vec<E
     }
 }
 
+/// Lists the tables of nested cross joins. A join with a condition counts as one table.
+fn flatten_cross_joins(plan: Plan, tables: &mut Vec<Plan>) {
+    match plan {
+        Plan::Join(join) if join.kind == JoinKind::Inner && join.conditions.is_empty() => {
+            flatten_cross_joins(join.left, tables);
+            flatten_cross_joins(join.right, tables);
+        }
+        table => tables.push(table),
+    }
+}
+
+/// Whether one of a join's keys can fail on the rows of this side.
+fn has_key_that_can_fail(conditions: &[Expr], side: &Plan) -> bool {
+    let columns = side.columns();
+    let keys = conditions.iter().filter_map(key_sides);
+    keys.flat_map(|(left, right)| [left, right])
+        .any(|key| key.can_fail && key.uses_any(&columns))
+}
+
 fn push_into_inner_joins(pusher: &mut Pusher, join: Join, above: Vec<Expr>) -> Result<Plan> {
     let mut tables = Vec::new();
     let mut movable = Vec::new();
-    flatten(join.left, &mut tables, &mut movable);
-    flatten(join.right, &mut tables, &mut movable);
+    for side in [join.left, join.right] {
+        // The joins within a side guard its keys, so they must come first.
+        if has_key_that_can_fail(&join.conditions, &side) {
+            flatten_cross_joins(side, &mut tables);
+        } else {
+            flatten(side, &mut tables, &mut movable);
+        }
+    }
     let columns: Vec<_> = tables.iter().map(Plan::columns).collect();
     let is_of_one_table = |condition: &Expr| columns.iter().any(|own| condition.uses_only(own));
 

@@ -41,6 +41,11 @@ pub(crate) fn upsert(
         naming,
         &mut context.notices.lock(),
     )?;
+    if matches!(query.plan, Plan::Sort { .. }) {
+        let notice = "ORDER BY does not order the files of a table with a key; \
+                      use SORT BY to sort each file";
+        context.notices.lock().push(notice.into());
+    }
     let query = fit_key(builder, target, keys, query, &mut fills)?;
 
     let outputs = query.values();
