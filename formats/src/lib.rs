@@ -3,12 +3,13 @@
 //! A value has a [`Type`], and a time is read in a [`Zone`]. Queries, inserts, partition values and
 //! the text readers all convert values through [`cast`].
 //!
-//! A [`Reading`] turns files into rows. It picks the reader in `parquet/`, `orc/` or `text/`, skips
-//! the parts that cannot meet a [`Condition`], and gives each column the name and the type that its
-//! table declares.
+//! A [`Reading`] turns files into rows. It picks the reader in `parquet/`, `orc/`, `avro/` or
+//! `text/`, skips the parts that cannot meet a [`Condition`], and gives each column the name and the
+//! type that its table declares.
 
 #![warn(missing_docs)]
 
+mod avro;
 mod bounds;
 pub mod cast;
 pub mod coercion;

@@ -103,7 +103,13 @@ impl Context<'_> {
         {
             return Ok(source);
         }
+        let files = name.as_files();
         let name = self.where_defined(name);
+        if let Some(files) = files
+            && !self.catalogs.has_database_of(&name)?
+        {
+            return Ok(Source::Table(files));
+        }
         let Some((full_name, view)) = self.stored_view(&name)? else {
             return Ok(Source::Table(name));
         };
@@ -138,9 +144,8 @@ impl Context<'_> {
                 path,
                 options,
             }) => Source::Files(TableName {
-                qualifier: Some(format.clone()),
-                name: path.clone(),
                 options: options.clone(),
+                ..TableName::of_format(format, path)
             }),
             Some(TemporaryView::Unknown) => return Err(depends_on_refused(name)),
             None if self.session().has_table(name) => {
@@ -197,7 +202,7 @@ impl Context<'_> {
         let name = self.where_defined(&TableName {
             qualifier,
             name: own_name.to_owned(),
-            options: Vec::new(),
+            ..TableName::default()
         });
         let full_name = self.catalogs.full_name(&name);
         let pinned = self

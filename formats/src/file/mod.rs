@@ -21,6 +21,8 @@ pub enum Format {
     Parquet,
     /// Apache ORC.
     Orc,
+    /// Apache Avro's container files.
+    Avro,
     /// Delimited text that may have quotes and a header, such as CSV or TSV.
     Csv,
     /// Hive's `TEXTFILE`, which has no quotes and may hold nested values.
@@ -36,11 +38,17 @@ impl Format {
         serde_json::from_value(name.replace("jsonfile", "json").into()).ok()
     }
 
+    /// Says whether the format's records are text.
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Csv | Self::HiveText | Self::Json)
+    }
+
     /// Returns the format's name as a message shows it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Parquet => "Parquet",
             Self::Orc => "ORC",
+            Self::Avro => "Avro",
             Self::Csv => "CSV",
             Self::HiveText => "TEXTFILE",
             Self::Json => "JSON",

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 use encoding_rs::Encoding;
@@ -9,6 +10,7 @@ use redeal_common::{Error, Result};
 use redeal_storage::Location;
 
 use super::Format;
+use crate::avro;
 use crate::columns::position_of;
 use crate::time::Pattern;
 
@@ -18,7 +20,7 @@ const PERMISSIVE: &str = "permissive";
 const MODE: &str = "mode";
 
 /// Each option's name, and then the names that Spark and Hive have for it.
-const NAMES: [&[&str]; 24] = [
+const NAMES: [&[&str]; 25] = [
     &["delimiter", "sep", "field.delim", "separatorChar"],
     &["quote", "quoteChar"],
     &["escape", "escape.delim", "escapeChar"],
@@ -39,6 +41,7 @@ const NAMES: [&[&str]; 24] = [
     &["serde"],
     &["byPosition"],
     &["nanoseconds"],
+    &[Options::AVRO_SCHEMA, "avro.schema.literal"],
     &[BAD_RECORDS_PATH],
     &["maxBadRecords"],
     &[CORRUPT_RECORD_NAME],
@@ -106,9 +109,11 @@ pub struct Options {
     pub(crate) key_delimiter: Option<u8>,
     /// Whether CSV is read as Hive's `OpenCSVSerde` reads it.
     pub(crate) is_open_csv: bool,
-    /// Whether the columns of Parquet and ORC files match the declared ones by their positions.
+    /// Whether the columns of Parquet, ORC and Avro files match the declared ones by their positions.
     pub(crate) by_position: bool,
     pub(crate) nanoseconds: Nanoseconds,
+    /// The schema to which the records of Avro files are resolved.
+    pub(crate) avro_schema: Option<Arc<avro::Schema>>,
     /// The most bad records that may be set aside.
     pub max_bad_records: Option<u64>,
     /// Whether a bad record becomes a row even without a column for corrupt records.
@@ -118,6 +123,9 @@ pub struct Options {
 }
 
 impl Options {
+    /// The name of the option that gives the reader's schema for Avro files.
+    pub const AVRO_SCHEMA: &str = "avroSchema";
+
     /// Reads options from their keys and values. Refuses an unknown key and a bad value.
     pub fn new<'a>(given: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<Self> {
         let mut options = Self::default();
@@ -209,7 +217,7 @@ impl Options {
         format: Option<Format>,
         declared: Option<&Fields>,
     ) {
-        let is_text = matches!(format, Some(Format::Csv | Format::Json | Format::HiveText));
+        let is_text = format.is_some_and(Format::is_text);
         let is_left_open = self.corrupt_record_name().is_some_and(|name| {
             declared.is_none_or(|declared| position_of(declared, name).is_none())
         });
@@ -259,6 +267,11 @@ impl Options {
     /// options of them again.
     pub fn given(&self) -> &BTreeMap<String, String> {
         &self.given
+    }
+
+    /// Returns the columns of the option `avroSchema`, if it is given.
+    pub fn avro_columns(&self) -> Option<Fields> {
+        self.avro_schema.as_deref().map(avro::columns_of)
     }
 
     /// Makes the readers drop nanoseconds, unless an option says what becomes of them.
@@ -331,6 +344,16 @@ impl Options {
                 self.max_bad_records = Some(value.parse().map_err(|_| bad("a number of records"))?)
             }
             PERMISSIVE => self.is_permissive = flag()?,
+            // Hive writes `none` in place of a schema.
+            Self::AVRO_SCHEMA if value == "none" => self.avro_schema = None,
+            Self::AVRO_SCHEMA => {
+                let schema = avro::Schema::parse(value.as_bytes());
+                self.avro_schema = Some(
+                    schema
+                        .map_err(|error| Error::invalid(error.message))?
+                        .into(),
+                );
+            }
             "byPosition" => self.by_position = flag()?,
             _ => {
                 self.nanoseconds = match value.to_lowercase().as_str() {

@@ -2,7 +2,7 @@
 
 use std::iter::repeat_n;
 
-use arrow::datatypes::{DataType, Fields, TimeUnit};
+use arrow::datatypes::{DataType, Fields};
 use parquet::basic::{LogicalType, Type as PhysicalType};
 use parquet::file::metadata::FileMetaData;
 use parquet::schema::types::Type;
@@ -11,80 +11,30 @@ use serde_json::Value;
 
 use super::statistics;
 use crate::columns::{key_and_value, map_leaves};
-use crate::stored::{Leaf, WriterZone};
+use crate::stored::{Hybrid, Leaf};
 
-const SPARK_VERSION: &str = "org.apache.spark.version";
-const SPARK_HYBRID_DATES: &str = "org.apache.spark.legacyDateTime";
-const SPARK_HYBRID_INT96: &str = "org.apache.spark.legacyINT96";
-const SPARK_ZONE: &str = "org.apache.spark.timeZone";
 const SPARK_SCHEMA: &str = "org.apache.spark.sql.parquet.row.metadata";
 const SPARK_COLLATIONS: &str = "__COLLATIONS";
-const HIVE_GREGORIAN_DATES: &str = "writer.date.proleptic";
-const HIVE_OLD_ZONES: &str = "writer.zone.conversion.legacy";
-const HIVE_ZONE: &str = "writer.time.zone";
 const VARIANT: &str = "VARIANT";
 const COLLATED: &str = "STRING with a collation";
 
-/// Which values of a file count in the hybrid calendar. Instants have the zone of their writer.
-#[derive(Default)]
-struct Hybrid {
-    dates: bool,
-    int64: Option<WriterZone>,
-    int96: Option<WriterZone>,
+fn hybrid_of(footer: &FileMetaData) -> Result<Hybrid> {
+    Hybrid::of_parquet(&|key| mark(footer, key))
 }
 
-impl Hybrid {
-    fn of(footer: &FileMetaData) -> Result<Self> {
-        if let Some(version) = mark(footer, SPARK_VERSION) {
-            let release = release_of(version).ok_or_else(|| {
-                Error::data(format!(
-                    "its {SPARK_VERSION}, '{version}', is not a version"
-                ))
-            })?;
-            let zone = WriterZone::named(mark(footer, SPARK_ZONE));
-            let dates = release < (3, 0) || mark(footer, SPARK_HYBRID_DATES).is_some();
-            let int96 = release < (3, 1) || mark(footer, SPARK_HYBRID_INT96).is_some();
-            return Ok(Self {
-                dates,
-                int64: dates.then(|| zone.clone()),
-                int96: int96.then_some(zone),
-            });
-        }
-        let Some(gregorian) = mark(footer, HIVE_GREGORIAN_DATES) else {
-            return Ok(Self::default());
-        };
-        // Hive's mark speaks only of dates. It numbers the day of every INT96 in the hybrid
-        // calendar, after it has moved the time to UTC by Java's older or newer rules.
-        let is_true = |value: &str| value.eq_ignore_ascii_case("true");
-        let zone = if mark(footer, HIVE_OLD_ZONES).is_some_and(is_true) {
-            mark(footer, HIVE_ZONE)
-        } else {
-            Some("UTC")
-        };
-        Ok(Self {
-            dates: !is_true(gregorian),
-            int64: None,
-            int96: Some(WriterZone::named(zone)),
-        })
-    }
-
-    fn leaf(&self, stored: &DataType, is_int96: bool) -> Leaf {
-        match (stored, &self.int64) {
-            (DataType::FixedSizeBinary(_), _) if is_int96 => Leaf::Int96(self.int96.clone()),
-            (DataType::Interval(_), _) => Leaf::Unreadable(
-                "is a Parquet INTERVAL, whose months and days no type of redeal's holds together",
-            ),
-            (DataType::Date32, _) if self.dates => Leaf::HybridDate,
-            (DataType::Timestamp(TimeUnit::Nanosecond, _), _) => Leaf::Nanoseconds,
-            (DataType::Timestamp(_, Some(_)), Some(zone)) => Leaf::HybridInstant(zone.clone()),
-            _ => Leaf::Plain,
-        }
+fn leaf_of(stored: &DataType, is_int96: bool, hybrid: &Hybrid) -> Leaf {
+    match stored {
+        DataType::FixedSizeBinary(_) if is_int96 => Leaf::Int96(hybrid.int96.clone()),
+        DataType::Interval(_) => Leaf::Unreadable(
+            "is a Parquet INTERVAL, whose months and days no type of redeal's holds together",
+        ),
+        _ => hybrid.leaf(stored),
     }
 }
 
 /// Says whether a file counts any of its dates or times in the hybrid calendar.
 pub fn has_hybrid_calendar(footer: &FileMetaData) -> Result<bool> {
-    let hybrid = Hybrid::of(footer)?;
+    let hybrid = hybrid_of(footer)?;
     Ok(hybrid.dates || hybrid.int96.is_some())
 }
 
@@ -95,15 +45,9 @@ fn mark<'a>(footer: &'a FileMetaData, key: &str) -> Option<&'a str> {
     Some(pair.value.as_deref().unwrap_or_default())
 }
 
-/// Returns the major and the minor number of a version such as `2.4.0-cdh6.3.2`.
-fn release_of(version: &str) -> Option<(u32, u32)> {
-    let mut numbers = version.split(|c: char| !c.is_ascii_digit());
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-}
-
 /// Returns the leaves of each of a file's columns, given the types in which they are decoded.
 pub(super) fn leaves_of(footer: &FileMetaData, stored: &Fields) -> Result<Vec<Vec<Leaf>>> {
-    let hybrid = Hybrid::of(footer)?;
+    let hybrid = hybrid_of(footer)?;
     let schema = spark_schema(footer)?;
     let mut spark_types = Vec::new();
     name_leaves(&DataType::Struct(stored.clone()), &schema, &mut spark_types);
@@ -124,7 +68,7 @@ pub(super) fn leaves_of(footer: &FileMetaData, stored: &Fields) -> Result<Vec<Ve
                 "variant" => Leaf::Lacking(VARIANT.into()),
                 COLLATED if *stored == DataType::Utf8 => Leaf::Lacking(COLLATED.into()),
                 name => Leaf::of_spark_type(name, stored)
-                    .unwrap_or_else(|| hybrid.leaf(stored, is_int96)),
+                    .unwrap_or_else(|| leaf_of(stored, is_int96, &hybrid)),
             });
             at += 1;
             stored.clone()

@@ -1,13 +1,13 @@
 //! The columns of files that nobody has declared any for: the union of theirs, by name.
 
-use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use redeal_common::{Error, Result};
 use redeal_storage::{for_each_file, for_each_footer};
 
 use super::naming::by_name;
 use super::{Opened, Reading};
 use crate::columns::{char_length, common_type, map_leaves, position_of, sql_name};
-use crate::file::{Inference, Nanoseconds, Options, PinnedFile};
+use crate::file::{Format, Inference, Nanoseconds, Options, PinnedFile};
 use crate::text::Shape;
 
 /// Text up to this size is read whole to find its types. If there is more, each file gives its
@@ -17,7 +17,7 @@ const MIN_SAMPLE_BYTES: u64 = 64 << 10;
 const MAX_NOTICES: usize = 10;
 
 enum Found {
-    Fields(Fields, u64),
+    Fields(Fields, Option<u64>),
     Text(crate::text::Sample),
 }
 
@@ -44,19 +44,22 @@ pub fn infer_columns(
             (file.size / total.div_ceil(SAMPLE_BYTES)).max(MIN_SAMPLE_BYTES)
         }
     };
+    let columns_in = |file: &PinnedFile, fields: &Fields| -> Result<Fields> {
+        let fields = by_name(fields, &Fields::empty(), reading.columns)
+            .map_err(|error| error.at(file.path))?;
+        let inferred =
+            |field: &FieldRef| map_leaves(field, &mut |own| as_inferred(own, &reading.options));
+        Ok(fields.iter().map(inferred).collect())
+    };
     let look_at = |file: &PinnedFile| match reading.open_whole(*file)? {
         Opened::Text(text) => text.sample(sample_bytes(file)).map(Found::Text),
+        Opened::Avro(avro) => Ok(Found::Fields(columns_in(file, &avro.fields)?, None)),
         Opened::Columnar(columnar) => {
-            let fields = by_name(columnar.fields(), &Fields::empty(), reading.columns)
-                .map_err(|error| error.at(file.path))?;
-            let fields = fields
-                .iter()
-                .map(|field| map_leaves(field, &mut |own| as_inferred(own, &reading.options)))
-                .collect();
-            Ok(Found::Fields(fields, columnar.rows()))
+            let fields = columns_in(file, columnar.fields())?;
+            Ok(Found::Fields(fields, Some(columnar.rows())))
         }
     };
-    let found = if reading.is_text() {
+    let found = if reading.format.is_some_and(Format::is_text) {
         for_each_file(files, look_at)?
     } else {
         for_each_footer(files, look_at)?
@@ -69,7 +72,7 @@ pub fn infer_columns(
     for (file, found) in files.iter().zip(found) {
         match found {
             Found::Fields(fields, rows) => {
-                row_counts.push(Some(rows));
+                row_counts.push(rows);
                 merge_columns(&mut columns, &fields).map_err(|error| error.at(file.path))?;
             }
             Found::Text(sample) => {

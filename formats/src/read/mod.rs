@@ -14,6 +14,7 @@ use arrow::datatypes::Fields;
 use redeal_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::avro::{self, AvroFile};
 use crate::bounds::{Bounds, Column, Condition};
 use crate::columns::position_of;
 use crate::conform::Conversion;
@@ -58,18 +59,29 @@ pub struct Reading {
 
 /// Some row groups, stripes or bytes of a file.
 pub struct Part {
-    /// The part's row groups or stripes by their positions, or its bytes if the file is text.
+    /// The part's row groups or stripes by their positions, or else its bytes.
     pub extent: Range<u64>,
     /// The part's size in the file.
     pub bytes: u64,
-    /// The part's place among the rows of its file. A text file does not say.
+    /// The part's place among the rows of its file, if the file has a footer.
     pub span: Option<Span>,
     /// Whether the file's statistics show that no row of the part is wanted.
     pub is_pruned: bool,
 }
 
+fn parts_of_bytes(extents: Vec<Range<u64>>) -> Vec<Part> {
+    let part = |extent: Range<u64>| Part {
+        bytes: extent.end - extent.start,
+        extent,
+        span: None,
+        is_pruned: false,
+    };
+    extents.into_iter().map(part).collect()
+}
+
 enum Opened {
     Columnar(Columnar),
+    Avro(Box<AvroFile>),
     Text(TextFile),
 }
 
@@ -116,8 +128,8 @@ impl Columnar {
 }
 
 impl Reading {
-    /// Says whether the files are known to be text without opening them.
-    pub fn is_text(&self) -> bool {
+    /// Says whether the files are known to be text or Avro, whose rows are not counted in a footer.
+    pub fn lacks_footers(&self) -> bool {
         !matches!(self.format, None | Some(Format::Parquet | Format::Orc))
     }
 
@@ -129,7 +141,7 @@ impl Reading {
     /// end.
     fn open(&self, input: &Input, is_cut: bool) -> Result<Opened> {
         let format = match self.format {
-            None => columnar_format(input)?,
+            None => binary_format(input)?,
             known => known,
         };
         let keeps_nanoseconds = self.options.nanoseconds == Nanoseconds::Keep;
@@ -141,6 +153,9 @@ impl Reading {
             Some(Format::Orc) => {
                 let file = OrcFile::open(input.clone(), keeps_nanoseconds)?;
                 Opened::Columnar(Columnar::Orc(Box::new(file)))
+            }
+            Some(Format::Avro) => {
+                Opened::Avro(Box::new(AvroFile::open(input.clone(), &self.options)?))
             }
             _ => {
                 let declared = (self.columns == Columns::Declared).then_some(&self.fields);
@@ -160,15 +175,8 @@ impl Reading {
     pub fn parts(&self, file: PinnedFile, target: u64, condition: &Condition) -> Result<Vec<Part>> {
         let columnar = match self.open_whole(file)? {
             Opened::Columnar(columnar) => columnar,
-            Opened::Text(text) => {
-                let part = |extent: Range<u64>| Part {
-                    bytes: extent.end - extent.start,
-                    extent,
-                    span: None,
-                    is_pruned: false,
-                };
-                return Ok(text.cut(target)?.into_iter().map(part).collect());
-            }
+            Opened::Avro(avro) => return Ok(parts_of_bytes(avro.cut(target))),
+            Opened::Text(text) => return Ok(parts_of_bytes(text.cut(target)?)),
         };
         let fields = self
             .as_in_table(columnar.fields())
@@ -211,7 +219,7 @@ impl Reading {
                 .iter()
                 .map(|notice| format!("{}: {notice}", file.path))
                 .collect(),
-            Opened::Columnar(_) => Vec::new(),
+            Opened::Columnar(_) | Opened::Avro(_) => Vec::new(),
         })
     }
 
@@ -263,17 +271,17 @@ impl Reading {
         Ok(rows)
     }
 
-    /// Returns the number of rows that the file's footer states. A text file has no footer.
+    /// Returns the number of rows that the file's footer states, if it has one.
     pub fn rows_in(&self, file: PinnedFile) -> Result<Option<u64>> {
         Ok(match self.open_whole(file)? {
             Opened::Columnar(columnar) => Some(columnar.rows()),
-            Opened::Text(_) => None,
+            Opened::Avro(_) | Opened::Text(_) => None,
         })
     }
 }
 
-/// Tells Parquet and ORC by their magic bytes. Returns `None` for any other file.
-fn columnar_format(input: &Input) -> Result<Option<Format>> {
+/// Tells Parquet, ORC and Avro by their magic bytes. Returns `None` for any other file.
+fn binary_format(input: &Input) -> Result<Option<Format>> {
     let bytes = |range: Range<u64>| {
         let mut bytes = Vec::new();
         input
@@ -293,6 +301,7 @@ fn columnar_format(input: &Input) -> Result<Option<Format>> {
         [b'P', b'A', b'R', b'1', ..] if tail == b"PAR1" || is_binary()? => Some(Format::Parquet),
         [b'P', b'A', b'R', b'E', ..] if tail == b"PARE" && is_binary()? => Some(Format::Parquet),
         [b'O', b'R', b'C', ..] if tail.starts_with(b"ORC") || is_binary()? => Some(Format::Orc),
+        [b'O', b'b', b'j', 1, ..] if avro::has_header(input) => Some(Format::Avro),
         _ => None,
     })
 }

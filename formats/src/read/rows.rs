@@ -8,6 +8,7 @@ use redeal_common::{Error, Result};
 
 use super::naming::relabel;
 use super::{Columnar, Columns, Opened, Reading};
+use crate::avro::AvroRows;
 use crate::columns::position_of;
 use crate::conform::Conversion;
 use crate::file::{BatchSize, Input, Nanoseconds, OpenFile, PinnedFile};
@@ -21,16 +22,35 @@ pub struct FileRows {
     input: Input,
     reader: Reader,
     wanted: Fields,
-    /// The columns that are read from the file.
+    matched: Matched,
+    drops_nanoseconds: bool,
+    is_declared: bool,
+    /// The part's place in its file, if the file has a footer.
+    pub span: Option<Span>,
+}
+
+/// The columns that are read from a file.
+struct Matched {
+    /// Their positions in the file, ascending.
+    roots: Vec<usize>,
+    /// The columns under the table's names.
     read: Fields,
     /// The leaves of each column in `read`. A text file has none.
     leaves: Vec<Vec<Leaf>>,
     /// For each wanted column, its position in `read`, or `None` if the file lacks it.
     positions: Vec<Option<usize>>,
-    drops_nanoseconds: bool,
-    is_declared: bool,
-    /// The part's place in its file. A text file does not say.
-    pub span: Option<Span>,
+}
+
+impl Matched {
+    /// The reader of text gives just the wanted columns.
+    fn of_text(wanted: &Fields) -> Self {
+        Self {
+            roots: (0..wanted.len()).collect(),
+            read: wanted.clone(),
+            leaves: vec![Vec::new(); wanted.len()],
+            positions: (0..wanted.len()).map(Some).collect(),
+        }
+    }
 }
 
 /// The place of a part among the rows of its file.
@@ -45,6 +65,7 @@ pub struct Span {
 enum Reader {
     Parquet(Box<ParquetRows>),
     Orc(Box<OrcRows>),
+    Avro(Box<AvroRows>),
     Text(Box<TextRows>),
 }
 
@@ -70,89 +91,108 @@ impl Reading {
     ) -> Result<FileRows> {
         let path = input.path();
         let size = input.size();
-        let wanted = wanted.clone();
-        let drops_nanoseconds = self.options.nanoseconds == Nanoseconds::Drop;
-        let is_declared = self.columns != Columns::Inferred;
         let is_cut = extent.as_ref().is_some_and(|extent| extent.end < size);
-        let columnar = match self.open(&input, is_cut)? {
-            Opened::Columnar(columnar) => columnar,
+        let match_in = |in_file: &Fields, leaves: &[Vec<Leaf>]| {
+            let matched = self.match_columns(in_file, leaves, wanted);
+            matched.map_err(|error| error.at(path))
+        };
+        let mut span = None;
+        let (reader, matched) = match self.open(&input, is_cut)? {
             Opened::Text(text) => {
-                let rows = text.rows(extent.unwrap_or(0..size), &wanted, &self.fields, batch)?;
-                let reader = Reader::Text(Box::new(rows));
-                let read = wanted.clone();
-                let positions = (0..wanted.len()).map(Some).collect();
-                return Ok(FileRows {
-                    input,
-                    reader,
-                    leaves: vec![Vec::new(); wanted.len()],
-                    wanted,
-                    read,
-                    positions,
-                    drops_nanoseconds,
-                    is_declared,
-                    span: None,
-                });
+                let rows = text.rows(extent.unwrap_or(0..size), wanted, &self.fields, batch)?;
+                (Reader::Text(Box::new(rows)), Matched::of_text(wanted))
+            }
+            Opened::Avro(avro) => {
+                let matched = match_in(&avro.fields, &avro.leaves)?;
+                let rows = avro.reader(extent.unwrap_or(0..size), &matched.roots, batch)?;
+                (Reader::Avro(Box::new(rows)), matched)
+            }
+            Opened::Columnar(columnar) => {
+                let matched = match_in(columnar.fields(), columnar.leaves())?;
+                let (reader, own) = open_groups(&columnar, path, extent, &matched.roots, batch)?;
+                span = Some(own);
+                (reader, matched)
             }
         };
+        Ok(FileRows {
+            input,
+            reader,
+            wanted: wanted.clone(),
+            matched,
+            drops_nanoseconds: self.options.nanoseconds == Nanoseconds::Drop,
+            is_declared: self.columns != Columns::Inferred,
+            span,
+        })
+    }
 
-        let groups = columnar.groups();
-        let chosen = extent.map_or(0..groups.len(), |extent| {
-            extent.start as usize..extent.end as usize
-        });
-        let own = groups
-            .get(chosen.clone())
-            .ok_or_else(|| Error::data(format!("{path} has changed")))?;
-        let first: u64 = groups[..chosen.start].iter().map(|group| group.rows).sum();
-        let rows: u64 = own.iter().map(|group| group.rows).sum();
-        let bytes: u64 = own.iter().map(|group| group.plain_bytes).sum();
-        let batch_rows = ((batch.bytes as u64).saturating_mul(rows) / bytes.max(1))
-            .clamp(1, batch.rows as u64)
-            .min(rows.max(1)) as usize;
-
-        let fields = self
-            .as_in_table(columnar.fields())
-            .map_err(|error| error.at(path))?;
+    /// Finds the wanted columns among those of a file, and fails unless they can be read.
+    fn match_columns(
+        &self,
+        in_file: &Fields,
+        leaves: &[Vec<Leaf>],
+        wanted: &Fields,
+    ) -> Result<Matched> {
+        let fields = self.as_in_table(in_file)?;
         let found: Vec<_> = wanted
             .iter()
             .map(|field| position_of(&fields, field.name()))
             .collect();
-        let mut roots: Vec<_> = found.iter().flatten().copied().collect();
-        roots.sort_unstable();
-        let leaves = columnar.leaves();
-        let reader = match &columnar {
-            Columnar::Parquet(file) => {
-                let batch = BatchSize {
-                    rows: batch_rows,
-                    ..batch
-                };
-                Reader::Parquet(Box::new(file.reader(chosen, roots.clone(), batch)?))
-            }
-            Columnar::Orc(file) => Reader::Orc(Box::new(file.reader(chosen, &roots, batch_rows)?)),
-        };
+        let is_declared = self.columns != Columns::Inferred;
         for (field, at) in wanted.iter().zip(&found) {
             if let Some(at) = *at {
-                check_column(&fields[at], &leaves[at], field, is_declared)
-                    .map_err(|error| error.at(path))?;
+                check_column(&fields[at], &leaves[at], field, is_declared)?;
             }
         }
-        Ok(FileRows {
-            input,
-            reader,
-            wanted,
+        let mut roots: Vec<_> = found.iter().flatten().copied().collect();
+        roots.sort_unstable();
+        Ok(Matched {
             read: roots.iter().map(|at| fields[*at].clone()).collect(),
             leaves: roots.iter().map(|at| leaves[*at].clone()).collect(),
-            drops_nanoseconds,
-            is_declared,
             positions: found
                 .iter()
                 .map(|at| at.map(|at| roots.partition_point(|root| *root < at)))
                 .collect(),
-            span: Some(Span {
-                rows: first..first + rows,
-                rows_in_file: columnar.rows(),
-            }),
+            roots,
         })
     }
+}
+
+/// Opens some columns of the row groups or stripes in an extent.
+fn open_groups(
+    columnar: &Columnar,
+    path: &str,
+    extent: Option<Range<u64>>,
+    roots: &[usize],
+    batch: BatchSize,
+) -> Result<(Reader, Span)> {
+    let groups = columnar.groups();
+    let chosen = extent.map_or(0..groups.len(), |extent| {
+        extent.start as usize..extent.end as usize
+    });
+    let own = groups
+        .get(chosen.clone())
+        .ok_or_else(|| Error::data(format!("{path} has changed")))?;
+    let first: u64 = groups[..chosen.start].iter().map(|group| group.rows).sum();
+    let rows: u64 = own.iter().map(|group| group.rows).sum();
+    let bytes: u64 = own.iter().map(|group| group.plain_bytes).sum();
+    let batch_rows = ((batch.bytes as u64).saturating_mul(rows) / bytes.max(1))
+        .clamp(1, batch.rows as u64)
+        .min(rows.max(1)) as usize;
+    let reader = match columnar {
+        Columnar::Parquet(file) => {
+            let batch = BatchSize {
+                rows: batch_rows,
+                ..batch
+            };
+            Reader::Parquet(Box::new(file.reader(chosen, roots.to_vec(), batch)?))
+        }
+        Columnar::Orc(file) => Reader::Orc(Box::new(file.reader(chosen, roots, batch_rows)?)),
+    };
+    let span = Span {
+        rows: first..first + rows,
+        rows_in_file: columnar.rows(),
+    };
+    Ok((reader, span))
 }
 
 /// Fails unless a file's column can be read as the wanted one.
@@ -173,6 +213,7 @@ impl FileRows {
             Reader::Text(rows) => rows.next()?,
             Reader::Parquet(rows) => rows.next_batch()?,
             Reader::Orc(rows) => rows.next_batch()?,
+            Reader::Avro(rows) => rows.next_batch()?,
         };
         if batch.is_none() {
             // The rows that were read do not count if the file was replaced under the reader.
@@ -185,7 +226,7 @@ impl FileRows {
     pub fn notice(&self) -> Option<String> {
         match &self.reader {
             Reader::Text(rows) => Some(format!("{}: {}", self.input.path(), rows.notice()?)),
-            Reader::Parquet(_) | Reader::Orc(_) => None,
+            Reader::Parquet(_) | Reader::Orc(_) | Reader::Avro(_) => None,
         }
     }
 
@@ -193,7 +234,7 @@ impl FileRows {
     pub fn take_rejects(&mut self) -> SplitRejects {
         match &mut self.reader {
             Reader::Text(rows) => rows.take_rejects(),
-            Reader::Parquet(_) | Reader::Orc(_) => SplitRejects::default(),
+            Reader::Parquet(_) | Reader::Orc(_) | Reader::Avro(_) => SplitRejects::default(),
         }
     }
 
@@ -211,7 +252,8 @@ impl FileRows {
             }
             None => Ok(new_null_array(field.data_type(), batch.num_rows())),
         };
-        self.positions
+        self.matched
+            .positions
             .iter()
             .zip(&self.wanted)
             .map(column)
@@ -219,10 +261,10 @@ impl FileRows {
             .map_err(|error| error.at(self.input.path()))
     }
 
-    /// Returns the true values of the column at this position in `read`, under the table's names.
+    /// Returns the true values of the column at this position among those read, under the table's names.
     fn restore(&self, values: &ArrayRef, at: usize, wanted: &Field) -> Result<ArrayRef> {
-        let named = self.read[at].data_type();
-        let leaves = &self.leaves[at];
+        let named = self.matched.read[at].data_type();
+        let leaves = &self.matched.leaves[at];
         if leaves.iter().all(|leaf| matches!(leaf, Leaf::Plain)) {
             return relabel(values, named).map_err(Error::data);
         }
@@ -231,7 +273,7 @@ impl FileRows {
             leaves: leaves.iter(),
             stripe_zone: match &self.reader {
                 Reader::Orc(rows) => &rows.zone,
-                Reader::Parquet(_) | Reader::Text(_) => &WriterZone::default(),
+                Reader::Parquet(_) | Reader::Avro(_) | Reader::Text(_) => &WriterZone::default(),
             },
             drops_nanoseconds: self.drops_nanoseconds,
             is_declared: self.is_declared,

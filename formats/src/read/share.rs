@@ -16,7 +16,7 @@ pub struct ColumnShare {
 }
 
 impl Reading {
-    /// Measures the `wanted` columns of a file. Returns `None` for a text file, which is read whole.
+    /// Measures the `wanted` columns of a file. Returns `None` for text and Avro, which are read whole.
     pub fn column_share(&self, file: PinnedFile, wanted: &Fields) -> Result<Option<ColumnShare>> {
         let Opened::Columnar(columnar) = self.open_whole(file)? else {
             return Ok(None);

@@ -19,7 +19,7 @@ pub struct FileSummary {
 }
 
 impl Reading {
-    /// Reads a file's footer. Returns `None` for a text file, which has none.
+    /// Reads a file's footer. Returns `None` for a file that has none.
     pub fn summary(&self, file: PinnedFile, columns: &[Column]) -> Result<Option<FileSummary>> {
         let Opened::Columnar(columnar) = self.open_whole(file)? else {
             return Ok(None);
@@ -45,7 +45,6 @@ impl Reading {
     /// Says whether a bad record may be passed over, or may give a row of NULLs, where it would
     /// otherwise fail the job.
     pub fn tolerates_bad_records(&self) -> bool {
-        !matches!(self.format, Some(Format::Parquet | Format::Orc))
-            && self.options.may_tolerate(&self.fields)
+        self.format.is_none_or(Format::is_text) && self.options.may_tolerate(&self.fields)
     }
 }

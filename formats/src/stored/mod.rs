@@ -1,9 +1,10 @@
-//! Turns the values that a Parquet or ORC library decodes into the values that their writer meant.
+//! Turns the values that a Parquet, ORC or Avro reader decodes into the values that their writer meant.
 //!
 //! A footer can change what a number means: a day may count in the Julian calendar, and a BIGINT
 //! may be a timestamp. Each format reads its footer into one [`Leaf`] for every flat column or
 //! field, in the order of the schema. A [`Restoring`] then applies those to each batch.
 
+mod hybrid;
 mod times;
 
 use std::slice::Iter;
@@ -18,6 +19,7 @@ use crate::bounds::Bound;
 use crate::columns::{key_and_value, map_leaves, position_of, timestamp_type};
 use crate::map_keys::check_distinct_keys;
 use crate::time::hybrid::{FIRST_GREGORIAN_DAY, START_OF_ZONE_HISTORY};
+pub(crate) use hybrid::Hybrid;
 pub(crate) use times::{Calendar, WriterZone};
 
 /// How a file stores one flat column or field.
@@ -27,9 +29,9 @@ pub(crate) enum Leaf {
     Plain,
     /// Dates in the hybrid calendar.
     HybridDate,
-    /// Parquet's instants in milliseconds or microseconds, in the hybrid calendar.
+    /// Instants in milliseconds or microseconds, in the hybrid calendar.
     HybridInstant(WriterZone),
-    /// Parquet's timestamps in nanoseconds.
+    /// Timestamps in nanoseconds.
     Nanoseconds,
     /// The 12 bytes of Parquet's INT96. The zone is set if the calendar is the hybrid one.
     Int96(Option<WriterZone>),

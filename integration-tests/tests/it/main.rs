@@ -1,6 +1,7 @@
 //! Runs the `redeal` binary as users do, and checks its tables with other engines.
 #![cfg(test)]
 
+mod avro;
 mod bad_records;
 mod budget;
 mod changes;

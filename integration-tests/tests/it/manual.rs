@@ -83,6 +83,8 @@ fn the_sql_of_each_page() {
             Process::start(sandbox.command("sh").args(["-ec", make]))
                 .wait()
                 .succeeded();
+            let orders = format!("{}/orders.avro", crate::footers::FIXTURES);
+            fs::copy(orders, sandbox.path("orders.avro")).unwrap();
         }
         let script = examples(&page(&format!("docs/{name}.md")), "sql");
         sandbox.sql(&script);

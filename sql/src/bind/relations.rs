@@ -142,6 +142,7 @@ pub(crate) fn bind_table(scope: Scope, name: &TableName) -> Result<BoundRelation
         qualifier,
         name: own_name,
         options,
+        ..
     } = name;
     if let Some(cte) = scope.cte(own_name).filter(|_| qualifier.is_none()) {
         if !options.is_empty() {

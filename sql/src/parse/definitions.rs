@@ -6,12 +6,13 @@ use super::parser::{Parser, refuse};
 use super::{CreateTable, IfExists, Statement, TableName};
 
 /// A word in the name of a Hive class, and the format that it reads.
-const SERDES: [(&str, &str); 5] = [
+const SERDES: [(&str, &str); 6] = [
     ("LazySimple", "textfile"),
     ("CSV", "csv"),
     ("Json", "json"),
     ("Parquet", "parquet"),
     ("Orc", "orc"),
+    ("Avro", "avro"),
 ];
 
 /// The table or view that a statement creates.

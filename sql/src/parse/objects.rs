@@ -292,9 +292,8 @@ impl Parser {
         }
         options.extend(schema.map(|text| ("schema".to_owned(), text)));
         Ok(TableName {
-            qualifier: Some(format),
-            name: path,
             options,
+            ..TableName::of_format(&format, &path)
         })
     }
 

@@ -400,10 +400,9 @@ impl Parser {
         let lower: Vec<_> = parts.iter().map(|part| part.to_lowercase()).collect();
         let (qualifier, name) = match &lower[..] {
             [name] => (None, name),
-            [format, _] if TableName::is_format(format) => (Some(format.clone()), &parts[1]),
-            [database, name] => (Some(database.clone()), name),
+            [qualifier, _] => return Ok(TableName::qualified(qualifier, &parts[1])),
             [spark, database, name]
-                if spark == SPARK_CATALOG && !TableName::is_format(database) =>
+                if spark == SPARK_CATALOG && !TableName::is_reserved(database) =>
             {
                 (Some(database.clone()), name)
             }
@@ -416,7 +415,7 @@ impl Parser {
         Ok(TableName {
             qualifier,
             name: name.clone(),
-            options: Vec::new(),
+            ..TableName::default()
         })
     }
 
@@ -424,11 +423,32 @@ impl Parser {
     pub fn table_name(&mut self) -> Result<TableName> {
         let mut table = Self::table_named(&self.dotted_name()?)?;
         table.options = self.version()?;
-        if table.format().is_some() && (self.is_next("options (") || self.is_next("with (")) {
-            self.advance();
-            table.options.extend(self.pairs()?);
+        if table.format().is_some() {
+            table.options.extend(self.options_of_files()?);
         }
         Ok(table)
+    }
+
+    /// The name of a table that a query reads. Only files take options there.
+    pub fn source_name(&mut self) -> Result<TableName> {
+        let table = self.table_name()?;
+        let Some(mut files) = table.as_files() else {
+            return Ok(table);
+        };
+        let options = self.options_of_files()?;
+        if options.is_empty() {
+            return Ok(table);
+        }
+        files.options.extend(options);
+        Ok(files)
+    }
+
+    fn options_of_files(&mut self) -> Result<Pairs> {
+        if !self.is_next("options (") && !self.is_next("with (") {
+            return Ok(Vec::new());
+        }
+        self.advance();
+        self.pairs()
     }
 
     /// `[FOR | TO] VERSION AS OF 3` or `TIMESTAMP AS OF '…'`, as the option that Delta has for it.

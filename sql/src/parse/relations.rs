@@ -121,7 +121,7 @@ impl Parser {
             let name = self.dotted_name()?.join(".").to_lowercase();
             Relation::Function(Box::new(self.call(name)?), self.span_from(start))
         } else {
-            Relation::Table(self.table_name()?, self.span_from(start))
+            Relation::Table(self.source_name()?, self.span_from(start))
         };
         let relation = self.aliased(relation)?;
         if self.is_next("partition (") {

@@ -86,7 +86,8 @@ fn read_footers(
     columns: &[Column],
 ) -> Result<Vec<(u64, FileSummary)>> {
     let tells_more = |file: &&ScanFile| {
-        !source.reading_of(file).is_text() && (file.size > SMALL_FILE_BYTES || !file.has_bounds())
+        !source.reading_of(file).lacks_footers()
+            && (file.size > SMALL_FILE_BYTES || !file.has_bounds())
     };
     let candidates: Vec<_> = files.iter().copied().filter(tells_more).collect();
     let footers = for_each_file(&evenly_spaced(&candidates, SAMPLED_FOOTERS), |file| {

@@ -52,7 +52,7 @@ impl<'a> Weights<'a> {
         let columnar: Vec<_> = files
             .iter()
             .map(|ranked| ranked.file)
-            .filter(|file| !source.reading_of(file).is_text())
+            .filter(|file| !source.reading_of(file).lacks_footers())
             .collect();
         let sizes: Vec<_> = columnar.iter().map(|file| file.size).collect();
         if sizes.iter().sum::<u64>() <= input_size.saturating_mul(LARGE_SCAN_TASKS) {
@@ -102,7 +102,7 @@ impl<'a> Weights<'a> {
 
     fn share_of(&self, file: &ScanFile) -> f64 {
         match self.sample {
-            Some(sample) if !self.source.reading_of(file).is_text() => {
+            Some(sample) if !self.source.reading_of(file).lacks_footers() => {
                 bounded_share(sample.share, file.size, self.rows_of(file).unwrap_or(0))
             }
             _ => 1.0,

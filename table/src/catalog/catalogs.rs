@@ -177,7 +177,7 @@ impl<'a> Catalogs<'a> {
         TableName {
             qualifier: Some(self.temporary_database.clone()),
             name: name.to_owned(),
-            options: Vec::new(),
+            ..TableName::default()
         }
     }
 
@@ -289,6 +289,7 @@ impl<'a> Catalogs<'a> {
         let in_full = TableName {
             qualifier: Some(self.full_qualifier(name)),
             name: name.name.clone(),
+            or_path: None,
             options: if name.has_version() {
                 Vec::new()
             } else {

@@ -66,6 +66,11 @@ impl Catalogs<'_> {
         }
     }
 
+    /// Says whether the database of a table's name exists.
+    pub fn has_database_of(&self, name: &TableName) -> Result<bool> {
+        self.has_database(&self.full_qualifier(name))
+    }
+
     /// Returns the change that creates a database, or `None` if it exists.
     pub fn create_database(
         &self,
@@ -73,7 +78,7 @@ impl Catalogs<'_> {
         location: Option<&str>,
     ) -> Result<Option<CatalogChange>> {
         check_database_name(name)?;
-        if TableName::is_format(without_catalog(name)) {
+        if TableName::is_reserved(without_catalog(name)) {
             return Err(Error::invalid(format!(
                 "{name} names a format, and cannot name a database"
             )));
@@ -123,7 +128,7 @@ impl Catalogs<'_> {
         let named = |own: String| TableName {
             qualifier: Some(format!("{prefix}{name}")),
             name: own,
-            options: Vec::new(),
+            ..TableName::default()
         };
         let mut changes = Vec::new();
         let mut drop = |what: &str, own: &TableName, change: Option<CatalogChange>| {

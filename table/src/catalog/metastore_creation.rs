@@ -99,6 +99,10 @@ impl<'a> Newcomer<'a> {
                 self.check_has_no_options()?;
                 Layout::orc()
             }
+            Some("avro") => {
+                self.check_has_no_options()?;
+                Layout::avro()
+            }
             Some("textfile") => text(Format::HiveText)?,
             Some("csv") if is_open_csv => text(Format::Csv)?,
             Some("json") if new.serde.is_some() => text(Format::Json)?,

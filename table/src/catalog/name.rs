@@ -17,6 +17,8 @@ pub(super) const WAREHOUSE_PREFIX: &str = "warehouse.";
 pub const COMPUTED: &str = " expression";
 /// The words that stand before a path of plain files.
 const FILE_QUALIFIERS: [&str; 5] = ["parquet", "orc", "csv", "json", "manifest"];
+/// The formats of plain files whose names a database may have too.
+const UNRESERVED_QUALIFIERS: [&str; 1] = ["avro"];
 
 /// A table as a statement names it: `t`, `db.t`, or a format and a path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -27,28 +29,75 @@ pub struct TableName {
     pub name: String,
     /// The options that follow a path, or the version that follows a table.
     pub options: Vec<(String, String)>,
+    /// For a name such as `avro.Events`, the folder that it means unless there is such a database.
+    pub or_path: Option<String>,
 }
 
 impl TableName {
     /// Names the table at a path, in the format that `CREATE TABLE` gives a table by default.
     pub fn at_path(path: &str) -> Self {
+        Self::of_format(DEFAULT_FORMAT.name(), path)
+    }
+
+    /// Names what lies at a path.
+    pub fn of_format(format: &str, path: &str) -> Self {
+        let prefix = if Self::is_path(format, path) {
+            ""
+        } else {
+            "./"
+        };
         Self {
-            qualifier: Some(DEFAULT_FORMAT.name().into()),
-            name: path.into(),
-            options: Vec::new(),
+            qualifier: Some(format.into()),
+            name: format!("{prefix}{path}"),
+            ..Self::default()
         }
     }
 
-    /// Says whether a word before a dot names a format, so that a path follows it.
+    /// Reads a name of two parts. The qualifier must be in lower case.
+    pub fn qualified(qualifier: &str, name: &str) -> Self {
+        if Self::is_path(qualifier, name) {
+            return Self::of_format(qualifier, name);
+        }
+        Self {
+            qualifier: Some(qualifier.into()),
+            name: name.to_lowercase(),
+            options: Vec::new(),
+            or_path: Self::is_format(qualifier).then(|| name.into()),
+        }
+    }
+
+    /// Says whether a word names a format, so that a path may follow it.
     pub fn is_format(qualifier: &str) -> bool {
+        Self::is_reserved(qualifier) || UNRESERVED_QUALIFIERS.contains(&qualifier)
+    }
+
+    /// Says whether a word names a format, and so cannot name a database.
+    pub fn is_reserved(qualifier: &str) -> bool {
         FILE_QUALIFIERS.contains(&qualifier) || path_format(qualifier).is_some()
+    }
+
+    /// Says whether a name of two parts can only be a format and a path.
+    fn is_path(qualifier: &str, name: &str) -> bool {
+        Self::is_reserved(qualifier) || (Self::is_format(qualifier) && !is_valid_name(name))
     }
 
     /// Returns the format, if the table is named by a path.
     pub fn format(&self) -> Option<&str> {
         self.qualifier
             .as_deref()
-            .filter(|qualifier| Self::is_format(qualifier))
+            .filter(|qualifier| Self::is_path(qualifier, &self.name))
+    }
+
+    /// Returns the files that the name means if its qualifier is no database.
+    pub fn as_files(&self) -> Option<Self> {
+        let format = self
+            .qualifier
+            .as_deref()
+            .filter(|own| Self::is_format(own))?;
+        Some(Self {
+            options: self.options.clone(),
+            ..Self::of_format(format, self.or_path.as_deref()?)
+        })
     }
 
     /// Says whether the name's options choose a version, and do not say how files are read.
@@ -60,7 +109,7 @@ impl TableName {
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.qualifier {
-            Some(format) if Self::is_format(format) => write!(f, "{format}.`{}`", self.name),
+            Some(format) if self.format().is_some() => write!(f, "{format}.`{}`", self.name),
             Some(database) if is_temporary(database) => f.write_str(&self.name),
             Some(database) => write!(f, "{database}.{}", self.name),
             None => f.write_str(&self.name),
@@ -85,13 +134,17 @@ impl TableId<'_> {
 
 /// Says whether a format before a path stands for plain files.
 pub(super) fn names_files(format: &str) -> bool {
-    FILE_QUALIFIERS.contains(&format)
+    FILE_QUALIFIERS.contains(&format) || UNRESERVED_QUALIFIERS.contains(&format)
+}
+
+fn is_valid_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
+    !name.is_empty() && name.chars().all(is_allowed)
 }
 
 /// Refuses a name that could not be a folder's.
 pub(super) fn check_name(name: &str) -> Result<()> {
-    let is_allowed = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
-    if name.is_empty() || !name.chars().all(is_allowed) {
+    if !is_valid_name(name) {
         return Err(Error::invalid(format!(
             "`{name}` is not a valid name: it may hold letters, digits, _ and -"
         ))

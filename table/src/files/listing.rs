@@ -157,7 +157,7 @@ impl PlainFiles {
             return Ok(None);
         };
         access.check(&folder)?;
-        if let Some(format @ (Format::Parquet | Format::Orc)) = self.format {
+        if let Some(format) = self.format.filter(|format| !format.is_text()) {
             return Err(Error::invalid(format!(
                 "the option badRecordsPath is for text, and {} files have no records to set aside",
                 format.name()

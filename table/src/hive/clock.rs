@@ -169,7 +169,10 @@ impl Clocks {
         let mut clocks = Self::default();
         if partition.format != Some(Format::Parquet) {
             // Text and ORC hold wall-clock times, which were read in the session's zone.
-            clocks.leans_to_local = partition.has_timestamps && session_zone == "UTC";
+            // Avro holds instants.
+            clocks.leans_to_local = partition.has_timestamps
+                && session_zone == "UTC"
+                && partition.format != Some(Format::Avro);
             return Ok(clocks);
         }
         let footer = footer_of(&file.path, file.size)?;

@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use redeal_common::{Error, Result};
-use redeal_formats::Format;
-use redeal_formats::columns::{char_length, timestamp_type, with_char_length};
+use redeal_formats::columns::{
+    char_length, position_of, storable_type, timestamp_type, with_char_length,
+};
+use redeal_formats::{Format, Options};
 use redeal_storage::Location;
 use serde::{Deserialize, Serialize};
 use thrift::protocol::{TBinaryInputProtocol, TBinaryOutputProtocol};
 
 use super::client::Handle;
 use super::field_ids::*;
-use super::serde_properties::{HEADER_LINES, Storage};
+use super::serde_properties::{HEADER_LINES, Storage, avro_options};
 use super::spark_files::format_of_provider;
 use super::spark_schema::SparkSchema;
 use super::types;
@@ -287,9 +289,24 @@ impl MetastoreEntry {
             let schema = schema.ok_or_else(|| Error::invalid("Spark has stored no columns"))?;
             return Ok((schema.columns_besides(&keys)?, keys));
         }
+        if let Some(columns) = self.avro_columns()? {
+            let keys_by_name = Fields::from(keys.clone());
+            let is_stored = |own: &&FieldRef| position_of(&keys_by_name, own.name()).is_none();
+            let stored = columns.iter().filter(is_stored).map(column_of_avro);
+            return Ok((stored.collect::<Result<_>>()?, keys));
+        }
         let stored = self.storage().records(COLUMNS);
         let stored = stored.iter().map(stored_column).collect::<Result<_>>()?;
         Ok((stored, keys))
+    }
+
+    /// Returns the columns of an Avro table's own schema, if it has one. Hive prefers them to those
+    /// of the entry, which need not follow a change of the schema.
+    pub fn avro_columns(&self) -> Result<Option<Fields>> {
+        if self.format() != Some(Format::Avro) {
+            return Ok(None);
+        }
+        Ok(Options::new(&avro_options(&self.properties()))?.avro_columns())
     }
 
     /// Returns the greatest length of each `varchar` and `char` column of a table, by its name.
@@ -431,12 +448,17 @@ impl MetastoreEntry {
         // Hive skips as many lines as the table says, and Trino as many as the partition does.
         if let Some(own) = storage.properties.get(HEADER_LINES)
             && own != properties.get(HEADER_LINES).map_or("0", String::as_str)
-            && !matches!(storage.format()?, Format::Parquet | Format::Orc)
+            && storage.format()?.is_text()
         {
             return Err(Error::invalid(format!(
                 "its property '{HEADER_LINES}'='{own}' is not that of its table, \
                  and engines read that differently"
             )));
+        }
+        // Hive reads every partition of an Avro table with the table's schema.
+        if table.format() == Some(Format::Avro) {
+            let is_schema = |key: &str| Options::name_of(key) == Some(Options::AVRO_SCHEMA);
+            storage.properties.retain(|key, _| !is_schema(key));
         }
         properties.append(&mut storage.properties);
         Ok(Storage {
@@ -490,6 +512,11 @@ fn stored_column(column: &Record) -> Result<FieldRef> {
     let declared = column.text(COLUMN_TYPE);
     let char_length = types::max_length(&declared).filter(|_| declared.starts_with("char"));
     Ok(Arc::new(with_char_length(field, char_length)))
+}
+
+fn column_of_avro(field: &FieldRef) -> Result<FieldRef> {
+    let data_type = storable_type(field.data_type(), field.name())?;
+    Ok(Arc::new(Field::new(field.name(), data_type, true)))
 }
 
 fn partition_column(column: &Record) -> Result<FieldRef> {

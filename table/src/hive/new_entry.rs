@@ -59,6 +59,14 @@ impl Layout {
         )
     }
 
+    pub fn avro() -> Self {
+        Self::new(
+            format!("{HIVE_IO}.avro.AvroContainerInputFormat"),
+            format!("{HIVE_IO}.avro.AvroContainerOutputFormat"),
+            format!("{HIVE_SERDES}.avro.AvroSerDe"),
+        )
+    }
+
     /// Describes text files with a SerDe's class, or else with Hive's usual one for the format.
     /// `options` are those of `ROW FORMAT` and `SERDEPROPERTIES`.
     pub fn text(format: Format, serde: Option<&str>, options: &[(String, String)]) -> Result<Self> {

@@ -30,6 +30,7 @@ impl Storage {
         match (short_name(&self.input_format), short_name(&self.serde)) {
             ("MapredParquetInputFormat" | "DeprecatedParquetInputFormat", _) => Ok(Format::Parquet),
             ("OrcInputFormat", _) => Ok(Format::Orc),
+            ("AvroContainerInputFormat", "AvroSerDe") => Ok(Format::Avro),
             ("TextInputFormat", "JsonSerDe") => Ok(Format::Json),
             ("TextInputFormat", "LazySimpleSerDe") => Ok(Format::HiveText),
             ("TextInputFormat", "OpenCSVSerde") => Ok(Format::Csv),
@@ -52,6 +53,7 @@ impl Storage {
         let mut options = match format {
             Format::HiveText => lazy_simple_options(given)?,
             Format::Csv => open_csv_options(given)?,
+            Format::Avro => avro_options(given),
             _ => Pairs::new(),
         };
         let passed_on: &[&str] = match format {
@@ -62,7 +64,7 @@ impl Storage {
             ],
             Format::Csv => &[HEADER_LINES, "serialization.encoding"],
             Format::Json => &["serialization.encoding"],
-            Format::Parquet | Format::Orc => &[],
+            Format::Parquet | Format::Orc | Format::Avro => &[],
         };
         for key in passed_on {
             if let Some(value) = given.get(*key) {
@@ -96,9 +98,12 @@ pub(crate) fn check_property(format: Option<Format>, key: &str, value: &str) -> 
         key if let Some(column) = key.strip_prefix("mapping.") => (&[Json], is(column)),
         "parquet.mr.int96.write.zone" => (&[Parquet], false),
         "orc.force.positional.evolution.level" => (&[Orc], is("1")),
+        "avro.schema.url" => (&[Avro], is("none")),
         // These are options of Spark's own tables, which keep them among the SerDe's properties.
-        "datetimerebasemode" | "int96rebasemode" => (&[Parquet], !is("legacy")),
-        "pathglobfilter" | "modifiedbefore" | "modifiedafter" => (&[Parquet, Orc], false),
+        "datetimerebasemode" | "int96rebasemode" => (&[Parquet, Avro], !is("legacy")),
+        "avroschemaurl" => (&[Avro], false),
+        "positionalfieldmatching" | "enablestableidentifiersforuniontype" => (&[Avro], is("false")),
+        "pathglobfilter" | "modifiedbefore" | "modifiedafter" => (&[Parquet, Orc, Avro], false),
         _ => return Ok(()),
     };
     if is_harmless || format.is_some_and(|format| !formats.contains(&format)) {
@@ -170,6 +175,13 @@ fn delimiter(key: &str, value: &str) -> Result<char> {
         _ => Err(unsupported(format!("the property '{key}'='{value}'"))
             .with_hint("a delimiter of Hive text must be an ASCII character")),
     }
+}
+
+/// Returns the reader's schema, under Hive's name or under Spark's.
+pub(super) fn avro_options(given: &Pairs) -> Pairs {
+    let mut options = given.clone();
+    options.retain(|key, _| Options::name_of(key) == Some(Options::AVRO_SCHEMA));
+    options
 }
 
 fn lazy_simple_options(given: &Pairs) -> Result<Pairs> {

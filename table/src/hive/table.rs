@@ -437,7 +437,11 @@ impl HiveTable {
         let options = storage.options(self.has_timestamps())?;
         let is_by_position = matches!(format, Format::HiveText | Format::Csv)
             || position_option(Some(format), &storage.properties).is_some();
-        let own = partition.declared();
+        // An Avro schema says itself what has become of each column.
+        let mut own = partition.declared();
+        if options.given().contains_key(Options::AVRO_SCHEMA) {
+            own.clear();
+        }
         let table = self.entry.declared();
         let has = |columns: &[(String, String)], name: &str| {
             columns

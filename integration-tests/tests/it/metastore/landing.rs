@@ -130,7 +130,10 @@ fn spark_reads_the_external_tables_that_redeal_declares() {
             "(id int) USING csv OPTIONS (emptyValue '-') LOCATION 'csv'",
             "emptyvalue",
         ),
-        ("(id int) STORED AS AVRO LOCATION 'csv'", "the format AVRO"),
+        (
+            "(id int) STORED AS RCFILE LOCATION 'csv'",
+            "the format RCFILE",
+        ),
         (
             "(id int) STORED AS TEXTFILE LOCATION 'text' TBLPROPERTIES ('skip.footer.line.count'='1')",
             "'skip.footer.line.count'",

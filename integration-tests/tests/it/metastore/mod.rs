@@ -1,6 +1,7 @@
 //! Tables in a real Hive Metastore, which Spark writes and reads too.
 
 mod appends;
+mod avro;
 mod clocks;
 mod definitions;
 mod delta;

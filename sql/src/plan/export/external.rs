@@ -156,6 +156,7 @@ fn export_files(format: Format, declared: &Declaration, table: &dyn Table) -> Ex
             "parquet"
         }
         Format::Orc => "orc",
+        Format::Avro => "avro",
         Format::Csv => "csv",
         Format::HiveText => "textfile",
         Format::Json => "json",
