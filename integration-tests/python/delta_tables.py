@@ -1,5 +1,6 @@
 """Delta tables, and the buckets around them, as other engines leave them."""
 
+import json
 import os
 
 import deltalake
@@ -33,3 +34,30 @@ def change_feed(table, first):
     rows = pa.table(feed.read_all()).to_pylist()
     fields = ["_commit_version", "_change_type", "id", "v", "p"]
     return sorted(" ".join(str(row[field]) for field in fields) for row in rows)
+
+
+def add_constraint(table, condition):
+    deltalake.DeltaTable(f"warehouse/{table}").alter.add_constraint({"rule": condition})
+
+
+def takes_each(table, rows):
+    """For each row, whether delta-rs appends it."""
+    path = f"warehouse/{table}"
+    schema = pa.schema(deltalake.DeltaTable(path).schema().to_arrow())
+
+    def takes(row):
+        try:
+            deltalake.write_deltalake(path, pa.Table.from_pylist([row], schema), mode="append")
+        except Exception as error:
+            assert "Invalid data found" in str(error), error
+            return False
+        return True
+
+    return [takes(row) for row in json.loads(rows)]
+
+
+def with_generated_partition(table):
+    """An empty table that is partitioned by `twice`, which is generated from `v`."""
+    twice = deltalake.Field("twice", "integer", metadata={"delta.generationExpression": "v * 2"})
+    schema = deltalake.Schema([deltalake.Field("id", "integer"), deltalake.Field("v", "integer"), twice])
+    deltalake.DeltaTable.create(f"warehouse/{table}", schema, partition_by=["twice"])

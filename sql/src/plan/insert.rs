@@ -13,7 +13,7 @@ use super::multi_insert::check_copy_is_current;
 use super::partitions::{base_of, choose_partitions, partition_value};
 use super::planner::{Planner, Start};
 use super::stage_list::StageList;
-use super::write::{Naming, Way, plan_changes, plan_write, upsert};
+use super::write::{Naming, plan_changes, plan_new_rows, upsert};
 use crate::columns::{storable, with_column};
 use crate::context::Context;
 use crate::job::{Overwrite, Plan, WritePlan};
@@ -146,12 +146,11 @@ pub(super) fn plan_insertion(
         }
         _ => {
             let mut stages = StageList::default();
-            let shape = plan_write(
+            let shape = plan_new_rows(
                 &planner.context,
                 &target,
                 rows.query,
                 &rows.naming,
-                Way::Shortest,
                 &mut stages,
             )?;
             let only_partition = match &shape {

@@ -17,7 +17,7 @@ use super::planner::{Planner, Start, check_is_latest};
 use super::query::plan_query;
 use super::stage_list::StageList;
 use super::write::{
-    Changes, Naming, Way, key_values, plan_changes, plan_compaction_in_place, plan_write,
+    Changes, Naming, key_values, plan_changes, plan_compaction_in_place, plan_write,
 };
 use super::zorder::{in_z_order, rows_per_file};
 use crate::bind::{Names, Scope, bind_condition, filter};
@@ -310,7 +310,6 @@ fn plan_compaction(
         &target,
         rows,
         &Naming::all(all.schema.fields()),
-        Way::Shuffle,
         &mut stages,
     )?;
     let write = planner.write_plan(

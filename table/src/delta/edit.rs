@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 use super::history::{Version, vacuum_cutoff, versions};
 use super::log::{FileAction, action_of, vector_of};
 use super::partition_values::Speller;
-use super::properties::TYPE_WIDENING;
+use super::properties::{TYPE_WIDENING, keep_log_properties};
+use super::protocol::{CLUSTERING, ROW_TRACKING};
+use super::row_rules::rules_of;
 use super::snapshot::Snapshot;
 use super::tombstones::stored_files;
 use crate::interface::properties::Properties;
@@ -74,7 +76,25 @@ impl Edit {
         };
         if partitions.is_some() {
             check_files_fit(&old.definition, &now.definition).map_err(refused)?;
+            if !rules_of(old)?.imply(&rules_of(now)?) {
+                let cause = "its rows were not checked by the table's present constraints";
+                return Err(refused(cause.into()));
+            }
+            if now.protocol.has(ROW_TRACKING) {
+                let cause = "a row that has moved to another partition would share its row id";
+                return Err(refused(cause.into()));
+            }
         }
+        let has_same_columns = old.definition.schema == now.definition.schema
+            && old.definition.partitioning.names() == now.definition.partitioning.names();
+        if now.protocol.has(CLUSTERING) && !has_same_columns {
+            let cause = "it has other columns, which the table's clustering may not fit";
+            return Err(refused(cause.into()));
+        }
+        let mut metadata = old.metadata.clone();
+        let mut properties = old.definition.properties.clone();
+        keep_log_properties(&now.definition.properties, &mut properties);
+        metadata["configuration"] = json!(properties);
         let is_chosen =
             |file: &ScanFile| partitions.is_none_or(|chosen| chosen.contains(&file.partition));
         // A restore leaves the protocol as it is.
@@ -130,7 +150,7 @@ impl Edit {
                 .into_iter()
                 .map(|file| action_of(file, &old.source.partitioning))
                 .collect::<Result<_>>()?,
-            metadata: partitions.is_none().then(|| old.metadata.clone()),
+            metadata: partitions.is_none().then_some(metadata),
             ..Self::default()
         })
     }

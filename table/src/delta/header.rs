@@ -19,7 +19,8 @@ use super::kernel::{Failure, engine_for, explain, for_reading, store_of};
 use super::live_files::{LiveFiles, in_order};
 use super::log::{self, LOG_FOLDER};
 use super::obstacles::{Activity, Obstacles};
-use super::protocol::Protocol;
+use super::properties::{COMMIT_TIMESTAMPS, ROW_TRACKING_SUSPENDED};
+use super::protocol::{IN_COMMIT_TIMESTAMP, Protocol, ROW_TRACKING};
 use super::tombstones::{self, Tombstone};
 use crate::interface::properties::Properties;
 use crate::interface::{Definition, Partitioning, ScanFile, ScanFiles};
@@ -249,6 +250,29 @@ impl Header {
 
     pub fn allows_vectors(&self) -> bool {
         self.protocol.has("deletionVectors")
+    }
+
+    /// Says whether each commit must state a time that is later than that of the one before.
+    pub fn has_commit_timestamps(&self) -> bool {
+        self.protocol.has(IN_COMMIT_TIMESTAMP) && self.definition.is_set(COMMIT_TIMESTAMPS)
+    }
+
+    /// Says whether each new file must get row ids.
+    pub fn assigns_row_ids(&self) -> bool {
+        self.protocol.has(ROW_TRACKING) && !self.definition.is_set(ROW_TRACKING_SUSPENDED)
+    }
+
+    /// Says whether the protocol has a feature that properties of the log configure.
+    pub fn has_log_features(&self) -> bool {
+        self.protocol.has(IN_COMMIT_TIMESTAMP) || self.protocol.has(ROW_TRACKING)
+    }
+
+    /// Returns the highest row id that has been given out, if any has.
+    pub fn highest_row_id(&self) -> Result<Option<i64>> {
+        let highest = self
+            .log
+            .get_row_tracking_high_water_mark(self.engine.as_ref());
+        highest.map_err(|cause| self.unreadable(cause.into()))
     }
 
     pub fn is_mapped(&self) -> bool {

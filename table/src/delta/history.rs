@@ -1,6 +1,6 @@
 //! A table's versions, as far as its log still has them.
 
-use redeal_common::{Error, Result};
+use redeal_common::Result;
 use redeal_storage::{Location, written_at};
 use serde_json::Value;
 
@@ -32,11 +32,7 @@ pub fn versions(root: &Location) -> Result<Vec<u64>> {
 
 impl Version {
     pub fn read(root: &Location, number: u64) -> Result<Self> {
-        let gone = || {
-            Error::transient(format!(
-                "version {number} of {root} has been cleaned from its log"
-            ))
-        };
+        let gone = || log::cleaned(root, number);
         let mut actions = log::read_entry(root, number)?.ok_or_else(gone)?;
         let info = actions
             .iter_mut()

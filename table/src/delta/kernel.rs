@@ -15,6 +15,7 @@ use super::executor::SharedExecutor;
 use super::log::LOG_FOLDER;
 use super::properties::{CHECKPOINT_FLAGS, COLUMN_MAPPING, TRANSACTION_RETENTION};
 use super::protocol::Protocol;
+use super::row_rules::constraint_name;
 use crate::interface::properties::{FILE_RETENTION, Properties, duration_ms, flag, property};
 
 /// The kernel would open up to 1,000 files of a log at once, each with a file descriptor.
@@ -100,6 +101,7 @@ pub(super) fn for_reading(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure>
 /// expired.
 fn for_checkpoint(snapshot: SnapshotRef) -> Result<SnapshotRef, Failure> {
     with_properties(without_rules_for_rows(snapshot)?, |properties| {
+        properties.retain(|key, _| constraint_name(key).is_none());
         for key in [FILE_RETENTION, TRANSACTION_RETENTION] {
             if let Some(millis) = duration_ms(properties, key)? {
                 properties.insert(key.into(), format!("interval {millis} milliseconds"));

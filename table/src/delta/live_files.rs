@@ -153,6 +153,9 @@ impl ScanRow {
                 stats: text(rows, "stats"),
                 partition_values: Arc::new(pairs("partitionValues")?),
                 tags: pairs("tags")?,
+                base_row_id: long(constants, "baseRowId"),
+                default_row_commit_version: long(constants, "defaultRowCommitVersion"),
+                clustering_provider: text(constants, "clusteringProvider"),
             },
             size: long(rows, "size")?.try_into().ok()?,
             rows: text(rows, "stats")

@@ -43,6 +43,17 @@ pub(crate) struct Action {
     /// A file of a change data feed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cdc: Option<FileAction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub domain_metadata: Option<DomainMetadata>,
+}
+
+/// A `domainMetadata` action.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct DomainMetadata {
+    pub domain: String,
+    pub configuration: String,
+    pub removed: bool,
 }
 
 /// A `txn` action. In those that redeal writes, `version` is the version of the entry.
@@ -78,6 +89,12 @@ pub(crate) struct FileAction {
     pub deletion_vector: Option<DeletionVector>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tags: Option<BTreeMap<String, Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_row_id: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_row_commit_version: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clustering_provider: Option<String>,
 }
 
 impl FileAction {
@@ -104,6 +121,11 @@ pub(crate) struct LoggedFile {
     /// Files with equal values share them.
     pub partition_values: Arc<Pairs>,
     pub tags: Pairs,
+    /// The id of the file's first row, in a table with row tracking.
+    pub base_row_id: Option<i64>,
+    /// The version that first added the file, in a table with row tracking.
+    pub default_row_commit_version: Option<i64>,
+    pub clustering_provider: Option<String>,
 }
 
 impl LoggedFile {
@@ -112,6 +134,13 @@ impl LoggedFile {
         let (_, value) = values.find(|(key, _)| key.eq_ignore_ascii_case(column))?;
         value.as_deref()
     }
+}
+
+/// Returns the error for an entry that is needed, but gone.
+pub(super) fn cleaned(root: &Location, version: u64) -> Error {
+    Error::transient(format!(
+        "version {version} of {root} has been cleaned from its log"
+    ))
 }
 
 /// Returns what the log says of a file of a [`Snapshot`](super::snapshot::Snapshot).
@@ -138,6 +167,9 @@ pub(crate) fn action_of(file: &ScanFile, partitioning: &Partitioning) -> Result<
         deletion_vector: logged.deletion_vector.clone(),
         stats: logged.stats.clone(),
         tags: (!logged.tags.is_empty()).then(|| tags.collect()),
+        base_row_id: logged.base_row_id,
+        default_row_commit_version: logged.default_row_commit_version,
+        clustering_provider: logged.clustering_provider.clone(),
         ..FileAction::new(logged.path.clone(), values.collect(), file.size)
     })
 }

@@ -24,6 +24,7 @@ mod post_commit;
 mod properties;
 mod protocol;
 mod removed_files;
+mod row_rules;
 pub(crate) mod schema;
 mod snapshot;
 mod symlink_manifests;

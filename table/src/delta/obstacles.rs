@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::properties::COLUMN_MAPPING;
 use super::protocol::Protocol;
+use super::row_rules::GENERATION;
 use super::schema;
 use crate::interface::Definition;
 
@@ -23,12 +24,8 @@ pub(super) enum Activity {
     AddValues,
 }
 
-/// The keys of column metadata that bind writers, by how they start.
-const COLUMN_RULES: [(&str, &str); 3] = [
-    ("delta.invariants", "column invariants"),
-    ("delta.generationExpression", "generated columns"),
-    ("delta.identity.", "identity columns"),
-];
+/// The start of the keys in the metadata of an identity column.
+const IDENTITY: &str = "delta.identity.";
 /// The key of column metadata under which Spark notes collations.
 const COLLATIONS: &str = "__COLLATIONS";
 
@@ -87,13 +84,13 @@ impl Obstacles {
         let name = field["name"].as_str().unwrap_or("?");
         let path = parent.map_or_else(|| name.to_owned(), |parent| format!("{parent}.{name}"));
         let metadata = &field["metadata"];
-        for key in metadata.as_object().into_iter().flat_map(|all| all.keys()) {
-            let rule = COLUMN_RULES
-                .iter()
-                .find(|(start, _)| key.starts_with(start));
-            if let Some((_, rule)) = rule {
-                self.add(Activity::Commit, format!("{rule} (in `{path}`)"));
-            }
+        let mut keys = metadata.as_object().into_iter().flat_map(|all| all.keys());
+        if keys.any(|key| key.starts_with(IDENTITY)) {
+            self.add(Activity::Commit, format!("identity columns (in `{path}`)"));
+        }
+        if parent.is_some() && metadata.get(GENERATION).is_some() {
+            let name = format!("a generated field of a struct (in `{path}`)");
+            self.add(Activity::AddValues, name);
         }
         if metadata.get(COLLATIONS).is_some() {
             self.add(Activity::Commit, format!("a collation (in `{path}`)"));
@@ -169,10 +166,8 @@ fn ruled_out_by(key: &str, value: &str) -> Option<Activity> {
     }
     let binds_writers = if is("delta.enableChangeDataCapture") {
         !value.eq_ignore_ascii_case("false")
-    } else if is("delta.universalFormat.enabledFormats") {
-        !value.is_empty()
     } else {
-        key.to_lowercase().starts_with("delta.constraints.")
+        is("delta.universalFormat.enabledFormats") && !value.is_empty()
     };
     binds_writers.then_some(Activity::Commit)
 }

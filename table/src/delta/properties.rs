@@ -24,6 +24,15 @@ const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 pub(super) const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
 pub(super) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
 pub(super) const COLUMN_MAPPING: &str = "delta.columnMapping.mode";
+pub(super) const COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
+pub(super) const ROW_TRACKING_SUSPENDED: &str = "delta.rowTrackingSuspended";
+/// The starts of the properties of in-commit timestamps and of row tracking, in lower case.
+const LOG_PROPERTIES: [&str; 4] = [
+    "delta.enableincommittimestamps",
+    "delta.incommittimestamp",
+    "delta.enablerowtracking",
+    "delta.rowtracking",
+];
 /// The flags that say in which forms a checkpoint holds statistics. redeal does not set them.
 pub(super) const CHECKPOINT_FLAGS: [&str; 2] = [
     "delta.checkpoint.writeStatsAsJson",
@@ -113,6 +122,19 @@ pub(super) fn check_feed_columns(table: &Definition) -> Result<()> {
         ))),
         _ => Ok(()),
     }
+}
+
+/// Says whether a property describes the entries of the log, and not the table that they hold.
+pub(super) fn describes_log(key: &str) -> bool {
+    let key = key.to_lowercase();
+    LOG_PROPERTIES.iter().any(|start| key.starts_with(start))
+}
+
+/// The log goes on when its table is replaced or restored, so the properties that describe it stay.
+pub(super) fn keep_log_properties(now: &Properties, next: &mut Properties) {
+    next.retain(|key, _| !describes_log(key));
+    let kept = now.iter().filter(|(key, _)| describes_log(key));
+    next.extend(kept.map(|(key, value)| (key.clone(), value.clone())));
 }
 
 /// Says how to get past an error of [`check_values`] in the properties that a table has.

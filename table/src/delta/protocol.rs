@@ -7,18 +7,27 @@ use serde::{Deserialize, Serialize};
 use super::properties::{APPEND_ONLY, CHANGE_DATA_FEED, TYPE_WIDENING, VECTORS};
 use crate::interface::Definition;
 
+/// It asks for the statistics of some columns, and redeal records those of all.
+pub(super) const CLUSTERING: &str = "clustering";
+pub(super) const IN_COMMIT_TIMESTAMP: &str = "inCommitTimestamp";
+pub(super) const ROW_TRACKING: &str = "rowTracking";
+
 /// Features that ask nothing of a writer that only adds and removes whole files, or that redeal
 /// upholds, or that `obstacles.rs` looks for in the table's schema and properties.
-const HANDLED_FEATURES: [&str; 14] = [
+const HANDLED_FEATURES: [&str; 18] = [
+    "allowColumnDefaults",
     "appendOnly",
     "changeDataFeed",
     "checkConstraints",
+    CLUSTERING,
     "columnMapping",
     "deletionVectors",
     "domainMetadata",
     "generatedColumns",
     "identityColumns",
+    IN_COMMIT_TIMESTAMP,
     "invariants",
+    ROW_TRACKING,
     "timestampNtz",
     "typeWidening",
     "typeWidening-preview",
@@ -144,7 +153,13 @@ impl Protocol {
     /// Returns the protocol without the features that check or compute new rows, if it has any.
     pub fn without_rules_for_rows(&self) -> Option<Self> {
         let is_rule = |feature: &String| {
-            ["checkConstraints", "generatedColumns", "identityColumns"].contains(&feature.as_str())
+            let rules = [
+                "checkConstraints",
+                "generatedColumns",
+                "identityColumns",
+                "invariants",
+            ];
+            rules.contains(&feature.as_str())
         };
         let (rules, others): (Vec<_>, _) = self.features().into_iter().partition(is_rule);
         (!rules.is_empty()).then(|| Self {

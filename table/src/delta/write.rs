@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, unsupported};
 use redeal_formats::columns::max_length;
 
 use super::edit::Edit;
@@ -12,13 +12,15 @@ use super::handle::DeltaCommit;
 use super::obstacles::Activity;
 use super::properties::{
     APPEND_ONLY, CHANGE_DATA_FEED, TYPE_WIDENING, adopt_properties, check_feed_columns,
-    check_values, set_properties, uses_vectors, with_remedy,
+    check_values, describes_log, keep_log_properties, set_properties, uses_vectors, with_remedy,
 };
+use super::protocol::CLUSTERING;
+use super::row_rules::{check_types_stay, rules_of};
 use super::snapshot::Snapshot;
 use crate::interface::properties::{Properties, file_retention_ms, flag};
 use crate::interface::{
     ColumnRules, CommitHandle, Definition, Evolution, FileSpec, Notices, Partition, PendingWrite,
-    Redefinition, ScanFiles, Table, Target, WriteIntent,
+    Redefinition, RowRules, ScanFiles, Table, Target, WriteIntent,
 };
 
 struct DeltaWrite {
@@ -80,7 +82,12 @@ pub(super) fn begin_replacement(
 ) -> Result<Target> {
     old.check_writable()?;
     check_may_remove(&old.definition)?;
+    if old.protocol.has(CLUSTERING) {
+        return Err(unsupported("replacing a table that has clustering")
+            .with_hint("use INSERT OVERWRITE, or DROP TABLE and CREATE TABLE"));
+    }
     set_properties(&mut definition, properties, notices)?;
+    keep_log_properties(&old.definition.properties, &mut definition.properties);
     let files = FileSpec::plain(&definition.root);
     let write = DeltaWrite {
         base: Some(old),
@@ -119,6 +126,11 @@ pub(crate) fn begin_conversion(
 }
 
 impl DeltaWrite {
+    /// Returns the version whose definition the job keeps or alters.
+    fn continued(&self) -> Option<&Snapshot> {
+        self.base.as_deref().filter(|_| !self.replaces_table)
+    }
+
     fn restoring(&self, version: u64, partitions: Option<&BTreeSet<Partition>>) -> Result<Edit> {
         // Only the stand-in of a check has no version of its own.
         let Some(now) = &self.base else {
@@ -153,6 +165,9 @@ impl PendingWrite for DeltaWrite {
     ) -> Result<Box<dyn CommitHandle>> {
         if let Some(base) = &self.base {
             base.check_allows(activity_of(&intent))?;
+        }
+        if let Some(base) = self.continued() {
+            check_types_stay(base, &definition)?;
         }
         let mut edit = Edit::default();
         let operation = match intent {
@@ -222,6 +237,11 @@ impl PendingWrite for DeltaWrite {
         true
     }
 
+    fn row_rules(&self) -> Result<RowRules> {
+        self.continued()
+            .map_or(Ok(RowRules::default()), |base| rules_of(base))
+    }
+
     fn check_may_remove(&self, definition: &Definition) -> Result<()> {
         check_may_remove(definition)
     }
@@ -231,6 +251,16 @@ impl PendingWrite for DeltaWrite {
         match change {
             Redefinition::SetProperties(given) => set_properties(definition, given, &self.notices),
             Redefinition::UnsetProperties(keys) => {
+                let is_in_use = |key: &&String| {
+                    describes_log(key)
+                        && self
+                            .base
+                            .as_ref()
+                            .is_some_and(|base| base.has_log_features())
+                };
+                if let Some(key) = keys.iter().find(is_in_use) {
+                    return Err(unsupported(format!("unsetting the property {key}")));
+                }
                 let is_unset =
                     |known: &String| keys.iter().any(|key| known.eq_ignore_ascii_case(key));
                 definition.properties.retain(|known, _| !is_unset(known));

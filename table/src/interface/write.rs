@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redeal_common::{Error, Result};
 use redeal_proto::FooterMarks;
 
-use super::{CommitHandle, Definition, FileSpec, Partition, Redefinition, Repair, Table};
+use super::{CommitHandle, Definition, FileSpec, Partition, Redefinition, Repair, RowRules, Table};
 
 /// The table that a job writes to, while the job's stages are planned.
 pub struct Target {
@@ -91,6 +91,10 @@ pub(crate) trait PendingWrite {
         false
     }
 
+    fn row_rules(&self) -> Result<RowRules> {
+        Ok(RowRules::default())
+    }
+
     fn check_may_remove(&self, _definition: &Definition) -> Result<()> {
         Ok(())
     }
@@ -146,6 +150,11 @@ impl Target {
     /// the length of its column.
     pub fn fits_text(&self) -> bool {
         self.format.fits_text()
+    }
+
+    /// Returns what the table demands of the rows that a job adds.
+    pub fn row_rules(&self) -> Result<RowRules> {
+        self.format.row_rules()
     }
 
     /// Refuses to remove rows from a table that may only grow.

@@ -125,12 +125,10 @@ fn a_column_that_redeal_takes_otherwise_than_spark_is_warned_of_and_not_written(
     with_column("string", collated).failed(2, &["byte by byte", "a collation (in `c`)"]);
     with_column("interval day to second", json!({}))
         .failed(2, &["as it is encoded", "the type INTERVAL DAY TO SECOND"]);
-    with_column("integer", json!({"delta.generationExpression": "id + 1"}))
-        .failed(2, &["generated columns (in `c`)"]);
     with_column("long", json!({"delta.identity.start": 1}))
         .failed(2, &["identity columns (in `c`)"]);
     with_column("integer", json!({"delta.invariants": "{}"}))
-        .failed(2, &["column invariants (in `c`)"]);
+        .failed(2, &["the invariant of `c` has no expression"]);
     // A comment that merely names a rule binds nobody.
     with_column("integer", json!({"comment": "delta.invariants"})).succeeded();
     sandbox.sql("DELETE FROM t WHERE id = 2");

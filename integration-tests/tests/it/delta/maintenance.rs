@@ -140,12 +140,16 @@ fn a_restore_after_a_vacuum_needs_only_the_files_that_it_brings_back() {
 #[test]
 fn a_restore_brings_back_no_rule_that_redeal_cannot_uphold() {
     let sandbox = after("CREATE TABLE t AS SELECT 1 AS id");
-    set_properties(&sandbox, 1, json!({"delta.constraints.small": "id < 2"}));
+    set_properties(
+        &sandbox,
+        1,
+        json!({"delta.enableChangeDataCapture": "true"}),
+    );
     set_properties(&sandbox, 2, json!({"delta.logRetentionDuration": "long"}));
     set_properties(&sandbox, 3, json!({}));
     sandbox
         .try_sql("RESTORE t TO VERSION AS OF 1")
-        .failed(2, &["delta.constraints.small"]);
+        .failed(2, &["delta.enableChangeDataCapture"]);
     sandbox
         .try_sql("RESTORE t TO VERSION AS OF 2")
         .failed(2, &["delta.logRetentionDuration"]);

@@ -5,8 +5,10 @@
 mod change_feed;
 mod columns;
 mod engines;
+mod log_features;
 mod maintenance;
 mod properties;
+mod rules;
 
 use std::fs;
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -168,7 +168,6 @@ fn a_writer_feature_or_a_property_that_binds_writers_is_refused_by_name() {
     };
     for (key, value) in [
         ("delta.enableChangeDataCapture", "TRUE"),
-        ("delta.constraints.small", "id < 2"),
         ("delta.universalFormat.enabledFormats", "hudi"),
     ] {
         set_properties(&sandbox, 1, json!({key: value}));
@@ -176,13 +175,9 @@ fn a_writer_feature_or_a_property_that_binds_writers_is_refused_by_name() {
     }
     set_properties(&sandbox, 1, json!({}));
     for feature in [
-        "allowColumnDefaults",
         "checkpointProtection",
-        "clustering",
         "collations",
-        "inCommitTimestamp",
         "materializePartitionColumns",
-        "rowTracking",
     ] {
         set_features(&sandbox, &[], &[feature, "domainMetadata"]);
         is_only_read(feature);

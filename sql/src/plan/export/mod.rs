@@ -18,7 +18,7 @@ use redeal_table::{
 use super::insert::stored_columns;
 use super::planner::Planner;
 use super::stage_list::StageList;
-use super::write::{Naming, Way, plan_write};
+use super::write::{Naming, plan_write};
 use crate::job::Plan;
 use crate::logical;
 use crate::parse::{Export, ExportFiles};
@@ -86,7 +86,7 @@ fn plan_files(planner: &Planner, export: &Destination, mut query: logical::Query
         begin_export(definition, is_json)?
     };
     let mut stages = StageList::default();
-    plan_write(context, &target, query, &naming, Way::Shuffle, &mut stages)?;
+    plan_write(context, &target, query, &naming, &mut stages)?;
     instruct_writers(&mut stages, export, &style);
     check_holds_no_bad_records(root, &stages)?;
     if export.overwrites {

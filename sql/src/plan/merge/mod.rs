@@ -11,7 +11,7 @@ use redeal_table::{Capability, Target, WriteIntent};
 
 use super::insert::merge_schema;
 use super::planner::{Planner, Start};
-use super::write::{Changes, Naming, plan_changes};
+use super::write::{Changes, Naming, Rules, plan_changes};
 use crate::bind::{
     BoundRelation, Names, Scope, bind_condition, bind_relation, bind_row_value, filter, join_on,
     lift_subqueries, with_ctes,
@@ -38,10 +38,19 @@ struct Sides<'a> {
     table: Vec<Column>,
     /// The table's partition columns, as its conditions see them.
     partition_columns: Vec<Column>,
+    /// The table's rules, if the statement adds rows.
+    rules: Rules,
     id: Expr,
     target: Names,
     source: Names,
     both: Names,
+}
+
+/// The row that a clause leaves in the table.
+struct NewRow {
+    values: Vec<Expr>,
+    /// For each column, whether the clause gives it a value.
+    is_assigned: Vec<bool>,
 }
 
 pub(super) fn plan_row_changes(planner: &Planner, change: RowChange) -> Result<Plan> {
@@ -97,7 +106,7 @@ fn plan_in_scope(
             merge_schema(&mut target.definition, &given, &by_name)?;
         }
         Some(_) => {}
-        None => check_keys_stay(&target, &clauses)?,
+        None => check_keys_stay(context, &target, &clauses)?,
     }
 
     let mut rows = context.numbered_rows(&target)?;
@@ -113,7 +122,9 @@ fn plan_in_scope(
         .unwrap_or_default();
     let visible = Vec::from_iter(old.names.visible().cloned());
     let positions = target.definition.partition_positions();
+    let rules = adds_rows.then(|| Rules::of(context, &target));
     let sides = Sides {
+        rules: rules.transpose()?.unwrap_or_default(),
         context,
         outer: scope,
         feeds: target.has_change_feed(),
@@ -248,7 +259,7 @@ impl Sides<'_> {
                 columns[0].expr(),
             )
         };
-        let by_clause = |value: &dyn Fn(&[Expr]) -> Expr, otherwise: Expr| {
+        let by_clause = |value: &dyn Fn(&NewRow) -> Expr, otherwise: Expr| {
             let mut branches = Vec::new();
             for (number, row) in (0..).zip(&new_rows) {
                 let is_chosen = builder.call("=", vec![clause.clone(), builder.int(number)])?;
@@ -262,7 +273,7 @@ impl Sides<'_> {
         if adds_rows {
             for (position, column) in self.table.iter().enumerate() {
                 let null = builder.null(&column.data_type);
-                values.push(by_clause(&|row| row[position].clone(), null)?);
+                values.push(by_clause(&|row| row.values[position].clone(), null)?);
             }
         }
         if self.feeds {
@@ -274,7 +285,23 @@ impl Sides<'_> {
         if may_disagree {
             values.push(builder.call("concat_ws", key)?);
         }
-        let rows = lift_subqueries(builder, rows, &mut values)?;
+        let mut rows = lift_subqueries(builder, rows, &mut values)?;
+        let width = self.table.len();
+        if (0..width).any(|at| self.rules.is_generated(at)) {
+            // A value may be random, so it is computed once for all that use it.
+            let mut computed = Vec::new();
+            for (value, column) in values.iter_mut().zip(&self.table) {
+                *value = (builder.column_for(value.clone(), &column.name, &mut computed)).expr();
+            }
+            rows = rows.extend(computed);
+            for at in 0..width {
+                if let Some(generated) = self.rules.generate(builder, at, &values[..width])? {
+                    let is_left_out = |row: &NewRow| Expr::boolean(!row.is_assigned[at]);
+                    let is_left_out = by_clause(&is_left_out, Expr::boolean(false))?;
+                    values[at] = Expr::case(vec![(is_left_out, generated)], values[at].clone());
+                }
+            }
+        }
         let named = values
             .into_iter()
             .enumerate()
@@ -298,16 +325,13 @@ impl Sides<'_> {
         })
     }
 
-    /// Returns the assignment that `*` stands for in one column.
-    fn copy_from_source(&self, column: &Column, when: When) -> Result<(Vec<String>, Expr)> {
+    /// Returns the assignment that `*` stands for in one column, unless it leaves that column out.
+    fn copy_from_source(&self, at: usize, when: When) -> Result<Option<(Vec<String>, Expr)>> {
+        let column = &self.table[at];
         let path = vec![column.name.to_lowercase()];
         let found = self.source.find(&path);
-        if self.evolves_schema && matches!(found, Ok(None)) {
-            let value = match when {
-                When::Matched => column.expr(),
-                _ => self.context.builder.null(&column.data_type),
-            };
-            return Ok((path, value));
+        if (self.evolves_schema || self.rules.is_generated(at)) && matches!(found, Ok(None)) {
+            return Ok(None);
         }
         let Ok(Some((given, _))) = found else {
             return Err(Error::invalid(format!(
@@ -324,11 +348,11 @@ impl Sides<'_> {
             )?,
             _ => given.expr(),
         };
-        Ok((path, value))
+        Ok(Some((path, value)))
     }
 
     /// Returns the row that a clause leaves in the table, or `None` if the clause deletes.
-    fn new_row(&self, effect: &Effect, when: When) -> Result<Option<Vec<Expr>>> {
+    fn new_row(&self, effect: &Effect, when: When) -> Result<Option<NewRow>> {
         let builder = &self.context.builder;
         let names = || {
             self.table
@@ -366,8 +390,10 @@ impl Sides<'_> {
                 return Err(Error::invalid("SET * needs a source row"));
             }
             Effect::CopySource => {
-                let copy = |column| self.copy_from_source(column, when);
-                self.table.iter().map(copy).collect::<Result<_>>()?
+                let copy = |at| self.copy_from_source(at, when).transpose();
+                (0..self.table.len())
+                    .filter_map(copy)
+                    .collect::<Result<_>>()?
             }
         };
         for (path, _) in &mut assignments {
@@ -375,24 +401,28 @@ impl Sides<'_> {
                 path.remove(0);
             }
         }
-        let before = |column: &Column| {
-            if when == When::NotMatched {
-                builder.null(&column.data_type)
-            } else {
-                column.expr()
-            }
-        };
-        let old_row = self
-            .table
-            .iter()
-            .map(|column| (column.name.to_string(), before(column)))
-            .collect();
-        assign(builder, old_row, &assignments).map(Some)
+        let mut before = Vec::new();
+        let mut is_assigned = Vec::new();
+        for (at, column) in self.table.iter().enumerate() {
+            let value = match when {
+                When::NotMatched => {
+                    (self.rules.default_of(at)).unwrap_or_else(|| builder.null(&column.data_type))
+                }
+                When::Matched | When::NotMatchedBySource => column.expr(),
+            };
+            before.push((column.name.to_string(), value));
+            let name = column.name.to_lowercase();
+            is_assigned.push(assignments.iter().any(|(path, _)| path[0] == name));
+        }
+        Ok(Some(NewRow {
+            values: assign(builder, before, &assignments)?,
+            is_assigned,
+        }))
     }
 }
 
-/// Refuses an `UPDATE` that assigns to a column of the table's key.
-fn check_keys_stay(target: &Target, clauses: &[Clause]) -> Result<()> {
+/// Refuses an `UPDATE` that assigns to a column of the table's key, or to one that generates it.
+fn check_keys_stay(context: &Context, target: &Target, clauses: &[Clause]) -> Result<()> {
     let Some(key) = PrimaryKey::of(&target.definition)? else {
         return Ok(());
     };
@@ -402,12 +432,16 @@ fn check_keys_stay(target: &Target, clauses: &[Clause]) -> Result<()> {
     let Effect::Update(assignments) = &clause.effect else {
         return Ok(());
     };
-    for at in &key.columns {
-        let name = target.definition.schema.field(*at).name().to_lowercase();
-        if assignments
-            .iter()
-            .any(|(path, _)| path.last() == Some(&name) || path[0] == name)
-        {
+    let name_at = |at: usize| target.definition.schema.field(at).name().to_lowercase();
+    let is_assigned = |at: usize| {
+        let name = name_at(at);
+        let mut paths = assignments.iter().map(|(path, _)| path);
+        paths.any(|path| path.last() == Some(&name) || path[0] == name)
+    };
+    let rules = Rules::of(context, target)?;
+    for &at in &key.columns {
+        if is_assigned(at) || rules.sources_of(at).into_iter().any(is_assigned) {
+            let name = name_at(at);
             return Err(Error::invalid(format!(
                 "`{name}` is part of the table's key, \
                  and an UPDATE could leave two rows with one key"

@@ -23,6 +23,11 @@ pub(super) fn with_feed_columns(table: &Definition) -> Definition {
     wider
 }
 
+/// Returns the test for a row of change data, if a row has the `further` columns of a feed.
+pub(super) fn is_change_data(further: &[Expr]) -> Option<Expr> {
+    Some(further.last()?.clone().not_null_test())
+}
+
 /// Marks rows as the table's own.
 pub(super) fn as_data(builder: &Builder, rows: Query) -> Query {
     let marks = [builder.null(&Type::String), builder.null(&Type::Boolean)];

@@ -17,7 +17,7 @@ use redeal_table::{Target, all_partitions};
 use super::change_data::{as_data, rows_of_changes, with_feed_columns};
 use super::kept::Kept;
 use super::rows::Layout;
-use super::{Naming, NewFiles, Way};
+use super::{Naming, NewFiles, Rules, Way};
 use crate::context::Context;
 use crate::input::{InputExec, PlannedScan};
 use crate::logical::evaluate::Builtin;
@@ -133,7 +133,10 @@ pub(in crate::plan) fn plan_changes(
     } else if adds_rows {
         arms.push(of_finder(context.columns_for(table)));
     }
-    let new_files = NewFiles::of(context, target, &definition);
+    let mut new_files = NewFiles::of(context, target, &definition);
+    if adds_rows {
+        new_files.rules = Rules::of(context, target)?;
+    }
     if !arms.is_empty() {
         let all = definition.schema.fields();
         columns.extend(context.columns_for(all).drain(table.len()..));

@@ -19,6 +19,11 @@ pub(crate) enum Fill {
 }
 
 impl Fill {
+    /// A column that the statement leaves out is filled with an untyped NULL.
+    pub fn is_omitted(&self) -> bool {
+        matches!(self, Self::Constant(value) if value.data_type().is_null())
+    }
+
     /// Returns the expression that fills the column, for a query that gives these `outputs`.
     pub fn value(&self, builder: &Builder, outputs: &[Expr]) -> Expr {
         match self {

@@ -11,6 +11,7 @@ mod columns;
 mod kept;
 mod ordered;
 mod rows;
+mod rules;
 mod text;
 mod unshuffled;
 mod upsert;
@@ -35,6 +36,7 @@ pub(super) use changes::{Changes, plan_changes, stored};
 pub(super) use columns::Naming;
 use columns::{Fill, fill_columns};
 pub(super) use kept::plan_compaction_in_place;
+pub(super) use rules::Rules;
 pub(super) use upsert::{key_values, upsert};
 
 /// Beyond this much input, one key may have so many rows that 32 bits of their hashes often collide.
@@ -42,7 +44,7 @@ const WHOLE_HASH_BYTES: u64 = 8 << 30;
 
 /// The ways that a write's rows may take to its writers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Way {
+enum Way {
     /// The rows take the shortest way that gives well-sized files.
     Shortest,
     /// The rows are shuffled in their order, so that the writers can still be told how large their
@@ -50,18 +52,32 @@ pub(super) enum Way {
     Shuffle,
 }
 
-/// Adds the stages that write a query's rows to a table. Returns the partitions that an
-/// `INSERT OVERWRITE` of this shape replaces.
+/// Adds the stages that write a query's rows to a table, by its rules. Returns the partitions that
+/// an `INSERT OVERWRITE` of this shape replaces.
+pub(super) fn plan_new_rows(
+    context: &Context,
+    target: &Target,
+    query: Query,
+    naming: &Naming,
+    stages: &mut StageList,
+) -> Result<Overwrite> {
+    let files = NewFiles {
+        rules: Rules::of(context, target)?,
+        ..NewFiles::of(context, target, &target.definition)
+    };
+    files.plan(query, naming, Way::Shortest, stages)
+}
+
+/// Adds the stages that write the rows of an export, or rows that their table has already.
 pub(super) fn plan_write(
     context: &Context,
     target: &Target,
     query: Query,
     naming: &Naming,
-    way: Way,
     stages: &mut StageList,
-) -> Result<Overwrite> {
+) -> Result<()> {
     let files = NewFiles::of(context, target, &target.definition);
-    files.plan(query, naming, way, stages)
+    files.plan(query, naming, Way::Shuffle, stages).map(drop)
 }
 
 /// The files that a job writes to a table.
@@ -72,6 +88,8 @@ struct NewFiles<'a> {
     definition: &'a Definition,
     /// The columns of the rows, in the types that files hold.
     columns: Fields,
+    /// The rules that the rows must meet.
+    rules: Rules,
 }
 
 impl<'a> NewFiles<'a> {
@@ -89,10 +107,11 @@ impl<'a> NewFiles<'a> {
             target,
             definition,
             columns: definition.schema.fields().iter().map(column).collect(),
+            rules: Rules::default(),
         }
     }
 
-    /// Does what [`plan_write`] does.
+    /// Does what [`plan_new_rows`] does.
     fn plan(
         &self,
         query: Query,
@@ -110,6 +129,7 @@ impl<'a> NewFiles<'a> {
             naming,
             &mut context.notices.lock(),
         )?;
+        let query = self.rules.fill_omitted(builder, query, &mut fills)?;
         let has_one_partition = keys
             .iter()
             .all(|at| matches!(fills[*at], Fill::Constant(_)));
@@ -119,7 +139,7 @@ impl<'a> NewFiles<'a> {
         };
         let own_columns = 0..self.target.definition.schema.fields().len();
         let query = text::fit_text(builder, self.target, own_columns, query, &mut fills)?;
-        let rows = rows::shape(builder, query, &self.columns, &keys, &fills)?;
+        let rows = rows::shape(builder, query, &self.columns, &keys, &fills, &self.rules)?;
         let plan = stages.operators(context, rows.query)?;
 
         let carried = plan.schema();
@@ -264,9 +284,7 @@ pub(super) fn stored_values(
 /// and otherwise those that receive rows.
 fn replaced(partitioning: &Partitioning, keys: &[usize], fills: &[Fill]) -> Result<Overwrite> {
     let value = |at: &usize| match &fills[*at] {
-        // A column that the statement leaves out is filled with an untyped NULL, and names no
-        // partition.
-        Fill::Constant(value) if !value.data_type().is_null() => Some(Arc::clone(value)),
+        fill @ Fill::Constant(value) if !fill.is_omitted() => Some(Arc::clone(value)),
         _ => None,
     };
     let values: Option<Vec<_>> = keys.iter().map(value).collect();

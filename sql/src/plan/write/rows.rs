@@ -14,7 +14,7 @@ use redeal_common::Result;
 use redeal_formats::{Type, keeps_values_apart};
 use redeal_proto::ShuffleKey;
 
-use super::Fill;
+use super::{Fill, Rules};
 use crate::logical::evaluate::{Builtin, DrawKind, row_hash};
 use crate::logical::{Builder, Column, Columns, Expr, Kind, Plan, Query, SortKey, Substitution};
 use crate::optimize::inline_shared;
@@ -53,6 +53,7 @@ pub(super) fn shape(
     table: &Fields,
     partition_columns: &[usize],
     fills: &[Fill],
+    rules: &Rules,
 ) -> Result<Rows> {
     let outputs = query.values();
     let (mut input, Layout { mut keys, order }) = take_apart(query.plan);
@@ -140,6 +141,8 @@ pub(super) fn shape(
         keys = replaced(&from_content);
         values = replaced(&values);
     }
+
+    rules.guard(builder, &mut values)?;
 
     let key_hash = if keys.is_empty() {
         builder.literal(Arc::new(UInt64Array::from(vec![0])))

@@ -13,7 +13,7 @@ use redeal_table::properties::PrimaryKey;
 use super::changes::{Changes, stored};
 use super::rows::{Layout, take_apart};
 use super::text::fit_key;
-use super::{Fill, Naming, fill_columns, replaced};
+use super::{Fill, Naming, Rules, fill_columns, replaced};
 use crate::context::Context;
 use crate::job::Overwrite;
 use crate::logical::evaluate::{Builtin, row_hash};
@@ -46,6 +46,7 @@ pub(crate) fn upsert(
                       use SORT BY to sort each file";
         context.notices.lock().push(notice.into());
     }
+    let query = Rules::of(context, target)?.fill_omitted(builder, query, &mut fills)?;
     let query = fit_key(builder, target, keys, query, &mut fills)?;
 
     let outputs = query.values();

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::Commit;
 use super::files::Files;
+use super::row_ids::PRESERVED;
+use crate::delta::history::Version;
 use crate::delta::log::{Action, FileAction, Transaction};
 use crate::delta::protocol::Protocol;
 use crate::delta::schema;
@@ -24,8 +26,19 @@ impl Commit {
     fn actions(&self, version: u64, files: &Files) -> Result<Vec<Action>> {
         let now = chrono::Utc::now().timestamp_millis();
         let names = self.target.definition.partitioning.names();
+        let mut info = self.commit_info(now, &names);
+        if let Some(base) = &self.target.base {
+            if base.has_commit_timestamps() {
+                let before = Version::read(base.root(), version - 1)?.time;
+                info["inCommitTimestamp"] = now.max(before.saturating_add(1)).into();
+            }
+            if base.assigns_row_ids() {
+                info["tags"] = json!({PRESERVED: self.preserves_row_ids().to_string()});
+            }
+        }
+        // A table with in-commit timestamps needs this action first.
         let mut actions = vec![Action {
-            commit_info: Some(self.commit_info(now, &names)),
+            commit_info: Some(info),
             ..Action::default()
         }];
         if self.target.is_redefined() || self.edit.replaces_table {
@@ -63,7 +76,9 @@ impl Commit {
                 ..Action::default()
             });
         }
-        for new in files.added.iter().cloned() {
+        let mut added = files.added.clone();
+        actions.extend(self.assign_row_ids(version, &mut added)?);
+        for new in added {
             let add = FileAction {
                 modification_time: Some(now),
                 data_change,

@@ -3,6 +3,7 @@
 mod conflict;
 mod entry;
 mod files;
+mod row_ids;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
