@@ -71,7 +71,7 @@ def statements(url):
     assert "did you mean t?" in refusal(ask, cursor, "SELECT * FROM d.tt")
     assert "lasts only for the call" in refusal(ask, cursor, "SET redeal.timezone=UTC")
     assert "has 2 parameters" in refusal(ask, cursor, "SELECT ?, ?", 1)
-    assert "division by zero" in refusal(ask, cursor, "SELECT 1 DIV (id - 5) FROM d.t")
+    assert "division by zero" in refusal(ask, cursor, "SELECT 1 DIV (id % 5) FROM d.t")
 
     assert connection.adbc_get_info()["vendor_name"] == "redeal" and connection.adbc_get_table_types() == ["TABLE"]
     assert connection.adbc_get_table_schema("t", db_schema_filter="d").names == list(row)
