@@ -206,3 +206,12 @@ def write_special():
     write("snappy.avro", record(v="string"), [{"v": "some text"}], codec="snappy")
     Path("snappy.avro").write_bytes(Path("snappy.avro").read_bytes().replace(b"some", b"same"))
     write("Events/day=1/0.avro", record(v="int"), [{"v": 1}])
+
+
+def write_payments():
+    """Two files in `payments` have a credit of 1 and a debit of 2, in unions of opposite orders."""
+    kinds = [record(n="int") | {"name": name} for name in ["Credit", "Debit"]]
+    rows = [{"u": ("Credit", {"n": 1})}, {"u": ("Debit", {"n": 2})}]
+    write("payments/0.avro", record(u=kinds), rows)
+    write("payments/1.avro", record(u=kinds[::-1]), rows)
+    return {"both": json.dumps(record(u=kinds)), "credit": json.dumps(record(u=["null", kinds[0]]))}

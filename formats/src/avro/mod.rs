@@ -7,6 +7,7 @@ mod binary;
 mod container;
 mod decoder;
 mod defaults;
+mod members;
 mod resolution;
 mod schema;
 #[cfg(test)]
@@ -25,6 +26,7 @@ use crate::stored::{Hybrid, Leaf, as_meant};
 use binary::{Encoded, damaged};
 use container::{Block, Blocks, Codec, Header, KIND};
 use decoder::Records;
+pub(crate) use members::Members;
 use resolution::FieldStep;
 pub(crate) use schema::Schema;
 
@@ -78,6 +80,10 @@ impl AvroFile {
             stored,
             leaves,
         })
+    }
+
+    pub fn members(&self) -> Members {
+        Members::of(&self.reader)
     }
 
     /// Cuts the file into equal ranges of at most `target` bytes.

@@ -72,7 +72,14 @@ impl<'a> Resolver<'a> {
         let to = &self.reader[wanted];
         Ok(match (&from.kind, &to.kind) {
             (Kind::Union(branches), _) => {
-                Step::Branches(branches.iter().map(|own| self.step(*own, wanted)).collect())
+                let has_choice = self.writer.members(branches).len() > 1;
+                let step = |branch: &TypeId| {
+                    if has_choice {
+                        self.check_name(*branch, wanted)?;
+                    }
+                    self.step(*branch, wanted)
+                };
+                Step::Branches(branches.iter().map(step).collect())
             }
             (_, Kind::Union(branches)) => self.step_into_union(written, branches)?,
             (Kind::Flat(flat), _) if is_promotable(from, to) => Step::Flat(*flat),
@@ -93,6 +100,23 @@ impl<'a> Resolver<'a> {
             (Kind::Map(own), Kind::Map(values)) => Step::Map(self.step(*own, *values)?.into()),
             _ => return Err(mismatch(from, &describe(to))),
         })
+    }
+
+    /// A record may be renamed without an alias, but not where only its name tells it from the
+    /// other members of its union.
+    fn check_name(&self, written: TypeId, wanted: TypeId) -> Result<()> {
+        let from = &self.writer[written];
+        let candidates = match &self.reader[wanted].kind {
+            Kind::Union(branches) => branches,
+            _ => std::slice::from_ref(&wanted),
+        };
+        let fits = |id: &TypeId| distance(from, &self.reader[*id]).is_some();
+        match from.names.first() {
+            Some(name) if !candidates.iter().any(fits) => Err(Error::data(format!(
+                "a value has the type `{name}`, which the avroSchema does not have there"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn step_into_union(&mut self, written: TypeId, branches: &[TypeId]) -> Result<Step> {

@@ -6,6 +6,7 @@ use redeal_storage::{for_each_file, for_each_footer};
 
 use super::naming::by_name;
 use super::{Opened, Reading};
+use crate::avro::Members;
 use crate::columns::{char_length, common_type, map_leaves, position_of, sql_name};
 use crate::file::{Format, Inference, Nanoseconds, Options, PinnedFile};
 use crate::text::Shape;
@@ -17,7 +18,8 @@ const MIN_SAMPLE_BYTES: u64 = 64 << 10;
 const MAX_NOTICES: usize = 10;
 
 enum Found {
-    Fields(Fields, Option<u64>),
+    Fields(Fields, u64),
+    Avro(Fields, Members),
     Text(crate::text::Sample),
 }
 
@@ -53,10 +55,10 @@ pub fn infer_columns(
     };
     let look_at = |file: &PinnedFile| match reading.open_whole(*file)? {
         Opened::Text(text) => text.sample(sample_bytes(file)).map(Found::Text),
-        Opened::Avro(avro) => Ok(Found::Fields(columns_in(file, &avro.fields)?, None)),
+        Opened::Avro(avro) => Ok(Found::Avro(columns_in(file, &avro.fields)?, avro.members())),
         Opened::Columnar(columnar) => {
             let fields = columns_in(file, columnar.fields())?;
-            Ok(Found::Fields(fields, Some(columnar.rows())))
+            Ok(Found::Fields(fields, columnar.rows()))
         }
     };
     let found = if reading.format.is_some_and(Format::is_text) {
@@ -68,11 +70,17 @@ pub fn infer_columns(
     let mut columns = Vec::new();
     let mut row_counts = Vec::new();
     let mut shape = Shape::default();
+    let mut members = Members::default();
     let mut said = Vec::new();
     for (file, found) in files.iter().zip(found) {
         match found {
             Found::Fields(fields, rows) => {
-                row_counts.push(rows);
+                row_counts.push(Some(rows));
+                merge_columns(&mut columns, &fields).map_err(|error| error.at(file.path))?;
+            }
+            Found::Avro(fields, own) => {
+                row_counts.push(None);
+                members.merge(own).map_err(|error| error.at(file.path))?;
                 merge_columns(&mut columns, &fields).map_err(|error| error.at(file.path))?;
             }
             Found::Text(sample) => {

@@ -51,6 +51,25 @@ fn a_readers_schema_gives_defaults_aliases_and_wider_types() {
 }
 
 #[test]
+fn one_member_of_a_union_is_never_taken_for_another_of_the_same_shape() {
+    let sandbox = Sandbox::new();
+    let schemas = sandbox.python("avro_files.write_payments", &[]);
+    let read_as = |name: &str| {
+        let schema = schemas[name].as_str().unwrap();
+        format!("avro.`payments` OPTIONS (avroSchema '{schema}')")
+    };
+    let sums = format!(
+        "SELECT array(sum(u.member0.n), sum(u.member1.n)) FROM {}",
+        read_as("both")
+    );
+    assert_eq!(values(&sandbox, &sums), json!([[2, 4]]));
+    let outcome = sandbox.try_sql(&format!("SELECT * FROM {}", read_as("credit")));
+    outcome.failed(1, &["the type `Debit`"]);
+    let outcome = sandbox.try_sql("SELECT * FROM avro.`payments`");
+    outcome.failed(1, &["1.avro", "`u.member0` holds the type `Debit`"]);
+}
+
+#[test]
 fn logical_types_and_marks_give_values_their_meaning() {
     let sandbox = with_special_files();
     for (file, expected) in [

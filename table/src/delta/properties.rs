@@ -124,6 +124,21 @@ pub(super) fn check_feed_columns(table: &Definition) -> Result<()> {
     }
 }
 
+/// Refuses a column whose name the table's files use for their row ids or commit versions.
+pub(super) fn check_row_id_columns(table: &Definition) -> Result<()> {
+    let keys = [
+        "delta.rowTracking.materializedRowIdColumnName",
+        "delta.rowTracking.materializedRowCommitVersionColumnName",
+    ];
+    let mut reserved = keys.into_iter().filter_map(|key| table.property(key));
+    match reserved.find(|name| position_of(table.schema.fields(), name).is_some()) {
+        Some(name) => Err(Error::invalid(format!(
+            "the table's row tracking uses the name `{name}`, so no column can have it"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// Says whether a property describes the entries of the log, and not the table that they hold.
 pub(super) fn describes_log(key: &str) -> bool {
     let key = key.to_lowercase();

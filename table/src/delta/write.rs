@@ -12,7 +12,8 @@ use super::handle::DeltaCommit;
 use super::obstacles::Activity;
 use super::properties::{
     APPEND_ONLY, CHANGE_DATA_FEED, TYPE_WIDENING, adopt_properties, check_feed_columns,
-    check_values, describes_log, keep_log_properties, set_properties, uses_vectors, with_remedy,
+    check_row_id_columns, check_values, describes_log, keep_log_properties, set_properties,
+    uses_vectors, with_remedy,
 };
 use super::protocol::CLUSTERING;
 use super::row_rules::{check_types_stay, rules_of};
@@ -216,6 +217,7 @@ impl PendingWrite for DeltaWrite {
             }
         };
         check_feed_columns(&definition)?;
+        check_row_id_columns(&definition)?;
         check_values(&edit.properties_after(&definition)?).map_err(with_remedy)?;
         Ok(Box::new(DeltaCommit {
             definition,

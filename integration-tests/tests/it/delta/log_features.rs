@@ -96,6 +96,16 @@ fn a_new_file_gets_new_row_ids_and_a_file_that_stays_keeps_its_own() {
 }
 
 #[test]
+fn no_column_takes_the_name_under_which_files_hold_row_ids() {
+    let sandbox = with_row_tracking();
+    edit_entry(&sandbox, 0, "metaData", |metadata| {
+        metadata["configuration"]["delta.rowTracking.materializedRowIdColumnName"] = "ids".into();
+    });
+    let outcome = sandbox.try_sql("ALTER TABLE t ADD COLUMN IDS bigint");
+    outcome.failed(2, &["row tracking uses the name `ids`"]);
+}
+
+#[test]
 fn row_ids_follow_those_that_a_racing_writer_took() {
     let mut sandbox = with_row_tracking();
     sandbox.allow_gates();

@@ -106,6 +106,37 @@ fn a_rule_that_cannot_be_computed_stops_only_statements_that_add_rows() {
 }
 
 #[test]
+fn a_name_that_delta_rs_has_put_in_double_quotes_is_not_taken_for_a_string() {
+    let sandbox = after("CREATE TABLE t AS SELECT 'x' AS Name");
+    sandbox.python("delta_tables.add_constraint", &["t", "Name IS NOT NULL"]);
+    let insert = || sandbox.try_sql("INSERT INTO t VALUES ('y')");
+    insert().failed(2, &["cannot uphold", "a column to delta-rs"]);
+    set_properties(
+        &sandbox,
+        1,
+        json!({"delta.constraints.c": r#"`Name` <> "y""#}),
+    );
+    insert().failed(1, &["Name = y"]);
+}
+
+#[test]
+fn rules_see_text_as_it_is_fitted_to_its_length() {
+    let sandbox = after("CREATE TABLE t (c string, v string, n int)");
+    set_features(&sandbox, &[], &["generatedColumns", "checkConstraints"]);
+    edit_columns(&sandbox, |columns| {
+        columns[0]["metadata"] = json!({"__CHAR_VARCHAR_TYPE_STRING": "char(4)"});
+        columns[1]["metadata"] = json!({"__CHAR_VARCHAR_TYPE_STRING": "varchar(2)"});
+        columns[2]["metadata"] =
+            json!({"delta.generationExpression": "length(c) * 10 + length(v)"});
+    });
+    set_properties(&sandbox, 1, json!({"delta.constraints.c": "c <> 'no'"}));
+    sandbox.sql("INSERT INTO t (c, v) VALUES ('x', 'ab   '); UPDATE t SET c = 'y'");
+    assert_eq!(sandbox.sql("SELECT n FROM t"), [json!({"n": 42})]);
+    let outcome = sandbox.try_sql("UPDATE t SET c = 'no'");
+    outcome.failed(1, &["the constraint `c`"]);
+}
+
+#[test]
 fn a_constraint_outlasts_a_checkpoint_and_guards_types_and_restores() {
     let sandbox = with_constraint("'delta.checkpointInterval'='3'", "v > 0");
     sandbox.sql("INSERT INTO t VALUES (2, 2, 'a')");

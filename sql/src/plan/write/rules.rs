@@ -1,22 +1,28 @@
 //! Upholds a table's constraints, generated columns and defaults in the rows that a job adds.
 
+use arrow::datatypes::Fields;
 use redeal_common::{Error, Result};
 use redeal_formats::Type;
+use redeal_formats::columns::{max_length, position_of};
 use redeal_table::{RowCondition, Target};
 
 use super::change_data::is_change_data;
+use super::text::fitted;
 use super::{Fill, stored};
 use crate::bind::{Names, Scope, bind_condition, bind_row_value};
 use crate::context::Context;
 use crate::logical::evaluate::Builtin;
 use crate::logical::{Builder, Column, Columns, Expr, Query, Substitution};
-use crate::parse::parse_expression;
+use crate::parse::{self, parse_expression};
+use crate::script::code_tokens;
 
 const PLACE: &str = "a table's rule";
 
 /// A table's rules, as expressions over stand-ins for its columns. The default has none.
 #[derive(Default)]
 pub(crate) struct Rules {
+    fields: Fields,
+    /// The stand-in for each of those fields.
     columns: Vec<Column>,
     partition_columns: Vec<usize>,
     /// For each column, the expression that generates it.
@@ -40,29 +46,32 @@ impl Rules {
             return Ok(Self::default());
         }
         let builder = &context.builder;
-        let columns = context.columns_for(target.definition.schema.fields());
+        let fields = target.definition.schema.fields();
+        let columns = context.columns_for(fields);
         let names = Names::of(&[], columns.clone());
         let over_row = Scope::new(context).over(&names);
         let mut rules = Self {
+            fields: fields.clone(),
             partition_columns: target.definition.partition_positions(),
             ..Self::default()
         };
         for RowCondition { name, sql } in &stated.conditions {
             let name = format!("{name} ({sql})");
-            let bound = parse_expression(sql).and_then(|own| bind_condition(over_row, &own, PLACE));
+            let bound =
+                parse_rule(sql, fields).and_then(|own| bind_condition(over_row, &own, PLACE));
             let condition = usable(bound, &name)?;
             rules.checks.push(Check { name, condition });
         }
         for column in &columns {
-            let value_of = |scope: Scope, sql: &str| {
-                let value = bind_row_value(scope, &parse_expression(sql)?, PLACE)?;
+            let value_of = |scope: Scope, written: Result<parse::Expr>| {
+                let value = bind_row_value(scope, &written?, PLACE)?;
                 stored(builder, value, &column.name, &column.data_type)
             };
             let mut generated = None;
             if let Some(sql) = stated.generated.get(&*column.name) {
                 let name = format!("the generated column `{}` ({sql})", column.name);
-                let value = usable(value_of(over_row, sql), &name)?;
-                let as_stored = rules.as_stored(rules.generated.len(), value.clone());
+                let value = usable(value_of(over_row, parse_rule(sql, fields)), &name)?;
+                let as_stored = rules.as_stored(builder, rules.generated.len(), value.clone())?;
                 let condition = builder.call("<=>", vec![column.expr(), as_stored])?;
                 rules.checks.push(Check { name, condition });
                 generated = Some(value);
@@ -70,7 +79,7 @@ impl Rules {
             rules.generated.push(generated);
             let default = stated.defaults.get(&*column.name).map(|sql| {
                 let name = format!("the default of `{}` ({sql})", column.name);
-                usable(value_of(Scope::new(context), sql), &name)
+                usable(value_of(Scope::new(context), parse_expression(sql)), &name)
             });
             rules.defaults.push(default.transpose()?);
         }
@@ -183,17 +192,38 @@ impl Rules {
         let mut values = Substitution::new();
         for (at, column) in self.columns.iter().enumerate() {
             let value = stored(builder, row[at].clone(), &column.name, &column.data_type)?;
-            values.insert(column.clone(), self.as_stored(at, value));
+            values.insert(column.clone(), self.as_stored(builder, at, value)?);
         }
         Ok(values)
     }
 
-    /// A partition column stores the empty string as NULL.
-    fn as_stored(&self, column: usize, value: Expr) -> Expr {
-        if self.partition_columns.contains(&column) && value.data_type.native() == Type::String {
-            return Builtin::NormalizePartition.of(value);
+    /// Text is fitted to its column's length, and a partition column stores the empty string as NULL.
+    fn as_stored(&self, builder: &Builder, column: usize, mut value: Expr) -> Result<Expr> {
+        let field = &self.fields[column];
+        if let Some(length) = max_length(field) {
+            value = fitted(builder, value, field, length)?;
         }
-        value
+        if self.partition_columns.contains(&column) && value.data_type == Type::String {
+            value = Builtin::NormalizePartition.of(value);
+        }
+        Ok(value)
+    }
+}
+
+/// Reads a rule over these columns. The log does not say which engine wrote it.
+fn parse_rule(sql: &str, columns: &Fields) -> Result<parse::Expr> {
+    let tokens = code_tokens(sql).map(|(_, token)| token);
+    let mut in_double_quotes = tokens.filter_map(|own| own.strip_prefix('"')?.strip_suffix('"'));
+    // A name with a quote in it looks like several strings in a row.
+    let is_name = |text: &&str| {
+        let starts_name = |name: &String| name.starts_with(&format!("{text}\""));
+        position_of(columns, text).is_some() || columns.iter().any(|own| starts_name(own.name()))
+    };
+    match in_double_quotes.find(is_name) {
+        Some(name) => Err(Error::invalid(format!(
+            "\"{name}\" is a column to delta-rs, but a string to Spark"
+        ))),
+        None => parse_expression(sql),
     }
 }
 

@@ -72,7 +72,7 @@ pub(super) fn fit_key(
     fit_text(builder, target, key.columns.iter().copied(), query, fills)
 }
 
-fn fitted(builder: &Builder, value: Expr, column: &Field, length: u32) -> Result<Expr> {
+pub(super) fn fitted(builder: &Builder, value: Expr, column: &Field, length: u32) -> Result<Expr> {
     let text = stored(builder, value, column.name(), &Type::String)?;
     let needed = builder.call("length", vec![builder.call("rtrim", vec![text.clone()])?])?;
     let allowed = builder.int(length.try_into().unwrap_or(i32::MAX));
