@@ -215,3 +215,9 @@ def write_payments():
     write("payments/0.avro", record(u=kinds), rows)
     write("payments/1.avro", record(u=kinds[::-1]), rows)
     return {"both": json.dumps(record(u=kinds)), "credit": json.dumps(record(u=["null", kinds[0]]))}
+
+
+def write_large():
+    """A file of 20 MB in `large`, with the ids 0 to 19,999."""
+    rows = ({"id": at, "text": "x" * 1000} for at in range(20_000))
+    write("large/0.avro", record(id="long", text="string"), rows)

@@ -115,6 +115,24 @@ fn a_large_file_is_written_in_parts_and_read_in_ranges_while_the_store_throttles
 }
 
 #[test]
+fn a_large_avro_file_is_read_whole_and_in_parts() {
+    let (sandbox, minio, _proxy) = on_s3();
+    sandbox.python("avro_files.write_large", &[]);
+    upload(&sandbox, &minio, "large");
+    for size in ["1GB", "1MB"] {
+        let rows = sandbox.sql(&format!(
+            "SET redeal.task.inputSize = {size};
+             SELECT sum(id) AS ids, sum(length(text)) AS bytes FROM avro.`s3://lake/large`"
+        ));
+        assert_eq!(
+            rows,
+            [json!({"ids": 199_990_000, "bytes": 20_000_000})],
+            "{size}"
+        );
+    }
+}
+
+#[test]
 fn folders_globs_and_odd_names_mean_what_they_do_on_a_disk() {
     let (sandbox, minio, _proxy) = on_s3();
     let files = json!({
