@@ -141,6 +141,20 @@ fn what_cannot_be_read_is_named() {
 }
 
 #[test]
+fn an_avro_schema_is_a_mere_property_of_a_table_in_another_format() {
+    let sandbox = Sandbox::new();
+    sandbox.sql("COPY (SELECT 1 AS v) TO 'in'");
+    for (name, format) in [("named", "STORED AS PARQUET"), ("detected", "")] {
+        let script = format!(
+            "CREATE EXTERNAL TABLE {name} {format} LOCATION 'in'
+               TBLPROPERTIES ('avro.schema.literal'='unread', 'avro.schema.url'='unread');
+             SELECT v FROM {name}"
+        );
+        assert_eq!(values(&sandbox, &script), json!([1]), "{name}");
+    }
+}
+
+#[test]
 fn a_database_named_avro_keeps_its_tables() {
     let sandbox = with_special_files();
     let in_files = [json!({"v": 1, "day": 1})];

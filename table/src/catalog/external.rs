@@ -186,7 +186,12 @@ impl ExternalTable {
             let is_delimiter = key == "serialization.format"
                 && self.format == Some(Format::HiveText)
                 && !self.options.contains_key("delimiter");
-            if is_delimiter || (Options::name_of(key).is_some() && key != "comment") {
+            let is_option = match Options::name_of(key) {
+                // Tools such as Sqoop note an Avro schema in tables of other formats too.
+                Some(Options::AVRO_SCHEMA) => self.format == Some(Format::Avro),
+                name => name.is_some() && key != "comment",
+            };
+            if is_delimiter || is_option {
                 let is_open_csv = self.options.contains_key("serde");
                 let given = std::slice::from_ref(pair);
                 self.options

@@ -98,7 +98,7 @@ pub(crate) fn check_property(format: Option<Format>, key: &str, value: &str) -> 
         key if let Some(column) = key.strip_prefix("mapping.") => (&[Json], is(column)),
         "parquet.mr.int96.write.zone" => (&[Parquet], false),
         "orc.force.positional.evolution.level" => (&[Orc], is("1")),
-        "avro.schema.url" => (&[Avro], is("none")),
+        "avro.schema.url" if format.is_some() => (&[Avro], is("none")),
         // These are options of Spark's own tables, which keep them among the SerDe's properties.
         "datetimerebasemode" | "int96rebasemode" => (&[Parquet, Avro], !is("legacy")),
         "avroschemaurl" => (&[Avro], false),
