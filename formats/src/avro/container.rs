@@ -25,7 +25,6 @@ const MAX_BLOCK_BYTES: u64 = 512 << 20;
 
 type Marker = [u8; MARKER_BYTES as usize];
 
-#[derive(Clone)]
 pub(super) struct Header {
     metadata: BTreeMap<String, Vec<u8>>,
     marker: Marker,
@@ -255,7 +254,10 @@ impl Stream {
     }
 
     fn long(&mut self) -> io::Result<i64> {
-        let number = read_long(|| self.bytes(1).ok()?.pop());
+        let number = read_long(|| {
+            self.position += 1;
+            (&mut self.reader).bytes().next()?.ok()
+        });
         number.ok_or_else(|| io::Error::other("a number has no end"))
     }
 

@@ -38,10 +38,14 @@ pub(super) fn encode(schema: &Schema, id: TypeId, value: &Value) -> Option<Vec<u
             write_long(0, &mut bytes);
         }
         Kind::Union(branches) => {
-            let fitting = |(at, branch)| Some((at, encode(schema, branch, value)?));
-            let (at, encoded) = (0..).zip(branches.iter().copied()).find_map(fitting)?;
-            write_long(at, &mut bytes);
-            bytes.extend(encoded);
+            for (position, branch) in branches.iter().enumerate() {
+                if let Some(encoded) = encode(schema, *branch, value) {
+                    write_long(position as i64, &mut bytes);
+                    bytes.extend(encoded);
+                    return Some(bytes);
+                }
+            }
+            return None;
         }
     }
     Some(bytes)

@@ -58,7 +58,8 @@ fn move_to_its_table(estimator: &Estimator, mut join: Join) -> Result<Plan> {
     let table = table_with(&mut join.left, &tested);
     if !tested.is_empty() && !matches!(table, Plan::Join(own) if may_be_reordered(own)) {
         let table_rows = estimator.estimate(table)?.rows;
-        let (right, conditions) = (join.right.clone(), join.conditions.clone());
+        let right = join.right.clone();
+        let conditions = join.conditions.clone();
         let picked = table.clone().join(join.kind.clone(), right, conditions);
         if table_rows <= rows_above
             && estimator.estimate(&picked)?.rows <= table_rows * MAX_SHARE_KEPT
@@ -78,11 +79,12 @@ fn table_with<'a>(plan: &'a mut Plan, columns: &Columns) -> &'a mut Plan {
         plan,
         Plan::Join(join) if may_be_reordered(join) && (has_all(&join.left) || has_all(&join.right))
     );
-    match (is_within_a_side, plan) {
-        (true, Plan::Join(join)) => {
-            let Join { left, right, .. } = join.as_mut();
-            table_with(if has_all(left) { left } else { right }, columns)
-        }
-        (_, table) => table,
+    if !is_within_a_side {
+        return plan;
     }
+    let Plan::Join(join) = plan else {
+        return plan;
+    };
+    let Join { left, right, .. } = join.as_mut();
+    table_with(if has_all(left) { left } else { right }, columns)
 }

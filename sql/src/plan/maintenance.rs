@@ -17,7 +17,7 @@ use super::planner::{Planner, Start, check_is_latest};
 use super::query::plan_query;
 use super::stage_list::StageList;
 use super::write::{
-    Changes, Naming, key_values, plan_changes, plan_compaction_in_place, plan_write,
+    Changes, Naming, Rules, key_values, plan_changes, plan_compaction_in_place, plan_write,
 };
 use super::zorder::{in_z_order, rows_per_file};
 use crate::bind::{Names, Scope, bind_condition, filter};
@@ -160,6 +160,7 @@ fn plan_deduplication(
         adds_rows: false,
         feeds,
         rule: Rule::Each,
+        row_rules: Rules::default(),
         layout: None,
     };
     let stages = plan_changes(context, &target, changes)?;

@@ -253,14 +253,10 @@ impl PendingWrite for DeltaWrite {
         match change {
             Redefinition::SetProperties(given) => set_properties(definition, given, &self.notices),
             Redefinition::UnsetProperties(keys) => {
-                let is_in_use = |key: &&String| {
-                    describes_log(key)
-                        && self
-                            .base
-                            .as_ref()
-                            .is_some_and(|base| base.has_log_features())
-                };
-                if let Some(key) = keys.iter().find(is_in_use) {
+                if let Some(base) = &self.base
+                    && base.has_log_features()
+                    && let Some(key) = keys.iter().find(|key| describes_log(key))
+                {
                     return Err(unsupported(format!("unsetting the property {key}")));
                 }
                 let is_unset =

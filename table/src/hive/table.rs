@@ -438,10 +438,19 @@ impl HiveTable {
         let is_by_position = matches!(format, Format::HiveText | Format::Csv)
             || position_option(Some(format), &storage.properties).is_some();
         // An Avro schema says itself what has become of each column.
-        let mut own = partition.declared();
-        if options.given().contains_key(Options::AVRO_SCHEMA) {
-            own.clear();
+        if !options.given().contains_key(Options::AVRO_SCHEMA) {
+            self.check_engines_agree(partition, is_by_position)?;
         }
+        Ok(Reading {
+            format: Some(format),
+            options,
+            ..self.source.reading.clone()
+        })
+    }
+
+    /// Refuses a partition whose columns match its table's otherwise by name than by position.
+    fn check_engines_agree(&self, partition: &MetastoreEntry, is_by_position: bool) -> Result<()> {
+        let own = partition.declared();
         let table = self.entry.declared();
         let has = |columns: &[(String, String)], name: &str| {
             columns
@@ -461,10 +470,6 @@ impl HiveTable {
                 .with_hint("give the partition the columns that its files should be read with"));
             }
         }
-        Ok(Reading {
-            format: Some(format),
-            options,
-            ..self.source.reading.clone()
-        })
+        Ok(())
     }
 }

@@ -96,17 +96,21 @@ fn plan_in_scope(
         None if adds_rows => "UPDATE",
         None => "DELETE",
     };
-    match &source {
-        Some((rows, _)) if evolves_schema => {
-            let given = context.fields_of(&assigned_columns(&rows.names, &clauses, &alias));
-            let by_name = Naming {
-                by_name: true,
-                ..Naming::default()
-            };
-            merge_schema(&mut target.definition, &given, &by_name)?;
-        }
-        Some(_) => {}
-        None => check_keys_stay(context, &target, &clauses)?,
+    if evolves_schema && let Some((rows, _)) = &source {
+        let given = context.fields_of(&assigned_columns(&rows.names, &clauses, &alias));
+        let by_name = Naming {
+            by_name: true,
+            ..Naming::default()
+        };
+        merge_schema(&mut target.definition, &given, &by_name)?;
+    }
+    let rules = if adds_rows {
+        Rules::of(context, &target)?
+    } else {
+        Rules::default()
+    };
+    if source.is_none() {
+        check_keys_stay(&target, &rules, &clauses)?;
     }
 
     let mut rows = context.numbered_rows(&target)?;
@@ -122,9 +126,8 @@ fn plan_in_scope(
         .unwrap_or_default();
     let visible = Vec::from_iter(old.names.visible().cloned());
     let positions = target.definition.partition_positions();
-    let rules = adds_rows.then(|| Rules::of(context, &target));
     let sides = Sides {
-        rules: rules.transpose()?.unwrap_or_default(),
+        rules,
         context,
         outer: scope,
         feeds: target.has_change_feed(),
@@ -180,7 +183,7 @@ impl Sides<'_> {
     }
 
     fn changes(
-        &self,
+        self,
         mut rows: logical::Plan,
         source: Option<(logical::Plan, parse::Expr)>,
         clauses: &[Clause],
@@ -321,6 +324,7 @@ impl Sides<'_> {
             adds_rows,
             feeds: self.feeds,
             rule: if may_disagree { Rule::Once } else { Rule::Each },
+            row_rules: self.rules,
             layout: None,
         })
     }
@@ -422,7 +426,7 @@ impl Sides<'_> {
 }
 
 /// Refuses an `UPDATE` that assigns to a column of the table's key, or to one that generates it.
-fn check_keys_stay(context: &Context, target: &Target, clauses: &[Clause]) -> Result<()> {
+fn check_keys_stay(target: &Target, rules: &Rules, clauses: &[Clause]) -> Result<()> {
     let Some(key) = PrimaryKey::of(&target.definition)? else {
         return Ok(());
     };
@@ -438,7 +442,6 @@ fn check_keys_stay(context: &Context, target: &Target, clauses: &[Clause]) -> Re
         let mut paths = assignments.iter().map(|(path, _)| path);
         paths.any(|path| path.last() == Some(&name) || path[0] == name)
     };
-    let rules = Rules::of(context, target)?;
     for &at in &key.columns {
         if is_assigned(at) || rules.sources_of(at).into_iter().any(is_assigned) {
             let name = name_at(at);

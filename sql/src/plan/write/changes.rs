@@ -40,6 +40,8 @@ pub(crate) struct Changes {
     /// Whether the changes go to the table's change data feed.
     pub feeds: bool,
     pub rule: Rule,
+    /// The table's rules, which the new rows must meet.
+    pub row_rules: Rules,
     /// How the files are laid out, in terms of these stand-ins for the table's columns.
     pub layout: Option<(Vec<Column>, Layout)>,
 }
@@ -55,6 +57,7 @@ pub(in crate::plan) fn plan_changes(
         adds_rows,
         feeds,
         rule,
+        row_rules,
         layout,
     } = changes;
     let table = target.definition.schema.fields();
@@ -133,10 +136,10 @@ pub(in crate::plan) fn plan_changes(
     } else if adds_rows {
         arms.push(of_finder(context.columns_for(table)));
     }
-    let mut new_files = NewFiles::of(context, target, &definition);
-    if adds_rows {
-        new_files.rules = Rules::of(context, target)?;
-    }
+    let new_files = NewFiles {
+        rules: row_rules,
+        ..NewFiles::of(context, target, &definition)
+    };
     if !arms.is_empty() {
         let all = definition.schema.fields();
         columns.extend(context.columns_for(all).drain(table.len()..));

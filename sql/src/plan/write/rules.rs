@@ -62,7 +62,7 @@ impl Rules {
             let condition = usable(bound, &name)?;
             rules.checks.push(Check { name, condition });
         }
-        for column in &columns {
+        for (at, column) in columns.iter().enumerate() {
             let value_of = |scope: Scope, written: Result<parse::Expr>| {
                 let value = bind_row_value(scope, &written?, PLACE)?;
                 stored(builder, value, &column.name, &column.data_type)
@@ -71,7 +71,7 @@ impl Rules {
             if let Some(sql) = stated.generated.get(&*column.name) {
                 let name = format!("the generated column `{}` ({sql})", column.name);
                 let value = usable(value_of(over_row, parse_rule(sql, fields)), &name)?;
-                let as_stored = rules.as_stored(builder, rules.generated.len(), value.clone())?;
+                let as_stored = rules.as_stored(builder, at, value.clone())?;
                 let condition = builder.call("<=>", vec![column.expr(), as_stored])?;
                 rules.checks.push(Check { name, condition });
                 generated = Some(value);

@@ -46,7 +46,8 @@ pub(crate) fn upsert(
                       use SORT BY to sort each file";
         context.notices.lock().push(notice.into());
     }
-    let query = Rules::of(context, target)?.fill_omitted(builder, query, &mut fills)?;
+    let row_rules = Rules::of(context, target)?;
+    let query = row_rules.fill_omitted(builder, query, &mut fills)?;
     let query = fit_key(builder, target, keys, query, &mut fills)?;
 
     let outputs = query.values();
@@ -157,6 +158,7 @@ pub(crate) fn upsert(
         adds_rows: true,
         feeds,
         rule: Rule::Runs,
+        row_rules,
         layout: Some((table, layout)),
     };
     let overwrite = replaced(&target.definition.partitioning, &partition_columns, &fills)?;
