@@ -17,6 +17,7 @@ pub mod columns;
 mod conform;
 pub mod decimal;
 mod file;
+pub mod hudi_log;
 pub mod interval;
 mod map_keys;
 pub mod nested;
@@ -32,9 +33,14 @@ mod types;
 mod write;
 
 pub use self::parquet::{EncodedFile, FileStats, footer_of, has_hybrid_calendar};
+pub use avro::columns_of_schema as columns_of_avro_schema;
 pub use bounds::{Bound, Bounds, Column, Condition};
 pub use conform::{Conversion, keeps_values_apart, with_names};
 pub use file::{BadRecordSettings, BatchSize, Format, OpenFile, Options, PinnedFile};
+pub use orc::{
+    AcidEvent, OrcBytes, OrcCodec, OrcEncoder, for_each_acid_event, orc_has_hybrid_calendar,
+    rows_in_orc,
+};
 pub use read::{
     ColumnShare, Columns, FileRows, FileSummary, Inferred, Part, Reading, Span, field_id,
     infer_columns, physical_name,

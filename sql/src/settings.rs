@@ -166,6 +166,11 @@ pub(crate) fn codec_named(name: &str) -> Option<Compression> {
     Compression::from_str_name(&name.to_uppercase().replace("UNCOMPRESSED", "NONE"))
 }
 
+/// ORC's name for the compression of gzip is ZLIB.
+pub(crate) fn orc_codec_named(name: &str) -> Option<Compression> {
+    codec_named(&name.to_uppercase().replace("ZLIB", "GZIP"))
+}
+
 impl Settings {
     /// Says whether `SET` with this key means a setting, and not a variable of the script's own.
     /// A key that is nearly one of redeal's is a setting, so that the slip is reported.

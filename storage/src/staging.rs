@@ -323,12 +323,11 @@ fn remove_files(folder: &Path, prefix: &str) -> io::Result<bool> {
 /// The folder of a change data feed's files, which hold whole rows of their table.
 pub const CHANGE_DATA_FOLDER: &str = "_change_data";
 
-/// Returns the digest in a name that [`Staging::final_name`] made.
+/// Returns the digest in a name that [`Staging::final_name`] made for a Parquet or ORC file.
 pub fn digest_in_name(path: &str) -> Option<&str> {
-    let name = path
-        .rsplit('/')
-        .next()?
-        .strip_prefix("part-")?
-        .strip_suffix(".parquet")?;
+    let name = path.rsplit('/').next()?.strip_prefix("part-")?;
+    let name = name
+        .strip_suffix(".parquet")
+        .or(name.strip_suffix(".orc"))?;
     name.rsplit('-').next().filter(|digest| digest.len() == 64)
 }

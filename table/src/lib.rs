@@ -14,6 +14,8 @@
 //! | `delta/` | Delta tables |
 //! | `files/` | Plain files as a table, and exports |
 //! | `hive/` | Tables of plain files in a Hive Metastore |
+//! | `acid/` | Hive's transactional tables, which are only read |
+//! | `hudi/` | Hudi tables, which are only read |
 //! | `registry.rs` | The list of table formats |
 //! | `catalog/` | The warehouse, the metastore and paths |
 //!
@@ -22,10 +24,12 @@
 
 #![warn(missing_docs)]
 
+mod acid;
 mod catalog;
 mod delta;
 mod files;
 mod hive;
+mod hudi;
 mod interface;
 mod registry;
 
@@ -34,8 +38,8 @@ pub use files::{
     ExportState, Surroundings, begin_export, begin_overwrite, check_may_overwrite, export_state,
     holds_its_manifests_files, overwrite_state,
 };
-pub use hive::Metastore;
+pub use hive::{Metastore, ReadLock};
 pub use interface::*;
 pub use registry::{
-    check_outside_tables, discard_files, read_deletes, restore_commit, table_around,
+    check_outside_tables, discard_files, open_layers, read_deletes, restore_commit, table_around,
 };

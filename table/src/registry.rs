@@ -1,16 +1,18 @@
 //! The table formats, and the calls that find one by its name.
 
 use redeal_common::{Error, ErrorKind, JobId, Result};
-use redeal_proto::{Deletes, StoredWrite};
+use redeal_proto::{Deletes, Overlay, StoredWrite};
 use redeal_storage::{Access, Location, Staging};
 
+use crate::acid::Acid;
 use crate::delta::Delta;
 use crate::files::{Export, Overwrite};
 use crate::hive::Hive;
-use crate::interface::{CommitHandle, PathFormat, RowPositions, TableFormat};
+use crate::hudi::Hudi;
+use crate::interface::{CommitHandle, Layers, PathFormat, RowPositions, SplitToRead, TableFormat};
 
 /// Every table format.
-const FORMATS: &[&dyn TableFormat] = &[&Delta, &Hive, &Export, &Overwrite];
+const FORMATS: &[&dyn TableFormat] = &[&Delta, &Hive, &Export, &Overwrite, &Hudi, &Acid];
 
 /// The formats whose tables are found by their locations. A location is offered to each in this
 /// order, until one finds a table there.
@@ -90,6 +92,11 @@ pub fn restore_commit(stored: &StoredWrite, access: &Access) -> Result<Box<dyn C
 /// Reads the positions of a file's deleted rows.
 pub fn read_deletes(deletes: &Deletes) -> Result<RowPositions> {
     format_named(&deletes.format)?.read_deletes(&deletes.reference)
+}
+
+/// Opens a split whose table lays other files over it.
+pub fn open_layers(overlay: &Overlay, split: &SplitToRead) -> Result<Layers> {
+    format_named(&overlay.format)?.open_layers(&overlay.reference, split)
 }
 
 /// Removes all that a job has written below its folder. The caller must be certain that no table

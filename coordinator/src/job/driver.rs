@@ -14,7 +14,7 @@ use redeal_proto::record::Kind as Record;
 use redeal_proto::{Admission, Empty, Ending, Finished, JobRef};
 use redeal_sql::{Action, JobPlan, Plan, Planned, Repairs, Request, WritePlan};
 use redeal_storage::{Location, Staging};
-use redeal_table::{Repair, Step, discard_files};
+use redeal_table::{ReadLock, Repair, Step, discard_files};
 
 use super::bad_records::BadRecords;
 use super::cluster::Signals;
@@ -52,6 +52,8 @@ pub(crate) struct Driver {
     pub attached_to: Option<JobRef>,
     /// What the warehouse records once the job's statement has finished under its key.
     pub step: Option<Step>,
+    /// The lock that keeps the files which the job reads from being deleted.
+    pub read_lock: Option<ReadLock>,
     pub start: Start,
 }
 
@@ -106,6 +108,7 @@ impl Driver {
             may_delete_files: true,
             attached_to: None,
             step: None,
+            read_lock: None,
             start: Start::Statement,
         }
     }
@@ -174,8 +177,9 @@ impl Driver {
     }
 
     /// Removes the job's staging folder, and its files if its stored end says so.
-    async fn clean_up(&self, ending: Ending) {
+    async fn clean_up(&mut self, ending: Ending) {
         let job = self.job.id;
+        self.release_read_lock().await;
         if let Some(Ok(folder)) = ending.table_root.as_deref().map(Location::from_text) {
             let staging = Staging::new(&folder, job);
             if ending.discard && staging.folder().is_none() {
@@ -197,6 +201,14 @@ impl Driver {
         self.context
             .jobs()
             .end(&self.job, ending.finished.unwrap_or_default());
+    }
+
+    async fn release_read_lock(&mut self) {
+        if let Some(lock) = self.read_lock.take()
+            && let Err(panic) = tokio::task::spawn_blocking(|| lock.release()).await
+        {
+            tracing::warn!(job = %self.job.id, "the job's read lock may be left behind: {panic}");
+        }
     }
 
     async fn wait_for_tasks_to_stop(&self) {
@@ -258,8 +270,11 @@ impl Driver {
             notices,
             cleanup,
             step,
+            read_lock,
         } = self.plan(&request).await?;
         self.step = step;
+        self.release_read_lock().await;
+        self.read_lock = read_lock;
         for notice in notices {
             self.job.notify(notice);
         }
@@ -310,7 +325,7 @@ impl Driver {
             self.table_root = Some(folder.to_string());
         }
         if self.context.journal.is_durable() {
-            let stored = plan.store(self.step.as_ref())?;
+            let stored = plan.store(self.step.as_ref(), self.read_lock.as_mut())?;
             self.context.journal.record(id, || Record::Planned(stored));
         }
         let purpose = match &plan.action {

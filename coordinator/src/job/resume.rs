@@ -10,6 +10,7 @@ use redeal_proto::{
 };
 use redeal_sql::{Action, Stage};
 use redeal_storage::Location;
+use redeal_table::ReadLock;
 
 use super::context::JobContext;
 use super::driver::{Driver, Start, Work};
@@ -64,6 +65,8 @@ impl Driver {
             committing,
             ending,
         } = history;
+        let read_lock = plan.as_ref().and_then(|plan| plan.read_lock.as_deref());
+        self.read_lock = read_lock.map(ReadLock::restore).transpose()?;
         if let Some(ending) = ending {
             return Ok(Start::Ended(ending));
         }
@@ -106,6 +109,7 @@ impl Driver {
             action,
             step,
             definitions,
+            read_lock: _,
         }) = plan
         else {
             return Ok(Start::Statement);

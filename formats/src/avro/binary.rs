@@ -15,7 +15,7 @@ pub(super) fn damaged(cause: &str) -> Error {
 }
 
 /// The bytes of a block that are yet to be decoded.
-pub(super) struct Encoded<'a>(pub &'a [u8]);
+pub(crate) struct Encoded<'a>(pub &'a [u8]);
 
 impl<'a> Encoded<'a> {
     pub fn take(&mut self, length: usize) -> Result<&'a [u8]> {

@@ -3,6 +3,7 @@
 //! The apache-avro crate is not used, because it decodes a map into a hash table, whose order
 //! differs from run to run. It also drops the attributes in which Spark names its types.
 
+mod bare;
 mod binary;
 mod container;
 mod decoder;
@@ -23,7 +24,9 @@ use redeal_common::{Error, Result};
 
 use crate::file::{BatchSize, Input, Nanoseconds, Options};
 use crate::stored::{Hybrid, Leaf, as_meant};
-use binary::{Encoded, damaged};
+use bare::BareRecords;
+pub(crate) use binary::Encoded;
+use binary::damaged;
 use container::{Block, Blocks, Codec, Header, KIND};
 use decoder::Records;
 pub(crate) use members::Members;
@@ -32,8 +35,7 @@ pub(crate) use schema::Schema;
 
 pub(crate) struct AvroFile {
     input: Input,
-    header: Header,
-    codec: Codec,
+    framing: Framing,
     writer: Arc<Schema>,
     /// The schema that the options give, or else the writer's.
     reader: Arc<Schema>,
@@ -45,9 +47,21 @@ pub(crate) struct AvroFile {
     pub leaves: Vec<Vec<Leaf>>,
 }
 
+/// How the records of an input are kept apart.
+enum Framing {
+    Container(Header, Codec),
+    /// This many records follow each other, each behind its length.
+    Bare(u64),
+}
+
 /// Says whether a file has a whole Avro header. Hive text may start with the same four bytes.
 pub(crate) fn has_header(input: &Input) -> bool {
     Header::read(input).is_ok()
+}
+
+/// Returns the columns of the records that a schema in JSON describes.
+pub fn columns_of_schema(json: &str) -> Result<Fields> {
+    Ok(columns_of(&Schema::parse(json.as_bytes())?))
 }
 
 /// Returns the columns that any file has when it is read with this schema.
@@ -70,13 +84,28 @@ impl AvroFile {
         let reader = Arc::clone(options.avro_schema.as_ref().unwrap_or(&writer));
         let hybrid = Hybrid::of_avro(&|key| header.mark(key)).map_err(in_file)?;
         let (stored, leaves) = types::columns_of(&reader, &hybrid);
+        let codec = header.codec().map_err(in_file)?;
         Ok(Self {
-            codec: header.codec().map_err(in_file)?,
+            framing: Framing::Container(header, codec),
             fields: all_as_meant(&stored, &leaves, options.nanoseconds == Nanoseconds::Keep),
             input,
-            header,
             writer,
             reader,
+            stored,
+            leaves,
+        })
+    }
+
+    /// Opens the records of a block of a Hudi log, whose header has their schema.
+    pub fn of_bare_records(input: Input, schema: &[u8], records: u64) -> Result<Self> {
+        let schema = Arc::new(Schema::parse(schema).map_err(|error| error.at(input.path()))?);
+        let (stored, leaves) = types::columns_of(&schema, &Hybrid::default());
+        Ok(Self {
+            framing: Framing::Bare(records),
+            fields: all_as_meant(&stored, &leaves, false),
+            input,
+            writer: Arc::clone(&schema),
+            reader: schema,
             stored,
             leaves,
         })
@@ -100,7 +129,12 @@ impl AvroFile {
         Ok(AvroRows {
             steps: steps.map_err(|error| error.at(self.input.path()))?,
             columns: roots.iter().map(|at| self.stored[*at].clone()).collect(),
-            blocks: Blocks::open(&self.input, self.header, self.codec, part)?,
+            blocks: match self.framing {
+                Framing::Container(header, codec) => {
+                    Source::Container(Blocks::open(&self.input, header, codec, part)?)
+                }
+                Framing::Bare(records) => Source::Bare(BareRecords::open(&self.input, records)),
+            },
             input: self.input,
             writer: self.writer,
             batch,
@@ -117,11 +151,25 @@ pub(crate) struct AvroRows {
     columns: Fields,
     steps: Vec<FieldStep>,
     batch: BatchSize,
-    blocks: Blocks,
+    blocks: Source,
     /// The latest block, with the number of its records that are yet to be read.
     block: Block,
     /// Where the next record starts in that block.
     position: usize,
+}
+
+enum Source {
+    Container(Blocks),
+    Bare(BareRecords),
+}
+
+impl Source {
+    fn next_block(&mut self) -> Result<Option<Block>> {
+        match self {
+            Self::Container(blocks) => blocks.next_block(),
+            Self::Bare(records) => records.next_block(),
+        }
+    }
 }
 
 impl AvroRows {

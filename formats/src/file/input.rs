@@ -17,8 +17,12 @@ use redeal_storage::{Location, version_of};
 /// A run of bytes is fetched from a bucket in pieces of this size, a few ahead of its reader.
 const RUN_BYTES: u64 = 8 << 20;
 
+/// A file, or a range of one that is read as if it were a file.
 #[derive(Clone)]
-pub(crate) struct Input(Arc<Pinned>);
+pub(crate) struct Input {
+    file: Arc<Pinned>,
+    window: Range<u64>,
+}
 
 struct Pinned {
     path: String,
@@ -60,28 +64,44 @@ impl Input {
                 Place::Object(Box::new(Mutex::new(Ok(ranged))))
             }
         };
-        let input = Self(Arc::new(Pinned {
-            path: path.to_owned(),
-            size,
-            version: version.map(str::to_owned),
-            place,
-        }));
+        let input = Self {
+            file: Arc::new(Pinned {
+                path: path.to_owned(),
+                size,
+                version: version.map(str::to_owned),
+                place,
+            }),
+            window: 0..size,
+        };
         input.check()?;
         Ok(input)
     }
 
+    /// Returns some of these bytes as a file of their own. The range must lie within them.
+    pub fn window(&self, range: Range<u64>) -> Self {
+        Self {
+            file: Arc::clone(&self.file),
+            window: self.in_file(range),
+        }
+    }
+
+    fn in_file(&self, range: Range<u64>) -> Range<u64> {
+        let start = self.window.start;
+        start.saturating_add(range.start)..start.saturating_add(range.end)
+    }
+
     pub fn path(&self) -> &str {
-        &self.0.path
+        &self.file.path
     }
 
     pub fn size(&self) -> u64 {
-        self.0.size
+        self.window.end - self.window.start
     }
 
     pub fn stream(&self, range: Range<u64>) -> impl Read + Send + use<> {
         Cursor {
             input: self.clone(),
-            next: range.start,
+            next: self.in_file(range.clone()).start,
             at_hand: Bytes::new(),
         }
         .take(range.end - range.start)
@@ -124,7 +144,7 @@ impl Input {
             size,
             version,
             place,
-        } = &*self.0;
+        } = &*self.file;
         let metadata = match place {
             Place::File(_, failure) if let Some(failure) = failure.get() => {
                 return Err(failure.clone());
@@ -165,9 +185,10 @@ impl Input {
 
     /// Announces the column chunks that will be read, each with its column.
     pub fn expect(&self, chunks: impl Iterator<Item = (Range<u64>, usize)>) {
-        if let Place::Object(ranged) = &self.0.place
+        if let Place::Object(ranged) = &self.file.place
             && let Ok(ranged) = &mut *locked(ranged)
         {
+            let chunks = chunks.map(|(range, column)| (self.in_file(range), column));
             ranged.expect(chunks.collect());
         }
     }
@@ -187,7 +208,7 @@ fn read_object(ranged: &Mutex<Result<Ranged>>, start: u64, length: usize) -> io:
 
 impl Length for Input {
     fn len(&self) -> u64 {
-        self.0.size
+        self.size()
     }
 }
 
@@ -196,21 +217,21 @@ impl ChunkReader for Input {
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
         let rest = self.stream(start.min(self.size())..self.size());
-        Ok(match &self.0.place {
+        Ok(match &self.file.place {
             Place::File(..) => Box::new(BufReader::new(rest)),
             Place::Object(_) => Box::new(rest),
         })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let bytes: Bytes = match &self.0.place {
+        let bytes: Bytes = match &self.file.place {
             Place::File(..) => {
                 let end = start.saturating_add(length as u64).min(self.size());
                 let mut bytes = vec![0; end.saturating_sub(start) as usize];
                 self.stream(start.min(end)..end).read_exact(&mut bytes)?;
                 bytes.into()
             }
-            Place::Object(ranged) => read_object(ranged, start, length)?,
+            Place::Object(ranged) => read_object(ranged, self.in_file(start..start).start, length)?,
         };
         if length > bytes.len() {
             return Err(ParquetError::EOF(format!(
@@ -225,7 +246,7 @@ impl orc_rust::reader::ChunkReader for Input {
     type T = Box<dyn Read + Send>;
 
     fn len(&self) -> u64 {
-        self.0.size
+        self.size()
     }
 
     fn get_read(&self, start: u64) -> io::Result<Self::T> {
@@ -249,7 +270,7 @@ struct Cursor {
 
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match &self.input.0.place {
+        match &self.input.file.place {
             Place::File(file, failure) => {
                 let read = file.read_at(buffer, self.next).inspect_err(|error| {
                     if error.kind() != io::ErrorKind::Interrupted {

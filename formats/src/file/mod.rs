@@ -21,6 +21,9 @@ pub enum Format {
     Parquet,
     /// Apache ORC.
     Orc,
+    /// The rows inside the ORC files of a Hive ACID table. No statement can name this format.
+    #[serde(rename = "ACID")]
+    AcidOrc,
     /// Apache Avro's container files.
     Avro,
     /// Delimited text that may have quotes and a header, such as CSV or TSV.
@@ -47,7 +50,7 @@ impl Format {
     pub fn name(self) -> &'static str {
         match self {
             Self::Parquet => "Parquet",
-            Self::Orc => "ORC",
+            Self::Orc | Self::AcidOrc => "ORC",
             Self::Avro => "Avro",
             Self::Csv => "CSV",
             Self::HiveText => "TEXTFILE",
@@ -68,6 +71,7 @@ pub struct PinnedFile<'a> {
 }
 
 /// A file that is open for [`Reading::rows_of`](crate::Reading::rows_of).
+#[derive(Clone)]
 pub struct OpenFile(pub(crate) Input);
 
 impl PinnedFile<'_> {

@@ -8,9 +8,11 @@ use orc_rust::compression::{Compression, Decompressor};
 use orc_rust::reader::ChunkReader;
 use orc_rust::reader::metadata::{FileMetadata, read_metadata};
 use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
 use redeal_common::{Error, Result};
 
 use super::KIND;
+use super::write::SOFTWARE;
 use crate::file::Input;
 use crate::stored::{Calendar, WriterZone};
 
@@ -22,6 +24,8 @@ const HYBRID_CALENDAR: u32 = 1;
 const GREGORIAN_CALENDAR: u32 = 2;
 /// The kind of stream that holds the nanoseconds of a timestamp.
 const SECONDARY_STREAM: u32 = 5;
+/// The field of a footer that lists its types.
+const TYPES_TAG: u32 = 4;
 const BLOCK_BYTES: usize = 1 << 16;
 
 #[derive(Message)]
@@ -46,6 +50,8 @@ pub(super) struct Marks {
     encryption: Option<Encryption>,
     #[prost(uint32, tag = "11")]
     calendar: u32,
+    #[prost(string, tag = "12")]
+    software: String,
 }
 
 #[derive(Message)]
@@ -94,9 +100,10 @@ struct Stream {
 }
 
 impl Marks {
-    /// Says whether Apache ORC's Java library wrote the file, as it does for Hive and Spark.
+    /// Says whether Apache ORC's Java library wrote the file, as it does for Hive and Spark, or else
+    /// redeal, which stores times as that library does.
     pub fn is_from_java(&self) -> bool {
-        self.writer == JAVA_WRITER
+        self.writer == JAVA_WRITER || self.software.starts_with(SOFTWARE)
     }
 
     /// The Java library used the hybrid calendar before it had a mark for it, and no other writer
@@ -124,8 +131,9 @@ impl Marks {
     }
 }
 
-/// Reads a file's footer, as the library sees it and for its marks.
-pub(super) fn read_footer(input: &Input) -> Result<(FileMetadata, Marks)> {
+/// Reads a file's footer, as the library sees it and for its marks. With a `root`, the library sees
+/// the fields of the struct at that index as the file's columns.
+pub(super) fn read_footer(input: &Input, root: Option<usize>) -> Result<(FileMetadata, Marks)> {
     let path = input.path();
     let mut stored = input.guard(KIND, || stored_postscript(input))?.to_vec();
     let end = input.size() - 1 - stored.len() as u64;
@@ -151,13 +159,47 @@ pub(super) fn read_footer(input: &Input) -> Result<(FileMetadata, Marks)> {
     let metadata_length = postscript.metadata_length.unwrap_or(0);
     let length = postscript.footer_length.saturating_add(metadata_length);
     let footers = input.guard(KIND, || input.get_bytes(end.saturating_sub(length), length))?;
-    let mut tail = Bytes::from([&footers[..], &stored, &[stored.len() as u8]].concat());
-    let metadata = input
-        .guard(KIND, || read_metadata(&mut tail))
-        .map_err(|error| explain(path, error))?;
-    let footer = footers.slice(metadata_length as usize..);
-    let marks = input.guard(KIND, || decode(footer, metadata.compression()))?;
-    Ok((metadata, marks))
+    let parse = |footers: &[u8], postscript: &[u8]| {
+        let mut tail = Bytes::from([footers, postscript, &[postscript.len() as u8]].concat());
+        let metadata = input.guard(KIND, || read_metadata(&mut tail));
+        metadata.map_err(|error| explain(path, error))
+    };
+    let metadata = parse(&footers, &stored)?;
+    let (statistics, footer) = footers.split_at(metadata_length as usize);
+    let footer = footers.slice_ref(footer);
+    let footer = input.guard(KIND, || decompress(footer, metadata.compression()))?;
+    let marks = input.guard(KIND, || Marks::decode(&footer[..]))?;
+    let Some(root) = root else {
+        return Ok((metadata, marks));
+    };
+    let footer = as_stored(&input.guard(KIND, || with_root(&footer, root))?, &metadata);
+    let length = Postscript {
+        footer_length: footer.len() as u64,
+        ..Postscript::default()
+    };
+    stored.extend(length.encode_to_vec());
+    Ok((parse(&[statistics, &footer].concat(), &stored)?, marks))
+}
+
+/// Returns a footer whose first type, which is that of its rows, is a copy of a later one.
+fn with_root(footer: &[u8], root: usize) -> io::Result<Vec<u8>> {
+    let mut types = Vec::new();
+    let mut rest = footer;
+    while !rest.is_empty() {
+        let start = footer.len() - rest.len();
+        let (tag, wire_type) = decode_key(&mut rest)?;
+        skip_field(wire_type, tag, &mut rest, DecodeContext::default())?;
+        if tag == TYPES_TAG {
+            types.push(start..footer.len() - rest.len());
+        }
+    }
+    let (first, root) = (types.first().zip(types.get(root))).ok_or(io::ErrorKind::InvalidData)?;
+    Ok([
+        &footer[..first.start],
+        &footer[root.clone()],
+        &footer[first.end..],
+    ]
+    .concat())
 }
 
 /// The last byte of a file gives the length of the postscript before it.
@@ -181,10 +223,10 @@ fn explain(path: &str, error: Error) -> Error {
     ))
 }
 
-fn decode<M: Message + Default>(stored: Bytes, codec: Option<Compression>) -> io::Result<M> {
+fn decompress(stored: Bytes, codec: Option<Compression>) -> io::Result<Vec<u8>> {
     let mut plain = Vec::new();
     Decompressor::new(stored, codec, Vec::new()).read_to_end(&mut plain)?;
-    M::decode(&plain[..]).map_err(io::Error::other)
+    Ok(plain)
 }
 
 /// Returns the bytes as the file would store them without compressing them.
@@ -224,7 +266,7 @@ impl<'a> StripeInUtc<'a> {
         let stripe = &file.stripe_metadatas()[stripe];
         let place = (stripe.footer_offset(), stripe.footer_length());
         let stored = input.get_bytes(place.0, place.1)?;
-        let marks: StripeMarks = decode(stored.clone(), file.compression())?;
+        let marks = StripeMarks::decode(&decompress(stored.clone(), file.compression())?[..])?;
 
         // Of two values for one field, Protobuf takes the later.
         let utc = StripeMarks {

@@ -1,8 +1,10 @@
-//! Opens an ORC file through orc-rust.
+//! Opens an ORC file through orc-rust. `write/` encodes one.
 
+mod acid;
 mod footer;
 mod leaves;
 mod negative_nanos;
+mod write;
 
 use std::error::Error as StdError;
 use std::ops::Range;
@@ -20,25 +22,32 @@ use redeal_common::{Error, Result};
 
 use crate::bounds::{Bound, Bounds};
 use crate::columns::{contains_type, map_leaves, position_of, with_char_length};
-use crate::file::{Group, Input};
-use crate::stored::{Leaf, WriterZone, as_meant};
-use footer::{StripeInUtc, read_footer};
+use crate::file::{Group, Input, PinnedFile};
+use crate::stored::{Calendar, Leaf, WriterZone, as_meant};
+pub use acid::{AcidEvent, for_each_acid_event};
+use footer::{Marks, StripeInUtc, read_footer};
 use negative_nanos::WholeSeconds;
+pub use write::{OrcBytes, OrcCodec, OrcEncoder};
 
 const KIND: &str = "an ORC";
 /// About how much larger a stripe is in memory, which its file does not say.
 const EXPANSION: u64 = 4;
-const ACID_COLUMNS: [&str; 6] = [
-    "operation",
-    "originalTransaction",
-    "bucket",
-    "rowId",
-    "currentTransaction",
-    "row",
-];
 
-/// Hive puts this key in the footer of each file of an ACID table's changes.
-const ACID_INDEX: &str = "hive.acid.key.index";
+/// Says whether the dates of an ORC file are in Java's old calendar.
+pub fn orc_has_hybrid_calendar(file: PinnedFile) -> Result<bool> {
+    let (_, marks) = read_footer(&file.open_for_rows()?.0, None)?;
+    Ok(marks.calendar() == Calendar::Hybrid)
+}
+
+/// Counts the rows in the stripes that an ORC file's footer lists.
+pub fn rows_in_orc(file: PinnedFile) -> Result<u64> {
+    let (footer, _) = read_footer(&file.open_for_rows()?.0, None)?;
+    Ok(footer
+        .stripe_metadatas()
+        .iter()
+        .map(|own| own.number_of_rows())
+        .sum())
+}
 
 pub(crate) struct OrcFile {
     input: Input,
@@ -54,24 +63,24 @@ pub(crate) struct OrcFile {
 
 impl OrcFile {
     pub fn open(input: Input, keeps_nanoseconds: bool) -> Result<Self> {
-        let (footer, marks) = read_footer(&input)?;
-        let columns = footer.root_data_type().children();
-        let names = columns.iter().map(|column| column.name().to_lowercase());
-        if names.eq(ACID_COLUMNS.map(str::to_lowercase))
-            || footer.user_custom_metadata().contains_key(ACID_INDEX)
-        {
+        let (footer, marks) = read_footer(&input, None)?;
+        if acid::has_events(&footer) || acid::has_index(&footer) {
             return Err(Error::invalid(format!(
                 "{} is part of a Hive ACID table, not a plain file",
                 input.path()
             )));
         }
+        Ok(Self::of(input, footer, &marks, keeps_nanoseconds))
+    }
 
+    fn of(input: Input, footer: FileMetadata, marks: &Marks, keeps_nanoseconds: bool) -> Self {
+        let columns = footer.root_data_type().children();
         let mut stored = Vec::new();
         let mut fields = Vec::new();
         let mut all_leaves = Vec::new();
         for column in columns {
             let mut leaves = Vec::new();
-            leaves::add_leaves(column.data_type(), &marks, &mut leaves);
+            leaves::add_leaves(column.data_type(), marks, &mut leaves);
             let decoded = Field::new(column.name(), column.data_type().to_arrow_data_type(), true);
             // Only as a decimal does the library give every timestamp with all of its digits.
             let decoded = map_leaves(&decoded, &mut |data_type| match data_type {
@@ -87,14 +96,14 @@ impl OrcFile {
             stored.push(decoded);
             all_leaves.push(leaves);
         }
-        Ok(Self {
+        Self {
             input,
             footer: Arc::new(footer),
             is_from_java: marks.is_from_java(),
             stored: stored.into(),
             fields: fields.into(),
             leaves: all_leaves,
-        })
+        }
     }
 
     pub fn groups(&self) -> Vec<Group> {

@@ -130,7 +130,10 @@ impl Columnar {
 impl Reading {
     /// Says whether the files are known to be text or Avro, whose rows are not counted in a footer.
     pub fn lacks_footers(&self) -> bool {
-        !matches!(self.format, None | Some(Format::Parquet | Format::Orc))
+        !matches!(
+            self.format,
+            None | Some(Format::Parquet | Format::Orc | Format::AcidOrc)
+        )
     }
 
     fn open_whole(&self, file: PinnedFile) -> Result<Opened> {
@@ -152,6 +155,10 @@ impl Reading {
             }
             Some(Format::Orc) => {
                 let file = OrcFile::open(input.clone(), keeps_nanoseconds)?;
+                Opened::Columnar(Columnar::Orc(Box::new(file)))
+            }
+            Some(Format::AcidOrc) => {
+                let file = OrcFile::open_acid_rows(input.clone(), keeps_nanoseconds)?;
                 Opened::Columnar(Columnar::Orc(Box::new(file)))
             }
             Some(Format::Avro) => {

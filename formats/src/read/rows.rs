@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use arrow::datatypes::{Field, FieldRef, Fields};
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use redeal_common::{Error, Result};
 
 use super::naming::relabel;
 use super::{Columnar, Columns, Opened, Reading};
-use crate::avro::AvroRows;
+use crate::avro::{AvroFile, AvroRows};
 use crate::columns::position_of;
 use crate::conform::Conversion;
 use crate::file::{BatchSize, Input, Nanoseconds, OpenFile, PinnedFile};
@@ -89,15 +90,48 @@ impl Reading {
         wanted: &Fields,
         batch: BatchSize,
     ) -> Result<FileRows> {
+        let is_cut = (extent.as_ref()).is_some_and(|extent| extent.end < input.size());
+        let opened = self.open(&input, is_cut)?;
+        self.rows_of_opened(input, opened, extent, wanted, batch)
+    }
+
+    /// Opens Avro records that each follow their length, as those in a Hudi log do.
+    pub(crate) fn rows_of_bare_avro(
+        &self,
+        input: Input,
+        schema: &[u8],
+        records: u64,
+        wanted: &Fields,
+        batch: BatchSize,
+    ) -> Result<FileRows> {
+        let avro = AvroFile::of_bare_records(input.clone(), schema, records)?;
+        let rows = self.rows_of_opened(input, Opened::Avro(Box::new(avro)), None, wanted, batch)?;
+        let span = Span {
+            rows: 0..records,
+            rows_in_file: records,
+        };
+        Ok(FileRows {
+            span: Some(span),
+            ..rows
+        })
+    }
+
+    fn rows_of_opened(
+        &self,
+        input: Input,
+        opened: Opened,
+        extent: Option<Range<u64>>,
+        wanted: &Fields,
+        batch: BatchSize,
+    ) -> Result<FileRows> {
         let path = input.path();
         let size = input.size();
-        let is_cut = extent.as_ref().is_some_and(|extent| extent.end < size);
         let match_in = |in_file: &Fields, leaves: &[Vec<Leaf>]| {
             let matched = self.match_columns(in_file, leaves, wanted);
             matched.map_err(|error| error.at(path))
         };
         let mut span = None;
-        let (reader, matched) = match self.open(&input, is_cut)? {
+        let (reader, matched) = match opened {
             Opened::Text(text) => {
                 let rows = text.rows(extent.unwrap_or(0..size), wanted, &self.fields, batch)?;
                 (Reader::Text(Box::new(rows)), Matched::of_text(wanted))
@@ -207,6 +241,11 @@ fn check_column(in_file: &Field, leaves: &[Leaf], wanted: &Field, is_declared: b
 }
 
 impl FileRows {
+    /// Returns the path of the rows' file.
+    pub fn path(&self) -> &str {
+        self.input.path()
+    }
+
     /// Returns the next rows as the file has them, or `None` at the end of the part.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let batch = match &mut self.reader {
@@ -220,6 +259,18 @@ impl FileRows {
             self.input.check()?;
         }
         Ok(batch)
+    }
+
+    /// Returns the wanted columns of the next rows, or `None` at the end of the part.
+    pub fn next_columns(&mut self) -> Result<Option<Vec<ArrayRef>>> {
+        let Some(batch) = self.next_batch()? else {
+            return Ok(None);
+        };
+        let expand = |column: &ArrayRef| match column.data_type() {
+            DataType::Dictionary(_, values) => cast(column, values).map_err(Error::data),
+            _ => Ok(column.clone()),
+        };
+        self.columns(&batch, expand).map(Some)
     }
 
     /// Returns what the user should know about the rows that were read so far.

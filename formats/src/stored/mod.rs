@@ -20,7 +20,7 @@ use crate::columns::{key_and_value, map_leaves, position_of, timestamp_type};
 use crate::map_keys::check_distinct_keys;
 use crate::time::hybrid::{FIRST_GREGORIAN_DAY, START_OF_ZONE_HISTORY};
 pub(crate) use hybrid::Hybrid;
-pub(crate) use times::{Calendar, WriterZone};
+pub(crate) use times::{Calendar, ORC_EPOCH, WriterZone};
 
 /// How a file stores one flat column or field.
 #[derive(Clone, Debug)]

@@ -20,7 +20,7 @@ use crate::time::{DAY, SECOND, write_local_time};
 /// The number that INT96 has for 1970-01-01.
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 /// ORC counts seconds from the moment at which its writer's clocks showed 2015-01-01 00:00:00.
-const ORC_EPOCH: i64 = 16_436 * DAY;
+pub(crate) const ORC_EPOCH: i64 = 16_436 * DAY;
 const NANOS_IN_A_SECOND: i128 = 1_000_000_000;
 
 /// The calendar in which a file counts its days.

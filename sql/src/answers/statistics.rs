@@ -92,7 +92,7 @@ pub(super) fn statistics(
         };
         if let Some(total) = totals.get_mut(group) {
             total.files += 1;
-            total.bytes += file.size as i64;
+            total.bytes += (file.size + file.added_bytes()) as i64;
             total.rows = total
                 .rows
                 .zip(source.live_rows(file)?)

@@ -181,6 +181,7 @@ fn describe_writers(write: &WriteSink) -> String {
 fn write_action(write: &WriteSink) -> &'static str {
     match write.text {
         Some(_) => "write text files",
+        None if write.orc.is_some() => "write ORC files",
         None => "write Parquet files",
     }
 }

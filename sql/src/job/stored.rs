@@ -8,7 +8,7 @@ use redeal_proto::{
     StoredPlan, StoredStage, StoredWrite, required, stored_plan, stored_write,
 };
 use redeal_storage::Access;
-use redeal_table::{Partition, Partitioning, Step, restore_commit};
+use redeal_table::{Partition, Partitioning, ReadLock, Step, restore_commit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,7 +17,11 @@ use crate::stage::{Branch, Stage, Tasks};
 
 impl JobPlan {
     /// Returns the plan as the journal stores it.
-    pub fn store(&self, step: Option<&Step>) -> Result<StoredPlan> {
+    pub fn store(
+        &self,
+        step: Option<&Step>,
+        read_lock: Option<&mut ReadLock>,
+    ) -> Result<StoredPlan> {
         let action = match &self.action {
             Action::Query(columns) => stored_plan::Action::Columns(encode_schema(columns)),
             Action::Write(write) => stored_plan::Action::Write(store_write(write)?),
@@ -38,6 +42,7 @@ impl JobPlan {
             definitions: self.definitions.clone(),
             action: Some(action),
             step: step.map(to_json).transpose()?,
+            read_lock: read_lock.map(ReadLock::store).transpose()?,
         })
     }
 }

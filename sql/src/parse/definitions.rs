@@ -2,6 +2,7 @@
 
 use redeal_common::{Error, Result, unsupported};
 
+use super::ast::{Query, Relation};
 use super::parser::{Parser, refuse};
 use super::{CreateTable, IfExists, Statement, TableName};
 
@@ -132,6 +133,12 @@ impl Parser {
     fn table_definition(&mut self, mut create: CreateTable) -> Result<Statement> {
         if self.eat("like") {
             create.like = Some(self.table_name()?);
+        } else if self.eat_any(&["deep clone", "clone"]) {
+            let first = self.at;
+            let source = self.table_name()?;
+            let rows = Relation::Table(source.clone(), self.span_from(first));
+            create.query = Some(Query::all_of(rows, self.span_from(first)));
+            create.cloned = Some(source);
         } else if self.is_next("(") {
             create.columns = self.list(|parser| {
                 parser.refuse_constraint()?;
@@ -185,6 +192,9 @@ impl Parser {
         let has_query = self.eat("as") || self.is_next("select") || self.is_at_subquery();
         if has_query && create.like.is_some() {
             return Err(Error::invalid("CREATE TABLE … LIKE takes no query"));
+        }
+        if has_query && create.cloned.is_some() {
+            return Err(Error::invalid("CREATE TABLE … DEEP CLONE takes no query"));
         }
         if has_query {
             create.query = Some(self.query()?);

@@ -139,6 +139,8 @@ pub(crate) struct CreateTable {
     pub if_exists: IfExists,
     /// The table whose definition is copied.
     pub like: Option<TableName>,
+    /// The table after `DEEP CLONE`. The query is then that of all its rows.
+    pub cloned: Option<TableName>,
     /// The name of a clause that asks for a layout of files, such as `CLUSTERED BY`.
     pub layout: Option<&'static str>,
     pub columns: Vec<ColumnDefinition>,

@@ -28,6 +28,8 @@ pub(super) struct NewRows {
     pub naming: Naming,
     /// Whether the rows replace all rows of their partitions.
     pub replace: bool,
+    /// Whether every row is written, whatever the table's key and the write mode say.
+    pub keeps_all: bool,
 }
 
 /// The stages and the write that add some rows.
@@ -93,6 +95,7 @@ pub(super) fn plan_insert(planner: &Planner, insert: Insert) -> Result<Plan> {
             query,
             naming,
             replace,
+            keeps_all: false,
         },
     )?;
     if let Some(filled) = filled {
@@ -141,7 +144,7 @@ pub(super) fn plan_insertion(
 ) -> Result<Insertion> {
     let mode = planner.context.request.settings.write_mode;
     match PrimaryKey::of(&target.definition)? {
-        Some(key) if mode != WriteMode::Insert => {
+        Some(key) if mode != WriteMode::Insert && !rows.keeps_all => {
             plan_keyed_insertion(planner, name, target, rows, &key)
         }
         _ => {

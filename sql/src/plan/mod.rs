@@ -21,7 +21,7 @@ mod zorder;
 
 use arrow::array::RecordBatch;
 use redeal_common::{Cancellation, Error, Result};
-use redeal_table::{PastVersions, Receipt, Repair, Step};
+use redeal_table::{PastVersions, ReadLock, Receipt, Repair, Step};
 
 use crate::answers;
 use crate::job::{Action, DryRun, Explanation, Plan, Replay, explain};
@@ -58,6 +58,8 @@ pub struct Planned {
     /// What to record once the plan has been carried out, if the statement has a job key and may
     /// change something.
     pub step: Option<Step>,
+    /// The lock that the job must hold for as long as it reads.
+    pub read_lock: Option<ReadLock>,
 }
 
 /// Pins the statement's tables and plans it. This call blocks.
@@ -95,6 +97,7 @@ pub fn plan(request: &Request, repairs: Repairs) -> Result<Planned> {
             notices,
             cleanup: pins.into_iter().chain(cleanup).reduce(Repair::then),
             step,
+            read_lock: planner.context.catalogs.take_read_lock(),
         })
     })
 }
@@ -193,9 +196,11 @@ fn plan_replay(asker: &Planner, table: &TableName) -> Result<Plan> {
         let statement = read_statement(&planner.context)?;
         // A receipt is only text from a table, so whatever it says must change nothing.
         planner.disarm();
-        plan_statement(&mut planner, statement)
+        let plan = plan_statement(&mut planner, statement)?;
+        (asker.context.catalogs).take_read_lock_of(&planner.context.catalogs);
+        Ok(plan)
     };
-    match plan_again().map_err(|error| replay.explain(error))? {
+    match plan_again().map_err(|error: Error| replay.explain(error))? {
         Plan::Job(job) if matches!(job.action, Action::Write(_)) => {
             let Receipt { inputs, .. } = *receipt;
             let changed = inputs

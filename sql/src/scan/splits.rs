@@ -49,7 +49,9 @@ pub(super) fn deal<'a>(
     scan: &TableScan,
 ) -> Result<Dealt<'a>> {
     let file_cost = FILE_COST.min(scan.input_size / MIN_FILES_PER_TASK);
-    let cost = |own: &RankedFile| weights.weigh(own.file, own.file.size) + file_cost;
+    let cost = |own: &RankedFile| {
+        weights.weigh(own.file, own.file.size) + own.file.added_bytes() + file_cost
+    };
     let total: u64 = files.iter().map(cost).sum();
     let target = (total / TASKS_PER_SCAN)
         .max(MIN_TASK_BYTES)
@@ -76,7 +78,7 @@ pub(super) fn deal<'a>(
         dealt.files.push(ranked.file);
         for part in parts {
             let bytes = part.map_or(ranked.file.size, |part| part.bytes);
-            let weight = weights.weigh(ranked.file, bytes);
+            let weight = weights.weigh(ranked.file, bytes) + ranked.file.added_bytes();
             if filled > 0 && filled + weight / 2 > target {
                 dealt.tasks.push(std::mem::take(&mut task));
                 filled = 0;
@@ -89,7 +91,7 @@ pub(super) fn deal<'a>(
             });
             filled += weight + file_cost;
             dealt.weight += weight;
-            dealt.bytes += bytes;
+            dealt.bytes += bytes + ranked.file.added_bytes();
         }
     }
     if Fault::SplitLost.planted().is_some() {
@@ -117,6 +119,7 @@ fn cut(
     let is_too_large = |file: &ScanFile| weights.weigh(file, file.size) > target + target / 2;
     let opened: Vec<_> = files
         .iter()
+        .filter(|own| own.file.added_bytes() == 0)
         .filter(|own| is_too_large(own.file) || may_be_pruned(own.file))
         .collect();
     let cuts = for_each_footer(&opened, |own| {
@@ -155,6 +158,7 @@ fn whole_split(source: &ScanFiles, ranked: &RankedFile, scan: &TableScan) -> Res
         file_number: ranked.number,
         file_rank: ranked.rank,
         deletes: source.deletes(file, &scan.access)?,
+        overlay: file.overlay.as_deref().cloned(),
         partition: values
             .map(|(column, value)| PartitionValue { column, value })
             .collect(),

@@ -107,7 +107,7 @@ fn count_rows(files: &[&ScanFile], footers: &[(u64, FileSummary)]) -> f64 {
     };
     let rows_of = |file: &&ScanFile| match file.rows {
         Some(rows) => rows as f64,
-        None => file.size as f64 * rows_per_byte,
+        None => (file.size + file.added_bytes()) as f64 * rows_per_byte,
     };
     files.iter().map(rows_of).sum()
 }

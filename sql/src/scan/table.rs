@@ -294,13 +294,19 @@ fn snapshot_of(selection: &Selection, files: &[&ScanFile]) -> InputSnapshot {
             .field(&file.path)
             .number(file.size)
             .field(file.version.as_deref().unwrap_or_default());
+        if let Some(overlay) = &file.overlay {
+            listing.field(&overlay.reference);
+        }
     }
     InputSnapshot {
         location: source.location.to_string(),
         version: source.version,
         files_read: files.len(),
         files_pruned: selection.candidates() - files.len(),
-        bytes: files.iter().map(|file| file.size).sum(),
+        bytes: files
+            .iter()
+            .map(|file| file.size + file.added_bytes())
+            .sum(),
         listing_digest: listing.finish().to_string(),
     }
 }

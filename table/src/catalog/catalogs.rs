@@ -21,7 +21,7 @@ use super::paths::Paths;
 use super::pins::{PastVersions, Pins};
 use super::temporary;
 use super::warehouse::Warehouse;
-use crate::hive::Metastore;
+use crate::hive::{Metastore, ReadLock};
 use crate::interface::{AsOf, Notices, PartitionEdit, Redefinition, Table};
 
 /// What the catalogs need to know of a statement.
@@ -320,6 +320,17 @@ impl<'a> Catalogs<'a> {
     pub fn identify(&self, name: &TableName) -> Result<Identity> {
         let (catalog, id) = self.route(name)?;
         catalog.identify(&id, &self.pins)
+    }
+
+    /// Takes the lock that keeps the files which the statement has scanned from being deleted, if
+    /// one of its tables needs a lock for that.
+    pub fn take_read_lock(&self) -> Option<ReadLock> {
+        self.metastore.statement.read_lock().take()
+    }
+
+    /// Takes over the read lock of a statement that is planned in this one's place.
+    pub fn take_read_lock_of(&self, other: &Catalogs) {
+        *self.metastore.statement.read_lock() = other.take_read_lock();
     }
 
     /// Returns the warehouse.

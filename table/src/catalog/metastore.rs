@@ -13,13 +13,15 @@ use super::interface::{Catalog, Creation, Identity, NewTable, PartitionWork};
 use super::metastore_creation::{Newcomer, spell_location};
 use super::metastore_views::{entry_of_view, read_view};
 use super::name::{METASTORE_PREFIX, TableId};
-use super::paths::no_table_at;
+use super::paths::{no_hudi_table_at, no_table_at};
 use super::pins::Pins;
 use super::view::View;
+use crate::acid::AcidTable;
 use crate::hive::{
     Handle, HiveTable, Metastore, MetastoreChange, MetastoreEntry, Relisting, Statement,
     parse_location,
 };
+use crate::hudi::View as HudiView;
 use crate::interface::{Notices, PartitionEdit, Redefinition, Table};
 
 /// The metastore that the coordinator was given, if it was given one.
@@ -27,7 +29,7 @@ pub(super) struct MetastoreCatalog {
     metastore: Option<Metastore>,
     /// The folder of redeal's own warehouse, which no dropped table takes with it.
     warehouse: Location,
-    statement: Statement,
+    pub statement: Statement,
 }
 
 impl MetastoreCatalog {
@@ -56,13 +58,55 @@ impl MetastoreCatalog {
         Ok(self.client()?.handle(&id.database, id.table()))
     }
 
-    /// Fetches a table's entry, unless the name is free or a view's. In a replay, the table is as
-    /// it was when the job ran.
+    /// Fetches a table's entry, unless the name is free or a view's.
+    fn table_entry(&self, id: &TableId) -> Result<Option<MetastoreEntry>> {
+        Ok(self.handle(id)?.entry()?.filter(|entry| !entry.is_view()))
+    }
+
+    /// Fetches the entry of a table of plain files or of a Delta table. Refuses any other kind.
     fn entry(&self, id: &TableId, pins: &Pins) -> Result<Option<HiveTable>> {
+        match self.table_entry(id)? {
+            Some(entry) => self.as_pinned(id, entry, pins),
+            None => Ok(None),
+        }
+    }
+
+    /// Returns the table of an entry, if that is of a kind which redeal only reads.
+    fn read_only(
+        &self,
+        id: &TableId,
+        entry: &MetastoreEntry,
+        pins: &Pins,
+    ) -> Result<Option<Arc<dyn Table>>> {
         let handle = self.handle(id)?;
-        let Some(entry) = handle.entry()?.filter(|entry| !entry.is_view()) else {
+        if entry.is_acid() {
+            let listed = HiveTable::of_any_kind(handle, entry.clone(), &pins.access)?;
+            let table = AcidTable::new(listed.within(&self.statement), pins.job, &pins.notices)?;
+            return Ok(Some(Arc::new(table)));
+        }
+        if !entry.is_hudi() {
             return Ok(None);
+        }
+        let root = entry.location().map_err(|error| error.at(&handle))?;
+        let view = if entry.is_read_optimized() {
+            HudiView::ReadOptimized
+        } else {
+            HudiView::Snapshot
         };
+        let table = pins.open_hudi(&root, view)?;
+        table
+            .ok_or_else(|| no_hudi_table_at(id.name, &root))
+            .map(Some)
+    }
+
+    /// Returns the table of an entry. In a replay, the table is as it was when the job ran.
+    fn as_pinned(
+        &self,
+        id: &TableId,
+        entry: MetastoreEntry,
+        pins: &Pins,
+    ) -> Result<Option<HiveTable>> {
+        let handle = self.handle(id)?;
         let now = HiveTable::of(handle, entry, &pins.access)?.within(&self.statement);
         let root = &now.definition.root;
         if pins.is_yet_to_come(root) || pins.is_yet_to_come(&root.resolved()) {
@@ -189,7 +233,13 @@ impl Catalog for MetastoreCatalog {
     }
 
     fn load(&self, id: &TableId, pins: &Pins) -> Result<Option<Arc<dyn Table>>> {
-        match self.entry(id, pins)? {
+        let Some(entry) = self.table_entry(id)? else {
+            return Ok(None);
+        };
+        if let Some(table) = self.read_only(id, &entry, pins)? {
+            return Ok(Some(table));
+        }
+        match self.as_pinned(id, entry, pins)? {
             Some(entry) => table_of(entry, pins),
             None => Ok(None),
         }
@@ -231,8 +281,13 @@ impl Catalog for MetastoreCatalog {
         new: &'a NewTable,
         pins: &'a Pins,
     ) -> Result<Creation<'a>> {
-        if let Some(entry) = self.entry(id, pins)? {
-            return Ok(Creation::Exists(table_of(entry, pins)?));
+        if let Some(entry) = self.table_entry(id)? {
+            if entry.is_acid() || entry.is_hudi() {
+                return Ok(Creation::Exists(None));
+            }
+            if let Some(entry) = self.as_pinned(id, entry, pins)? {
+                return Ok(Creation::Exists(table_of(entry, pins)?));
+            }
         }
         self.check_database(&id.database)?;
         Newcomer::new(self.handle(id)?, new, pins, self.statement.clone())?.creation(id.name)

@@ -88,13 +88,14 @@ impl<'a> Newcomer<'a> {
         let text = |format| Layout::text(format, new.serde.as_deref(), &new.options);
         let layout = match new.format.as_deref() {
             Some("delta") => return self.of_delta(name),
-            None | Some("parquet") => return self.of_parquet(),
+            None | Some("parquet") => return self.of_written_files(Layout::parquet()),
             Some("orc") if !self.names_files() => {
                 self.pins.notices.push(format!(
                     "{name} will hold Parquet files, as every table that redeal writes does"
                 ));
-                return self.of_parquet();
+                return self.of_written_files(Layout::parquet());
             }
+            Some("orc") if new.has_query => return self.of_written_files(Layout::orc()),
             Some("orc") => {
                 self.check_has_no_options()?;
                 Layout::orc()
@@ -207,11 +208,11 @@ impl<'a> Newcomer<'a> {
         Ok(table.within(&self.statement))
     }
 
-    fn of_parquet(self) -> Result<Creation<'a>> {
+    fn of_written_files(self, layout: Layout) -> Result<Creation<'a>> {
         self.check_has_no_options()?;
         let begin = move |columns: Fields| {
             let is_managed = self.is_managed()?;
-            let mut table = self.table(columns, &Layout::parquet(), is_managed)?;
+            let mut table = self.table(columns, &layout, is_managed)?;
             if self.names_files() && !self.new.has_query && !self.pins.is_yet_to_come(&self.root) {
                 table = self.table_of(table.entry_with_former_rows()?)?;
             }
@@ -241,7 +242,10 @@ impl<'a> Newcomer<'a> {
                 "a table in a metastore must declare its columns",
             ));
         }
-        let table = self.table(columns, layout, false)?;
+        let mut table = self.table(columns, layout, false)?;
+        if table.entry.has_writable_format() {
+            table = self.table_of(table.entry_with_former_rows()?)?;
+        }
         table.check_readable()?;
         Ok(Creation::Named {
             change: self.naming(table.entry),

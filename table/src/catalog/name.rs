@@ -5,6 +5,7 @@ use std::fmt;
 use redeal_common::{Error, Result};
 
 use super::temporary::is_temporary;
+use crate::hudi;
 use crate::registry::{DEFAULT_FORMAT, path_format};
 
 /// The database that is in use until a script chooses another.
@@ -17,8 +18,9 @@ pub(super) const WAREHOUSE_PREFIX: &str = "warehouse.";
 pub const COMPUTED: &str = " expression";
 /// The words that stand before a path of plain files.
 const FILE_QUALIFIERS: [&str; 5] = ["parquet", "orc", "csv", "json", "manifest"];
-/// The formats of plain files whose names a database may have too.
-const UNRESERVED_QUALIFIERS: [&str; 1] = ["avro"];
+/// The formats whose names a database may have too.
+const UNRESERVED_QUALIFIERS: [&str; 2] = [AVRO, hudi::NAME];
+const AVRO: &str = "avro";
 
 /// A table as a statement names it: `t`, `db.t`, or a format and a path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -134,7 +136,7 @@ impl TableId<'_> {
 
 /// Says whether a format before a path stands for plain files.
 pub(super) fn names_files(format: &str) -> bool {
-    FILE_QUALIFIERS.contains(&format) || UNRESERVED_QUALIFIERS.contains(&format)
+    FILE_QUALIFIERS.contains(&format) || format == AVRO
 }
 
 fn is_valid_name(name: &str) -> bool {

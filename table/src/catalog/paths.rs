@@ -13,6 +13,7 @@ use super::interface::{Catalog, Creation, Identity, NewTable, Syntax};
 use super::name::{TableId, TableName, names_files};
 use super::pins::Pins;
 use crate::files::{FilesTable, PlainFiles};
+use crate::hudi::{self, View};
 use crate::interface::{PathFormat, Table};
 use crate::registry::{DEFAULT_FORMAT, path_format};
 
@@ -60,6 +61,9 @@ impl Catalog for Paths<'_> {
     }
 
     fn load(&self, id: &TableId, pins: &Pins) -> Result<Option<Arc<dyn Table>>> {
+        if id.database == hudi::NAME {
+            return pins.open_hudi(&pins.location(id.table())?, View::Snapshot);
+        }
         if !names_files(&id.database) {
             return pins.open(&pins.location(id.table())?);
         }
@@ -77,7 +81,11 @@ impl Catalog for Paths<'_> {
     }
 
     fn missing(&self, id: &TableId, pins: &Pins) -> Result<Error> {
-        Ok(no_table_at(id.name, &pins.location(id.table())?))
+        let root = pins.location(id.table())?;
+        if id.database == hudi::NAME {
+            return Ok(no_hudi_table_at(id.name, &root));
+        }
+        Ok(no_table_at(id.name, &root))
     }
 
     fn create_table<'a>(
@@ -88,6 +96,9 @@ impl Catalog for Paths<'_> {
     ) -> Result<Creation<'a>> {
         if names_files(&id.database) {
             return Err(needs_name_and_location());
+        }
+        if id.database == hudi::NAME {
+            return Err(unsupported("creating a Hudi table"));
         }
         let root = pins.location(id.table())?;
         if let Some(table) = pins.open(&root)? {
@@ -110,6 +121,12 @@ impl Catalog for Paths<'_> {
 pub(super) fn no_table_at(name: &TableName, root: &Location) -> Error {
     Error::invalid(format!(
         "the table {name} does not exist: there is no Delta log in {root}"
+    ))
+}
+
+pub(super) fn no_hudi_table_at(name: &TableName, root: &Location) -> Error {
+    Error::invalid(format!(
+        "the table {name} does not exist: there is no .hoodie/hoodie.properties in {root}"
     ))
 }
 

@@ -10,6 +10,7 @@ use redeal_formats::{BadRecordSettings, Zone};
 use redeal_storage::{Access, Location};
 
 use crate::files::PlainFiles;
+use crate::hudi::{HudiTable, View};
 use crate::interface::{Notices, Table};
 use crate::registry::PATH_FORMATS;
 
@@ -51,6 +52,12 @@ impl Pins {
     /// Says whether the job that is being replayed created the table at this location.
     pub(super) fn is_yet_to_come(&self, root: &Location) -> bool {
         self.past.get(root) == Some(&None)
+    }
+
+    /// Pins the Hudi table at a location. The same folder may hold another format's log as well.
+    pub(super) fn open_hudi(&self, root: &Location, view: View) -> Result<Option<Arc<dyn Table>>> {
+        let table = HudiTable::open(&root.resolved(), view, &self.access)?;
+        Ok(table.map(|table| Arc::new(table) as Arc<dyn Table>))
     }
 
     /// Pins the table at a location, whatever its format.

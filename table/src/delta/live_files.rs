@@ -66,6 +66,7 @@ impl<'a> LiveFiles<'a> {
             let partition = self.partition_of(&mut scanned.entry)?;
 
             live.push(ScanFile {
+                overlay: None,
                 path: path.text()?,
                 size: scanned.size,
                 version: None,

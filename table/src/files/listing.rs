@@ -446,7 +446,7 @@ pub(super) fn if_permitted<T>(look: Result<T>) -> Result<Option<T>> {
 
 /// Says whether a name is that of a marker, a checksum or an unfinished copy, which other tools
 /// leave beside data.
-pub(super) fn is_hidden(name: &str) -> bool {
+pub(crate) fn is_hidden(name: &str) -> bool {
     name.starts_with('.')
         || (name.starts_with('_') && !name.contains('='))
         || name.ends_with("._COPYING_")
@@ -470,11 +470,11 @@ pub(super) fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[Stri
     if has_folder(LOG_FOLDER) && delta::exists(folder)? {
         Err(refused("a Delta table").with_hint(format!("read it as delta.`{folder}`")))
     } else if has_folder(".hoodie") {
-        Err(refused("a Hudi table"))
+        Err(refused("a Hudi table").with_hint(format!("read it as hudi.`{folder}`")))
     } else if has_folder("metadata") && is_iceberg(tree.names_in(&folder.join("metadata"))?) {
         Err(refused("an Iceberg table"))
     } else if names.iter().any(is_acid) {
-        Err(refused("a Hive ACID table"))
+        Err(refused("a Hive ACID table").with_hint("read it by its name in its metastore"))
     } else {
         Ok(())
     }

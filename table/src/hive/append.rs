@@ -11,7 +11,6 @@
 use std::collections::BTreeSet;
 
 use redeal_common::{Error, Hasher, JobId, Result};
-use redeal_formats::Format;
 use redeal_storage::{
     JOBS_FOLDER, Location, delete_files, digest_in_name, for_each_file, job_folder, table_root,
 };
@@ -96,11 +95,16 @@ pub(super) fn with_old_files(
         Ok((copy.text()?, *size, *rows))
     })?;
     let reading = table.reading(&old.entry)?;
+    let extension = if table.entry.is_orc() {
+        "orc"
+    } else {
+        "parquet"
+    };
     let numbered = Vec::from_iter(listed.files.iter().enumerate());
     files.extend(for_each_file(&numbered, |(at, file)| {
         let rows = reading.rows_in(file.pinned())?.unwrap_or_default();
         let digest = digest_in_name(&file.path).map_or(String::new(), |own| format!("-{own}"));
-        let copy = folder.join(&format!("{}{at:08}{digest}.parquet", copy_prefix(job)));
+        let copy = folder.join(&format!("{}{at:08}{digest}.{extension}", copy_prefix(job)));
         copy_file(&Location::from_text(&file.path)?, file.size, &copy)?;
         Ok((copy.text()?, file.size, rows))
     })?);
@@ -119,7 +123,9 @@ pub(super) fn with_old_files(
 fn check_is_stored_as_table(table: &HiveTable, old: &State) -> Result<()> {
     let own = table.reading(&old.entry)?;
     let usual = table.reading(&table.entry)?;
-    let cause = if own.format != Some(Format::Parquet) {
+    let cause = if own.format != usual.format && table.entry.is_orc() {
+        "its files are not ORC, as new ones would be"
+    } else if own.format != usual.format {
         "its files are not Parquet, as new ones would be"
     } else if own.options.given() != usual.options.given() {
         "its properties differ from the table's"

@@ -21,12 +21,12 @@ pub(super) const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::
 /// changes.
 pub(super) const PAGE: usize = 300;
 /// The field of a reply that holds its result. Any other holds an exception.
-const RESULT: i16 = 0;
+pub(super) const RESULT: i16 = 0;
 /// The kind of Thrift exception with which a server answers a method that it does not have.
 const UNKNOWN_METHOD: i32 = 1;
 
 /// What a call that changes nothing has come to.
-enum Answer {
+pub(super) enum Answer {
     /// The reply, which holds a result.
     Reply(Record),
     /// The metastore has nothing of the name that was asked for.
@@ -44,6 +44,12 @@ impl Answer {
             Self::UnknownMethod => Err(unknown_method(method)),
         }
     }
+}
+
+/// Hive 3 shows an insert-only table only to a client that says it knows of them.
+fn capabilities() -> Record {
+    const INSERT_ONLY_TABLES: Value = Value::I32(2);
+    Record::default().with(1, Value::List(TType::I32, vec![INSERT_ONLY_TABLES]))
 }
 
 fn unknown_method(method: &str) -> Error {
@@ -102,6 +108,10 @@ fn parse_address(url: &str) -> Result<String> {
 impl Metastore {
     pub(crate) fn addresses(&self) -> &[String] {
         &self.addresses
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     /// Describes a metastore, without connecting to it. The URLs all lead to that one metastore,
@@ -171,7 +181,12 @@ impl Metastore {
 
     /// Makes a call that changes nothing, and so is tried again after a failure. `absent` is the
     /// field of the reply that holds the call's exception for an unknown name.
-    fn ask(&self, method: &str, arguments: Record, absent: Option<i16>) -> Result<Answer> {
+    pub(super) fn ask(
+        &self,
+        method: &str,
+        arguments: Record,
+        absent: Option<i16>,
+    ) -> Result<Answer> {
         let mut tries = 0;
         loop {
             let failure = match self.call(tries, method, &arguments) {
@@ -195,7 +210,7 @@ impl Metastore {
     }
 
     /// Makes a call that changes nothing, and to which no name may be unknown.
-    fn fetch(&self, method: &str, arguments: Record) -> Result<Record> {
+    pub(super) fn fetch(&self, method: &str, arguments: Record) -> Result<Record> {
         let reply = self.ask(method, arguments, None)?.reply(method)?;
         reply.ok_or_else(|| Error::internal(format!("{method} found nothing")))
     }
@@ -235,15 +250,12 @@ impl Metastore {
     pub(super) fn entries(&self, database: &str, names: &[String]) -> Result<Vec<MetastoreEntry>> {
         const NO_SUCH_DATABASE: Option<i16> = Some(3);
         const TABLES: i16 = 1;
-        // Hive 3 gives no list that holds an insert-only table to a client without this capability.
-        const INSERT_ONLY_TABLES: Value = Value::I32(2);
         let mut found = Vec::new();
         for page in names.chunks(PAGE) {
-            let capabilities = Value::List(TType::I32, vec![INSERT_ONLY_TABLES]);
             let request = Record::default()
                 .with(1, database)
                 .with(2, Value::texts(page))
-                .with(3, Record::default().with(1, capabilities));
+                .with(3, capabilities());
             let arguments = Record::default().with(1, request);
             match self.ask("get_table_objects_by_name_req", arguments, NO_SUCH_DATABASE)? {
                 Answer::Reply(reply) => {
@@ -313,7 +325,7 @@ impl Handle {
         const TABLE: i16 = 1;
         let metastore = &self.metastore;
         // Hive 2.3 added this method, and Hive 4.0.1 removed the one before it.
-        let request = Record::default().with(1, self.arguments());
+        let request = Record::default().with(1, self.arguments().with(3, capabilities()));
         let table = match metastore.ask("get_table_req", request, NO_SUCH_TABLE)? {
             Answer::Reply(reply) => Some(reply.record(RESULT).record(TABLE)),
             Answer::Absent => None,

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use parquet::basic::{LogicalType, Type};
 use parquet::file::metadata::FileMetaData;
 use redeal_common::{Error, Result};
-use redeal_formats::{Format, footer_of, has_hybrid_calendar};
+use redeal_formats::{Format, footer_of, has_hybrid_calendar, orc_has_hybrid_calendar};
 use redeal_proto::FooterMarks;
 use redeal_storage::for_each_file;
 
@@ -206,6 +206,27 @@ impl HiveTable {
         })?;
 
         let properties = self.entry.parameters();
+        let reads_hybrid = found.iter().any(|(_, clocks)| clocks.has_hybrid_calendar);
+        if self.entry.is_orc() {
+            let is_local = |(_, clocks): &(_, Clocks)| clocks.stated.contains(&Clock::Local);
+            if session_zone != "UTC" && self.has_timestamps() && found.iter().any(is_local) {
+                self.statement.notices.push(format!(
+                    "warning: Hive shows the timestamps of some files that this job reads as they \
+                     are stored, which is in UTC, but the new ORC files get the times in \
+                     {session_zone}; to keep them, run the job in UTC"
+                ));
+            }
+            let of_orc =
+                for_each_file(&files, |(_, partition, file)| {
+                    Ok(partition.format == Some(Format::Orc)
+                        && orc_has_hybrid_calendar(file.pinned())?)
+                })?;
+            return Ok(Footers {
+                marks: BTreeMap::new(),
+                drop_a_calendar: !allows_gregorian(&properties)?
+                    && (reads_hybrid || of_orc.contains(&true)),
+            });
+        }
         let marks = match Clock::chosen_by(&properties)? {
             _ if !self.has_timestamps() => BTreeMap::new(),
             Some(chosen) => [(String::new(), chosen.marks())].into(),
@@ -217,7 +238,6 @@ impl HiveTable {
                  in UTC and not in {session_zone}; if the job writes literals or text, run it in UTC"
             ));
         }
-        let reads_hybrid = found.iter().any(|(_, clocks)| clocks.has_hybrid_calendar);
         Ok(Footers {
             marks,
             drop_a_calendar: !allows_gregorian(&properties)? && reads_hybrid,

@@ -90,7 +90,7 @@ impl HiveTable {
         };
         let refusal = Error::invalid(format!("cannot write to {}: {obstacle}", self.handle));
         Err(refusal.with_hint(
-            "redeal writes to unbucketed Parquet tables; CREATE TABLE … AS SELECT makes one",
+            "redeal writes to unbucketed Parquet and ORC tables; CREATE TABLE … AS SELECT makes one",
         ))
     }
 
@@ -170,6 +170,7 @@ impl Swap {
         let shape = |table: &HiveTable| {
             (
                 table.entry.declared(),
+                table.entry.format(),
                 table.source.partitioning.names(),
                 table.source.location.clone(),
                 table.is_delta,

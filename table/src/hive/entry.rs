@@ -330,27 +330,55 @@ impl MetastoreEntry {
         [self.provider(), self.parameter("table_type")].contains(&Some("delta".into()))
     }
 
-    /// Names the kind of a table that is neither Delta nor folders of plain files that the
-    /// metastore lists.
-    pub fn foreign_kind(&self) -> Option<String> {
+    pub fn is_acid(&self) -> bool {
+        self.parameter("transactional").as_deref() == Some("true")
+            && self.record().text(TABLE_TYPE) != "MATERIALIZED_VIEW"
+    }
+
+    pub fn is_hudi(&self) -> bool {
+        self.mentions("hudi") || self.input_format().contains("hoodie")
+    }
+
+    /// Says whether the entry of a Hudi table stands for its base files alone, as Hudi's `_ro`
+    /// tables do.
+    pub fn is_read_optimized(&self) -> bool {
+        match self.properties().get("hoodie.query.as.ro.table") {
+            Some(flag) => flag.eq_ignore_ascii_case("true"),
+            None => {
+                self.provider().is_none()
+                    && self.input_format().ends_with("hoodieparquetinputformat")
+            }
+        }
+    }
+
+    fn input_format(&self) -> String {
+        self.storage().text(INPUT_FORMAT).to_lowercase()
+    }
+
+    /// Says whether one of the parameters that name a table's kind holds a word.
+    fn mentions(&self, word: &str) -> bool {
         let said = [
             self.provider(),
             self.parameter("table_type"),
             self.parameter("storage_handler"),
         ];
-        let says = |word: &str| said.iter().flatten().any(|value| value.contains(word));
-        let class = self.storage().text(INPUT_FORMAT).to_lowercase();
-        let is_acid = self.parameter("transactional").as_deref() == Some("true");
+        said.iter().flatten().any(|value| value.contains(word))
+    }
+
+    /// Names the kind of a table that is neither Delta nor folders of plain files that the
+    /// metastore lists.
+    pub fn foreign_kind(&self) -> Option<String> {
+        let class = self.input_format();
         let partition_provider = self.parameter("spark.sql.partitionProvider");
         if self.is_view() {
             Some("a view".into())
         } else if self.record().text(TABLE_TYPE) == "MATERIALIZED_VIEW" {
             Some("a materialized view".into())
-        } else if is_acid {
+        } else if self.is_acid() {
             Some("a Hive ACID table".into())
-        } else if says("iceberg") || class.contains("iceberg") {
+        } else if self.mentions("iceberg") || class.contains("iceberg") {
             Some("an Iceberg table".into())
-        } else if says("hudi") || class.contains("hoodie") {
+        } else if self.is_hudi() {
             Some("a Hudi table".into())
         } else if self.is_delta() {
             None
@@ -375,6 +403,15 @@ impl MetastoreEntry {
         }
     }
 
+    pub fn is_orc(&self) -> bool {
+        self.format() == Some(Format::Orc)
+    }
+
+    /// Says whether redeal writes files of the entry's format.
+    pub fn has_writable_format(&self) -> bool {
+        matches!(self.format(), Some(Format::Parquet | Format::Orc))
+    }
+
     /// Returns the reason why redeal must not overwrite a table, if there is one.
     pub fn write_obstacle(&self) -> Option<&'static str> {
         let is_limited =
@@ -385,8 +422,13 @@ impl MetastoreEntry {
             key.starts_with("parquet.encryption.") || key == "parquet.crypto.factory.class"
         });
         let spark_schema = SparkSchema::of(&self.parameters());
-        if self.format() != Some(Format::Parquet) {
-            Some("it is not stored as Parquet")
+        let is_void = |(_, kind): &(String, String)| kind == "void";
+        if !self.has_writable_format() {
+            Some("it is not stored as Parquet or ORC")
+        } else if self.is_orc() && self.properties().contains_key("orc.encrypt") {
+            Some("its properties ask for ORC encryption")
+        } else if self.is_orc() && self.declared().iter().any(is_void) {
+            Some("it has a VOID column, which ORC cannot hold")
         } else if storage.number(BUCKETS) > 0 || spark_buckets.is_some() {
             Some("it is bucketed")
         } else if !storage.record(SKEW).texts(SKEWED_COLUMNS).is_empty() {

@@ -7,7 +7,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redeal_common::{Error, Result};
-use redeal_formats::Format;
 use redeal_storage::{Location, written_at};
 
 use super::entry::MetastoreEntry;
@@ -45,8 +44,7 @@ impl HiveTable {
     pub(super) fn former_folders(&self) -> Result<FormerFolders> {
         let log = self.log();
         self.access.check_all_in(log.folder())?;
-        let is_parquet = self.entry.format() == Some(Format::Parquet);
-        let versions = if is_parquet {
+        let versions = if self.entry.has_writable_format() {
             log.versions()?
         } else {
             Vec::new()

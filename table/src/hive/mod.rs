@@ -29,6 +29,7 @@ mod new_entry;
 mod partition_changes;
 mod partition_edits;
 mod partition_folders;
+mod read_lock;
 mod redefinition;
 mod renaming;
 mod serde_properties;
@@ -43,6 +44,7 @@ mod vacuum;
 mod view_entry;
 mod wire;
 mod write;
+mod write_ids;
 
 pub use change::MetastoreChange;
 pub(crate) use client::Handle;
@@ -53,11 +55,13 @@ pub(crate) use handle::Hive;
 pub(crate) use neighbours::Neighbours;
 pub(crate) use new_entry::{Layout, Placement};
 pub(crate) use partition_edits::Relisting;
+pub use read_lock::ReadLock;
 pub(crate) use redefinition::check_properties;
 pub(crate) use serde_properties::{
     check_property, has_no_effect, position_option, with_hive_delimiters,
 };
 pub(crate) use statement::Statement;
-pub(crate) use table::HiveTable;
+pub(crate) use table::{HiveTable, WHOLE};
 pub(crate) use view_entry::DeclaredColumn;
 pub(crate) use write::begin_creation;
+pub(crate) use write_ids::{Snapshot, ValidIds};

@@ -64,7 +64,7 @@ impl Storage {
             ],
             Format::Csv => &[HEADER_LINES, "serialization.encoding"],
             Format::Json => &["serialization.encoding"],
-            Format::Parquet | Format::Orc | Format::Avro => &[],
+            Format::Parquet | Format::Orc | Format::AcidOrc | Format::Avro => &[],
         };
         for key in passed_on {
             if let Some(value) = given.get(*key) {

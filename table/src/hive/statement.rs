@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use redeal_common::{Error, JobId, Result};
+
+use super::client::Handle;
 use super::clock::ScannedPartition;
+use super::read_lock::ReadLock;
 use crate::interface::Notices;
 
 /// The name of a partition's table, and then its own.
@@ -18,6 +22,8 @@ pub(crate) struct Statement {
     pub(super) restarts: u32,
     pub(super) notices: Notices,
     with_times: Arc<Mutex<Scanned>>,
+    /// The transaction in which ACID tables are read, once a scan has needed it.
+    read_lock: Arc<Mutex<Option<ReadLock>>>,
 }
 
 impl Statement {
@@ -25,8 +31,34 @@ impl Statement {
         Self {
             restarts,
             notices,
-            with_times: Arc::default(),
+            ..Self::default()
         }
+    }
+
+    /// Does something in the statement's transaction, which is opened for its first ACID table.
+    pub fn with_read_lock<T>(
+        &self,
+        job: JobId,
+        table: &Handle,
+        act: impl FnOnce(&ReadLock) -> Result<T>,
+    ) -> Result<T> {
+        let mut held = self.read_lock();
+        if held.is_none() {
+            *held = ReadLock::open(&table.metastore, job)?;
+        }
+        let lock = held.as_ref().ok_or_else(|| {
+            Error::invalid(format!(
+                "{table} is a Hive ACID table, and reading one needs a metastore of Hive 3 or later"
+            ))
+        })?;
+        act(lock)
+    }
+
+    /// Lends the lock that the statement's scans have taken.
+    pub fn read_lock(&self) -> MutexGuard<'_, Option<ReadLock>> {
+        self.read_lock
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Lends the scanned partitions of the tables that have dates or timestamps in their files.

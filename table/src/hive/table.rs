@@ -25,22 +25,23 @@ use crate::interface::{
 };
 
 /// The name under which a table without partition columns is its own one partition.
-pub(super) const WHOLE: &str = "";
+pub(crate) const WHOLE: &str = "";
 
-/// The properties that mean the same here as on a Delta table.
-pub(super) const HEEDED_PROPERTIES: [&str; 4] = [
+/// The properties that a write to the table heeds.
+pub(super) const HEEDED_PROPERTIES: [&str; 5] = [
     ROW_COUNT_GUARD,
     TARGET_FILE_SIZE,
     FILE_RETENTION,
     "parquet.compression",
+    "orc.compress",
 ];
 
 /// A metastore's table, with the partitions that one statement has fetched so far.
 pub(crate) struct HiveTable {
     pub handle: Handle,
     pub entry: MetastoreEntry,
-    pub(super) access: Access,
-    pub(super) statement: Statement,
+    pub access: Access,
+    pub statement: Statement,
     /// The columns for which Spark reads a default value from a file that lacks them.
     with_defaults: Vec<String>,
     /// The table without any files. [`Self::files_in`] lists those.
@@ -81,6 +82,11 @@ impl HiveTable {
                 "{handle} is {kind}, which is not supported"
             )));
         }
+        Self::of_any_kind(handle, entry, access)
+    }
+
+    /// Returns the columns and the partitions that an entry describes, whatever its folders hold.
+    pub fn of_any_kind(handle: Handle, entry: MetastoreEntry, access: &Access) -> Result<Self> {
         let location = table_root(&entry.location().map_err(|error| error.at(&handle))?);
         access.check(&location)?;
         let is_delta = entry.is_delta() || delta::exists(&location)?;
@@ -235,7 +241,7 @@ impl HiveTable {
         Ok(self.names()?.values().cloned().collect())
     }
 
-    pub(super) fn names_in(&self, filter: &PartitionFilter) -> Result<Vec<&str>> {
+    pub fn names_in(&self, filter: &PartitionFilter) -> Result<Vec<&str>> {
         let chosen = self.names()?.keys().zip(filter(&self.partition_values()?));
         Ok(chosen
             .filter_map(|(name, is_chosen)| is_chosen.then_some(name.as_str()))
@@ -244,7 +250,7 @@ impl HiveTable {
 
     /// Returns the entries of the named partitions that exist. For a table without partition
     /// columns, that is the entry which it had when it was opened.
-    pub(super) fn entries(&self, names: &[&str]) -> Result<BTreeMap<String, MetastoreEntry>> {
+    pub fn entries(&self, names: &[&str]) -> Result<BTreeMap<String, MetastoreEntry>> {
         let (past, current): (Vec<&str>, Vec<&str>) = names
             .iter()
             .partition(|name| self.past.contains_key(**name));
@@ -316,7 +322,7 @@ impl HiveTable {
         Ok(Listed { state, files })
     }
 
-    pub(super) fn describe(&self, name: &str) -> String {
+    pub fn describe(&self, name: &str) -> String {
         if name == WHOLE {
             self.handle.to_string()
         } else {
@@ -347,33 +353,43 @@ impl HiveTable {
             let Some(listed) = read.get(name) else {
                 continue;
             };
-            let reading = self
-                .reading(&listed.state.entry)
-                .map_err(|error| error.at(self.describe(name)))?;
-            self.check_no_default_is_read(&reading, &listed.files)
-                .map_err(|error| error.at(self.describe(name)))?;
-            let partition = self.values_in(name)?;
-            if self.has_dates() || self.has_timestamps() {
-                let scanned = ScannedPartition {
-                    values: partition.clone(),
-                    format: reading.format,
-                    has_timestamps: self.has_timestamps(),
-                    files: listed.files.clone(),
-                };
-                let key = (self.handle.to_string(), name.to_owned());
-                self.statement.with_times().insert(key, scanned);
-            }
-            let reading = Some(Arc::new(reading));
-            files.extend(listed.files.iter().map(|file| ScanFile {
-                partition: partition.clone(),
-                reading: reading.clone(),
-                ..file.clone()
-            }));
+            files.extend(self.as_scanned(name, &listed.state.entry, &listed.files)?);
         }
         Ok(ScanFiles {
             files,
             ..ScanFiles::clone(&self.source)
         })
+    }
+
+    /// Returns the files of a partition with its values and its way of reading.
+    pub fn as_scanned(
+        &self,
+        name: &str,
+        entry: &MetastoreEntry,
+        files: &[ScanFile],
+    ) -> Result<Vec<ScanFile>> {
+        let in_partition = |error: Error| error.at(self.describe(name));
+        let reading = self.reading(entry).map_err(in_partition)?;
+        self.check_no_default_is_read(&reading, files)
+            .map_err(in_partition)?;
+        let partition = self.values_in(name)?;
+        if self.has_dates() || self.has_timestamps() {
+            let scanned = ScannedPartition {
+                values: partition.clone(),
+                format: reading.format,
+                has_timestamps: self.has_timestamps(),
+                files: files.to_vec(),
+            };
+            let key = (self.handle.to_string(), name.to_owned());
+            self.statement.with_times().insert(key, scanned);
+        }
+        let reading = Some(Arc::new(reading));
+        let scanned = files.iter().map(|file| ScanFile {
+            partition: partition.clone(),
+            reading: reading.clone(),
+            ..file.clone()
+        });
+        Ok(scanned.collect())
     }
 
     /// Refuses files from which Spark would read a column's default value, and Hive a NULL.

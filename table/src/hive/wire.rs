@@ -77,6 +77,14 @@ impl Value {
         }
     }
 
+    fn long(&self) -> Option<i64> {
+        if let Self::I64(number) = self {
+            Some(*number)
+        } else {
+            None
+        }
+    }
+
     fn record(&self) -> Record {
         if let Self::Record(record) = self {
             record.clone()
@@ -206,12 +214,28 @@ impl Record {
         }
     }
 
+    pub fn long(&self, id: i16) -> Option<i64> {
+        self.0.get(&id).and_then(Value::long)
+    }
+
+    pub fn longs(&self, id: i16) -> Vec<i64> {
+        self.items(id).iter().filter_map(Value::long).collect()
+    }
+
+    pub fn bytes(&self, id: i16) -> &[u8] {
+        if let Some(Value::Bytes(bytes)) = self.0.get(&id) {
+            bytes
+        } else {
+            &[]
+        }
+    }
+
     pub fn record(&self, id: i16) -> Self {
         self.0.get(&id).map(Value::record).unwrap_or_default()
     }
 
     fn items(&self, id: i16) -> &[Value] {
-        if let Some(Value::List(_, items)) = self.0.get(&id) {
+        if let Some(Value::List(_, items) | Value::Set(_, items)) = self.0.get(&id) {
             items
         } else {
             &[]

@@ -30,6 +30,7 @@ pub(super) fn begin_write(table: Arc<HiveTable>, job: JobId) -> Result<Target> {
     table.definition.check()?;
     let files = FileSpec {
         folder: folder.clone(),
+        is_orc: table.entry.is_orc(),
         legacy_encoding: true,
         folders_hold_values: false,
         max_lengths: table.entry.max_lengths(),

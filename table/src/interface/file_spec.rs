@@ -8,6 +8,8 @@ use redeal_storage::Location;
 pub struct FileSpec {
     /// The folder below which the files go, in the folders of their partitions.
     pub folder: Location,
+    /// Whether the files are ORC, and not Parquet.
+    pub is_orc: bool,
     /// Whether values are encoded in the older forms that Hive reads.
     pub legacy_encoding: bool,
     /// Whether readers take the values of partitions from the names of their folders.
@@ -21,6 +23,7 @@ impl FileSpec {
     pub(crate) fn plain(folder: &Location) -> Self {
         Self {
             folder: folder.clone(),
+            is_orc: false,
             legacy_encoding: false,
             folders_hold_values: false,
             max_lengths: BTreeMap::new(),

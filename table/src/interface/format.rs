@@ -6,7 +6,7 @@ use redeal_common::{Error, JobId, Result};
 use redeal_proto::StoredWrite;
 use redeal_storage::{Access, Location};
 
-use super::{CommitHandle, Definition, Notices, RowPositions, Table, Target};
+use super::{CommitHandle, Definition, Layers, Notices, RowPositions, SplitToRead, Table, Target};
 
 /// What a job's leader and its workers need of a format, given only its name.
 pub(crate) trait TableFormat: Sync {
@@ -16,13 +16,20 @@ pub(crate) trait TableFormat: Sync {
     /// Makes the handle again that [`CommitHandle::store`] stored.
     fn restore_commit(
         &self,
-        stored: &StoredWrite,
-        access: &Access,
-    ) -> Result<Box<dyn CommitHandle>>;
+        _stored: &StoredWrite,
+        _access: &Access,
+    ) -> Result<Box<dyn CommitHandle>> {
+        Err(Error::internal(format!("{} is only read", self.name())))
+    }
 
     /// Reads the positions of a file's deleted rows from a scan's reference to them.
     fn read_deletes(&self, _reference: &str) -> Result<RowPositions> {
         Err(Error::internal(format!("{} has no deletes", self.name())))
+    }
+
+    /// Opens a split together with the files that a scan's reference lays over it.
+    fn open_layers(&self, _reference: &str, _split: &SplitToRead) -> Result<Layers> {
+        Err(Error::internal(format!("{} has no overlays", self.name())))
     }
 
     /// Removes what a job that did not commit may have written below `folder`, apart from its data

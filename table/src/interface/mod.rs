@@ -9,9 +9,11 @@ mod format;
 mod guard;
 mod normalize;
 mod notices;
+mod overlay;
 mod partition;
 mod partition_edit;
 pub mod properties;
+mod read_only;
 mod receipt;
 mod row_ids;
 mod row_positions;
@@ -34,12 +36,14 @@ pub(crate) use format::{PathFormat, TableFormat};
 pub(crate) use guard::{RowCounts, check_row_counts};
 pub use normalize::normalize_partition_column;
 pub use notices::Notices;
+pub use overlay::{Layer, Layers, SplitToRead};
 pub use partition::{
     DerivedPartition, Partition, PartitionFilter, Partitioning, Transform, all_partitions,
     only_partitions, parse_partition_values,
 };
 pub(crate) use partition::{NULL_FOLDER, parse_folder};
 pub use partition_edit::{NewPartition, PartitionEdit};
+pub(crate) use read_only::{check_only_reads, lacks_versions};
 pub use receipt::{InputSnapshot, RECEIPT_VERSION, Receipt, output_digest};
 pub use row_ids::RowIdSet;
 pub use row_positions::RowPositions;
@@ -47,7 +51,7 @@ pub use row_rules::{RowCondition, RowRules};
 pub(crate) use scan::FileMetadata;
 pub use scan::{ScanFile, ScanFiles};
 pub use selection::Selection;
-pub use table::{AsOf, Capability, PartitionChange, Repair, Revision, Table};
+pub use table::{AsOf, Capability, Cloning, PartitionChange, Repair, Revision, Table};
 pub(crate) use verify::verify_file;
 pub use verify::{Finding, Problem, Verification};
 pub(crate) use write::PendingWrite;

@@ -11,6 +11,13 @@ use roaring::RoaringTreemap;
 pub struct RowPositions(pub(crate) RoaringTreemap);
 
 impl RowPositions {
+    /// Returns the positions of a file's first rows.
+    pub(crate) fn first(rows: u64) -> Self {
+        let mut positions = RoaringTreemap::new();
+        positions.insert_range(0..rows);
+        Self(positions)
+    }
+
     /// Returns the number of rows in the set.
     pub fn count(&self) -> u64 {
         self.0.len()

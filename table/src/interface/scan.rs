@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use redeal_common::Result;
 use redeal_formats::{Bound, Column, Condition, PinnedFile, Reading};
-use redeal_proto::Deletes;
+use redeal_proto::{Deletes, Overlay};
 use redeal_storage::{Access, Location, digest_in_name};
 
 use super::{Partition, Partitioning};
@@ -46,6 +46,9 @@ pub struct ScanFile {
     pub partition: Partition,
     /// How this file is read, in a table whose partitions each have a format of their own.
     pub reading: Option<Arc<Reading>>,
+    /// The other files that change this one's rows, which a worker passes to
+    /// [`open_layers`](crate::open_layers).
+    pub overlay: Option<Arc<Overlay>>,
     pub(crate) metadata: Option<Arc<dyn FileMetadata>>,
 }
 
@@ -69,6 +72,7 @@ impl ScanFile {
             rows: None,
             partition: Vec::new(),
             reading: None,
+            overlay: None,
             metadata: None,
         }
     }
@@ -80,6 +84,12 @@ impl ScanFile {
             size: self.size,
             version: self.version.as_deref(),
         }
+    }
+
+    /// Returns the size of the other files whose rows are read with this one's. A file that has any
+    /// is read whole, and its own statistics rule nothing out.
+    pub fn added_bytes(&self) -> u64 {
+        (self.overlay.as_ref()).map_or(0, |overlay| overlay.added_bytes)
     }
 
     /// Says whether the file's name holds its SHA-256, as the names of redeal's own files do.
@@ -133,8 +143,11 @@ impl ScanFiles {
     }
 
     /// Counts the rows of a file that are not deleted, from the table's records or else from the
-    /// file's footer. A text file has neither.
+    /// file's footer. A text file has neither, and neither tells what an overlay leaves.
     pub fn live_rows(&self, file: &ScanFile) -> Result<Option<u64>> {
+        if file.overlay.is_some() {
+            return Ok(None);
+        }
         let rows = match file.rows {
             Some(rows) => Some(rows),
             None => self.reading_of(file).rows_in(file.pinned())?,

@@ -48,6 +48,11 @@ pub trait Table: Any + Send + Sync {
     /// Returns all of the table's properties, as `SHOW TBLPROPERTIES` lists them.
     fn properties(&self) -> Properties;
 
+    /// Returns what `DEEP CLONE` makes of the table, or `None` if it cannot clone this format.
+    fn cloning(&self) -> Result<Option<Cloning>> {
+        Ok(None)
+    }
+
     /// Returns the table as `CREATE TABLE` would declare it.
     fn declaration(&self) -> Result<Declaration>;
 
@@ -178,6 +183,17 @@ pub enum Capability {
     ShowProperties,
     /// `SHOW CREATE TABLE`.
     ShowCreate,
+}
+
+/// How a Delta table that is cloned from another table differs from a copy of its rows.
+#[derive(Default)]
+pub struct Cloning {
+    /// The columns that only serve the other table's format.
+    pub left_out: Vec<String>,
+    /// The properties that give the clone the other table's behaviour.
+    pub properties: Properties,
+    /// What the user should know of the clone.
+    pub notices: Vec<String>,
 }
 
 /// The earlier version of a table that a statement asks for.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use redeal_common::{Error, ErrorKind, Result};
-use redeal_formats::footer_of;
+use redeal_formats::{footer_of, rows_in_orc};
 use redeal_storage::{Location, Node, digest_in_name};
 
 use super::{ScanFile, ScanFiles};
@@ -92,12 +92,14 @@ fn check_content(file: &ScanFile, size: u64) -> Result<()> {
             )));
         }
     }
-    let footer = footer_of(&file.path, size)?;
-    let rows: u64 = footer
-        .row_groups()
-        .iter()
-        .map(|group| group.num_rows() as u64)
-        .sum();
+    // A table's log names only Parquet files, and ORC files under names that redeal gave them.
+    let rows = if file.path.ends_with(".orc") {
+        rows_in_orc(file.pinned())?
+    } else {
+        let footer = footer_of(&file.path, size)?;
+        let groups = footer.row_groups().iter();
+        groups.map(|group| group.num_rows() as u64).sum()
+    };
     match file.rows {
         Some(logged) if logged != rows => {
             Err(Error::data(format!("it has {rows} rows, not {logged}")))

@@ -5,20 +5,25 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
-use arrow::datatypes::{Field, SchemaRef};
+use arrow::datatypes::{Field, FieldRef, Fields, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use redeal_common::{Error, Fault, Result};
 use redeal_formats::{FileRows, Reading};
-use redeal_proto::{Numbers, Split, required};
+use redeal_proto::{Numbers, PartitionValue, Split, required};
 use redeal_shuffle::packed::{ScannedText, with_rows};
 use redeal_shuffle::{BLOCK_ROWS, Batches};
 use redeal_sql::{FILE_NAME, ROW_ID, decode_reading};
 use redeal_storage::Location;
-use redeal_table::{RowIdSet, RowPositions, parse_partition_values};
+use redeal_table::{
+    Layer, RowIdSet, RowPositions, SplitToRead, open_layers, parse_partition_values,
+};
 
 use crate::task::inputs::counted;
 use crate::task::prefetch::{Fetched, Prefetcher};
 use crate::task::{Task, bad_records};
+
+/// Matching a file with its overlay takes at most the task's memory divided by this number.
+const OVERLAY_MEMORY_DIVISOR: u64 = 4;
 
 pub(crate) fn read_splits(
     task: &Arc<Task>,
@@ -55,7 +60,56 @@ pub(crate) fn read_split(
     reading: Arc<Reading>,
     schema: &SchemaRef,
 ) -> Result<Batches> {
-    let mut reader = SplitReader::open(&split, fetched, &reading, schema, task)?;
+    let wanted = stored_columns(&split, schema);
+    let lost = u64::from(Fault::RowGroupLost.planted().is_some());
+    let to_read = SplitToRead {
+        file: fetched.file,
+        extent: split.extent.map(|at| at.start..at.end - lost),
+        reading: &reading,
+        wanted: &wanted,
+        batch: task.batch_size(),
+        memory: task.spec.memory / OVERLAY_MEMORY_DIVISOR,
+        check_wanted: &|| task.check_wanted(),
+    };
+    let Some(overlay) = &split.overlay else {
+        let layer = Layer {
+            rows: to_read.rows(&wanted)?,
+            deleted: fetched.deleted?,
+        };
+        return read_layer(task, split, layer, reading, schema);
+    };
+    let layers = open_layers(overlay, &to_read)?;
+    let task = Arc::clone(task);
+    let schema = Arc::clone(schema);
+    let read = move |layer: Result<Layer>| {
+        read_layer(&task, split.clone(), layer?, Arc::clone(&reading), &schema)
+    };
+    Ok(stream::iter(layers).map(read).try_flatten().boxed())
+}
+
+/// Returns the columns of a scan whose values come from a split's file.
+fn stored_columns(split: &Split, schema: &SchemaRef) -> Fields {
+    let is_stored = |field: &&FieldRef| {
+        partition_value(split, field).is_none()
+            && ![ROW_ID, FILE_NAME].contains(&field.name().as_str())
+    };
+    schema.fields().iter().filter(is_stored).cloned().collect()
+}
+
+fn partition_value<'a>(split: &'a Split, field: &Field) -> Option<&'a PartitionValue> {
+    let mut values = split.partition.iter();
+    values.find(|key| key.column.to_lowercase() == *field.name())
+}
+
+/// Streams the live rows of one layer of a split.
+fn read_layer(
+    task: &Arc<Task>,
+    split: Split,
+    layer: Layer,
+    reading: Arc<Reading>,
+    schema: &SchemaRef,
+) -> Result<Batches> {
+    let mut reader = SplitReader::open(&split, layer, schema, task)?;
     let promised = reader.promised;
     let owner = Arc::clone(task);
     let batches = std::iter::from_fn(move || {
@@ -159,35 +213,13 @@ struct IdColumn {
 }
 
 impl SplitReader {
-    fn open(
-        split: &Split,
-        fetched: Fetched,
-        reading: &Reading,
-        schema: &SchemaRef,
-        task: &Task,
-    ) -> Result<Self> {
-        let key = |field: &Field| {
-            split
-                .partition
-                .iter()
-                .find(|key| key.column.to_lowercase() == *field.name())
-        };
-        let stored = schema
-            .fields()
-            .iter()
-            .filter(|field| {
-                key(field).is_none() && ![ROW_ID, FILE_NAME].contains(&field.name().as_str())
-            })
-            .cloned()
-            .collect();
-        let lost = u64::from(Fault::RowGroupLost.planted().is_some());
-        let extent = split.extent.map(|at| at.start..at.end - lost);
-        let rows = reading.rows_of(fetched.file, extent, &stored, task.batch_size())?;
+    fn open(split: &Split, layer: Layer, schema: &SchemaRef, task: &Task) -> Result<Self> {
+        let Layer { rows, deleted } = layer;
         if let Some(span) = &rows.span {
             check_rows_in_file(split, span.rows_in_file)?;
         }
         let own = rows.span.clone().map(|span| span.rows);
-        let deleted = deleted_rows(split, fetched.deleted?, own.clone().unwrap_or_default())?;
+        let deleted = deleted_rows(split, deleted, own.clone().unwrap_or_default())?;
         let most = own.as_ref().map_or(BLOCK_ROWS, |own| {
             BLOCK_ROWS.min((own.end - own.start) as usize)
         });
@@ -202,7 +234,7 @@ impl SplitReader {
                     Arc::new(StringArray::new_repeated(uri, most)) as ArrayRef
                 ));
             }
-            key(field)
+            partition_value(split, field)
                 .map(|key| constant(field, key.value.as_deref()))
                 .transpose()
         });

@@ -7,14 +7,14 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_formats::columns::position_of;
-use redeal_formats::{EncodedFile, FileStats, footer_of};
+use redeal_formats::{EncodedFile, FileStats, PinnedFile, footer_of, rows_in_orc};
 use redeal_proto::{
-    FooterMarks, PartitionValue, RowLayout, Split, TaskOutput, TextFiles, WriteSink, WrittenFile,
+    Compression, FooterMarks, OrcFiles, PartitionValue, RowLayout, Split, TaskOutput, TextFiles,
+    WriteSink, WrittenFile,
 };
 use redeal_shuffle::packed::Packed;
 use redeal_storage::{Access, CHANGE_DATA_FOLDER, Location, StagedFile, Staging};
@@ -24,7 +24,9 @@ use tokio::task::JoinHandle;
 
 use crate::task::{Finished, Task};
 use crate::write::checks::{check_length, check_no_old_time};
-use crate::write::parquet::{FileEncoder, Limits, codec_of, copy};
+use crate::write::orc::StripeWriter;
+use crate::write::parquet::{FileEncoder, codec_of, copy};
+use crate::write::sizes::Limits;
 use crate::write::text::LineEncoder;
 
 /// A file is synced or uploaded while the next ones are written. These constants bound how many
@@ -56,6 +58,8 @@ pub(super) struct Files {
     compression: Compression,
     /// How lines are written, if the files are text.
     text: Option<TextFiles>,
+    /// How rows are written, if the files are ORC.
+    orc: Option<OrcFiles>,
     legacy_encoding: bool,
     footer_marks: BTreeMap<String, FooterMarks>,
     marks_utc: bool,
@@ -83,6 +87,7 @@ struct OpenFile {
 
 enum Encoder {
     Parquet(Box<FileEncoder<Digesting>>),
+    Orc(Box<StripeWriter<Digesting>>),
     Text(Box<LineEncoder<Digesting>>),
 }
 
@@ -90,6 +95,7 @@ impl Encoder {
     fn output(&self) -> &Digesting {
         match self {
             Self::Parquet(encoder) => encoder.output(),
+            Self::Orc(encoder) => encoder.output(),
             Self::Text(encoder) => encoder.output(),
         }
     }
@@ -148,8 +154,9 @@ impl Files {
             partition_columns,
             has_change_data: sink.has_change_data,
             target_size: sink.target_file_size,
-            compression: codec_of(sink.compression()),
+            compression: sink.compression(),
             text: sink.text.clone(),
+            orc: sink.orc.clone(),
             legacy_encoding: sink.legacy_encoding,
             footer_marks: sink.footer_marks.clone(),
             marks_utc: sink.marks_utc,
@@ -218,6 +225,7 @@ impl Files {
                     .write(stored)
                     .map_err(|error| failed(&self.staging, error))?;
             }
+            Encoder::Orc(encoder) => encoder.write(&stored)?,
             Encoder::Text(encoder) => encoder.write(&stored)?,
         }
         self.go_on_with(open, batch.rows as u64).await
@@ -226,11 +234,12 @@ impl Files {
     /// Says whether the row groups of a file with this footer can be copied into the task's files.
     pub fn can_copy_from(&self, footer: &ParquetMetaData) -> Result<bool> {
         let is_plain = self.text.is_none()
+            && self.orc.is_none()
             && !self.legacy_encoding
             && !self.refuses_old_times
             && self.footer_marks.is_empty();
         let schema = self.stored_schema()?;
-        Ok(is_plain && copy::fits(footer, &schema, self.compression))
+        Ok(is_plain && copy::fits(footer, &schema, codec_of(self.compression)))
     }
 
     /// Adds a row group to the current group, which is in this partition, without decoding it.
@@ -245,7 +254,9 @@ impl Files {
             None => self.start_file(partition.clone(), &self.stored_schema()?)?,
         };
         let Encoder::Parquet(encoder) = &mut open.writer else {
-            return Err(Error::internal("a row group was copied into text"));
+            return Err(Error::internal(
+                "a row group was copied into another format",
+            ));
         };
         let chunks = group.columns().iter().map(|chunk| source.take(chunk));
         encoder
@@ -266,6 +277,7 @@ impl Files {
         let size = open.writer.output().size;
         let is_full = match &open.writer {
             Encoder::Parquet(encoder) => encoder.is_full(),
+            Encoder::Orc(encoder) => encoder.is_full(),
             Encoder::Text(_) => size >= self.target_size,
         };
         // A full file takes the last rows too, if they would make only a stub.
@@ -366,11 +378,22 @@ impl Files {
             file_bytes: self.target_size,
             held_bytes: self.task.spec.memory / 8,
         };
+        if let Some(style) = &self.orc {
+            let writer = StripeWriter::new(
+                output,
+                schema,
+                style,
+                self.compression,
+                limits,
+                &self.staging,
+            )?;
+            return Ok(Encoder::Orc(Box::new(writer)));
+        }
         let own_marks = self.footer_marks.get(&self.partitioning.folder(partition));
         let writer = FileEncoder::with_forms(
             output,
             Arc::clone(schema),
-            self.compression,
+            codec_of(self.compression),
             limits,
             self.legacy_encoding,
             own_marks.or(self.footer_marks.get("")),
@@ -406,6 +429,7 @@ impl Files {
                 let output = encoder.finish();
                 (output.map_err(|error| failed(&self.staging, error))?, None)
             }
+            Encoder::Orc(encoder) => (encoder.finish()?, None),
             Encoder::Text(encoder) => {
                 let lines = encoder.lines;
                 (encoder.finish()?, Some(lines))
@@ -419,13 +443,22 @@ impl Files {
         let mut file_stats = format!(r#"{{"numRecords":{rows}}}"#);
         // A footer is read back from its file, so that the ledger checks what a reader will find.
         // Text has none, so its encoder's own count stands in.
+        let path = &staged.to_string_lossy();
+        let unreadable =
+            |error| (self.staging).failed("read a file back", &io::Error::other(error));
         let rows_in_file = match lines {
             Some(lines) => lines,
+            None if self.orc.is_some() => {
+                let version = None;
+                rows_in_orc(PinnedFile {
+                    path,
+                    size,
+                    version,
+                })
+                .map_err(unreadable)?
+            }
             None => {
-                let reread = footer_of(&staged.to_string_lossy(), size).map_err(|error| {
-                    self.staging
-                        .failed("read a file back", &io::Error::other(error))
-                })?;
+                let reread = footer_of(path, size).map_err(unreadable)?;
                 if !self.legacy_encoding {
                     file_stats = stats.to_json(&schema, &reread);
                 }
@@ -439,10 +472,11 @@ impl Files {
         });
 
         let (folder, partition) = self.place_of(partition);
-        let extension = self
-            .text
-            .as_ref()
-            .map_or(".parquet", |text| &text.extension);
+        let extension = match (&self.text, &self.orc) {
+            (Some(text), _) => &text.extension,
+            (None, Some(_)) => ".orc",
+            (None, None) => ".parquet",
+        };
         let path = self.staging.final_name(
             &folder,
             self.task.id.task,

@@ -10,7 +10,9 @@ mod equal;
 mod files;
 mod groups;
 mod kept;
+mod orc;
 pub(crate) mod parquet;
+mod sizes;
 mod text;
 
 use std::sync::Arc;
@@ -35,7 +37,7 @@ use files::Files;
 use groups::{Groups, runs_of_partitions};
 use kept::KeptFiles;
 
-/// Writes the rows of the task's shuffle input and of its kept files, as Parquet or text files.
+/// Writes the rows of the task's shuffle input and of its kept files, as data files.
 pub(crate) async fn run(task: &Arc<Task>, sink: &WriteSink) -> Result<Finished> {
     let layout = required(sink.layout.as_ref(), "layout")?;
     let schema = decode_schema(&layout.schema)?;

@@ -8,6 +8,7 @@ use redeal_table::{
 
 use super::alter::{asks_for_external, cannot_become_external};
 use super::clauses::with_usual_clauses;
+use super::clone::{define_as_clone, keep_own_columns};
 use crate::columns::declared_columns;
 use crate::job::Plan;
 use crate::parse::{CreateTable, IfExists};
@@ -40,7 +41,15 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
         return Ok(plan);
     }
     let catalogs = &planner.context.catalogs;
-    let create = with_usual_clauses(planner, create)?;
+    let mut create = with_usual_clauses(planner, create)?;
+    if let Some(source) = create.cloned.clone() {
+        // The source of a clone that has been made may be gone.
+        let is_kept = matches!(create.if_exists, IfExists::Keep | IfExists::Fail);
+        if is_kept && let Some(table) = catalogs.find(&create.table)? {
+            return plan_existing(planner, &create, Some(table.as_ref()));
+        }
+        define_as_clone(planner, &source, &mut create)?;
+    }
     let name = &create.table;
     let is_managed = create.location.is_none() && name.format().is_none();
     if is_managed && !catalogs.is_in_metastore(name) && asks_for_external(&create.properties) {
@@ -180,11 +189,14 @@ fn plan_first_write(
 ) -> Result<Plan> {
     let name = &create.table;
     check_inserts(planner)?;
-    let query = create
+    let mut query = create
         .query
         .as_ref()
         .map(|query| planner.bind(query))
         .transpose()?;
+    if let Some((source, rows)) = create.cloned.as_ref().zip(query.as_mut()) {
+        keep_own_columns(planner, source, rows)?;
+    }
     let declared = declared_in(create, false)?;
     let columns = match &query {
         None => declared,
@@ -225,6 +237,7 @@ fn plan_first_write(
                     query,
                     naming: all,
                     replace,
+                    keeps_all: create.cloned.is_some(),
                 },
             )?;
             insertion.write.overwrite = replace.then_some(insertion.shape);

@@ -2,6 +2,7 @@
 
 mod alter;
 mod clauses;
+mod clone;
 mod create;
 mod drop;
 mod external_partitions;

@@ -155,7 +155,10 @@ fn export_files(format: Format, declared: &Declaration, table: &dyn Table) -> Ex
             options.extend(table.properties().remove_entry("parquet.compression"));
             "parquet"
         }
-        Format::Orc => "orc",
+        Format::Orc | Format::AcidOrc => {
+            options.extend(table.properties().remove_entry("orc.compress"));
+            "orc"
+        }
         Format::Avro => "avro",
         Format::Csv => "csv",
         Format::HiveText => "textfile",

@@ -79,12 +79,13 @@ fn plan_files(planner: &Planner, export: &Destination, mut query: logical::Query
     let columns = stored_columns(context, &query)?;
     let naming = Naming::all(&columns);
     let definition = Definition::new(root.clone(), columns, &keys)?;
-    let target = if export.overwrites {
+    let mut target = if export.overwrites {
         begin_overwrite(definition, request.job, request.restarts)?
     } else {
         let is_json = matches!(&style, Style::Text(text) if text.format == TextFormat::Json);
         begin_export(definition, is_json)?
     };
+    target.files.is_orc = matches!(style, Style::Orc(_));
     let mut stages = StageList::default();
     plan_write(context, &target, query, &naming, &mut stages)?;
     instruct_writers(&mut stages, export, &style);
@@ -150,15 +151,15 @@ fn check_folder(planner: &Planner, export: &Destination) -> Result<Option<Plan>>
 fn instruct_writers(stages: &mut StageList, export: &Destination, style: &Style) {
     for stage in &mut stages.stages {
         match &mut stage.sink {
-            sink::Kind::Route(route) => route.set_compression(style.parquet_codec()),
+            sink::Kind::Route(route) => route.set_compression(style.codec()),
             sink::Kind::Write(write) => {
-                write.set_compression(style.parquet_codec());
+                write.set_compression(style.codec());
                 if let Style::Text(text) = style {
                     write.text = Some(text.files.clone());
                 }
                 // Readers expect the header or the columns. `COPY` to Parquet has never had them.
                 write.writes_empty_file = export.files.partition_columns.is_empty()
-                    && (export.overwrites || write.text.is_some());
+                    && (export.overwrites || !matches!(style, Style::Parquet(_)));
                 if export.wants_one_file {
                     write.target_file_size = ENDLESS_FILE;
                     write.keeps_partitions_whole = true;

@@ -6,7 +6,9 @@ use redeal_proto::{Compression, TextFiles};
 
 use crate::context::Context;
 use crate::parse::{ExportFiles, Pairs};
-use crate::settings::{COMPRESS_HIVE_TEXT, COMPRESS_TEXT, Settings, TEXT_CODEC, codec_named};
+use crate::settings::{
+    COMPRESS_HIVE_TEXT, COMPRESS_TEXT, Settings, TEXT_CODEC, codec_named, orc_codec_named,
+};
 
 /// Options that scripts share between reading and writing, and that change nothing in a write.
 const IGNORED_OPTIONS: [&str; 4] = ["inferSchema", "mergeSchema", "mode", "multiLine"];
@@ -14,6 +16,7 @@ const IGNORED_OPTIONS: [&str; 4] = ["inferSchema", "mergeSchema", "mode", "multi
 /// The format of an export, with its options.
 pub(super) enum Style {
     Parquet(Compression),
+    Orc(Compression),
     Text(Box<TextStyle>),
 }
 
@@ -44,6 +47,7 @@ impl Style {
         ExportFiles::take_option(&mut options, &IGNORED_OPTIONS);
         let format = match files.format.as_deref() {
             Some("parquet") => return parquet_codec(options, settings).map(Self::Parquet),
+            Some("orc") => return orc_codec(options).map(Self::Orc),
             Some("csv") => TextFormat::Csv,
             Some("json") => TextFormat::Json,
             Some("text") => TextFormat::Plain,
@@ -52,7 +56,7 @@ impl Style {
             Some(other) => {
                 return Err(
                     unsupported(format!("an export as {}", other.to_uppercase()))
-                        .with_hint("the formats are PARQUET, CSV, JSON, TEXT and TEXTFILE"),
+                        .with_hint("the formats are PARQUET, ORC, CSV, JSON, TEXT and TEXTFILE"),
                 );
             }
         };
@@ -71,11 +75,11 @@ impl Style {
         )?)))
     }
 
-    /// Returns the codec of Parquet files. For text it is the one that shrinks the lines about as
+    /// Returns the codec of Parquet or ORC files. For text it is the one that shrinks the lines about as
     /// much as their own does, since the sizes of files are estimated by a trial with Parquet.
-    pub fn parquet_codec(&self) -> Compression {
+    pub fn codec(&self) -> Compression {
         match self {
-            Self::Parquet(codec) => *codec,
+            Self::Parquet(codec) | Self::Orc(codec) => *codec,
             Self::Text(text) => match TextCodec::named(&text.files.codec) {
                 Ok(TextCodec::None) => Compression::None,
                 Ok(TextCodec::Snappy | TextCodec::Lz4) => Compression::Snappy,
@@ -161,6 +165,18 @@ fn parquet_codec(mut options: Pairs, settings: &Settings) -> Result<Compression>
     codec_named(&name).ok_or_else(|| {
         unsupported(format!("the compression '{name}'"))
             .with_hint("Parquet takes snappy, zstd, gzip or none")
+    })
+}
+
+fn orc_codec(mut options: Pairs) -> Result<Compression> {
+    let named = ExportFiles::take_option(&mut options, &["compression", "orc.compress"]);
+    refuse_options(&options)?;
+    let Some(name) = named else {
+        return Ok(Compression::Snappy);
+    };
+    orc_codec_named(&name).ok_or_else(|| {
+        unsupported(format!("the compression '{name}'"))
+            .with_hint("ORC takes snappy, zstd, zlib or none")
     })
 }
 

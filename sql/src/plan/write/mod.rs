@@ -22,14 +22,15 @@ use arrow::datatypes::{Field, Fields, Schema};
 use redeal_common::Result;
 use redeal_formats::columns::{TypeStyle, position_of};
 use redeal_formats::{Type, encode_schema};
-use redeal_proto::{Compression, RouteSink, RowLayout, WriteSink, sink};
-use redeal_table::properties::{PrimaryKey, target_file_size};
+use redeal_proto::{Compression, OrcFiles, RouteSink, RowLayout, WriteSink, sink};
+use redeal_table::properties::{PrimaryKey, property, target_file_size};
 use redeal_table::{Definition, Partitioning, Target};
 
 use super::stage_list::StageList;
 use crate::context::Context;
 use crate::job::Overwrite;
 use crate::logical::{Column, Query};
+use crate::settings::orc_codec_named;
 use crate::stage::{Stage, Tasks};
 use crate::stages::{WriteEstimate, scanned_bytes, scanning_tasks};
 pub(super) use changes::{Changes, plan_changes, stored};
@@ -214,6 +215,12 @@ impl<'a> NewFiles<'a> {
 
     fn compression(&self) -> Compression {
         let settings = &self.context.request.settings;
+        if self.target.files.is_orc {
+            let named = property(&self.definition.properties, "orc.compress");
+            return named
+                .and_then(orc_codec_named)
+                .unwrap_or(Compression::Snappy);
+        }
         settings.compression_for(&self.definition.properties)
     }
 
@@ -226,6 +233,9 @@ impl<'a> NewFiles<'a> {
         Ok(WriteSink {
             layout: Some(layout),
             table_root: files.folder.text()?,
+            orc: files.is_orc.then(|| OrcFiles {
+                zone: timezone.clone(),
+            }),
             legacy_encoding: files.legacy_encoding,
             footer_marks: footers.marks,
             refuses_old_times: footers.drop_a_calendar,

@@ -63,7 +63,7 @@ impl<W: Write + Send> FileEncoder<W> {
             copy.append_column(bytes, summary)?;
         }
         copy.close()?;
-        self.copied_bytes += self.bytes_written() - before;
+        self.fill.copied_bytes += self.bytes_written() - before;
         Ok(())
     }
 }

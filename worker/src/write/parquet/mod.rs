@@ -30,6 +30,7 @@ use redeal_proto::FooterMarks;
 use redeal_shuffle::BLOCK_ROWS;
 use redeal_shuffle::packed::{Column, Packed};
 
+use super::sizes::{Fill, Limits};
 use chunk::ChunkEncoder;
 
 const MAX_GROUP_ROWS: usize = 256 << 10;
@@ -82,14 +83,6 @@ pub fn encode_for_benchmark(schema: SchemaRef, batches: Vec<Packed>) -> Result<u
     Ok(encoder.finish()?.len())
 }
 
-/// The sizes at which a file and a row group end.
-pub(crate) struct Limits {
-    /// The file is full once it has this many bytes.
-    pub file_bytes: u64,
-    /// The most that the rows of an unfinished row group take in memory.
-    pub held_bytes: u64,
-}
-
 /// Encodes packed batches as one Parquet file.
 pub(crate) struct FileEncoder<W: Write + Send> {
     file: SerializedFileWriter<W>,
@@ -98,14 +91,8 @@ pub(crate) struct FileEncoder<W: Write + Send> {
     schema: SchemaRef,
     /// The columns as the library gets them.
     encoded: SchemaRef,
-    limits: Limits,
+    fill: Fill,
     held: Vec<Packed>,
-    held_rows: usize,
-    held_bytes: u64,
-    /// What the rows of the finished row groups took in memory.
-    encoded_bytes: u64,
-    /// What the copied row groups take in the file.
-    copied_bytes: u64,
 }
 
 impl<W: Write + Send> FileEncoder<W> {
@@ -167,37 +154,18 @@ impl<W: Write + Send> FileEncoder<W> {
             own,
             schema,
             encoded,
-            limits,
+            fill: Fill::new(limits, MAX_GROUP_ROWS),
             held: Vec::new(),
-            held_rows: 0,
-            held_bytes: 0,
-            encoded_bytes: 0,
-            copied_bytes: 0,
         })
     }
 
     pub fn write(&mut self, batch: Packed) -> Result<()> {
-        self.held_rows += batch.rows;
-        self.held_bytes += batch.logical_bytes() as u64;
+        self.fill.hold(&batch);
         self.held.push(batch);
-        if self.held_rows >= MAX_GROUP_ROWS
-            || self.held_bytes >= self.limits.held_bytes
-            || self.held_would_fill_file()
-        {
+        if self.fill.is_time_to_encode(self.bytes_written()) {
             self.end_row_group()?;
         }
         Ok(())
-    }
-
-    /// Judges by how much the rows so far have shrunk. No row group is made tiny just to hit the
-    /// size exactly.
-    fn held_would_fill_file(&self) -> bool {
-        let written = self.bytes_written();
-        let target = self.limits.file_bytes;
-        let expected = (u128::from(self.held_bytes) * u128::from(written - self.copied_bytes))
-            .checked_div(self.encoded_bytes.into());
-        expected.unwrap_or(self.held_bytes.into())
-            >= target.saturating_sub(written).max(target / 16).into()
     }
 
     pub fn bytes_written(&self) -> u64 {
@@ -209,7 +177,7 @@ impl<W: Write + Send> FileEncoder<W> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.encoded_bytes + self.copied_bytes > 0 && self.bytes_written() >= self.limits.file_bytes
+        self.fill.is_full(self.bytes_written())
     }
 
     pub fn finish(mut self) -> Result<W> {
@@ -221,8 +189,7 @@ impl<W: Write + Send> FileEncoder<W> {
 
     pub fn end_row_group(&mut self) -> Result<()> {
         let held = std::mem::take(&mut self.held);
-        self.encoded_bytes += std::mem::take(&mut self.held_bytes);
-        self.held_rows = 0;
+        self.fill.note_encoded();
 
         let layout = self.file.schema_descr().clone();
         let writers = self
