@@ -9,9 +9,7 @@ use redeal_formats::BadRecordSettings;
 use redeal_formats::columns::char_length;
 use redeal_formats::{Type, Zone};
 use redeal_storage::Location;
-use redeal_table::{
-    Catalogs, CatalogsConfig, Definition, Notices, PastVersions, ScanFiles, TableName, Target,
-};
+use redeal_table::{Catalogs, CatalogsConfig, Notices, PastVersions, ScanFiles, TableName, Target};
 
 use crate::input::{FILE_NAME, ROW_ID};
 use crate::logical::{Builder, Column, Plan, Query};
@@ -200,12 +198,16 @@ impl<'a> Context<'a> {
     /// Reads some of the target's files, with the columns that the job gives the target.
     pub fn scan_files(&self, target: &Target, files: ScanFiles) -> Query {
         let definition = &target.definition;
-        self.scan_chosen(definition.root.to_string(), definition, files)
+        self.scan_chosen(
+            definition.root.to_string(),
+            definition.schema.fields(),
+            files,
+        )
     }
 
     /// Reads some files of a table.
-    pub fn scan_chosen(&self, name: String, table: &Definition, files: ScanFiles) -> Query {
-        let columns = self.columns_for(table.schema.fields());
+    pub fn scan_chosen(&self, name: String, table: &Fields, files: ScanFiles) -> Query {
+        let columns = self.columns_for(table);
         self.read(name, Scanned::Files(Arc::new(files)), columns, None)
     }
 

@@ -123,8 +123,10 @@ pub(super) fn by_name(in_file: &Fields, in_table: &Fields, columns: Columns) -> 
 fn mapped(in_file: &Fields, in_table: &Fields, columns: Columns) -> Fields {
     let rename = |(at, field): (usize, &FieldRef)| {
         let is_same = |known: &&FieldRef| match columns {
-            Columns::MappedById => field_id(known)
-                .is_some_and(|id| Some(id) == field.metadata().get(PARQUET_FIELD_ID_META_KEY)),
+            // The columns that a change data feed adds have no ids.
+            Columns::MappedById if let Some(id) = field_id(known) => {
+                Some(id) == field.metadata().get(PARQUET_FIELD_ID_META_KEY)
+            }
             _ => physical_name(known, columns).eq_ignore_ascii_case(field.name()),
         };
         match in_table.iter().find(is_same) {

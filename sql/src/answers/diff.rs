@@ -157,7 +157,7 @@ fn parts_of_versions(
             files,
             ..of.clone()
         };
-        let rows = context.scan_chosen(diff.left.to_string(), definition, chosen);
+        let rows = context.scan_chosen(diff.left.to_string(), definition.schema.fields(), chosen);
         let rows = BoundRelation::of_table(&context.builder, &[], rows)?;
         Ok::<_, Error>(Part { name, rows, counts })
     };

@@ -5,6 +5,7 @@
 //! compile until the clause is heeded or refused.
 
 mod calls;
+mod change_feed;
 mod decorrelate;
 mod expressions;
 mod frames;

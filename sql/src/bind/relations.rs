@@ -12,6 +12,7 @@ use redeal_formats::Type;
 use redeal_functions::Constant;
 
 use super::calls::{Generator, bind_generator};
+use super::change_feed::{TABLE_CHANGES, bind_table_changes};
 use super::expressions::{bind_all, bind_row_value, check_is_for_rows, padded};
 use super::joins::bind_join;
 use super::queries::bind_query;
@@ -237,7 +238,11 @@ fn bind_table_function(scope: Scope, call: &parse::Call) -> Result<BoundRelation
             call.name
         )));
     };
-    if name != "range" || !named_arguments.is_empty() || !within_group.is_empty() {
+    let is_plain = named_arguments.is_empty() && within_group.is_empty();
+    if name == TABLE_CHANGES && is_plain {
+        return bind_table_changes(scope, arguments);
+    }
+    if name != "range" || !is_plain {
         return Err(Error::invalid(format!(
             "there is no such table function {name}()"
         )));

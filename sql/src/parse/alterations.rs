@@ -13,6 +13,14 @@ pub(crate) enum Alteration {
         cascades: bool,
     },
     ChangeColumn(Box<ColumnDefinition>),
+    RenameColumn {
+        column: Box<ColumnDefinition>,
+        new_name: String,
+    },
+    DropColumns {
+        columns: Vec<ColumnDefinition>,
+        if_exists: bool,
+    },
     SetProperties(Pairs),
     UnsetProperties(Vec<String>),
     /// Drops the partitions that meet any of the conditions.
@@ -72,12 +80,20 @@ impl Parser {
             Alteration::SetProperties(self.pairs()?)
         } else if self.eat_any(&["unset tblproperties if exists", "unset tblproperties"]) {
             Alteration::UnsetProperties(self.list(Self::property_text)?)
-        } else if self.eat_any(&[
-            "rename column",
-            "drop column",
-            "drop columns",
-            "replace columns",
-        ]) {
+        } else if self.eat("rename column") {
+            let column = Box::new(self.column_name()?);
+            self.expect("to")?;
+            let new_name = self.identifier()?;
+            Alteration::RenameColumn { column, new_name }
+        } else if self.eat_any(&["drop columns", "drop column"]) {
+            let if_exists = self.eat("if exists");
+            let columns = if self.is_next("(") {
+                self.list(Self::column_name)
+            } else {
+                self.items(Self::column_name)
+            }?;
+            Alteration::DropColumns { columns, if_exists }
+        } else if self.eat("replace columns") {
             return Err(cannot_rename());
         } else if self.eat("drop") {
             let if_exists = self.eat("if exists");
@@ -242,10 +258,14 @@ impl Parser {
     }
 }
 
-fn cannot_rename() -> Error {
+/// Returns the error for a table or a statement that has no way to rename or drop a column.
+pub(crate) fn cannot_rename() -> Error {
     Error::invalid(
         "a column cannot be renamed or dropped: old files hold it by its name, and would be \
          misread",
     )
-    .with_hint("to rewrite the rows, use CREATE TABLE … AS SELECT")
+    .with_hint(
+        "RENAME COLUMN and DROP COLUMN work in a Delta table that has the property \
+         'delta.columnMapping.mode'='name'; to rewrite the rows, use CREATE TABLE … AS SELECT",
+    )
 }

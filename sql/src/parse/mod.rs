@@ -38,6 +38,11 @@ pub(crate) use objects::*;
 pub(crate) use questions::*;
 pub(crate) use types::{parse_columns, parse_schema};
 
+/// Reads the name of a table that is given as a string.
+pub(crate) fn parse_table_name(text: &str) -> Result<TableName> {
+    parser::Parser::read_all(text, parser::Parser::table_name)
+}
+
 pub(crate) fn parse(sql: &str) -> Result<Statement> {
     parser::Parser::read_all(sql, parser::Parser::whole_statement)
 }

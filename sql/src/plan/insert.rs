@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Fields, Schema};
+use arrow::datatypes::{Field, Fields};
 use redeal_common::{Error, Result};
 use redeal_formats::columns::position_of;
 use redeal_table::properties::PrimaryKey;
-use redeal_table::{Capability, Definition, TableName, Target, WriteIntent, with_fields_of};
+use redeal_table::{
+    Capability, ColumnRules, Redefinition, TableName, Target, WriteIntent, with_fields_of,
+};
 
 use super::export::plan_external_overwrite;
 use super::multi_insert::check_copy_is_current;
@@ -73,11 +75,7 @@ pub(super) fn plan_insert(planner: &Planner, insert: Insert) -> Result<Plan> {
             .check_supports(Capability::Alter, "")
             .is_ok()
     {
-        merge_schema(
-            &mut target.definition,
-            &context.fields_of(&query.columns),
-            &naming,
-        )?;
+        merge_schema(&mut target, &context.fields_of(&query.columns), &naming)?;
     }
     let filled = insert.if_not_exists.then(|| base_of(&target)?.partitions());
     let filled = filled.transpose()?;
@@ -218,34 +216,34 @@ fn plan_keyed_insertion(
 }
 
 /// Adds the columns and struct fields that a write names and its table lacks.
-pub(super) fn merge_schema(table: &mut Definition, query: &Fields, naming: &Naming) -> Result<()> {
+pub(super) fn merge_schema(target: &mut Target, query: &Fields, naming: &Naming) -> Result<()> {
     let names: Vec<_> = if naming.by_name {
         query.iter().map(|field| field.name().clone()).collect()
     } else {
         naming.columns.clone()
     };
-    for (name, given) in names.iter().zip(query) {
-        let mut columns = table.schema.fields().to_vec();
-        // A field that the table has may be given as a bare NULL.
-        let given = given.as_ref().clone().with_name(name);
-        let columns = match position_of(table.schema.fields(), name) {
-            Some(at) if !columns[at].data_type().is_nested() => continue,
-            Some(at) => {
-                let merged = with_fields_of(columns[at].data_type(), given.data_type());
-                let checked = storable(&Field::new(name, merged, true))?;
-                let merged = with_fields_of(columns[at].data_type(), checked.data_type());
-                columns[at] = Arc::new(columns[at].as_ref().clone().with_data_type(merged));
-                columns.into()
-            }
-            None => with_column(
-                table.schema.fields(),
-                &table.partitioning.names(),
-                storable(&given)?,
-            ),
-        };
-        table.schema = Arc::new(Schema::new(columns));
-    }
-    table.check()
+    let merge = |rules: &ColumnRules| {
+        let mut columns = rules.columns.clone();
+        for (name, given) in names.iter().zip(query) {
+            // A field that the table has may be given as a bare NULL.
+            let given = given.as_ref().clone().with_name(name);
+            columns = match position_of(&columns, name) {
+                Some(at) if !columns[at].data_type().is_nested() => continue,
+                Some(at) => {
+                    let mut columns = columns.to_vec();
+                    let merged = with_fields_of(columns[at].data_type(), given.data_type());
+                    let checked = storable(&Field::new(name, merged, true))?;
+                    let merged = with_fields_of(columns[at].data_type(), checked.data_type());
+                    columns[at] = Arc::new(columns[at].as_ref().clone().with_data_type(merged));
+                    columns.into()
+                }
+                None => with_column(&columns, rules.partition_columns, storable(&given)?),
+            };
+        }
+        Ok(columns)
+    };
+    target.redefine(&Redefinition::Columns(&merge))?;
+    target.definition.check()
 }
 
 /// Returns the columns of a table that holds a query's result.

@@ -148,6 +148,7 @@ impl ExternalTable {
                         by_position: matches!(self.format, None | Some(Format::HiveText)),
                     },
                     pads_chars: true,
+                    is_mapped: false,
                 })?)?;
             }
         }

@@ -11,6 +11,7 @@ use redeal_storage::{Location, Node, for_each_file, path_to_uri};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::column_mapping::{is_stored_alike, keep_highest_id, mode_of};
 use super::history::{Version, vacuum_cutoff, versions};
 use super::log::{FileAction, action_of, vector_of};
 use super::partition_values::Speller;
@@ -94,6 +95,7 @@ impl Edit {
         let mut metadata = old.metadata.clone();
         let mut properties = old.definition.properties.clone();
         keep_log_properties(&now.definition.properties, &mut properties);
+        keep_highest_id(&now.definition.properties, &mut properties);
         metadata["configuration"] = json!(properties);
         let is_chosen =
             |file: &ScanFile| partitions.is_none_or(|chosen| chosen.contains(&file.partition));
@@ -148,7 +150,7 @@ impl Edit {
             removed: gone.iter().map(|(at, _)| *at).collect(),
             adopted: back
                 .into_iter()
-                .map(|file| action_of(file, &old.source.partitioning))
+                .map(|file| action_of(file, &old.definition))
                 .collect::<Result<_>>()?,
             metadata: partitions.is_none().then_some(metadata),
             ..Self::default()
@@ -201,7 +203,7 @@ impl Edit {
 }
 
 /// Says why the files of an older definition cannot stand beside those of the present one.
-fn check_files_fit(old: &Definition, now: &Definition) -> Result<(), String> {
+pub(super) fn check_files_fit(old: &Definition, now: &Definition) -> Result<(), String> {
     if old.partitioning.names() != now.partitioning.names() {
         return Err("it had other partition columns".into());
     }
@@ -212,8 +214,13 @@ fn check_files_fit(old: &Definition, now: &Definition) -> Result<(), String> {
             by_position: false,
         };
         let fits = present.is_some_and(|at| {
-            let to = now.schema.field(at).data_type();
-            evolution.apply(column, to, column.name()).is_ok()
+            let present = now.schema.field(at);
+            let evolved = evolution.apply(column, present.data_type(), column.name());
+            evolved.is_ok()
+                && is_stored_alike(
+                    (column, mode_of(&old.properties)),
+                    (present, mode_of(&now.properties)),
+                )
         });
         if !fits {
             return Err(format!(

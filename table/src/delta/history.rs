@@ -16,7 +16,7 @@ pub struct Version {
     /// The time of the commit in milliseconds since 1970. If the entry states none, it is the time
     /// at which the entry was written.
     pub time: i64,
-    actions: Vec<Action>,
+    pub(super) actions: Vec<Action>,
 }
 
 /// Returns the numbers of the entries that the log still has, in ascending order.

@@ -16,9 +16,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::column_mapping::logged_partitioning;
 use super::partition_values::PartitionValues;
 use super::protocol::Protocol;
-use crate::interface::{Partitioning, ScanFile};
+use crate::interface::{Definition, ScanFile};
 
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
 /// The most keys that one request lists.
@@ -106,6 +107,13 @@ impl FileAction {
             ..Self::default()
         }
     }
+
+    /// Returns the value of a partition column, unless it is NULL or the action does not state it.
+    pub fn partition_value(&self, column: &str) -> Option<&str> {
+        let mut values = self.partition_values.iter().flatten();
+        let (_, value) = values.find(|(key, _)| key.eq_ignore_ascii_case(column))?;
+        value.as_deref()
+    }
 }
 
 /// The members of a map in the log, such as a file's partition values, as their writer spelled them.
@@ -154,10 +162,11 @@ pub(crate) fn vector_of(file: &ScanFile) -> Option<&DeletionVector> {
 }
 
 /// Returns the action that added a live file, with the log's own spelling of its path and of its
-/// partition values.
-pub(crate) fn action_of(file: &ScanFile, partitioning: &Partitioning) -> Result<FileAction> {
+/// partition values. `table` is the definition of the file's version.
+pub(crate) fn action_of(file: &ScanFile, table: &Definition) -> Result<FileAction> {
     let logged = logged(file).ok_or_else(|| Error::internal("a table's file is not in its log"))?;
-    let values = partitioning.names().into_iter().map(|name| {
+    let names = logged_partitioning(table).names();
+    let values = names.into_iter().map(|name| {
         let value = logged.partition_value(&name).map(str::to_owned);
         (name, value)
     });

@@ -4,6 +4,8 @@
 //! `Snapshot` is a header with all of them. redeal writes log entries itself, in
 //! `commit/`, because the conflict rules are part of its promise.
 
+mod change_feed;
+mod column_mapping;
 mod commit;
 mod confined;
 mod data_skipping;
@@ -34,6 +36,7 @@ mod vacuum;
 mod verify;
 mod write;
 
+pub(crate) use change_feed::empty_feed;
 pub(crate) use log::{LOG_FOLDER, exists};
 pub(crate) use table::Delta;
 pub(crate) use write::{begin_conversion, begin_creation};

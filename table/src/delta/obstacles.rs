@@ -49,7 +49,7 @@ impl Obstacles {
             obstacles.add(Activity::Commit, name);
         }
         for (key, value) in &table.properties {
-            if let Some(activity) = ruled_out_by(key, value) {
+            if let Some(activity) = ruled_out_by(key, value, protocol) {
                 obstacles.add(activity, format!("the property {key}"));
             }
         }
@@ -151,12 +151,13 @@ impl Obstacles {
 }
 
 /// Returns the first activity that a property rules out.
-fn ruled_out_by(key: &str, value: &str) -> Option<Activity> {
+fn ruled_out_by(key: &str, value: &str, protocol: &Protocol) -> Option<Activity> {
     let is = |name: &str| key.eq_ignore_ascii_case(name);
     if is(COLUMN_MAPPING) {
         return match value.to_lowercase().as_str() {
             "none" => None,
-            "name" | "id" => Some(Activity::Commit),
+            // Without the feature, engines disagree on which names new files should have.
+            "name" | "id" => (!protocol.maps_columns()).then_some(Activity::Commit),
             _ => Some(Activity::Read),
         };
     }

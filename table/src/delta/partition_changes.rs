@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use redeal_common::Result;
 use redeal_storage::for_each_file;
 
+use super::column_mapping::logged_partitioning;
 use super::header::Header;
 use super::log::{self, FileAction};
 use crate::interface::{Partition, PartitionChange, Partitioning};
@@ -26,12 +27,13 @@ fn of_version(header: &Header, version: u64) -> Result<BTreeSet<PartitionChange>
         // The entry has been cleaned from the log, so it may have done anything.
         return Ok(BTreeSet::from([change(None, true)]));
     };
+    let partitioning = logged_partitioning(&header.definition);
     let mut changes = BTreeSet::new();
     for action in &actions {
         if let Some(file) = action.add.as_ref().or(action.remove.as_ref())
             && file.data_change
         {
-            let partition = partition_of(&header.definition.partitioning, file)?;
+            let partition = partition_of(&partitioning, file)?;
             changes.insert(change(partition, action.remove.is_some()));
         }
     }

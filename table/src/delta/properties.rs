@@ -4,12 +4,13 @@
 use redeal_common::{Error, Result, parse_flag, unsupported};
 use redeal_formats::columns::position_of;
 
+use super::column_mapping::{HIGHEST_ID, is_mapped};
 use crate::interface::properties::{
     DAY_MS, FILE_RETENTION, KEY_SCOPE, ORDERING_FIELD, PRIMARY_KEY, PrimaryKey, Properties,
     ROW_COUNT_GUARD, TARGET_FILE_SIZE, duration_ms, file_retention_ms, flag, property,
     target_file_size,
 };
-use crate::interface::{Definition, Notices};
+use crate::interface::{Definition, Notices, mentions};
 
 pub(super) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(super) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
@@ -23,6 +24,9 @@ const LOG_RETENTION: &str = "delta.logRetentionDuration";
 const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 pub(super) const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
 pub(super) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
+/// The columns that a change data feed has after those of its table.
+pub(super) const FEED_COLUMNS: [&str; 3] = ["_change_type", "_commit_version", "_commit_timestamp"];
+const STATISTICS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
 pub(super) const COLUMN_MAPPING: &str = "delta.columnMapping.mode";
 pub(super) const COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
 pub(super) const ROW_TRACKING_SUSPENDED: &str = "delta.rowTrackingSuspended";
@@ -48,7 +52,8 @@ const FLAGS: [&str; 7] = [
     MANIFESTS,
     LOG_CLEANUP,
 ];
-const OTHERS: [&str; 10] = [
+const OTHERS: [&str; 11] = [
+    COLUMN_MAPPING,
     AUTO_COMPACT,
     TRANSACTION_RETENTION,
     TARGET_FILE_SIZE,
@@ -65,7 +70,7 @@ const OTHERS: [&str; 10] = [
 const TUNING: [&str; 6] = [
     "delta.autoOptimize.optimizeWrite",
     "delta.dataSkippingNumIndexedCols",
-    "delta.dataSkippingStatsColumns",
+    STATISTICS_COLUMNS,
     "delta.isolationLevel",
     "delta.parquet.compression.codec",
     "delta.tuneFileSizesForRewrites",
@@ -114,9 +119,8 @@ pub(super) fn check_values(properties: &Properties) -> Result<()> {
 
 /// Refuses a column that a reader of the table's change data feed could not tell from its own.
 pub(super) fn check_feed_columns(table: &Definition) -> Result<()> {
-    let reserved = ["_change_type", "_commit_version", "_commit_timestamp"];
     let is_taken = |name: &&str| position_of(table.schema.fields(), name).is_some();
-    match reserved.into_iter().find(is_taken) {
+    match FEED_COLUMNS.into_iter().find(is_taken) {
         Some(name) if table.is_set(CHANGE_DATA_FEED) => Err(Error::invalid(format!(
             "a table with {CHANGE_DATA_FEED} cannot have a column `{name}`"
         ))),
@@ -204,8 +208,18 @@ pub(super) fn set_properties(
     let names_vectors = given
         .iter()
         .any(|(key, _)| key.eq_ignore_ascii_case(VECTORS));
+    let names_mapping = given
+        .iter()
+        .any(|(key, _)| key.eq_ignore_ascii_case(COLUMN_MAPPING));
     for (key, value) in given {
+        if names_mapping && follows_from_mapping(key, value) {
+            continue;
+        }
         let known = check_property(key, value)?;
+        let value = match known {
+            Some(COLUMN_MAPPING) => &value.to_lowercase(),
+            _ => value,
+        };
         table
             .properties
             .retain(|old, _| !old.eq_ignore_ascii_case(key));
@@ -232,12 +246,44 @@ pub(super) fn set_properties(
             "a manifest cannot show deletion vectors, so a mor table can have none",
         ));
     }
+    if has_manifests(&table.properties)? && is_mapped(table) {
+        return Err(Error::invalid(
+            "a manifest cannot show column mapping, so a table that has it can have none",
+        ));
+    }
     PrimaryKey::of(table)?;
     Ok(())
 }
 
+/// Says whether scripts for Spark give a property beside the mode of column mapping, although it
+/// follows from that mode and from the table's columns.
+fn follows_from_mapping(key: &str, value: &str) -> bool {
+    let is = |name: &str| key.eq_ignore_ascii_case(name);
+    is(HIGHEST_ID)
+        || (is("delta.minReaderVersion") && value == "2")
+        || (is("delta.minWriterVersion") && value == "5")
+}
+
+/// Returns a property that names a column, and so would be wrong if the column lost that name.
+pub(super) fn property_naming(table: &Definition, column: &str) -> Option<&'static str> {
+    let names_it = |key: &&str| {
+        table
+            .property(key)
+            .is_some_and(|list| mentions(list, column))
+    };
+    [PRIMARY_KEY, ORDERING_FIELD, STATISTICS_COLUMNS]
+        .into_iter()
+        .find(names_it)
+}
+
 /// Checks those properties of plain files that take on a meaning once the files are a Delta table.
 pub(super) fn adopt_properties(table: &mut Definition, notices: &Notices) -> Result<()> {
+    if is_mapped(table) {
+        return Err(
+            unsupported("column mapping in the files that are converted")
+                .with_hint("set the property after CONVERT TO DELTA"),
+        );
+    }
     let has_meaning = |(key, value): &(String, String)| {
         key.to_lowercase().starts_with("delta.")
             || (key.eq_ignore_ascii_case(TABLE_TYPE) && is_merge_on_read(value))
@@ -253,9 +299,8 @@ fn check_property(key: &str, value: &str) -> Result<Option<&'static str>> {
         .into_iter()
         .chain(OTHERS)
         .chain(TUNING)
-        .chain(value.eq_ignore_ascii_case("none").then_some(COLUMN_MAPPING))
         .find(|known| known.eq_ignore_ascii_case(key));
-    let is_one_of = |choices: [&str; 2]| {
+    let is_one_of = |choices: &[&str]| {
         choices
             .iter()
             .any(|choice| choice.eq_ignore_ascii_case(value))
@@ -265,12 +310,15 @@ fn check_property(key: &str, value: &str) -> Result<Option<&'static str>> {
         .any(|prefix| key.to_lowercase().starts_with(prefix));
     match known {
         Some(name) if FLAGS.contains(&name) => parse_flag(key, value).map(|_| known),
-        Some(TABLE_TYPE) if !is_one_of(["cow", "mor"]) => Err(Error::invalid(format!(
+        Some(TABLE_TYPE) if !is_one_of(&["cow", "mor"]) => Err(Error::invalid(format!(
             "type must be cow or mor, not '{value}'"
         ))),
-        Some(KEY_SCOPE) if !is_one_of(["partition", "table"]) => Err(Error::invalid(format!(
+        Some(KEY_SCOPE) if !is_one_of(&["partition", "table"]) => Err(Error::invalid(format!(
             "{KEY_SCOPE} must be partition or table, not '{value}'"
         ))),
+        Some(COLUMN_MAPPING) if !is_one_of(&["none", "name", "id"]) => Err(Error::invalid(
+            format!("{COLUMN_MAPPING} must be none, name or id, not '{value}'"),
+        )),
         None if is_reserved => Err(unsupported(format!("the table property '{key}'='{value}'"))),
         _ => Ok(known),
     }

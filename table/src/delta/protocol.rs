@@ -4,12 +4,14 @@ use arrow::datatypes::DataType;
 use redeal_formats::columns::contains_type;
 use serde::{Deserialize, Serialize};
 
+use super::column_mapping::is_mapped;
 use super::properties::{APPEND_ONLY, CHANGE_DATA_FEED, TYPE_WIDENING, VECTORS};
 use crate::interface::Definition;
 
 /// It asks for the statistics of some columns, and redeal records those of all.
 pub(super) const CLUSTERING: &str = "clustering";
 pub(super) const IN_COMMIT_TIMESTAMP: &str = "inCommitTimestamp";
+const MAPPING: &str = "columnMapping";
 pub(super) const ROW_TRACKING: &str = "rowTracking";
 
 /// Features that ask nothing of a writer that only adds and removes whole files, or that redeal
@@ -20,7 +22,7 @@ const HANDLED_FEATURES: [&str; 18] = [
     "changeDataFeed",
     "checkConstraints",
     CLUSTERING,
-    "columnMapping",
+    MAPPING,
     "deletionVectors",
     "domainMetadata",
     "generatedColumns",
@@ -42,7 +44,7 @@ const IMPLIED_FEATURES: [(u32, &str); 7] = [
     (3, "checkConstraints"),
     (4, "changeDataFeed"),
     (4, "generatedColumns"),
-    (5, "columnMapping"),
+    (5, MAPPING),
     (6, "identityColumns"),
 ];
 
@@ -106,7 +108,31 @@ impl Protocol {
                 None => protocol.min_writer_version = protocol.min_writer_version.max(since),
             }
         }
+        if is_mapped(definition) && !protocol.maps_columns() {
+            protocol.add_column_mapping();
+        }
         protocol
+    }
+
+    /// Says whether both readers and writers must know column mapping.
+    pub fn maps_columns(&self) -> bool {
+        let lists_it = |features: &[String]| features.iter().any(|own| own == MAPPING);
+        let binds_readers = match &self.reader_features {
+            Some(features) => lists_it(features),
+            None => self.min_reader_version >= 2,
+        };
+        binds_readers && lists_it(&self.features())
+    }
+
+    fn add_column_mapping(&mut self) {
+        self.min_reader_version = self.min_reader_version.max(2);
+        self.min_writer_version = self.min_writer_version.max(5);
+        let lists = [&mut self.reader_features, &mut self.writer_features];
+        for features in lists.into_iter().flatten() {
+            if !features.iter().any(|own| own == MAPPING) {
+                features.push(MAPPING.into());
+            }
+        }
     }
 
     fn with_reader_features_for(&self, definition: &Definition) -> Self {
@@ -139,7 +165,7 @@ impl Protocol {
             min_writer_version: 7,
             reader_features: features(
                 &self.reader_features,
-                &[(2, "columnMapping")],
+                &[(2, MAPPING)],
                 self.min_reader_version,
             ),
             writer_features: features(

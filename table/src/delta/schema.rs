@@ -6,6 +6,8 @@ use delta_kernel::schema::StructType;
 use redeal_common::{Error, Result};
 use serde_json::{Value, json};
 
+use super::column_mapping::{ID, PHYSICAL_NAME};
+
 /// Returns columns as a `schemaString`'s JSON. Keeps what the `old` schema says about each field,
 /// and records each type that has widened since.
 pub(crate) fn to_json(columns: &Fields, old: Option<&Value>) -> Result<Value> {
@@ -13,10 +15,27 @@ pub(crate) fn to_json(columns: &Fields, old: Option<&Value>) -> Result<Value> {
         .try_into_kernel()
         .map_err(Error::invalid)?;
     let mut json = serde_json::to_value(&schema).map_err(Error::internal)?;
+    with_ids_as_numbers(&mut json);
     if let Some(old) = old {
         inherit(&mut json, old, "", &mut Vec::new());
     }
     Ok(json)
+}
+
+/// Arrow's metadata holds only text, but the log holds the id of a field as a number.
+fn with_ids_as_numbers(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(with_ids_as_numbers),
+        Value::Object(members) => {
+            if let Some(id) = members.get_mut(ID)
+                && let Some(number) = id.as_str().and_then(|id| id.parse::<i64>().ok())
+            {
+                *id = number.into();
+            }
+            members.values_mut().for_each(with_ids_as_numbers);
+        }
+        _ => {}
+    }
 }
 
 pub(crate) fn from_json(json: Value) -> Result<Fields> {
@@ -55,17 +74,23 @@ fn inherit(new: &mut Value, old: &Value, path: &str, changes: &mut Vec<Value>) {
         return;
     };
     for field in fields {
-        if let Some(old) = old_fields.iter().find(|old| old["name"] == field["name"]) {
+        let by_name = old_fields.iter().find(|old| old["name"] == field["name"]);
+        let id = &field["metadata"][ID];
+        let is_renamed = |old: &&Value| !id.is_null() && old["metadata"][ID] == *id;
+        if let Some(old) = by_name.or_else(|| old_fields.iter().find(is_renamed)) {
             inherit_field(field, old);
         }
     }
 }
 
-/// Gives a struct field the metadata of its `old` self. Only a new comment overrides that.
+/// Gives a struct field the metadata of its `old` self. Only a new comment and a new mapping
+/// override that.
 fn inherit_field(field: &mut Value, old: &Value) {
     let new_metadata = std::mem::replace(&mut field["metadata"], old["metadata"].clone());
-    if let Some(comment) = new_metadata.get("comment") {
-        field["metadata"]["comment"] = comment.clone();
+    for (key, value) in new_metadata.as_object().into_iter().flatten() {
+        if ["comment", ID, PHYSICAL_NAME].contains(&key.as_str()) {
+            field["metadata"][key] = value.clone();
+        }
     }
     let mut changes = old["metadata"]["delta.typeChanges"]
         .as_array()

@@ -17,12 +17,12 @@ use super::obstacles::Activity;
 use super::properties::{MANIFESTS, check_values, has_manifests, with_remedy};
 use super::symlink_manifests::write_manifests;
 use super::vacuum::Vacuum;
-use super::{data_skipping, partition_changes, verify, write};
+use super::{change_feed, data_skipping, partition_changes, verify, write};
 use crate::interface::properties::Properties;
 use crate::interface::{
-    AsOf, Capability, CommitHandle, Declaration, Definition, Details, FileMetadata, Notices,
-    PartitionChange, PartitionFilter, PathFormat, Repair, Revision, RowPositions, ScanFiles,
-    Selection, Table, TableFormat, Target, Verification,
+    AsOf, Capability, ChangeFeed, CommitHandle, Declaration, Definition, Details, FileMetadata,
+    Layers, Notices, PartitionChange, PartitionFilter, PathFormat, Repair, Revision, RowPositions,
+    ScanFiles, Selection, SplitToRead, Table, TableFormat, Target, Verification,
 };
 
 /// The Delta format.
@@ -43,6 +43,10 @@ impl TableFormat for Delta {
 
     fn read_deletes(&self, reference: &str) -> Result<RowPositions> {
         read_referred(reference)
+    }
+
+    fn open_layers(&self, reference: &str, split: &SplitToRead) -> Result<Layers> {
+        change_feed::open_layers(reference, split)
     }
 
     fn discard(&self, folder: &Location, job: JobId) {
@@ -123,6 +127,27 @@ impl DeltaTable {
         Ok(())
     }
 
+    fn header_as_of(&self, as_of: &AsOf, name: &str) -> Result<Header> {
+        let root = self.header.root();
+        let (version, asked) = match as_of {
+            AsOf::Version(number) => (number.parse().ok(), format!("version {number}")),
+            AsOf::Time { text, time_ms } => (
+                Version::at(root, *time_ms)?,
+                format!("version from {text} or before"),
+            ),
+        };
+        let missing = Error::invalid(format!("{name} has no {asked}"))
+            .with_hint(format!("DESCRIBE HISTORY {name} lists its versions"));
+        let Some(version) = version.filter(|version| *version <= self.header.version) else {
+            return Err(missing);
+        };
+        match Header::open(root, Some(version), &self.header.access) {
+            Ok(Some(header)) => Ok(header),
+            Ok(None) => Err(missing),
+            Err(error) => Err(error.at(missing.message)),
+        }
+    }
+
     /// Returns work that rewrites the table's manifests, and words a notice from their number.
     fn rewrite_manifests(
         &self,
@@ -159,24 +184,27 @@ impl Table for DeltaTable {
     }
 
     fn as_of(&self, as_of: &AsOf, name: &str) -> Result<Arc<dyn Table>> {
-        let root = self.header.root();
-        let (version, asked) = match as_of {
-            AsOf::Version(number) => (number.parse().ok(), format!("version {number}")),
-            AsOf::Time { text, time_ms } => (
-                Version::at(root, *time_ms)?,
-                format!("version from {text} or before"),
-            ),
+        Ok(Self::pinned(self.header_as_of(as_of, name)?, &self.notices))
+    }
+
+    fn change_feed(&self, start: &AsOf, end: Option<&AsOf>, name: &str) -> Result<ChangeFeed> {
+        self.begin_read()?;
+        let first = change_feed::first_version(&self.header, start, name)?;
+        let is_in_future = |end: &&AsOf| {
+            matches!(end, AsOf::Version(number)
+                if number.parse().is_ok_and(|number: u64| number > self.header.version))
         };
-        let missing = Error::invalid(format!("{name} has no {asked}"))
-            .with_hint(format!("DESCRIBE HISTORY {name} lists its versions"));
-        let Some(version) = version.filter(|version| *version <= self.header.version) else {
-            return Err(missing);
+        let Some(end) = end.filter(|end| !is_in_future(end)) else {
+            return change_feed::read(&self.header, first, name);
         };
-        match Header::open(root, Some(version), &self.header.access) {
-            Ok(Some(header)) => Ok(Self::pinned(header, &self.notices)),
-            Ok(None) => Err(missing),
-            Err(error) => Err(error.at(missing.message)),
+        let last = self.header_as_of(end, name)?;
+        if last.version < first {
+            return Err(Error::invalid(format!(
+                "the changes of {name} would start with version {first}, and end with version {}",
+                last.version
+            )));
         }
+        change_feed::read(&last, first, name)
     }
 
     fn properties(&self) -> Properties {
@@ -195,7 +223,7 @@ impl Table for DeltaTable {
         let inside = header.root().uri()?;
         let mut actions = Vec::new();
         for file in &self.files.whole()?.source.files {
-            actions.push(action_of(file, &header.definition.partitioning)?);
+            actions.push(action_of(file, &header.definition)?);
         }
         let is_absolute = |path: &str| {
             path.starts_with('/') || path.starts_with(&inside) || path.starts_with("file:")

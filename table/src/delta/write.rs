@@ -3,17 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::Fields;
 use redeal_common::{Error, Result, unsupported};
 use redeal_formats::columns::max_length;
 
+use super::column_mapping::{
+    HIGHEST_ID, Lost, as_in_files, follow_mode, is_mapped, keep_highest_id, lost_fields,
+    map_new_table, mode_of, set_columns,
+};
 use super::edit::Edit;
 use super::handle::DeltaCommit;
 use super::obstacles::Activity;
 use super::properties::{
     APPEND_ONLY, CHANGE_DATA_FEED, TYPE_WIDENING, adopt_properties, check_feed_columns,
-    check_row_id_columns, check_values, describes_log, keep_log_properties, set_properties,
-    uses_vectors, with_remedy,
+    check_row_id_columns, check_values, describes_log, keep_log_properties, property_naming,
+    set_properties, uses_vectors, with_remedy,
 };
 use super::protocol::CLUSTERING;
 use super::row_rules::{check_types_stay, rules_of};
@@ -64,6 +68,7 @@ pub(crate) fn begin_creation(
     notices: &Notices,
 ) -> Result<Target> {
     set_properties(&mut definition, properties, notices)?;
+    map_new_table(&mut definition)?;
     let files = FileSpec::plain(&definition.root);
     let write = DeltaWrite {
         base: None,
@@ -89,6 +94,8 @@ pub(super) fn begin_replacement(
     }
     set_properties(&mut definition, properties, notices)?;
     keep_log_properties(&old.definition.properties, &mut definition.properties);
+    keep_highest_id(&old.definition.properties, &mut definition.properties);
+    map_new_table(&mut definition)?;
     let files = FileSpec::plain(&definition.root);
     let write = DeltaWrite {
         base: Some(old),
@@ -130,6 +137,27 @@ impl DeltaWrite {
     /// Returns the version whose definition the job keeps or alters.
     fn continued(&self) -> Option<&Snapshot> {
         self.base.as_deref().filter(|_| !self.replaces_table)
+    }
+
+    /// Refuses to rename or drop a column to which something else in the table refers.
+    fn check_may_lose(&self, definition: &Definition, lost: &Lost) -> Result<()> {
+        let (verb, name) = match *lost {
+            Lost::Renamed(name) => ("renamed", name),
+            Lost::Dropped(name) => ("dropped", name),
+        };
+        let is_clustered = (self.base.as_ref()).is_some_and(|base| base.protocol.has(CLUSTERING));
+        let cause = if self.row_rules()?.may_use(name) {
+            "a constraint or a generated column uses it".into()
+        } else if let Some(key) = property_naming(definition, name) {
+            format!("the property {key} names it")
+        } else if is_clustered && matches!(lost, Lost::Dropped(_)) {
+            "the table's clustering may use it".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!(
+            "`{name}` cannot be {verb}: {cause}"
+        )))
     }
 
     fn restoring(&self, version: u64, partitions: Option<&BTreeSet<Partition>>) -> Result<Edit> {
@@ -227,6 +255,10 @@ impl PendingWrite for DeltaWrite {
         }))
     }
 
+    fn as_in_files(&self, definition: &Definition, columns: &Fields) -> Option<Fields> {
+        is_mapped(definition).then(|| as_in_files(columns, definition.schema.fields()))
+    }
+
     fn records_deletes(&self, definition: &Definition) -> bool {
         uses_vectors(definition) && self.base.as_ref().is_some_and(|base| base.allows_vectors())
     }
@@ -250,8 +282,12 @@ impl PendingWrite for DeltaWrite {
 
     fn redefine(&self, definition: &mut Definition, change: &Redefinition) -> Result<()> {
         change.apply_to_comment(&mut definition.comment);
+        let mode = mode_of(&definition.properties);
         match change {
-            Redefinition::SetProperties(given) => set_properties(definition, given, &self.notices),
+            Redefinition::SetProperties(given) => {
+                set_properties(definition, given, &self.notices)?;
+                follow_mode(definition, mode)
+            }
             Redefinition::UnsetProperties(keys) => {
                 if let Some(base) = &self.base
                     && base.has_log_features()
@@ -259,10 +295,16 @@ impl PendingWrite for DeltaWrite {
                 {
                     return Err(unsupported(format!("unsetting the property {key}")));
                 }
+                if is_mapped(definition)
+                    && keys.iter().any(|key| key.eq_ignore_ascii_case(HIGHEST_ID))
+                {
+                    return Err(unsupported(format!("unsetting the property {HIGHEST_ID}")));
+                }
                 let is_unset =
                     |known: &String| keys.iter().any(|key| known.eq_ignore_ascii_case(key));
                 definition.properties.retain(|known, _| !is_unset(known));
-                set_properties(definition, &[], &self.notices)
+                set_properties(definition, &[], &self.notices)?;
+                follow_mode(definition, mode)
             }
             Redefinition::Columns(alter) => {
                 let columns = alter(&ColumnRules {
@@ -273,9 +315,14 @@ impl PendingWrite for DeltaWrite {
                         by_position: false,
                     },
                     pads_chars: false,
+                    is_mapped: is_mapped(definition),
                 })?;
-                definition.schema = Arc::new(Schema::new(columns));
-                Ok(())
+                if is_mapped(definition) {
+                    for lost in lost_fields(definition.schema.fields(), &columns) {
+                        self.check_may_lose(definition, &lost)?;
+                    }
+                }
+                set_columns(definition, columns)
             }
         }
     }

@@ -84,6 +84,7 @@ impl HiveTable {
                     by_position: true,
                 },
                 pads_chars: true,
+                is_mapped: false,
             })?)?,
         };
         let old = self.entry.clone();

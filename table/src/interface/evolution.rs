@@ -45,6 +45,8 @@ pub struct ColumnRules<'a> {
     pub evolution: Evolution,
     /// Whether `CHAR(n)` differs from STRING, since other engines may have padded the values.
     pub pads_chars: bool,
+    /// Whether a column may be renamed or dropped, since files do not hold it by its present name.
+    pub is_mapped: bool,
 }
 
 /// What a table's files allow of a change to its columns.

@@ -30,13 +30,27 @@ impl RowRules {
             && others.generated.iter().all(is_generated_alike)
     }
 
-    /// Says whether a stored row could break a rule if the type of this column changed. A name
-    /// that merely occurs in a rule's text counts too.
+    /// Says whether a stored row could break a rule if the type of this column changed.
     pub(crate) fn may_depend_on(&self, column: &str) -> bool {
-        let name = column.to_lowercase();
+        self.generated.contains_key(column) || self.may_use(column)
+    }
+
+    /// Says whether the text of a rule may refer to a column or a field of this name.
+    pub(crate) fn may_use(&self, name: &str) -> bool {
         let conditions = self.conditions.iter().map(|own| &own.sql);
         let mut texts = conditions.chain(self.generated.values());
-        self.generated.contains_key(column)
-            || texts.any(|sql| sql.to_lowercase().replace("``", "`").contains(&name))
+        texts.any(|sql| mentions(sql, name))
     }
+}
+
+/// Says whether a name occurs in SQL, other than as a part of a longer word. A string counts too.
+pub(crate) fn mentions(sql: &str, name: &str) -> bool {
+    let sql = sql.to_lowercase().replace("``", "`");
+    let name = name.to_lowercase();
+    let is_in_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+    sql.char_indices().any(|(at, _)| {
+        let (before, rest) = sql.split_at(at);
+        rest.strip_prefix(&name)
+            .is_some_and(|after| !before.ends_with(is_in_word) && !after.starts_with(is_in_word))
+    })
 }

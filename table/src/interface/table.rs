@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::datatypes::Fields;
 use redeal_common::{Error, JobId, Result};
 use redeal_formats::{Condition, Format};
 use redeal_storage::Location;
@@ -47,6 +48,13 @@ pub trait Table: Any + Send + Sync {
 
     /// Returns all of the table's properties, as `SHOW TBLPROPERTIES` lists them.
     fn properties(&self) -> Properties;
+
+    /// Returns the changes to rows from one version to another, or else to the pinned one.
+    fn change_feed(&self, _start: &AsOf, _end: Option<&AsOf>, name: &str) -> Result<ChangeFeed> {
+        Err(Error::invalid(format!(
+            "{name} is not a Delta table, so it has no change data feed"
+        )))
+    }
 
     /// Returns what `DEEP CLONE` makes of the table, or `None` if it cannot clone this format.
     fn cloning(&self) -> Result<Option<Cloning>> {
@@ -183,6 +191,14 @@ pub enum Capability {
     ShowProperties,
     /// `SHOW CREATE TABLE`.
     ShowCreate,
+}
+
+/// The rows that some versions of a table have inserted, updated and deleted.
+pub struct ChangeFeed {
+    /// The table's columns, and then those that describe a change.
+    pub columns: Fields,
+    /// The files that hold the rows. Each part has all of the columns, and partitions of its own.
+    pub parts: Vec<ScanFiles>,
 }
 
 /// How a Delta table that is cloned from another table differs from a copy of its rows.

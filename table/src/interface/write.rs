@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrow::datatypes::Fields;
 use redeal_common::{Error, Result};
 use redeal_proto::FooterMarks;
 
@@ -75,6 +76,10 @@ pub(crate) trait PendingWrite {
         Ok(Footers::default())
     }
 
+    fn as_in_files(&self, _definition: &Definition, _columns: &Fields) -> Option<Fields> {
+        None
+    }
+
     fn only_overwrites(&self) -> bool {
         false
     }
@@ -128,6 +133,12 @@ impl Target {
     /// since the marks may follow the files that it reads.
     pub fn footers(&self, session_zone: &str) -> Result<Footers> {
         self.format.footers(session_zone)
+    }
+
+    /// Returns the columns of new rows with the names and the ids that the table's files give them,
+    /// or `None` if the files hold them as they are.
+    pub fn as_in_files(&self, columns: &Fields) -> Option<Fields> {
+        self.format.as_in_files(&self.definition, columns)
     }
 
     /// Says whether the table takes rows only by replacing partitions, even when it is created.

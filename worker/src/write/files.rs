@@ -6,12 +6,12 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use redeal_common::{Error, Hasher, Phase, Result};
 use redeal_formats::columns::position_of;
-use redeal_formats::{EncodedFile, FileStats, PinnedFile, footer_of, rows_in_orc};
+use redeal_formats::{EncodedFile, FileStats, PinnedFile, decode_schema, footer_of, rows_in_orc};
 use redeal_proto::{
     Compression, FooterMarks, OrcFiles, PartitionValue, RowLayout, Split, TaskOutput, TextFiles,
     WriteSink, WrittenFile,
@@ -25,7 +25,7 @@ use tokio::task::JoinHandle;
 use crate::task::{Finished, Task};
 use crate::write::checks::{check_length, check_no_old_time};
 use crate::write::orc::StripeWriter;
-use crate::write::parquet::{FileEncoder, codec_of, copy};
+use crate::write::parquet::{FileEncoder, Forms, codec_of, copy};
 use crate::write::sizes::Limits;
 use crate::write::text::LineEncoder;
 
@@ -48,6 +48,8 @@ pub(super) struct Files {
     pub partitioning: Partitioning,
     /// The columns of the rows that are given.
     schema: SchemaRef,
+    /// See [`WriteSink::file_schema`].
+    file_schema: Option<SchemaRef>,
     partition_columns: Vec<usize>,
     /// The table's other columns, which are the ones in its files. No file holds a VOID column.
     stored_columns: Vec<usize>,
@@ -78,7 +80,8 @@ pub(super) struct Files {
 struct OpenFile {
     staged: TempPath,
     partition: Partition,
-    schema: Arc<Schema>,
+    /// The columns as the file names them.
+    schema: SchemaRef,
     writer: Encoder,
     stats: FileStats,
     rows: u64,
@@ -151,6 +154,9 @@ impl Files {
                 .filter(|at| !schema.field(*at).data_type().is_null())
                 .collect(),
             schema: Arc::clone(schema),
+            file_schema: (!sink.file_schema.is_empty())
+                .then(|| decode_schema(&sink.file_schema))
+                .transpose()?,
             partition_columns,
             has_change_data: sink.has_change_data,
             target_size: sink.target_file_size,
@@ -238,7 +244,7 @@ impl Files {
             && !self.legacy_encoding
             && !self.refuses_old_times
             && self.footer_marks.is_empty();
-        let schema = self.stored_schema()?;
+        let schema = self.as_in_files(&self.stored_schema()?)?;
         Ok(is_plain && copy::fits(footer, &schema, codec_of(self.compression)))
     }
 
@@ -304,6 +310,15 @@ impl Files {
         stored.map(Arc::new).map_err(Error::internal)
     }
 
+    /// Returns some or all of the stored columns, from the first on, as the files name them.
+    fn as_in_files(&self, stored: &SchemaRef) -> Result<SchemaRef> {
+        let Some(all) = &self.file_schema else {
+            return Ok(Arc::clone(stored));
+        };
+        let named = all.project(&self.stored_columns[..stored.fields().len()]);
+        named.map(Arc::new).map_err(Error::internal)
+    }
+
     /// Writes a file without rows.
     pub async fn write_empty(&mut self) -> Result<()> {
         self.open = Some(self.start_file(Partition::new(), &self.stored_schema()?)?);
@@ -357,7 +372,7 @@ impl Files {
             staged,
             writer: self.encoder(output, &partition, schema)?,
             partition,
-            schema: Arc::clone(schema),
+            schema: self.as_in_files(schema)?,
             stats: FileStats::default(),
             rows: 0,
             synced: 0,
@@ -395,8 +410,11 @@ impl Files {
             Arc::clone(schema),
             codec_of(self.compression),
             limits,
-            self.legacy_encoding,
-            own_marks.or(self.footer_marks.get("")),
+            Forms {
+                legacy_encoding: self.legacy_encoding,
+                marks: own_marks.or(self.footer_marks.get("")),
+                names: Some(self.as_in_files(schema)?),
+            },
         );
         let writer = writer.map_err(|error| failed(&self.staging, error))?;
         Ok(Encoder::Parquet(Box::new(writer)))

@@ -1,17 +1,13 @@
 //! `ALTER TABLE`, which rewrites no file.
 
-use std::sync::Arc;
+use redeal_common::{Error, Result};
+use redeal_table::{Capability, Redefinition, TableName, WriteIntent};
 
-use arrow::datatypes::{DataType, Field, Fields};
-use redeal_common::{Error, Result, unsupported};
-use redeal_formats::columns::{char_length, check_distinct_names, max_length, position_of};
-use redeal_table::{Capability, ColumnRules, Redefinition, TableName, WriteIntent};
-
+use super::columns::{add_columns, change_column, drop_columns, rename_column};
 use super::external_partitions::plan_external_partitions;
 use super::partitions::{check_locations_are_usual, choose_dropped, plan_partition_edit};
-use crate::columns::{declared_column, with_column};
 use crate::job::{Action, Overwrite, Plan};
-use crate::parse::{Alteration, ColumnDefinition, ColumnPlace, Expr};
+use crate::parse::{Alteration, Expr};
 use crate::plan::maintenance::plan_conversion;
 use crate::plan::partitions::base_of;
 use crate::plan::planner::{Planner, Start};
@@ -89,6 +85,14 @@ pub(in crate::plan) fn plan_alter_table(
         Alteration::ChangeColumn(column) => redefine(
             "CHANGE COLUMN",
             Redefinition::Columns(&|rules| change_column(rules, column)),
+        ),
+        Alteration::RenameColumn { column, new_name } => redefine(
+            "RENAME COLUMN",
+            Redefinition::Columns(&|rules| rename_column(rules, column, new_name)),
+        ),
+        Alteration::DropColumns { columns, if_exists } => redefine(
+            "DROP COLUMNS",
+            Redefinition::Columns(&|rules| drop_columns(rules, columns, *if_exists)),
         ),
     }
 }
@@ -175,139 +179,4 @@ fn plan_drop_partitions(
         Vec::from_iter(chosen.partitions),
     ));
     Ok(planner.write_job(stages, write))
-}
-
-fn add_columns(rules: &ColumnRules, added: &[ColumnDefinition]) -> Result<Fields> {
-    let mut columns = rules.columns.clone();
-    for column in added {
-        columns = within(&columns, &column.parents, &|fields| {
-            let name = &column.name;
-            if position_of(fields, name).is_some() {
-                return Err(Error::invalid(format!(
-                    "there already is a column `{name}`"
-                )));
-            }
-            if !column.nullable {
-                return Err(Error::invalid(format!(
-                    "`{name}` cannot be NOT NULL, since old files lack it"
-                )));
-            }
-            let keys = if column.parents.is_empty() {
-                rules.partition_columns
-            } else {
-                &[]
-            };
-            let longer = with_column(fields, keys, declared_column(column, rules.pads_chars)?);
-            placed(rules, longer, column)
-        })?;
-    }
-    with_distinct_names(columns)
-}
-
-fn change_column(rules: &ColumnRules, column: &ColumnDefinition) -> Result<Fields> {
-    let name = &column.name;
-    let change = |old: &Field| {
-        let to = match column.data_type {
-            Some(_) => declared_column(column, rules.pads_chars)?
-                .data_type()
-                .clone(),
-            None => old.data_type().clone(),
-        };
-        let is_key = column.parents.is_empty() && rules.partition_columns.contains(old.name());
-        if is_key && to != *old.data_type() {
-            return Err(Error::invalid(format!(
-                "the partition column `{name}` cannot change its type"
-            )));
-        }
-        // Where a statement's VARCHAR means STRING, it cannot say what becomes of a length.
-        if let Some(length) = max_length(old)
-            && !rules.pads_chars
-            && column.data_type.is_some()
-            && (column.char_length.is_none() || column.char_length != char_length(old))
-        {
-            return Err(Error::invalid(format!(
-                "`{name}` takes {length} characters, and redeal cannot change that"
-            )));
-        }
-        let mut new = rules.evolution.apply(old, &to, name)?;
-        if let Some(comment) = &column.comment {
-            new.metadata_mut().insert("comment".into(), comment.clone());
-        }
-        Ok(new)
-    };
-    with_distinct_names(within(rules.columns, &column.parents, &|fields| {
-        placed(rules, replace(fields, name, change)?, column)
-    })?)
-}
-
-/// Moves a column to where `FIRST` or `AFTER` wants it.
-fn placed(rules: &ColumnRules, fields: Fields, column: &ColumnDefinition) -> Result<Fields> {
-    let Some(place) = &column.place else {
-        return Ok(fields);
-    };
-    let find = |fields: &Fields, name: &str| {
-        position_of(fields, name)
-            .ok_or_else(|| Error::invalid(format!("there is no column `{name}`")))
-    };
-    let from = find(&fields, &column.name)?;
-    let mut others = fields.to_vec();
-    let moved = others.remove(from);
-    let to = match place {
-        ColumnPlace::First => 0,
-        ColumnPlace::After(name) => find(&others.clone().into(), name)? + 1,
-    };
-    // Only a Delta table, which pads no CHAR, is sure to find its columns by their names.
-    if to != from && rules.pads_chars {
-        return Err(unsupported("moving a column in a table of plain files")
-            .with_hint("its files may hold the columns by their positions"));
-    }
-    others.insert(to, moved);
-    Ok(others.into())
-}
-
-fn with_distinct_names(columns: Fields) -> Result<Fields> {
-    check_distinct_names(&DataType::Struct(columns.clone())).map_err(Error::invalid)?;
-    Ok(columns)
-}
-
-fn replace(
-    fields: &Fields,
-    name: &str,
-    change: impl FnOnce(&Field) -> Result<Field>,
-) -> Result<Fields> {
-    let at = position_of(fields, name)
-        .ok_or_else(|| Error::invalid(format!("there is no column `{name}`")))?;
-    let mut all = fields.to_vec();
-    all[at] = Arc::new(change(&fields[at])?);
-    Ok(all.into())
-}
-
-/// Changes the fields of the struct that a path leads to. It goes through a list by `element` and a
-/// map by `value`.
-fn within(
-    fields: &Fields,
-    path: &[String],
-    change: &dyn Fn(&Fields) -> Result<Fields>,
-) -> Result<Fields> {
-    let Some((name, rest)) = path.split_first() else {
-        return change(fields);
-    };
-    replace(fields, name, |field| {
-        Ok(field.clone().with_data_type(match field.data_type() {
-            DataType::Struct(inner) => DataType::Struct(within(inner, rest, change)?),
-            DataType::List(item) if !rest.is_empty() => {
-                DataType::List(within(&vec![item.clone()].into(), rest, change)?[0].clone())
-            }
-            DataType::Map(entries, sorted)
-                if let (DataType::Struct(pair), [_, ..]) = (entries.data_type(), rest) =>
-            {
-                let pair = DataType::Struct(within(pair, rest, change)?);
-                DataType::Map(
-                    Arc::new(entries.as_ref().clone().with_data_type(pair)),
-                    *sorted,
-                )
-            }
-            _ => return Err(Error::invalid(format!("`{name}` is not a struct"))),
-        }))
-    })
 }

@@ -3,6 +3,7 @@
 mod alter;
 mod clauses;
 mod clone;
+mod columns;
 mod create;
 mod drop;
 mod external_partitions;

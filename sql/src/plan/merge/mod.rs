@@ -102,7 +102,7 @@ fn plan_in_scope(
             by_name: true,
             ..Naming::default()
         };
-        merge_schema(&mut target.definition, &given, &by_name)?;
+        merge_schema(&mut target, &given, &by_name)?;
     }
     let rules = if adds_rows {
         Rules::of(context, &target)?

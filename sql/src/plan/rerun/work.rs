@@ -145,6 +145,8 @@ fn of_alteration(alteration: &Alteration) -> Option<StepEffect> {
         | Alteration::SyncPartitions { .. }
         | Alteration::AddColumns { .. }
         | Alteration::ChangeColumn(_)
+        | Alteration::RenameColumn { .. }
+        | Alteration::DropColumns { .. }
         | Alteration::SetProperties(_)
         | Alteration::UnsetProperties(_) => Some(StepEffect::Defines),
     }

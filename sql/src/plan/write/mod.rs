@@ -232,6 +232,9 @@ impl<'a> NewFiles<'a> {
         let footers = self.target.footers(timezone)?;
         Ok(WriteSink {
             layout: Some(layout),
+            file_schema: (self.target.as_in_files(&self.columns))
+                .map(|columns| encode_schema(&Schema::new(columns)))
+                .unwrap_or_default(),
             table_root: files.folder.text()?,
             orc: files.is_orc.then(|| OrcFiles {
                 zone: timezone.clone(),

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use redeal_common::{Error, ErrorKind, Result};
 
 use super::{Commit, Outcome, Verdict};
+use crate::delta::column_mapping::logged_partitioning;
 use crate::delta::history::vacuum_cutoff;
 use crate::delta::log::{Action, FileAction, uri_to_path};
 use crate::interface::{Partition, ScanFile, only_partitions};
@@ -125,16 +126,10 @@ impl Commit {
 
     /// Returns the partition of another writer's file. A `remove` that states none is a conflict.
     fn partition_of(&self, version: u64, file: &FileAction) -> Result<Partition> {
-        let Some(values) = &file.partition_values else {
+        if file.partition_values.is_none() {
             return Err(self.conflict(format!("version {version} removed {}", file.path)));
-        };
-        let value_of = |name: &str| {
-            let (_, value) = values
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))?;
-            value.as_deref()
-        };
-        self.target.definition.partitioning.respell(value_of)
+        }
+        logged_partitioning(&self.target.definition).respell(|name| file.partition_value(name))
     }
 
     pub(super) fn conflict(&self, cause: impl std::fmt::Display) -> Error {

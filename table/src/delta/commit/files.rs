@@ -7,6 +7,7 @@ use redeal_storage::path_to_uri;
 use serde_json::{Value, json};
 
 use super::Commit;
+use crate::delta::column_mapping::logged_partitioning;
 use crate::delta::deletion_vector::VectorFile;
 use crate::delta::log::{FileAction, action_of};
 use crate::delta::partition_values::Speller;
@@ -41,24 +42,25 @@ impl Commit {
 
     /// Returns the commit's file actions, and writes the deletion vectors that they refer to.
     pub(super) fn files(&self) -> Result<Files> {
-        let partitioning = &self.target.definition.partitioning;
+        let definition = &self.target.definition;
         let mut seen = HashSet::new();
         let base = self.target.base.as_ref();
         let whole_table = self.edit.replaces_table.then(all_partitions);
         let replaced = self.replaced.iter().chain(&whole_table);
         let replaced = replaced.flat_map(|replaced| self.target.files_in(replaced));
-        let old_partitioning = base.map_or(partitioning, |base| &base.source.partitioning);
+        let old_definition = base.map_or(definition, |base| &base.definition);
         let mut removed = Vec::new();
         for file in replaced.chain(self.touched_files()?) {
             if seen.insert(&file.path) {
                 removed.push(FileAction {
                     stats: None,
-                    ..action_of(file, old_partitioning)?
+                    ..action_of(file, old_definition)?
                 });
             }
         }
         let kept = base.filter(|_| !self.edit.replaces_table);
-        let speller = Speller::joining(partitioning, kept.map_or(&[], |base| &base.source.files));
+        let partitioning = logged_partitioning(definition);
+        let speller = Speller::joining(&partitioning, kept.map_or(&[], |base| &base.source.files));
         let action = |new: &NewFile| {
             FileAction::new(
                 path_to_uri(&new.path),
@@ -94,7 +96,7 @@ impl Commit {
             let file = self.base_file(at)?;
             let live = base.live_rows(file)?;
             if removed < live {
-                let mut action = action_of(file, &base.source.partitioning)?;
+                let mut action = action_of(file, &base.definition)?;
                 let deleted = base.deleted_rows(file)?;
                 action.stats = Some(loosened(action.stats.as_deref(), live + deleted.count()));
                 let mut rows = self.removed_rows.positions_in(at);

@@ -18,10 +18,10 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Type};
 use parquet::errors::Result;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -83,6 +83,17 @@ pub fn encode_for_benchmark(schema: SchemaRef, batches: Vec<Packed>) -> Result<u
     Ok(encoder.finish()?.len())
 }
 
+/// How a file differs from an ordinary one.
+#[derive(Default)]
+pub(crate) struct Forms<'a> {
+    /// Whether timestamps and decimals are stored as Hive reads them.
+    pub legacy_encoding: bool,
+    /// What the footer says. Without marks, it names the Parquet library as the file's writer.
+    pub marks: Option<&'a FooterMarks>,
+    /// The columns with the names and the ids that the file gives them, if it is not for Hive.
+    pub names: Option<SchemaRef>,
+}
+
 /// Encodes packed batches as one Parquet file.
 pub(crate) struct FileEncoder<W: Write + Send> {
     file: SerializedFileWriter<W>,
@@ -102,19 +113,21 @@ impl<W: Write + Send> FileEncoder<W> {
         compression: Compression,
         limits: Limits,
     ) -> Result<Self> {
-        Self::with_forms(output, schema, compression, limits, false, None)
+        Self::with_forms(output, schema, compression, limits, Forms::default())
     }
 
-    /// Creates an encoder that, with `legacy_encoding`, stores timestamps and decimals as Hive
-    /// reads them. Without `marks`, the footer names the Parquet library as the file's writer.
     pub fn with_forms(
         output: W,
         schema: SchemaRef,
         compression: Compression,
         limits: Limits,
-        legacy_encoding: bool,
-        marks: Option<&FooterMarks>,
+        forms: Forms,
     ) -> Result<Self> {
+        let Forms {
+            legacy_encoding,
+            marks,
+            names,
+        } = forms;
         let properties = WriterProperties::builder()
             .set_compression(compression)
             .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -141,7 +154,9 @@ impl<W: Write + Send> FileEncoder<W> {
                 library,
             )
         } else {
+            let layout = ArrowSchemaConverter::new().convert(names.as_ref().unwrap_or(&schema))?;
             let options = ArrowWriterOptions::new()
+                .with_parquet_schema(layout)
                 .with_properties(properties)
                 .with_skip_arrow_metadata(true);
             ArrowWriter::try_new_with_options(output, Arc::clone(&schema), options)?
