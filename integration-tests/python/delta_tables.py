@@ -36,6 +36,22 @@ def change_feed(table, first):
     return sorted(" ".join(str(row[field]) for field in fields) for row in rows)
 
 
+def with_change_feed(table):
+    """Four inserts, then an update, a delete, an insert, and a delete of one partition."""
+    path, rows = f"warehouse/{table}", pa.table({"id": [1, 2, 3, 4], "v": ["old"] * 4, "p": [1, 0, 1, 0]})
+    deltalake.write_deltalake(path, rows, partition_by=["p"], configuration={"delta.enableChangeDataFeed": "true"})
+    deltalake.DeltaTable(path).update({"v": "'new'"}, predicate="id = 1")
+    deltalake.DeltaTable(path).delete("id = 2")
+    deltalake.write_deltalake(path, rows.slice(0, 1), mode="append")
+    deltalake.DeltaTable(path).delete("p = 1")
+
+
+def query(table, sql):
+    """Rows as lists. Only this way of reading knows column mapping."""
+    tables = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(f"warehouse/{table}"))
+    return [list(row.values()) for row in pa.table(tables.execute(sql).read_all()).to_pylist()]
+
+
 def add_constraint(table, condition):
     deltalake.DeltaTable(f"warehouse/{table}").alter.add_constraint({"rule": condition})
 

@@ -149,8 +149,21 @@ def mirror(address, access_key, secret_key):
     return []
 
 
+def in_zone(spark, zone, query):
+    """Runs a query as Spark does on a machine in another zone. ORC goes by that zone, and not by the session's."""
+    zones = spark._jvm.java.util.TimeZone
+    usual = zones.getDefault()
+    zones.setDefault(zones.getTimeZone(zone))
+    try:
+        return spark.sql(query).collect()
+    finally:
+        zones.setDefault(usual)
+
+
 def run(spark, statement):
     words = statement.split()
+    if words[0] == "IN_ZONE":
+        return in_zone(spark, *statement.split(maxsplit=2)[1:])
     if on_files := {"IMITATE": imitate, "MIRROR": mirror, "ZONES": writer_zones}.get(words[0]):
         return on_files(*words[1:])
     return alter_entry(spark, *words) if words[0] in VERBS else spark.sql(statement).collect()

@@ -1,6 +1,7 @@
 //! Runs the `redeal` binary as users do, and checks its tables with other engines.
 #![cfg(test)]
 
+mod acid;
 mod avro;
 mod bad_records;
 mod budget;
@@ -25,6 +26,7 @@ mod folders;
 mod footers;
 mod formats;
 mod harness;
+mod hudi;
 mod isolation;
 mod jobs;
 mod join_order;

@@ -139,3 +139,24 @@ fn public_files_with_known_traps_read_rightly() {
         ]
     );
 }
+
+#[test]
+#[ignore = "needs the public files in the folder that REDEAL_CASES names"]
+fn every_public_hudi_table_reads_as_the_hudi_package_reads_it() {
+    let sandbox = Sandbox::new();
+    let samples = cases().join("hudi-tables").display().to_string();
+    let folders = sandbox.python("hudi_tables.unpack_samples", &[&samples]);
+    let folders = folders.as_array().unwrap().iter();
+    let folders: Vec<_> = folders.map(|folder| folder.as_str().unwrap()).collect();
+    assert!(!folders.is_empty(), "{samples} holds no table");
+    for (number, folder) in folders.iter().enumerate() {
+        sandbox.sql(&format!(
+            "CREATE TABLE t{number} AS SELECT * FROM hudi.`{folder}`;
+             CREATE TABLE clone{number} DEEP CLONE hudi.`{folder}`"
+        ));
+    }
+    assert_eq!(
+        sandbox.python("hudi_tables.differences", &folders),
+        json!([])
+    );
+}

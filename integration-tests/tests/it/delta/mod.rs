@@ -3,6 +3,7 @@
 //! Most tests write the other engine's log entries by hand, as the Delta protocol describes them.
 
 mod change_feed;
+mod column_mapping;
 mod columns;
 mod engines;
 mod log_features;

@@ -1,5 +1,6 @@
 //! A cluster with one coordinator and no etcd.
 
+use redeal_common::Phase;
 use serde_json::Value;
 
 use super::{Process, Sandbox, eventually};
@@ -103,5 +104,28 @@ impl<'a> Cluster<'a> {
             .position(|worker| busiest["pid"] == worker.pid())
             .unwrap();
         self.workers.remove(position)
+    }
+}
+
+impl Sandbox {
+    /// Clones a table twice, once on a cluster whose only worker is killed, and compares the bytes.
+    pub fn assert_clone_outlives_a_kill(mut self, source: &str) {
+        let flags = ["--set", "redeal.task.inputSize=8KB"];
+        let clone_as = |name| format!("CREATE TABLE {name} DEEP CLONE {source}");
+        let quiet = self.start_sql(&flags, &clone_as("quiet"));
+        quiet.wait().succeeded();
+
+        self.allow_gates();
+        let mut cluster = Cluster::start(&self, 1);
+        self.hold(Phase::Write, 0);
+        let client = cluster.start_sql(&flags, &clone_as("killed"));
+        self.wait_until_held(Phase::Write, &mut cluster.workers[0]);
+        cluster.workers.remove(0).kill();
+        self.release(Phase::Write);
+        cluster.add_worker();
+        client.wait().succeeded();
+
+        assert_ne!(self.last_report()["retries"], Value::Array(Vec::new()));
+        assert_eq!(self.added_files("killed", 0), self.added_files("quiet", 0));
     }
 }

@@ -10,6 +10,7 @@ mod landing;
 mod managed;
 mod model;
 mod neighbours;
+mod orc;
 mod partitions;
 mod properties;
 mod reads;

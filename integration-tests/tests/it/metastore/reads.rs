@@ -127,3 +127,23 @@ fn a_job_for_one_day_fetches_one_of_10000_partitions() {
     });
     assert!((1..10_000).contains(&fetched.sum::<usize>()), "{log}");
 }
+
+#[test]
+fn a_hudi_table_is_read_by_its_entry_and_its_read_optimized_twin_without_the_logs() {
+    let sandbox = Sandbox::with_database("hoodies");
+    let by_commit = json!({"record.merge.mode": "COMMIT_TIME_ORDERING"}).to_string();
+    sandbox.python("hudi_tables.write_with_log", &["h", "late", &by_commit]);
+    for (table, is_read_optimized) in [("h_rt", false), ("h_ro", true)] {
+        spark(&format!(
+            "CREATE EXTERNAL TABLE hoodies.{table} (id bigint) STORED AS PARQUET LOCATION '{}';
+             MARK hoodies.{table} spark.sql.sources.provider hudi;
+             MARK hoodies.{table} hoodie.query.as.ro.table {is_read_optimized}",
+            sandbox.path("h").display()
+        ));
+    }
+    let rows = sandbox
+        .sql("USE hive.hoodies; SELECT v FROM h_rt WHERE id = 1; SELECT v FROM h_ro WHERE id = 1");
+    assert_eq!(json!(rows), json!([{"v": "late"}, {"v": "old"}]));
+    let write = sandbox.try_sql("INSERT OVERWRITE hive.hoodies.h_rt VALUES (1)");
+    write.failed(2, &["DEEP CLONE hive.hoodies.h_rt"]);
+}
