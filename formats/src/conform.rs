@@ -27,6 +27,8 @@ pub enum Conversion {
     /// Converts from a file to its table. Values never change, and fields that the table lacks are
     /// left out.
     Read,
+    /// Does the same in a table whose numbers may have been promoted to floats or to text.
+    Promote,
     /// Converts from a query to a table, as `INSERT` does. A value that does not fit is an error.
     Store,
 }
@@ -61,7 +63,7 @@ impl Conversion {
         let from = sql_name(from);
         let to = sql_name(to);
         Err(match self {
-            Self::Read => Error::data(format!(
+            Self::Read | Self::Promote => Error::data(format!(
                 "column `{column}` is {from} in the file, but {to} in its table"
             )),
             Self::Store => Error::invalid(format!(
@@ -80,6 +82,11 @@ impl Conversion {
             Self::Read => {
                 matches!((from, to), (Binary, Utf8) | (Timestamp(..), Timestamp(..)))
                     || (from.is_integer() && to.is_integer())
+            }
+            Self::Promote => {
+                Self::Read.allows(from, to)
+                    || (from.is_integer() && to.is_floating())
+                    || (from.is_numeric() && *to == Utf8)
             }
             Self::Store => {
                 let related =
@@ -225,11 +232,14 @@ impl Conversion {
             _ if self == Self::Store && !matches!(Type::from_arrow(to), Type::Foreign(_)) => {
                 store(array, to, column)
             }
+            (from, DataType::Utf8) if self == Self::Promote && from.is_numeric() => {
+                store(array, to, column)
+            }
             (DataType::Timestamp(unit, zone), DataType::Timestamp(to_unit, to_zone)) => {
                 if *unit == TimeUnit::Nanosecond && to_unit != unit {
                     refuse_nanoseconds(array, column)?;
                 }
-                if self == Self::Read && zone.is_none() && to_zone.is_some() {
+                if self != Self::Store && zone.is_none() && to_zone.is_some() {
                     // The table says that these are instants, so they count from the epoch in UTC.
                     let in_utc = DataType::Timestamp(*to_unit, Some("UTC".into()));
                     return strictly(&strictly(array, &in_utc)?, to);

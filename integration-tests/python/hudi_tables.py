@@ -119,11 +119,11 @@ class Table:
         for state in ["requested", "inflight"]:
             (self.timeline / f"{self.instant}.{pending}.{state}").touch()
 
-    def complete(self, operation="UPSERT", replaced=None):
+    def complete(self, operation="UPSERT", replaced=None, columns=OWN):
         metadata = {
             "partitionToWriteStats": self.written,
             "partitionToReplaceFileIds": replaced or {},
-            "extraMetadata": {"schema": json.dumps(record("row", OWN))},
+            "extraMetadata": {"schema": json.dumps(record("row", columns))},
             "operationType": operation,
         }
         if self.version == 6:
@@ -278,6 +278,18 @@ def write_many_keys(path, count):
     changes = table.with_meta({"id": id, "ts": 2, "v": "new", "p": "a"} for id in ids[::2])
     table.write_log("a", "g-0", block_of_records(table.instant, changes, PARQUET))
     table.complete()
+
+
+def write_promoted(path):
+    """A base file and a log hold whole numbers in `id` and `ts`, which then become text and floats."""
+    table = Table(path, 9)
+    table.begin()
+    table.write_base("a", "g-0", [{"id": id, "ts": 5, "v": "old", "p": "a"} for id in [2, 9, 10]])
+    table.complete("INSERT")
+    table.begin()
+    changes = table.with_meta([{"id": 2, "ts": 6, "v": "new", "p": "a"}])
+    table.write_log("a", "g-0", block_of_records(table.instant, changes))
+    table.complete(columns=OWN | {"id": "string", "ts": "double"})
 
 
 def unpack_samples(folder):

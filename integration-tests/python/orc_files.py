@@ -11,6 +11,8 @@ import pyarrow.orc
 import pyarrow.parquet as pq
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Both are half past one on the 5th of November 2023 in Los Angeles.
+SHOWN_TWICE = [1_699_173_000, 1_699_176_600]
 
 
 def whole(bits):
@@ -20,7 +22,9 @@ def whole(bits):
 
 
 def instant(rng):
-    seconds = rng.choice([rng.randint(-2 * 10**9, 2 * 10**9), rng.randint(-3, 3), 1_700_000_000])
+    """A stripe cannot always hold both the last second before 1970 and a time that the clocks show twice."""
+    special = [rng.randint(-3, 3)] if rng.is_near_epoch else SHOWN_TWICE
+    seconds = rng.choice([rng.randint(0 if rng.is_near_epoch else -2 * 10**9, 2 * 10**9), *special])
     return EPOCH + timedelta(seconds=seconds, microseconds=rng.choice([0, 1000, rng.randrange(10**6)]))
 
 
@@ -71,9 +75,13 @@ def nullable(kind, make):
 
 
 def write_random(seeds):
-    """Each folder `in<seed>` has a column of each flat type, and some nested ones."""
+    """Each folder `in<seed>` has a column of each flat type, and some nested ones.
+
+    The zone of an even seed must have had one offset since 1969.
+    """
     for seed in range(int(seeds)):
         rng, count = random.Random(seed), 11_000 if seed == 0 else 400
+        rng.is_near_epoch = seed % 2 == 0
         types = [nullable(*flat) for flat in FLAT] + [new_type(rng, 3) for _ in range(6)]
         columns = {f"c{at}": pa.array([make(rng) for _ in range(count)], kind) for at, (kind, make) in enumerate(types)}
         Path(f"in{seed}").mkdir()

@@ -27,6 +27,8 @@ ROWS = """SELECT cast(id AS int) AS id, cast(id / 4 AS decimal(9, 2)) AS amount,
   CASE id % 3 WHEN 0 THEN 'a' WHEN 1 THEN 'b/c:d' END AS p FROM range(8)"""
 MOR = "TBLPROPERTIES ('type'='mor')"
 CHANGES = "DELETE FROM t WHERE id = 3; UPDATE t SET amount = 7 WHERE id = 4"
+RENAMES = """ALTER TABLE t RENAME COLUMN amount TO old; ALTER TABLE t ADD COLUMNS (amount decimal(9, 2));
+  UPDATE t SET amount = old + 1; ALTER TABLE t DROP COLUMN old"""
 CASES = {
     "Nested types, decimals, timestamps": ("", ""),
     "NULL and escaped partition values": ("PARTITIONED BY (p)", ""),
@@ -43,6 +45,17 @@ CASES = {
     "The same, partitioned": (f"PARTITIONED BY (p) {MOR}", CHANGES),
     "An added TIMESTAMP_NTZ column": ("", "ALTER TABLE t ADD COLUMNS (local timestamp_ntz)"),
     "A widened type": ("TBLPROPERTIES ('delta.enableTypeWidening'='true')", "ALTER TABLE t CHANGE id id bigint"),
+    "A change data feed": ("PARTITIONED BY (p) TBLPROPERTIES ('delta.enableChangeDataFeed'='true')", CHANGES),
+    "Column mapping by name": ("TBLPROPERTIES ('delta.columnMapping.mode'='name')", f"{RENAMES}; {CHANGES}"),
+    "Column mapping by id": ("TBLPROPERTIES ('delta.columnMapping.mode'='id')", f"{RENAMES}; {CHANGES}"),
+    "Column mapping that was turned on later, partitioned": (
+        "PARTITIONED BY (p)",
+        f"ALTER TABLE t SET TBLPROPERTIES ('delta.columnMapping.mode'='name'); {RENAMES}; {CHANGES}",
+    ),
+    "Column mapping from the start, partitioned": (
+        "PARTITIONED BY (p) TBLPROPERTIES ('delta.columnMapping.mode'='name')",
+        f"{RENAMES}; {CHANGES}",
+    ),
 }
 SPARK_SUMMARY = "SELECT id, cast(amount AS string), unix_timestamp(at), nested.tags[0], nested.counts['k'], p FROM t"
 TRINO_SUMMARY = "SELECT id, cast(amount AS varchar), to_unixtime(at), nested.tags[1], nested.counts['k'], p FROM t"
@@ -118,13 +131,18 @@ def start_trino(prefix, work):
     sys.exit((work / "trino.log").read_text())
 
 
-def main():
-    redeal, prefix = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve()
+def enter_namespace():
+    """Starts the program again in a network namespace of its own, unless it is in one."""
     if "IN_NAMESPACE" not in os.environ:
         inside = ["sh", "-c", 'PATH=$PATH:/usr/sbin; ip link set lo up && exec "$@"', "-", sys.executable, *sys.argv]
         settings = {"IN_NAMESPACE": "", "SPARK_LOCAL_IP": "127.0.0.1", "TZ": "UTC", "no_proxy": "*"}
         settings["REDEAL_METASTORE"] = "thrift://127.0.0.1:9083"
         os.execvpe("unshare", ["unshare", "--user", "--map-root-user", "--net", *inside], os.environ | settings)
+
+
+def main():
+    redeal, prefix = Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve()
+    enter_namespace()
 
     def sql(table, script):
         command = [redeal, "sql", "--warehouse", table.parent, "--format", "jsonl", "-e", script]
@@ -174,6 +192,9 @@ def main():
                 work / "t", f"USE hive.default; CREATE TABLE t PARTITIONED BY (p) AS {ROWS}; {restate}; {SPARK_SUMMARY}"
             )
             print(f"\nTrino, a restated metastore table: {verdict(by_trino_in_metastore, work, sorted(expected))}")
+            as_orc = f"CREATE EXTERNAL TABLE t PARTITIONED BY (p) STORED AS ORC LOCATION '{work}/orc' AS {ROWS}"
+            expected = sql(work / "t", f"USE hive.default; DROP TABLE t; {as_orc}; {restate}; {SPARK_SUMMARY}")
+            print(f"Trino, the same as ORC: {verdict(by_trino_in_metastore, work, sorted(expected))}")
         finally:
             server.kill()
             metastore.kill()

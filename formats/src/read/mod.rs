@@ -38,10 +38,21 @@ pub enum Columns {
     Declared,
     /// The columns come from a Delta log.
     Logged,
+    /// The columns come from a log, and older files may hold a number where it has a float or text.
+    Promoted,
     /// The columns come from a log, and files hold them under their physical names.
     MappedByName,
     /// The columns come from a log, and files hold them under their field ids.
     MappedById,
+}
+
+impl Columns {
+    fn conversion(self) -> Conversion {
+        match self {
+            Self::Promoted => Conversion::Promote,
+            _ => Conversion::Read,
+        }
+    }
 }
 
 /// How the files of one source are read.

@@ -11,7 +11,6 @@ use super::naming::relabel;
 use super::{Columnar, Columns, Opened, Reading};
 use crate::avro::{AvroFile, AvroRows};
 use crate::columns::position_of;
-use crate::conform::Conversion;
 use crate::file::{BatchSize, Input, Nanoseconds, OpenFile, PinnedFile};
 use crate::orc::OrcRows;
 use crate::parquet::ParquetRows;
@@ -25,7 +24,7 @@ pub struct FileRows {
     wanted: Fields,
     matched: Matched,
     drops_nanoseconds: bool,
-    is_declared: bool,
+    columns: Columns,
     /// The part's place in its file, if the file has a footer.
     pub span: Option<Span>,
 }
@@ -154,7 +153,7 @@ impl Reading {
             wanted: wanted.clone(),
             matched,
             drops_nanoseconds: self.options.nanoseconds == Nanoseconds::Drop,
-            is_declared: self.columns != Columns::Inferred,
+            columns: self.columns,
             span,
         })
     }
@@ -171,10 +170,9 @@ impl Reading {
             .iter()
             .map(|field| position_of(&fields, field.name()))
             .collect();
-        let is_declared = self.columns != Columns::Inferred;
         for (field, at) in wanted.iter().zip(&found) {
             if let Some(at) = *at {
-                check_column(&fields[at], &leaves[at], field, is_declared)?;
+                check_column(&fields[at], &leaves[at], field, self.columns)?;
             }
         }
         let mut roots: Vec<_> = found.iter().flatten().copied().collect();
@@ -230,12 +228,15 @@ fn open_groups(
 }
 
 /// Fails unless a file's column can be read as the wanted one.
-fn check_column(in_file: &Field, leaves: &[Leaf], wanted: &Field, is_declared: bool) -> Result<()> {
+fn check_column(in_file: &Field, leaves: &[Leaf], wanted: &Field, columns: Columns) -> Result<()> {
     for leaf in leaves {
-        leaf.check_readable(wanted.name(), is_declared)?;
+        leaf.check_readable(wanted.name(), columns != Columns::Inferred)?;
     }
-    let check =
-        |from: &Field| Conversion::Read.check(from.data_type(), wanted.data_type(), wanted.name());
+    let check = |from: &Field| {
+        columns
+            .conversion()
+            .check(from.data_type(), wanted.data_type(), wanted.name())
+    };
     // A table may declare the integers in which Spark stores an interval or a TIMESTAMP_NTZ.
     check(in_file).or_else(|mismatch| check(&as_counted(in_file, leaves)).map_err(|_| mismatch))
 }
@@ -299,7 +300,7 @@ impl FileRows {
         let column = |(position, field): (&Option<usize>, &FieldRef)| match *position {
             Some(at) => {
                 let values = self.restore(&expand(batch.column(at))?, at, field)?;
-                Conversion::Read.apply(&values, field)
+                self.columns.conversion().apply(&values, field)
             }
             None => Ok(new_null_array(field.data_type(), batch.num_rows())),
         };
@@ -327,7 +328,7 @@ impl FileRows {
                 Reader::Parquet(_) | Reader::Avro(_) | Reader::Text(_) => &WriterZone::default(),
             },
             drops_nanoseconds: self.drops_nanoseconds,
-            is_declared: self.is_declared,
+            is_declared: self.columns != Columns::Inferred,
         };
         restoring.restore(values, named, Some(wanted.data_type()))
     }

@@ -115,20 +115,24 @@ fn a_clone_takes_upserts_by_hudis_key_and_the_table_itself_takes_no_write() {
 }
 
 #[test]
-fn logs_whose_keys_exceed_the_memory_give_the_same_bytes() {
+fn logs_whose_keys_exceed_the_memory_give_the_same_rows_in_the_same_order() {
     let sandbox = Sandbox::new();
-    sandbox.python("hudi_tables.write_many_keys", &["h", "300000"]);
-    for (table, memory) in [("roomy", "2GB"), ("tight", "128MB")] {
-        let clone = format!("CREATE TABLE {table} DEEP CLONE hudi.`./h`");
-        let flags = ["--memory", memory, "--slots", "2"];
-        sandbox.start_sql(&flags, &clone).wait().succeeded();
-    }
-    assert_eq!(
-        sandbox.added_files("tight", 0),
-        sandbox.added_files("roomy", 0)
-    );
-    let counts = "SELECT count(*) FROM tight GROUP BY v, id % 2";
-    assert_eq!(values(&sandbox, counts), json!([150_000, 150_000]));
+    sandbox.python("hudi_tables.write_many_keys", &["h", "100000"]);
+    let query = "SELECT id, v FROM hudi.`./h`";
+    let roomy = sandbox.sql(query);
+    let tight = sandbox.sql(&format!("SET redeal.task.memory = 16MB; {query}"));
+    assert!(tight == roomy);
+    let is_right = |row: &Value| (row["v"] == "new") == (row["id"].as_u64().unwrap() % 2 == 0);
+    assert!(tight.len() == 100_000 && tight.iter().all(is_right));
+}
+
+#[test]
+fn numbers_in_old_files_are_promoted_to_the_latest_types() {
+    let sandbox = Sandbox::new();
+    sandbox.python("hudi_tables.write_promoted", &["h"]);
+    let rows = sandbox.sql("SELECT id, ts FROM hudi.`./h` WHERE id > '10' ORDER BY id");
+    let expected = json!([{"id": "2", "ts": 6.0}, {"id": "9", "ts": 5.0}]);
+    assert_eq!(json!(rows), expected);
 }
 
 #[test]

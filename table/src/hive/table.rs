@@ -21,7 +21,7 @@ use crate::files::files_in;
 use crate::interface::properties::{FILE_RETENTION, ROW_COUNT_GUARD, TARGET_FILE_SIZE};
 use crate::interface::{
     Definition, NULL_FOLDER, Partition, PartitionFilter, Partitioning, ScanFile, ScanFiles,
-    parse_folder,
+    only_reads, parse_folder,
 };
 
 /// The name under which a table without partition columns is its own one partition.
@@ -78,6 +78,9 @@ impl HiveTable {
     /// Delta.
     pub fn of(handle: Handle, entry: MetastoreEntry, access: &Access) -> Result<Self> {
         if let Some(kind) = entry.foreign_kind() {
+            if entry.is_acid() || entry.is_hudi() {
+                return Err(only_reads(&handle.to_string(), &kind));
+            }
             return Err(Error::invalid(format!(
                 "{handle} is {kind}, which is not supported"
             )));

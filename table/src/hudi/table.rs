@@ -76,7 +76,7 @@ impl HudiTable {
             reading: Reading {
                 format: config.base_format,
                 options: Options::default(),
-                columns: Columns::Logged,
+                columns: Columns::Promoted,
                 fields: columns,
             },
             files: Vec::new(),

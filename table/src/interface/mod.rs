@@ -43,7 +43,7 @@ pub use partition::{
 };
 pub(crate) use partition::{NULL_FOLDER, parse_folder};
 pub use partition_edit::{NewPartition, PartitionEdit};
-pub(crate) use read_only::{check_only_reads, lacks_versions};
+pub(crate) use read_only::{check_only_reads, lacks_versions, only_reads};
 pub use receipt::{InputSnapshot, RECEIPT_VERSION, Receipt, output_digest};
 pub use row_ids::RowIdSet;
 pub use row_positions::RowPositions;

@@ -9,12 +9,15 @@ use super::Capability;
 pub(crate) fn check_only_reads(capability: Capability, name: &str, kind: &str) -> Result<()> {
     match capability {
         Capability::ShowProperties | Capability::Refresh => Ok(()),
-        _ => Err(
-            Error::invalid(format!("{name} is {kind}, whose rows redeal can only read")).with_hint(
-                format!("move it to a Delta table with CREATE TABLE new_name DEEP CLONE {name}"),
-            ),
-        ),
+        _ => Err(only_reads(name, kind)),
     }
+}
+
+/// Returns the error for a statement that would change such a table.
+pub(crate) fn only_reads(name: &str, kind: &str) -> Error {
+    Error::invalid(format!("{name} is {kind}, whose rows redeal can only read")).with_hint(format!(
+        "move it to a Delta table with CREATE TABLE new_name DEEP CLONE {name}"
+    ))
 }
 
 /// Returns the error for a statement that asks for an earlier version of such a table.

@@ -69,7 +69,7 @@ fn fields_in_lists_and_maps_are_mapped_and_the_log_has_only_physical_names() {
     let sandbox = after(&format!(
         "CREATE TABLE t PARTITIONED BY (logical_p) TBLPROPERTIES ({BY_NAME}) AS SELECT 1 AS logical_p,
            array(named_struct('logical_a', 1, 'b', 2)) AS l, map('k', named_struct('c', 3, 'd', 4)) AS m, 5 AS logical_n;
-         ALTER TABLE t RENAME COLUMN l.element.logical_a TO a; ALTER TABLE t DROP COLUMN m.value.c"
+         ALTER TABLE t RENAME COLUMN l.element.logical_a TO a; ALTER TABLE t RENAME COLUMN m.value.c TO e"
     ));
     let add = actions(&sandbox, 0, "add").remove(0);
     let names = format!("{} {}", add["partitionValues"], add["stats"]);
@@ -79,8 +79,13 @@ fn fields_in_lists_and_maps_are_mapped_and_the_log_has_only_physical_names() {
     );
     assert_eq!(
         sandbox.python("delta_tables.query", &["t", "SELECT l, m FROM t"]),
-        json!([[[{"a": 1, "b": 2}], [["k", {"d": 4}]]]])
+        json!([[[{"a": 1, "b": 2}], [["k", {"e": 3, "d": 4}]]]])
     );
+    let dropped = values(
+        &sandbox,
+        "ALTER TABLE t DROP COLUMN m.value.e; SELECT m FROM t",
+    );
+    assert_eq!(dropped, json!([{"k": {"d": 4}}]));
 }
 
 #[test]

@@ -12,8 +12,8 @@ fn spark_and_pyarrow_read_random_nested_rows_in_any_zone_and_codec() {
         "America/Los_Angeles",
         "Asia/Kolkata",
         "Australia/Lord_Howe",
+        "America/Phoenix",
         "Europe/London",
-        "UTC",
     ];
     let codecs = ["snappy", "zstd", "zlib", "none"].into_iter().cycle();
     let sandbox = Sandbox::new();
