@@ -18,6 +18,7 @@ import zipfile
 from pathlib import Path
 
 import hive
+from acid_metastore import fields, text
 from readers import enter_namespace, start_trino, trino
 
 CLASHING_JARS = ("slf4j-reload4j", "reload4j", "log4j-1.2.17", "hadoop-hdfs-2.2.0")
@@ -66,6 +67,18 @@ def start_metastore(class_path, work, more):
     return server
 
 
+def create_transaction_tables(class_path, work):
+    """With this setting, the metastore creates them when it is asked about transactions. It can do so only once."""
+    server = start_metastore(class_path, work, {"hive.in.tez.test": "true"})
+    try:
+        with socket.create_connection(hive.ADDRESS) as connection:
+            connection.sendall(bytes([0x80, 1, 0, 1]) + text("get_open_txns")[1] + bytes(4) + fields({})[1])
+            connection.recv(1)
+    finally:
+        server.terminate()
+        server.wait()
+
+
 def new_rows(first, count):
     return f"SELECT {COLUMNS} FROM unnest(sequence({first}, {first + count - 1})) AS t(id)"
 
@@ -86,8 +99,10 @@ def changes(table, rng):
 def compare(redeal, table):
     """Returns the number of rows that both read."""
     query = SUMMARY.format(text="string", table=table)
-    output = subprocess.check_output([redeal, "sql", "--format", "jsonl", "-e", query], stderr=subprocess.DEVNULL)
-    ours = sorted(list(json.loads(line).values()) for line in output.splitlines())
+    done = subprocess.run([redeal, "sql", "--format", "jsonl", "-e", query], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    ours = sorted(list(json.loads(line).values()) for line in done.stdout.splitlines())
     theirs = sorted(trino(SUMMARY.format(text="varchar", table=table)))
     if ours != theirs:
         sys.exit(f"error: in {table}, redeal reads {len(ours)} rows and Trino {len(theirs)}, and they differ")
@@ -115,11 +130,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         os.chdir(work)
+        (work / "warehouse").mkdir()
         class_path = unpack_jars(downloads, work)
-        # This setting makes the metastore create the tables of its transactions, which it can do only once.
-        first = start_metastore(class_path, work, {"hive.in.tez.test": "true"})
-        first.terminate()
-        first.wait()
+        create_transaction_tables(class_path, work)
         metastore = start_metastore(class_path, work, {})
         try:
             server = start_trino(prefix, work)

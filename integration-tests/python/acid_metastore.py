@@ -138,5 +138,7 @@ class Connection(socketserver.StreamRequestHandler):
 
 def serve():
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Connection)
-    print("listening on thrift://{}:{}".format(*server.server_address), file=sys.stderr, flush=True)
+    address = "thrift://{}:{}".format(*server.server_address)
+    print(address, flush=True)
+    print(f"listening on {address}", file=sys.stderr, flush=True)
     server.serve_forever()

@@ -170,6 +170,16 @@ def write_insert_only(name):
     register(name, ["committed"] * 4 + ["aborted", "open", "committed"], insert_only=True)
 
 
-def register_sample(name):
-    """Registers the table of three writes that Trino has made."""
-    register(name, ["committed"] * 3, ["p=x", "p=y"])
+def copy_samples(folder):
+    """Registers the table that Trino has written, and a table for each of Hive's files."""
+    shutil.copytree(f"{folder}/by-trino", "trino")
+    register("trino", ["committed"] * 3, ["p=x", "p=y"])
+    files = {
+        "streaming.orc": "streamed/delta_0000001_0000002/bucket_00000",
+        "full_acid_schema_but_no_acid_version.orc": "compacted/base_0000003/bucket_00000",
+    }
+    for name, path in files.items():
+        Path(path).parent.mkdir(parents=True)
+        shutil.copy(f"{folder}/{name}", path)
+    register("streamed", ["aborted", "committed"], columns={"a": "string", "b": "string"})
+    register("compacted", ["committed"] * 3, columns={"i": "int"})

@@ -66,16 +66,16 @@ def block(kind, header, content):
     return b"#HUDI#" + struct.pack(">q", len(body) + 8) + body + struct.pack(">q", len(body) + 14)
 
 
-def block_of_records(instant, rows, kind=AVRO):
+def block_of_records(instant, rows, kind=AVRO, schema=ROW):
     if kind == PARQUET:
         file = io.BytesIO()
         pq.write_table(pa.Table.from_pylist(rows, ARROW), file)
         content = file.getvalue()
     else:
-        schema = fastavro.parse_schema(ROW)
-        encoded = (as_avro(schema, row) for row in rows)
+        parsed = fastavro.parse_schema(schema)
+        encoded = (as_avro(parsed, row) for row in rows)
         content = struct.pack(">ii", 3, len(rows)) + b"".join(struct.pack(">i", len(own)) + own for own in encoded)
-    return block(kind, {INSTANT: instant, SCHEMA: json.dumps(ROW)}, content)
+    return block(kind, {INSTANT: instant, SCHEMA: json.dumps(schema)}, content)
 
 
 def block_of_deletes(instant, partition, ids):

@@ -22,9 +22,7 @@ def whole(bits):
 
 
 def instant(rng):
-    """A stripe cannot always hold both the last second before 1970 and a time that the clocks show twice."""
-    special = [rng.randint(-3, 3)] if rng.is_near_epoch else SHOWN_TWICE
-    seconds = rng.choice([rng.randint(0 if rng.is_near_epoch else -2 * 10**9, 2 * 10**9), *special])
+    seconds = rng.choice([rng.randint(-2 * 10**9, 2 * 10**9), rng.choice([-86_400, 86_400, *SHOWN_TWICE])])
     return EPOCH + timedelta(seconds=seconds, microseconds=rng.choice([0, 1000, rng.randrange(10**6)]))
 
 
@@ -75,13 +73,9 @@ def nullable(kind, make):
 
 
 def write_random(seeds):
-    """Each folder `in<seed>` has a column of each flat type, and some nested ones.
-
-    The zone of an even seed must have had one offset since 1969.
-    """
+    """Each folder `in<seed>` has a column of each flat type, and some nested ones."""
     for seed in range(int(seeds)):
         rng, count = random.Random(seed), 11_000 if seed == 0 else 400
-        rng.is_near_epoch = seed % 2 == 0
         types = [nullable(*flat) for flat in FLAT] + [new_type(rng, 3) for _ in range(6)]
         columns = {f"c{at}": pa.array([make(rng) for _ in range(count)], kind) for at, (kind, make) in enumerate(types)}
         Path(f"in{seed}").mkdir()
@@ -106,6 +100,7 @@ def count_equal(*zones):
         written = pa.concat_tables(pyarrow.orc.read_table(file) for file in Path(f"out{seed}").glob("*.orc"))
         pairs = zip(written.sort_by("id").to_pylist(), pq.read_table(f"in{seed}").to_pylist(), strict=True)
         for found, given in pairs:
-            assert on_clocks(found, zone) == on_clocks(given, zone), (seed, found, given)
+            for name, value in given.items():
+                assert on_clocks(found[name], zone) == on_clocks(value, zone), (seed, found[name], value)
         counts.append(len(written))
     return counts

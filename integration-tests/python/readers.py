@@ -65,7 +65,8 @@ TRINO_FILES = {
     "jvm.config": "-Xmx2G\n-Djdk.attach.allowAttachSelf=true",
     "catalog/lake.properties": "connector.name=delta_lake\nhive.metastore=file\n"
     "hive.metastore.catalog.dir=file://{work}/metastore\ndelta.register-table-procedure.enabled=true",
-    "catalog/hive.properties": "connector.name=hive\nhive.metastore.uri=thrift://127.0.0.1:9083",
+    # Trino 434 fails to validate the buckets of an ACID table that it has created with rows.
+    "catalog/hive.properties": "connector.name=hive\nhive.metastore.uri=thrift://127.0.0.1:9083\nhive.validate-bucketing=false",
 }
 
 

@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use orc_rust::reader::metadata::FileMetadata;
+use orc_rust::schema::DataType as OrcType;
 use redeal_common::{Error, Result};
 
 use super::OrcFile;
@@ -42,14 +43,29 @@ pub struct AcidEvent {
     pub write: i64,
 }
 
-pub(super) fn has_events(footer: &FileMetadata) -> bool {
+fn has_events(footer: &FileMetadata) -> bool {
     let columns = footer.root_data_type().children().iter();
     let names = columns.map(|column| column.name().to_lowercase());
     names.eq(COLUMNS.map(str::to_lowercase))
 }
 
-pub(super) fn has_index(footer: &FileMetadata) -> bool {
-    footer.user_custom_metadata().contains_key(INDEX)
+/// Says whether a file holds events, even under other names. Trino gives its plain files the index too.
+pub(super) fn may_have_events(footer: &FileMetadata) -> bool {
+    use OrcType::{Int, Long, Struct};
+    let columns = footer.root_data_type().children().iter();
+    let types = Vec::from_iter(columns.map(|column| column.data_type()));
+    let has_their_shape = matches!(
+        types[..],
+        [
+            Int { .. },
+            Long { .. },
+            Int { .. },
+            Long { .. },
+            Long { .. },
+            Struct { .. }
+        ]
+    );
+    has_events(footer) || (has_their_shape && footer.user_custom_metadata().contains_key(INDEX))
 }
 
 impl OrcFile {

@@ -64,7 +64,7 @@ pub(crate) struct OrcFile {
 impl OrcFile {
     pub fn open(input: Input, keeps_nanoseconds: bool) -> Result<Self> {
         let (footer, marks) = read_footer(&input, None)?;
-        if acid::has_events(&footer) || acid::has_index(&footer) {
+        if acid::may_have_events(&footer) {
             return Err(Error::invalid(format!(
                 "{} is part of a Hive ACID table, not a plain file",
                 input.path()

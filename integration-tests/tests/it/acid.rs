@@ -49,16 +49,19 @@ fn random_histories_with_aborted_open_and_compacted_writes_give_the_committed_ro
 }
 
 #[test]
-fn a_table_that_trino_has_changed_has_trinos_rows() {
+fn the_files_of_trino_and_of_hive_give_their_committed_rows() {
     let mut sandbox = Sandbox::new();
-    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/acid-by-trino");
-    std::os::unix::fs::symlink(sample, sandbox.path("t")).unwrap();
-    sandbox.python("acid_tables.register_sample", &["t"]);
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/acid");
+    sandbox.python("acid_tables.copy_samples", &[samples]);
     let _metastore = start_metastore(&mut sandbox);
     assert_eq!(
-        json!(sandbox.sql("SELECT * FROM hive.db.t ORDER BY id")),
+        json!(sandbox.sql("SELECT * FROM hive.db.trino ORDER BY id")),
         json!([{"id": 1, "v": "a", "p": "x"}, {"id": 3, "v": "z", "p": "y"}])
     );
+    let streamed = values(&sandbox, "SELECT a FROM hive.db.streamed ORDER BY a");
+    assert_eq!(streamed, json!(["a5", "a7"]));
+    let compacted = values(&sandbox, "SELECT i FROM hive.db.compacted ORDER BY i");
+    assert_eq!(compacted, json!([1, 2, 3]));
 }
 
 #[test]

@@ -184,9 +184,10 @@ fn column_mapping_finds_renamed_columns_and_not_dropped_ones() {
             rows,
             [json!({"a": null, "c": 2, "s": [{"new": 3}], "p": "x"})]
         );
-        sandbox
-            .try_sql(&format!("INSERT INTO {mode} (a) VALUES (1)"))
-            .failed(2, &["columnMapping"]);
+        sandbox.sql(&format!("INSERT INTO {mode} (a, c, p) VALUES (1, 7, 'y')"));
+        let query = "SELECT a, c, p FROM t WHERE c = 7";
+        let added = sandbox.python("delta_tables.query", &[mode, query]);
+        assert_eq!(added, json!([[1, 7, "y"]]), "{mode}");
     }
 }
 

@@ -103,7 +103,7 @@ impl OrcEncoder {
         }
         let held = self.held.iter_mut().map(std::mem::take);
         let columns = Column::all_of(&self.fields, held, rows)?;
-        let clock = Clock::for_stripe(&columns, &self.zone)?;
+        let clock = Clock::for_stripe(&columns, &self.zone);
 
         let mut footer = StripeFooter {
             writer_timezone: Some(clock.zone_name()),

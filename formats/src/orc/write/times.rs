@@ -1,13 +1,9 @@
 //! Chooses the zone that a stripe names, and encodes timestamps by it.
 //!
 //! A reader shows the time on the writer's clocks, which it works out from an instant and the
-//! stripe's zone. A stripe of redeal's holds the times on the session's clocks, and names UTC if it
-//! can, so that no reader needs the same rules for a zone. Two kinds of time rule that out:
-//!
-//! - A time that the session's clocks show twice. The stripe then names the session's zone, as
-//!   Spark's do, and a reader in that zone tells the two apart.
-//! - A time in the last second before 1970 in UTC, which the format cannot hold if it has a
-//!   millisecond or more. In another zone, that second has another name.
+//! stripe's zone. A stripe of redeal's holds the times on the session's clocks, and names UTC, so
+//! that no reader needs the same rules for a zone. Only a stripe with a time that those clocks show
+//! twice names the session's zone, as Spark's do, so that a reader in that zone tells the two apart.
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
@@ -18,11 +14,9 @@ use crate::stored::ORC_EPOCH;
 use crate::time::hybrid::offset_in_old_java;
 use crate::time::{DAY, SECOND, Zone};
 
-const FIXED_ZONES: [&str; 3] = ["UTC", "Etc/GMT-1", "Etc/GMT-2"];
-
 pub(super) struct Clock<'a> {
     session: &'a Zone,
-    stripe: Zone,
+    stripe: &'a Zone,
     /// The second from which the stripe counts.
     epoch: i64,
 }
@@ -36,33 +30,21 @@ pub(super) struct StoredTime {
 }
 
 impl<'a> Clock<'a> {
-    pub fn for_stripe(columns: &[Column], session: &'a Zone) -> Result<Self> {
+    pub fn for_stripe(columns: &[Column], session: &'a Zone) -> Self {
         let has_instants =
             |own: &&Column| matches!(own.values.data_type(), DataType::Timestamp(_, Some(_)));
-        let instants = || {
-            let columns = columns.iter().filter(has_instants);
-            columns.flat_map(|own| {
-                own.values
-                    .as_primitive::<TimestampMicrosecondType>()
-                    .values()
-            })
-        };
-        let naming = |stripe: Zone| Self {
+        let mut instants = columns.iter().filter(has_instants).flat_map(|own| {
+            own.values
+                .as_primitive::<TimestampMicrosecondType>()
+                .values()
+        });
+        let needs_zone = !session.is_fixed() && instants.any(|own| is_shown_twice(*own, session));
+        let stripe = if needs_zone { session } else { Zone::utc() };
+        Self {
             session,
-            epoch: stripe.to_instant(ORC_EPOCH) / SECOND,
             stripe,
-        };
-        if !session.is_fixed() && instants().any(|own| is_shown_twice(*own, session)) {
-            return Ok(naming(session.clone()));
+            epoch: stripe.to_instant(ORC_EPOCH) / SECOND,
         }
-        for name in FIXED_ZONES {
-            let clock = naming(Zone::new(name)?);
-            if instants().all(|own| clock.store(*own).is_ok()) {
-                return Ok(clock);
-            }
-        }
-        // Encoding fails with this clock, and names the column.
-        Ok(naming(Zone::utc().clone()))
     }
 
     pub fn zone_name(&self) -> String {
@@ -81,20 +63,21 @@ impl<'a> Clock<'a> {
             .session
             .checked_to_local(instant)
             .ok_or_else(out_of_range)?;
-        let stored = local.checked_sub(offset_in_old_java(&self.stripe, instant));
+        let stored = local.checked_sub(offset_in_old_java(self.stripe, instant));
         let stored = stored.ok_or_else(out_of_range)?;
         let mut seconds = stored.div_euclid(SECOND);
         let micros = stored.rem_euclid(SECOND);
-        // Readers take a second off any such time, since Java's writer rounds it towards 1970.
-        if seconds < 0 && micros >= 1000 {
-            seconds += 1;
-            if seconds == 0 {
+        // Readers take a second off a time before 1970 that has milliseconds. Java's goes by the
+        // instant for that, and C++'s by the clocks. Neither takes it off the second 0.
+        if micros >= 1000 && stored.min(local) < 0 {
+            if stored.max(local) >= -SECOND {
                 return Err(Error::data(
-                    "it has a time in the last second before 1970, which ORC cannot hold beside \
-                     the other times of these rows",
+                    "it has a time with a fraction so close to the start of 1970 that readers of \
+                     ORC would be a second off",
                 )
-                .with_hint("run the statement in UTC, or write Parquet"));
+                .with_hint("cut the time with date_trunc('SECOND', …), or write Parquet"));
             }
+            seconds += 1;
         }
         Ok(StoredTime {
             seconds: seconds - self.epoch,

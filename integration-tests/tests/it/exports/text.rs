@@ -162,7 +162,7 @@ fn hadoops_settings_choose_the_compression() {
 fn what_is_not_heeded_is_refused_by_name() {
     let sandbox = Sandbox::new();
     for (rest, cause) in [
-        ("USING orc SELECT 1", "an export as ORC"),
+        ("USING avro SELECT 1", "an export as AVRO"),
         (
             "STORED AS SEQUENCEFILE SELECT 1",
             "an export as SEQUENCEFILE",

@@ -50,12 +50,37 @@ fn spark_and_pyarrow_read_random_nested_rows_in_any_zone_and_codec() {
 }
 
 #[test]
+fn a_time_that_readers_would_take_for_another_is_refused() {
+    let sandbox = Sandbox::new();
+    let export = |zone: &str, millis: &str| {
+        sandbox.try_sql(&format!(
+            "SET redeal.timezone = {zone}; INSERT OVERWRITE DIRECTORY 'out' USING orc
+             SELECT timestamp_millis(col) AS at FROM explode(array({millis}))"
+        ))
+    };
+    let zone = "America/Los_Angeles";
+    export("UTC", "-1").failed(1, &["column `at`", "a second off"]);
+    // The second of these times is shown twice, so the stripe must name its zone.
+    export(zone, "1, 1699173000000").failed(1, &["column `at`", "a second off"]);
+    for (zone, millis) in [("UTC", "-1001, -1000, 0, 1"), (zone, "-1, 1")] {
+        export(zone, millis).succeeded();
+        let file = format!("orc.`{}`", sandbox.path("out").display());
+        let query = format!("SELECT sort_array(collect_list(unix_millis(at))) FROM {file}");
+        let found = spark(&format!("IN_ZONE {zone} {query}"));
+        assert_eq!(
+            found[0][0].to_string(),
+            format!("[{millis}]").replace(' ', "")
+        );
+    }
+}
+
+#[test]
 fn spark_skips_no_row_by_the_statistics() {
     let sandbox = Sandbox::new();
     let zone = "America/Los_Angeles";
     let rows = "SELECT id, cast(id / 8 AS double) AS x, lpad(string(id), 6, '0') AS s,
            cast(id / 4 AS decimal(20, 2)) AS d, date_add(DATE '1950-01-01', int(id)) AS day,
-           timestamp_micros(id * 3600000123 - 50000000000000) AS at, id > 25000 AS is_late,
+           timestamp_micros(id * 3600000123 + 50000000000000) AS at, id > 25000 AS is_late,
            CASE WHEN id >= 20000 THEN id END AS n FROM range(30000)";
     sandbox.sql(&format!(
         "SET redeal.timezone = {zone}; INSERT OVERWRITE DIRECTORY 'out' USING orc {rows} ORDER BY id"
@@ -75,7 +100,7 @@ fn spark_skips_no_row_by_the_statistics() {
             format!("day = date_add(DATE '1950-01-01', {id})"),
             format!(
                 "at = timestamp_micros({})",
-                id * 3_600_000_123 - 50_000_000_000_000
+                id * 3_600_000_123 + 50_000_000_000_000
             ),
         ]);
     }

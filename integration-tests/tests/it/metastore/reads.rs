@@ -61,6 +61,7 @@ fn a_delta_table_is_read_as_one_and_other_kinds_are_refused_by_name() {
          MARK ice table_type ICEBERG;
          CREATE TABLE hudi (id int) STORED AS PARQUET;
          CREATE TABLE seq (id int) STORED AS SEQUENCEFILE;
+         CREATE TABLE text (id int) STORED AS TEXTFILE;
          CREATE TABLE managed (id int) STORED AS PARQUET;
          CREATE EXTERNAL TABLE orc (id int) STORED AS ORC LOCATION '{0}/orc';
          CREATE EXTERNAL TABLE buckets (id int) CLUSTERED BY (id) INTO 2 BUCKETS STORED AS PARQUET LOCATION '{0}/buckets'",
@@ -79,9 +80,9 @@ fn a_delta_table_is_read_as_one_and_other_kinds_are_refused_by_name() {
         ("SELECT * FROM seq", "SequenceFileInputFormat"),
         ("SELECT * FROM manged", "did you mean managed?"),
         ("USE hive.absent", "the database hive.absent does not exist"),
-        ("INSERT OVERWRITE orc VALUES (1)", "not stored as Parquet"),
+        ("INSERT OVERWRITE text VALUES (1)", "not stored as Parquet"),
         ("INSERT OVERWRITE buckets VALUES (1)", "it is bucketed"),
-        ("INSERT INTO orc VALUES (1)", "not stored as Parquet"),
+        ("INSERT INTO text VALUES (1)", "not stored as Parquet"),
         ("DELETE FROM t", "hint: use INSERT OVERWRITE"),
         ("TRUNCATE TABLE buckets", "it is bucketed"),
         ("CONVERT TO DELTA orc", "not stored as Parquet"),
