@@ -14,6 +14,7 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use redeal_common::{Error, Result};
+use uuid::Uuid;
 
 use crate::cast::{self, OnFailure};
 use crate::columns::{key_and_value, position_of, sql_name, widens};
@@ -29,6 +30,8 @@ pub enum Conversion {
     Read,
     /// Does the same in a table whose numbers may have been promoted to floats or to text.
     Promote,
+    /// Does as `Read` in a table whose files may hold a text as the 16 bytes of a UUID.
+    ById,
     /// Converts from a query to a table, as `INSERT` does. A value that does not fit is an error.
     Store,
 }
@@ -63,7 +66,7 @@ impl Conversion {
         let from = sql_name(from);
         let to = sql_name(to);
         Err(match self {
-            Self::Read | Self::Promote => Error::data(format!(
+            Self::Read | Self::Promote | Self::ById => Error::data(format!(
                 "column `{column}` is {from} in the file, but {to} in its table"
             )),
             Self::Store => Error::invalid(format!(
@@ -82,6 +85,9 @@ impl Conversion {
             Self::Read => {
                 matches!((from, to), (Binary, Utf8) | (Timestamp(..), Timestamp(..)))
                     || (from.is_integer() && to.is_integer())
+            }
+            Self::ById => {
+                Self::Read.allows(from, to) || matches!((from, to), (FixedSizeBinary(16), Utf8))
             }
             Self::Promote => {
                 Self::Read.allows(from, to)
@@ -231,6 +237,11 @@ impl Conversion {
             // A client may be told of a type that no table has, and only Arrow converts to those.
             _ if self == Self::Store && !matches!(Type::from_arrow(to), Type::Foreign(_)) => {
                 store(array, to, column)
+            }
+            (DataType::FixedSizeBinary(16), DataType::Utf8) if self == Self::ById => {
+                let spell = |bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string());
+                let texts = array.as_fixed_size_binary().iter().map(spell);
+                Ok(Arc::new(texts.collect::<StringArray>()))
             }
             (from, DataType::Utf8) if self == Self::Promote && from.is_numeric() => {
                 store(array, to, column)

@@ -16,6 +16,7 @@
 //! | `hive/` | Tables of plain files in a Hive Metastore |
 //! | `acid/` | Hive's transactional tables, which are only read |
 //! | `hudi/` | Hudi tables, which are only read |
+//! | `iceberg/` | Iceberg tables, which are only read |
 //! | `registry.rs` | The list of table formats |
 //! | `catalog/` | The warehouse, the metastore and paths |
 //!
@@ -30,6 +31,7 @@ mod delta;
 mod files;
 mod hive;
 mod hudi;
+mod iceberg;
 mod interface;
 mod registry;
 

@@ -9,10 +9,11 @@ use crate::delta::Delta;
 use crate::files::{Export, Overwrite};
 use crate::hive::Hive;
 use crate::hudi::Hudi;
+use crate::iceberg::Iceberg;
 use crate::interface::{CommitHandle, Layers, PathFormat, RowPositions, SplitToRead, TableFormat};
 
 /// Every table format.
-const FORMATS: &[&dyn TableFormat] = &[&Delta, &Hive, &Export, &Overwrite, &Hudi, &Acid];
+const FORMATS: &[&dyn TableFormat] = &[&Delta, &Hive, &Export, &Overwrite, &Hudi, &Acid, &Iceberg];
 
 /// The formats whose tables are found by their locations. A location is offered to each in this
 /// order, until one finds a table there.

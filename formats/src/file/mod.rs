@@ -4,6 +4,7 @@ mod input;
 mod options;
 
 use std::io::Read;
+use std::ops::Range;
 
 use redeal_common::{Digest, Hasher, Result};
 use redeal_storage::store::Purpose;
@@ -88,6 +89,16 @@ impl PinnedFile<'_> {
     /// Returns how many bytes [`Self::open_for_rows`] fetches of a file in a bucket.
     pub fn bytes_fetched_for_rows(self) -> u64 {
         Purpose::Content.tail_bytes(self.size)
+    }
+
+    /// Reads a few of the file's bytes. It gives fewer if the file ends before the range does.
+    pub fn bytes(self, range: Range<u64>) -> Result<Vec<u8>> {
+        let input = self.open()?;
+        let mut bytes = Vec::new();
+        let mut stream = input.stream(range.start.min(self.size)..range.end.min(self.size));
+        let read = stream.read_to_end(&mut bytes);
+        read.map_err(|error| input.unreadable(&error))?;
+        Ok(bytes)
     }
 
     /// Reads the whole file, and returns its SHA-256.

@@ -24,8 +24,8 @@ use crate::parquet::ParquetFile;
 use crate::stored::Leaf;
 use crate::text::TextFile;
 pub use infer::{Inferred, infer_columns};
-pub use naming::{field_id, physical_name};
-pub use rows::{FileRows, Span};
+pub use naming::{NAMES_WITHOUT_ID, VALUE_IF_ABSENT, field_id, physical_name};
+pub use rows::{FileRows, Span, for_each_avro_batch};
 pub use share::ColumnShare;
 pub use summary::FileSummary;
 
@@ -50,6 +50,7 @@ impl Columns {
     fn conversion(self) -> Conversion {
         match self {
             Self::Promoted => Conversion::Promote,
+            Self::MappedById => Conversion::ById,
             _ => Conversion::Read,
         }
     }

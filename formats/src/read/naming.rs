@@ -14,6 +14,10 @@ use crate::columns::{check_distinct_names, key_and_value, position_of};
 
 const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
 const ID: &str = "delta.columnMapping.id";
+/// The key of a field's metadata that lists, as JSON, its names in the files that have no ids.
+pub const NAMES_WITHOUT_ID: &str = "redeal.namesWithoutId";
+/// The key of a column's metadata that holds, as text, its value in the files that lack it.
+pub const VALUE_IF_ABSENT: &str = "redeal.valueIfAbsent";
 
 /// Returns the name that a table's column or field has in its files and its log.
 pub fn physical_name(field: &Field, columns: Columns) -> &str {
@@ -87,9 +91,8 @@ pub(super) fn by_name(in_file: &Fields, in_table: &Fields, columns: Columns) -> 
     let is_shared = |field: &FieldRef| position_of(in_table, field.name()).is_some();
     match columns {
         Columns::MappedById
-            if !in_file
-                .iter()
-                .any(|field| field.metadata().contains_key(PARQUET_FIELD_ID_META_KEY)) =>
+            if !any_has(in_file, PARQUET_FIELD_ID_META_KEY)
+                && !any_has(in_table, NAMES_WITHOUT_ID) =>
         {
             Err(Error::data(
                 "its table finds columns by id, but the file has no ids",
@@ -120,12 +123,27 @@ pub(super) fn by_name(in_file: &Fields, in_table: &Fields, columns: Columns) -> 
     }
 }
 
+fn any_has(fields: &Fields, key: &str) -> bool {
+    fields
+        .iter()
+        .any(|field| field.metadata().contains_key(key))
+}
+
+fn names_without_id(field: &Field) -> Vec<String> {
+    let names = field.metadata().get(NAMES_WITHOUT_ID);
+    let names = names.and_then(|json| serde_json::from_str(json).ok());
+    names.unwrap_or_default()
+}
+
 fn mapped(in_file: &Fields, in_table: &Fields, columns: Columns) -> Fields {
     let rename = |(at, field): (usize, &FieldRef)| {
         let is_same = |known: &&FieldRef| match columns {
             // The columns that a change data feed adds have no ids.
             Columns::MappedById if let Some(id) = field_id(known) => {
-                Some(id) == field.metadata().get(PARQUET_FIELD_ID_META_KEY)
+                match field.metadata().get(PARQUET_FIELD_ID_META_KEY) {
+                    Some(own) => own == id,
+                    None => names_without_id(known).contains(field.name()),
+                }
             }
             _ => physical_name(known, columns).eq_ignore_ascii_case(field.name()),
         };

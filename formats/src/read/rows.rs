@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
-use arrow::compute::cast;
+use arrow::array::{
+    Array, ArrayRef, RecordBatch, StringArray, StructArray, UInt32Array, new_null_array,
+};
+use arrow::compute::{CastOptions, cast, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use redeal_common::{Error, Result};
 
-use super::naming::relabel;
+use super::naming::{VALUE_IF_ABSENT, relabel};
 use super::{Columnar, Columns, Opened, Reading};
 use crate::avro::{AvroFile, AvroRows};
 use crate::columns::position_of;
-use crate::file::{BatchSize, Input, Nanoseconds, OpenFile, PinnedFile};
+use crate::file::{BatchSize, Format, Input, Nanoseconds, OpenFile, Options, PinnedFile};
 use crate::orc::OrcRows;
 use crate::parquet::ParquetRows;
 use crate::stored::{Leaf, Restoring, WriterZone, as_counted};
@@ -39,6 +41,8 @@ struct Matched {
     leaves: Vec<Vec<Leaf>>,
     /// For each wanted column, its position in `read`, or `None` if the file lacks it.
     positions: Vec<Option<usize>>,
+    /// For each wanted column that the file lacks, the one value that it has, unless that is NULL.
+    constants: Vec<Option<ArrayRef>>,
 }
 
 impl Matched {
@@ -49,6 +53,7 @@ impl Matched {
             read: wanted.clone(),
             leaves: vec![Vec::new(); wanted.len()],
             positions: (0..wanted.len()).map(Some).collect(),
+            constants: vec![None; wanted.len()],
         }
     }
 }
@@ -158,6 +163,21 @@ impl Reading {
         })
     }
 
+    fn value_if_absent(&self, wanted: &Field) -> Result<Option<ArrayRef>> {
+        let known = position_of(&self.fields, wanted.name()).map(|at| &self.fields[at]);
+        let Some(text) = known.and_then(|known| known.metadata().get(VALUE_IF_ABSENT)) else {
+            return Ok(None);
+        };
+        let strictly = CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        };
+        let text = StringArray::from(vec![text.as_str()]);
+        let value = cast_with_options(&text, wanted.data_type(), &strictly);
+        let in_column = |error| Error::data(error).at(format!("column `{}`", wanted.name()));
+        value.map(Some).map_err(in_column)
+    }
+
     /// Finds the wanted columns among those of a file, and fails unless they can be read.
     fn match_columns(
         &self,
@@ -177,7 +197,16 @@ impl Reading {
         }
         let mut roots: Vec<_> = found.iter().flatten().copied().collect();
         roots.sort_unstable();
+        let constant = |(field, at): (&FieldRef, &Option<usize>)| match at {
+            Some(_) => Ok(None),
+            None => self.value_if_absent(field),
+        };
         Ok(Matched {
+            constants: wanted
+                .iter()
+                .zip(&found)
+                .map(constant)
+                .collect::<Result<_>>()?,
             read: roots.iter().map(|at| fields[*at].clone()).collect(),
             leaves: roots.iter().map(|at| leaves[*at].clone()).collect(),
             positions: found
@@ -187,6 +216,32 @@ impl Reading {
             roots,
         })
     }
+}
+
+/// Calls `visit` with the records of an Avro file in their own types, a batch at a time.
+pub fn for_each_avro_batch(
+    file: PinnedFile,
+    mut visit: impl FnMut(StructArray) -> Result<()>,
+) -> Result<()> {
+    let OpenFile(input) = file.open_for_rows()?;
+    let avro = AvroFile::open(input.clone(), &Options::default())?;
+    let reading = Reading {
+        format: Some(Format::Avro),
+        options: Options::default(),
+        columns: Columns::Logged,
+        fields: avro.fields.clone(),
+    };
+    let batch = BatchSize {
+        rows: 8192,
+        bytes: 8 << 20,
+    };
+    let opened = Opened::Avro(Box::new(avro));
+    let mut rows = reading.rows_of_opened(input, opened, None, &reading.fields, batch)?;
+    while let Some(columns) = rows.next_columns()? {
+        let records = StructArray::try_new(reading.fields.clone(), columns, None);
+        visit(records.map_err(|error| Error::data(error).at(file.path))?)?;
+    }
+    Ok(())
 }
 
 /// Opens some columns of the row groups or stripes in an extent.
@@ -297,17 +352,23 @@ impl FileRows {
         batch: &RecordBatch,
         expand: impl Fn(&ArrayRef) -> Result<ArrayRef>,
     ) -> Result<Vec<ArrayRef>> {
-        let column = |(position, field): (&Option<usize>, &FieldRef)| match *position {
+        let matched = &self.matched;
+        let rows = batch.num_rows();
+        let column = |(wanted, field): (usize, &FieldRef)| match matched.positions[wanted] {
             Some(at) => {
                 let values = self.restore(&expand(batch.column(at))?, at, field)?;
                 self.columns.conversion().apply(&values, field)
             }
-            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+            None => match &matched.constants[wanted] {
+                Some(value) => {
+                    take(value, &UInt32Array::from(vec![0; rows]), None).map_err(Error::data)
+                }
+                None => Ok(new_null_array(field.data_type(), rows)),
+            },
         };
-        self.matched
-            .positions
+        self.wanted
             .iter()
-            .zip(&self.wanted)
+            .enumerate()
             .map(column)
             .collect::<Result<_>>()
             .map_err(|error| error.at(self.input.path()))

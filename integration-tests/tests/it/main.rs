@@ -27,6 +27,7 @@ mod footers;
 mod formats;
 mod harness;
 mod hudi;
+mod iceberg;
 mod isolation;
 mod jobs;
 mod join_order;

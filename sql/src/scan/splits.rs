@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use redeal_common::{Fault, FileCover, Result};
-use redeal_formats::{Condition, Part};
+use redeal_formats::{Columns, Condition, Part};
 use redeal_proto::{Extent, PartitionValue, Split};
 use redeal_storage::for_each_footer;
 use redeal_table::{ScanFile, ScanFiles};
@@ -147,7 +147,9 @@ fn whole_split(source: &ScanFiles, ranked: &RankedFile, scan: &TableScan) -> Res
         .into_iter()
         .zip(file.partition.clone());
     let own_reading = file.reading.as_deref().filter(|own| {
-        own.format != source.reading.format || own.options.given() != source.reading.options.given()
+        own.columns == Columns::MappedById
+            || own.format != source.reading.format
+            || own.options.given() != source.reading.options.given()
     });
     Ok(Split {
         path: file.path.clone(),

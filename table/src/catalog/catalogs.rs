@@ -345,7 +345,7 @@ impl<'a> Catalogs<'a> {
         if !name.has_version() || self.imagined.is_some() {
             return Ok(latest);
         }
-        let no_options = || Error::invalid("a Delta table takes no options");
+        let no_options = || Error::invalid("only plain files take options");
         let [(key, written)] = &name.options[..] else {
             return Err(no_options());
         };

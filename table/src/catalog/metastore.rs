@@ -22,6 +22,7 @@ use crate::hive::{
     parse_location,
 };
 use crate::hudi::View as HudiView;
+use crate::iceberg::{IcebergTable, location_of};
 use crate::interface::{Notices, PartitionEdit, Redefinition, Table};
 
 /// The metastore that the coordinator was given, if it was given one.
@@ -82,6 +83,19 @@ impl MetastoreCatalog {
         if entry.is_acid() {
             let listed = HiveTable::of_any_kind(handle, entry.clone(), &pins.access)?;
             let table = AcidTable::new(listed.within(&self.statement), pins.job, &pins.notices)?;
+            return Ok(Some(Arc::new(table)));
+        }
+        if entry.is_iceberg() {
+            let path = entry
+                .parameters()
+                .remove("metadata_location")
+                .ok_or_else(|| {
+                    Error::invalid(format!(
+                        "{handle} is an Iceberg table whose entry has no metadata_location"
+                    ))
+                    .with_hint("name the table by its path, as in iceberg.`path`")
+                })?;
+            let table = IcebergTable::open(&location_of(&path)?, &pins.access)?;
             return Ok(Some(Arc::new(table)));
         }
         if !entry.is_hudi() {
@@ -282,7 +296,7 @@ impl Catalog for MetastoreCatalog {
         pins: &'a Pins,
     ) -> Result<Creation<'a>> {
         if let Some(entry) = self.table_entry(id)? {
-            if entry.is_acid() || entry.is_hudi() {
+            if entry.is_acid() || entry.is_hudi() || entry.is_iceberg() {
                 return Ok(Creation::Exists(None));
             }
             if let Some(entry) = self.as_pinned(id, entry, pins)? {

@@ -5,8 +5,8 @@ use std::fmt;
 use redeal_common::{Error, Result};
 
 use super::temporary::is_temporary;
-use crate::hudi;
 use crate::registry::{DEFAULT_FORMAT, path_format};
+use crate::{hudi, iceberg};
 
 /// The database that is in use until a script chooses another.
 pub const DEFAULT_DATABASE: &str = "default";
@@ -19,7 +19,7 @@ pub const COMPUTED: &str = " expression";
 /// The words that stand before a path of plain files.
 const FILE_QUALIFIERS: [&str; 5] = ["parquet", "orc", "csv", "json", "manifest"];
 /// The formats whose names a database may have too.
-const UNRESERVED_QUALIFIERS: [&str; 2] = [AVRO, hudi::NAME];
+const UNRESERVED_QUALIFIERS: [&str; 3] = [AVRO, hudi::NAME, iceberg::NAME];
 const AVRO: &str = "avro";
 
 /// A table as a statement names it: `t`, `db.t`, or a format and a path.

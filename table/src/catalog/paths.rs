@@ -14,6 +14,7 @@ use super::name::{TableId, TableName, names_files};
 use super::pins::Pins;
 use crate::files::{FilesTable, PlainFiles};
 use crate::hudi::{self, View};
+use crate::iceberg::{self, IcebergTable};
 use crate::interface::{PathFormat, Table};
 use crate::registry::{DEFAULT_FORMAT, path_format};
 
@@ -64,6 +65,9 @@ impl Catalog for Paths<'_> {
         if id.database == hudi::NAME {
             return pins.open_hudi(&pins.location(id.table())?, View::Snapshot);
         }
+        if id.database == iceberg::NAME {
+            return open_iceberg(&pins.location(id.table())?, pins);
+        }
         if !names_files(&id.database) {
             return pins.open(&pins.location(id.table())?);
         }
@@ -85,6 +89,12 @@ impl Catalog for Paths<'_> {
         if id.database == hudi::NAME {
             return Ok(no_hudi_table_at(id.name, &root));
         }
+        if id.database == iceberg::NAME {
+            return Ok(Error::invalid(format!(
+                "the table {} does not exist: there is no Iceberg metadata in {root}",
+                id.name
+            )));
+        }
         Ok(no_table_at(id.name, &root))
     }
 
@@ -99,6 +109,9 @@ impl Catalog for Paths<'_> {
         }
         if id.database == hudi::NAME {
             return Err(unsupported("creating a Hudi table"));
+        }
+        if id.database == iceberg::NAME {
+            return Err(unsupported("creating an Iceberg table"));
         }
         let root = pins.location(id.table())?;
         if let Some(table) = pins.open(&root)? {
@@ -116,6 +129,20 @@ impl Catalog for Paths<'_> {
             id.name
         )))
     }
+}
+
+fn open_iceberg(path: &Location, pins: &Pins) -> Result<Option<Arc<dyn Table>>> {
+    let Some(file) = iceberg::current_metadata_file(path, &pins.access)? else {
+        return Ok(None);
+    };
+    let table = IcebergTable::open(&file, &pins.access)?;
+    let root = table.definition()?.root.resolved();
+    if file.resolved().below(&root).is_none() {
+        pins.notices.push(format!(
+            "warning: {file} is the metadata of a table at {root}, whose files are read"
+        ));
+    }
+    Ok(Some(Arc::new(table)))
 }
 
 pub(super) fn no_table_at(name: &TableName, root: &Location) -> Error {

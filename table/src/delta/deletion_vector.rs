@@ -14,8 +14,6 @@ use crate::interface::RowPositions;
 
 /// The first byte of a file of deletion vectors.
 const FILE_VERSION: u8 = 1;
-/// The first bytes of each vector.
-const MAGIC: u32 = 1_681_511_377;
 /// The bytes of the size before each vector in a file, and of the checksum after it.
 const FRAME_BYTES: u64 = 8;
 
@@ -97,18 +95,7 @@ fn read_own_bytes(
         .storage_handler()
         .read_files(vec![(file, Some(range))])
         .ok()?;
-    unframe(&reads.next()?.ok()?, size)
-}
-
-/// Decodes a vector of `size` bytes that lies between its size and its checksum, if it is sound.
-fn unframe(framed: &[u8], size: u32) -> Option<RoaringTreemap> {
-    let (vector, checksum) = framed
-        .strip_prefix(&size.to_be_bytes())?
-        .split_last_chunk()?;
-    if vector.len() != size as usize || crc32fast::hash(vector) != u32::from_be_bytes(*checksum) {
-        return None;
-    }
-    RoaringTreemap::deserialize_from(vector.strip_prefix(&MAGIC.to_le_bytes())?).ok()
+    Some(RowPositions::of_deletion_vector(&reads.next()?.ok()?)?.0)
 }
 
 /// The deletion vectors of one commit. The file is named after the job, so that every leader writes
@@ -135,7 +122,7 @@ impl VectorFile {
     pub fn add(&mut self, rows: &RowPositions) -> Result<DeletionVector> {
         // A set that is built in order has one encoding, however its rows were gathered.
         let set = RoaringTreemap::from_sorted_iter(rows.iter()).map_err(Error::internal)?;
-        let mut vector = Vec::from(MAGIC.to_le_bytes());
+        let mut vector = Vec::from(RowPositions::VECTOR_MAGIC.to_le_bytes());
         set.serialize_into(&mut vector).map_err(Error::internal)?;
         let small = |number: usize| {
             i32::try_from(number).map_err(|_| Error::data("the deletion vectors take over 2 GB"))
@@ -163,14 +150,15 @@ mod tests {
     fn a_vector_is_read_by_itself_only_if_it_is_whole() -> Result<()> {
         let rows = RowPositions::from_iter([1, 70_000]);
         let mut file = VectorFile::new(JobId(1));
-        let size = file.add(&rows)?.size_in_bytes as u32;
+        file.add(&rows)?;
+        let unframe = RowPositions::of_deletion_vector;
         let framed = &file.bytes[1..];
-        assert_eq!(unframe(framed, size), Some(rows.0));
+        assert_eq!(unframe(framed), Some(rows));
         for at in 0..framed.len() {
             let mut damaged = framed.to_vec();
             damaged[at] ^= 1;
-            assert_eq!(unframe(&damaged, size), None, "a flip in byte {at}");
-            assert_eq!(unframe(&framed[..at], size), None, "a cut at byte {at}");
+            assert_eq!(unframe(&damaged), None, "a flip in byte {at}");
+            assert_eq!(unframe(&framed[..at]), None, "a cut at byte {at}");
         }
         Ok(())
     }

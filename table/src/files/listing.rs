@@ -472,7 +472,7 @@ pub(super) fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[Stri
     } else if has_folder(".hoodie") {
         Err(refused("a Hudi table").with_hint(format!("read it as hudi.`{folder}`")))
     } else if has_folder("metadata") && is_iceberg(tree.names_in(&folder.join("metadata"))?) {
-        Err(refused("an Iceberg table"))
+        Err(refused("an Iceberg table").with_hint(format!("read it as iceberg.`{folder}`")))
     } else if names.iter().any(is_acid) {
         Err(refused("a Hive ACID table").with_hint("read it by its name in its metastore"))
     } else {

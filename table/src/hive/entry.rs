@@ -335,6 +335,10 @@ impl MetastoreEntry {
             && self.record().text(TABLE_TYPE) != "MATERIALIZED_VIEW"
     }
 
+    pub fn is_iceberg(&self) -> bool {
+        self.mentions("iceberg") || self.input_format().contains("iceberg")
+    }
+
     pub fn is_hudi(&self) -> bool {
         self.mentions("hudi") || self.input_format().contains("hoodie")
     }
@@ -376,7 +380,7 @@ impl MetastoreEntry {
             Some("a materialized view".into())
         } else if self.is_acid() {
             Some("a Hive ACID table".into())
-        } else if self.mentions("iceberg") || class.contains("iceberg") {
+        } else if self.is_iceberg() {
             Some("an Iceberg table".into())
         } else if self.is_hudi() {
             Some("a Hudi table".into())

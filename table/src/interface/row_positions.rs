@@ -11,6 +11,20 @@ use roaring::RoaringTreemap;
 pub struct RowPositions(pub(crate) RoaringTreemap);
 
 impl RowPositions {
+    /// The first bytes of a deletion vector, in Delta and in Iceberg.
+    pub(crate) const VECTOR_MAGIC: u32 = 1_681_511_377;
+
+    /// Decodes a deletion vector that lies between its size and its checksum, if it is sound.
+    pub(crate) fn of_deletion_vector(framed: &[u8]) -> Option<Self> {
+        let (size, rest) = framed.split_first_chunk()?;
+        let (vector, checksum) = rest.split_last_chunk()?;
+        let is_whole = vector.len() == u32::from_be_bytes(*size) as usize
+            && crc32fast::hash(vector) == u32::from_be_bytes(*checksum);
+        let bitmap = vector.strip_prefix(&Self::VECTOR_MAGIC.to_le_bytes());
+        let rows = RoaringTreemap::deserialize_from(bitmap.filter(|_| is_whole)?);
+        rows.ok().map(Self)
+    }
+
     /// Returns the positions of a file's first rows.
     pub(crate) fn first(rows: u64) -> Self {
         let mut positions = RoaringTreemap::new();

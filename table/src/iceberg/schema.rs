@@ -1,0 +1,181 @@
+//! Iceberg's schemas, as Arrow fields that say how files hold them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use redeal_common::{Error, Result, unsupported};
+use redeal_formats::columns::{map_of, timestamp_type};
+use redeal_formats::{NAMES_WITHOUT_ID, VALUE_IF_ABSENT, field_id};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::interface::properties::Properties;
+
+const NAME_MAPPING: &str = "schema.name-mapping.default";
+/// The key of a field's metadata that holds Iceberg's name for its type, if that is flat.
+const ICEBERG_TYPE: &str = "iceberg.type";
+
+#[derive(Deserialize)]
+pub(super) struct Schema {
+    #[serde(rename = "schema-id", default)]
+    pub id: i32,
+    fields: Vec<SchemaField>,
+}
+
+#[derive(Deserialize)]
+struct SchemaField {
+    id: i32,
+    name: String,
+    #[serde(rename = "type")]
+    data_type: Type,
+    doc: Option<String>,
+    /// The field's value in the rows from before it was added.
+    #[serde(rename = "initial-default", default)]
+    initial_default: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Type {
+    Flat(String),
+    Struct { fields: Vec<SchemaField> },
+    List { element: Box<Type> },
+    Map { key: Box<Type>, value: Box<Type> },
+}
+
+/// The names that each field has in the files that were written without ids, by its id.
+#[derive(Default)]
+pub(super) struct NameMapping(HashMap<i32, Vec<String>>);
+
+impl NameMapping {
+    pub fn of(properties: &Properties) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Mapped {
+            #[serde(rename = "field-id")]
+            id: Option<i32>,
+            #[serde(default)]
+            names: Vec<String>,
+            #[serde(default)]
+            fields: Vec<Mapped>,
+        }
+        let json = properties.get(NAME_MAPPING).map_or("[]", String::as_str);
+        let mut pending: Vec<Mapped> = serde_json::from_str(json)
+            .map_err(|error| Error::data(format!("{NAME_MAPPING} is damaged: {error}")))?;
+        let mut mapping = Self::default();
+        while let Some(Mapped { id, names, fields }) = pending.pop() {
+            mapping.0.extend(id.map(|id| (id, names)));
+            pending.extend(fields);
+        }
+        Ok(mapping)
+    }
+
+    /// Says whether the table may have files that another format's writer has made.
+    pub fn has_imports(&self) -> bool {
+        !self.0.is_empty()
+    }
+}
+
+impl Schema {
+    pub fn columns(&self, mapping: &NameMapping) -> Result<Fields> {
+        let columns = self.fields.iter();
+        columns.map(|column| column.to_arrow(mapping)).collect()
+    }
+}
+
+impl SchemaField {
+    fn to_arrow(&self, mapping: &NameMapping) -> Result<Field> {
+        let in_field = |error: Error| error.at(format!("`{}`", self.name));
+        let data_type = self.data_type.to_arrow(mapping).map_err(in_field)?;
+        let mut metadata = HashMap::new();
+        let mut note = |key: &str, value: String| metadata.insert(key.to_owned(), value);
+        note(PARQUET_FIELD_ID_META_KEY, self.id.to_string());
+        if let Type::Flat(name) = &self.data_type {
+            note(ICEBERG_TYPE, name.clone());
+        }
+        if let Some(doc) = &self.doc {
+            note("comment", doc.clone());
+        }
+        if let Some(names) = mapping.0.get(&self.id) {
+            note(NAMES_WITHOUT_ID, Value::from(names.clone()).to_string());
+        }
+        match &self.initial_default {
+            Value::Null => {}
+            _ if data_type.is_nested() || data_type == DataType::Binary => {
+                return Err(in_field(unsupported(
+                    "a default of a binary or nested type",
+                )));
+            }
+            Value::String(text) => drop(note(VALUE_IF_ABSENT, text.clone())),
+            other => drop(note(VALUE_IF_ABSENT, other.to_string())),
+        }
+        Ok(Field::new(&self.name, data_type, true).with_metadata(metadata))
+    }
+}
+
+impl Type {
+    fn to_arrow(&self, mapping: &NameMapping) -> Result<DataType> {
+        Ok(match self {
+            Self::Flat(name) => {
+                flat_type(name).ok_or_else(|| unsupported(format!("the Iceberg type {name}")))?
+            }
+            Self::Struct { fields } if fields.iter().any(|own| !own.initial_default.is_null()) => {
+                return Err(unsupported("a default for a field of a struct"));
+            }
+            Self::Struct { fields } => {
+                let fields = fields.iter().map(|field| field.to_arrow(mapping));
+                DataType::Struct(fields.collect::<Result<_>>()?)
+            }
+            Self::List { element } => DataType::new_list(element.to_arrow(mapping)?, true),
+            Self::Map { key, value } => map_of(key.to_arrow(mapping)?, value.to_arrow(mapping)?),
+        })
+    }
+}
+
+fn flat_type(name: &str) -> Option<DataType> {
+    Some(match name {
+        "unknown" => DataType::Null,
+        "boolean" => DataType::Boolean,
+        "int" => DataType::Int32,
+        "long" => DataType::Int64,
+        "float" => DataType::Float32,
+        "double" => DataType::Float64,
+        "date" => DataType::Date32,
+        "time" => DataType::Time64(TimeUnit::Microsecond),
+        "timestamp" | "timestamp_ns" => timestamp_type(None),
+        "timestamptz" | "timestamptz_ns" => timestamp_type(Some("UTC")),
+        "string" | "uuid" => DataType::Utf8,
+        _ if name == "binary" || name.starts_with("fixed[") => DataType::Binary,
+        _ => {
+            let digits = name.strip_prefix("decimal(")?.strip_suffix(')')?;
+            let (precision, scale) = digits.split_once(',')?;
+            let precision: u8 = precision.trim().parse().ok()?;
+            let scale: u8 = scale.trim().parse().ok()?;
+            let is_valid = (1..=38).contains(&precision) && scale <= precision;
+            is_valid.then_some(DataType::Decimal128(precision, scale.cast_signed()))?
+        }
+    })
+}
+
+/// Returns Iceberg's name for the type of a flat field.
+pub(super) fn iceberg_type(field: &Field) -> &str {
+    (field.metadata().get(ICEBERG_TYPE)).map_or("", String::as_str)
+}
+
+pub(super) fn id_of(field: &Field) -> Option<i64> {
+    field_id(field)?.parse().ok()
+}
+
+/// Returns the column and the fields of structs that lead to the field of an id.
+pub(super) fn path_to(fields: &Fields, id: i64) -> Option<Vec<FieldRef>> {
+    fields.iter().find_map(|field| {
+        let mut path = match field.data_type() {
+            _ if id_of(field) == Some(id) => Vec::new(),
+            DataType::Struct(inner) => path_to(inner, id)?,
+            _ => return None,
+        };
+        path.insert(0, Arc::clone(field));
+        Some(path)
+    })
+}
