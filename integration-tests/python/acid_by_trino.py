@@ -121,6 +121,11 @@ def check_layout(redeal, name):
                 raise
             aborted += 1
         counts.append(compare(redeal, table))
+    if name == "plain":
+        trino(f"CREATE TABLE {table}_renamed WITH (transactional = true) AS SELECT * FROM {table} WITH NO DATA")
+        trino(f"INSERT INTO {table}_renamed SELECT * FROM {table}")
+        trino(f"ALTER TABLE {table}_renamed RENAME COLUMN v TO w")
+        compare(redeal, f"(SELECT id, w AS v, amount, day, ids, nested, p FROM {table}_renamed)")
     print(f"{name}: equal after each of {len(counts)} statements, {aborted} of them aborted; {counts[-1]} rows at last")
 
 

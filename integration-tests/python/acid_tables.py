@@ -170,6 +170,13 @@ def write_insert_only(name):
     register(name, ["committed"] * 4 + ["aborted", "open", "committed"], insert_only=True)
 
 
+def rename_columns(name, *columns):
+    state = json.loads(Path("metastore.json").read_text())
+    table = state["tables"][name]
+    table["columns"] = dict(zip(columns, table["columns"].values(), strict=True))
+    Path("metastore.json").write_text(json.dumps(state))
+
+
 def copy_samples(folder):
     """Registers the table that Trino has written, and a table for each of Hive's files."""
     shutil.copytree(f"{folder}/by-trino", "trino")

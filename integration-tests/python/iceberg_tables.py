@@ -77,14 +77,14 @@ def passes(test, row):
 
 
 def check_random(binary, seed):
-    """Writes under ever other specs and columns, and compares what both read. Returns the number of rows."""
+    """Writes under five specs, changes the columns, and compares what both read. Returns the number of rows."""
     rng, next_id = random.Random(seed), 0
     table = create(
         f"t{seed}",
         pa.schema({name: kind for name, (kind, _) in COLUMNS.items()}),
         **{"format-version": 1 + int(seed) % 2},
     )
-    for step, (column, transform) in enumerate(rng.sample(TRANSFORMS, 5)):
+    for step, (column, transform) in enumerate(dict(rng.sample(TRANSFORMS, len(TRANSFORMS))).items()):
         with table.update_spec() as spec:
             for field in table.spec().fields:
                 if not isinstance(field.transform, transforms.VoidTransform):
@@ -258,7 +258,6 @@ def write_with_deletes(kind):
         editor.delete_keys(files["b", 0], 3, {1: [1, 2, 13, 14], 2: [None, None, None, "x"]})
         return [editor.save(), None]
     editor.delete_positions(files["a", 0], 1, [0, 2, 4])
-    editor.delete_positions(files["b", 10], 1, [0])
     editor.delete_positions(files["b", 10], 3, [1])
     if kind == "vector":
         editor.delete_by_vector(files["b", 10], 4, [1, 3])

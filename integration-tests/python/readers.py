@@ -66,7 +66,8 @@ TRINO_FILES = {
     "catalog/lake.properties": "connector.name=delta_lake\nhive.metastore=file\n"
     "hive.metastore.catalog.dir=file://{work}/metastore\ndelta.register-table-procedure.enabled=true",
     # Trino 434 fails to validate the buckets of an ACID table that it has created with rows.
-    "catalog/hive.properties": "connector.name=hive\nhive.metastore.uri=thrift://127.0.0.1:9083\nhive.validate-bucketing=false",
+    "catalog/hive.properties": "connector.name=hive\nhive.metastore.uri=thrift://127.0.0.1:9083\nhive.validate-bucketing=false\n"
+    "hive.allow-rename-column=true",
 }
 
 

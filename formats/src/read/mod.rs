@@ -36,6 +36,8 @@ pub enum Columns {
     Inferred,
     /// A statement or a metastore declares the columns.
     Declared,
+    /// A metastore declares the columns, and files hold them by position, perhaps under old names.
+    Positional,
     /// The columns come from a Delta log.
     Logged,
     /// The columns come from a log, and older files may hold a number where it has a float or text.

@@ -44,8 +44,26 @@ impl Reading {
         if self.options.by_position && self.columns == Columns::Declared {
             return by_position(in_file, &self.fields);
         }
+        if self.columns == Columns::Positional {
+            check_none_has_moved(in_file, &self.fields)?;
+            return by_position(in_file, &self.fields);
+        }
         by_name(in_file, &self.fields, self.columns)
     }
+}
+
+/// Nothing tells whether such a column was renamed, or whether another was dropped before it.
+fn check_none_has_moved(in_file: &Fields, in_table: &Fields) -> Result<()> {
+    for (at, field) in in_file.iter().enumerate() {
+        if position_of(in_table, field.name()).is_some_and(|now| now != at) {
+            return Err(Error::data(format!(
+                "it has the column `{}` at another position than its table, and engines read that \
+                 differently",
+                field.name()
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn by_position(in_file: &Fields, in_table: &Fields) -> Result<Fields> {

@@ -65,6 +65,17 @@ fn the_files_of_trino_and_of_hive_give_their_committed_rows() {
 }
 
 #[test]
+fn a_renamed_column_keeps_its_values_unless_it_may_be_another() {
+    let (sandbox, _metastore, expected) = with_random_table(0);
+    sandbox.python("acid_tables.rename_columns", &["t", "id", "w"]);
+    let rows = sandbox.sql("SELECT id, w AS v, p FROM hive.db.t ORDER BY id");
+    assert!(json!(rows) == expected);
+    sandbox.python("acid_tables.rename_columns", &["t", "key", "id"]);
+    let outcome = sandbox.try_sql("SELECT * FROM hive.db.t");
+    outcome.failed(1, &["the column `id` at another position"]);
+}
+
+#[test]
 fn an_insert_only_table_has_its_base_and_the_widest_committed_deltas() {
     let mut sandbox = Sandbox::new();
     sandbox.python("acid_tables.write_insert_only", &["t"]);

@@ -48,6 +48,12 @@ fn a_filter_on_partitions_spares_the_files_of_the_others() {
 }
 
 #[test]
+fn a_partition_with_several_versions_of_its_rows_is_not_read_as_plain_files() {
+    let outcome = with_log("late", &json!({})).try_sql("SELECT * FROM parquet.`h/p=a`");
+    outcome.failed(2, &["a partition of a Hudi table"]);
+}
+
+#[test]
 fn the_merge_mode_decides_whether_a_late_record_wins() {
     for (mode, winner) in [
         ("EVENT_TIME_ORDERING", "old"),

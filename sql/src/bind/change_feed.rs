@@ -35,8 +35,7 @@ pub(super) fn bind_table_changes(scope: Scope, arguments: &[parse::Expr]) -> Res
     };
     let start = bound(scope, start)?;
     let end = end.map(|end| bound(scope, end)).transpose()?;
-    let table = context.catalogs.table(&name)?;
-    let feed = table.change_feed(&start, end.as_ref(), &name.to_string())?;
+    let feed = context.catalogs.change_feed(&name, &start, end.as_ref())?;
 
     let scan = |files| context.scan_chosen(format!("the changes of {name}"), &feed.columns, files);
     let columns = context.columns_for(&feed.columns);

@@ -258,14 +258,9 @@ impl Parser {
     }
 }
 
-/// Returns the error for a table or a statement that has no way to rename or drop a column.
-pub(crate) fn cannot_rename() -> Error {
-    Error::invalid(
-        "a column cannot be renamed or dropped: old files hold it by its name, and would be \
-         misread",
-    )
-    .with_hint(
-        "RENAME COLUMN and DROP COLUMN work in a Delta table that has the property \
-         'delta.columnMapping.mode'='name'; to rewrite the rows, use CREATE TABLE … AS SELECT",
+fn cannot_rename() -> Error {
+    Error::invalid("a column cannot be renamed or dropped by this statement").with_hint(
+        "use RENAME COLUMN or DROP COLUMN in a Delta table with column mapping, or rewrite the \
+         rows with CREATE TABLE … AS SELECT",
     )
 }

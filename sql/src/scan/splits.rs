@@ -146,10 +146,11 @@ fn whole_split(source: &ScanFiles, ranked: &RankedFile, scan: &TableScan) -> Res
         .names()
         .into_iter()
         .zip(file.partition.clone());
+    let usual = &source.reading;
     let own_reading = file.reading.as_deref().filter(|own| {
-        own.columns == Columns::MappedById
-            || own.format != source.reading.format
-            || own.options.given() != source.reading.options.given()
+        own.format != usual.format
+            || own.options.given() != usual.options.given()
+            || own.columns != Columns::Declared
     });
     Ok(Split {
         path: file.path.clone(),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use redeal_common::{Error, Result};
-use redeal_formats::{Format, Reading};
+use redeal_formats::{Columns, Format, Reading};
 use redeal_proto::Overlay;
 use redeal_storage::for_each_footer;
 
@@ -54,9 +54,14 @@ pub(super) fn lay_over(
 ) -> Result<()> {
     let name = &folder.name;
     let deletes = deletes_by_bucket(folder, all, valid)?;
-    let Some(plain) = files.first().and_then(|file| file.reading.clone()) else {
+    let Some(declared) = files.first().and_then(|file| file.reading.as_deref()) else {
         return Ok(());
     };
+    // Hive renames a column in the metastore alone.
+    let plain = Arc::new(Reading {
+        columns: Columns::Positional,
+        ..declared.clone()
+    });
     let of_events = Arc::new(Reading {
         format: Some(Format::AcidOrc),
         ..Reading::clone(&plain)
@@ -72,9 +77,7 @@ pub(super) fn lay_over(
     let mut rows_in_buckets = HashMap::<i64, u64>::new();
     for (file, rows) in files.iter_mut().zip(rows_in_plain_files) {
         let has_events = FileName::of(file).has_events;
-        if has_events {
-            file.reading = Some(Arc::clone(&of_events));
-        }
+        file.reading = Some(Arc::clone(if has_events { &of_events } else { &plain }));
         let bucket = if deletes.is_empty() {
             0
         } else {

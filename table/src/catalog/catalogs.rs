@@ -21,8 +21,9 @@ use super::paths::Paths;
 use super::pins::{PastVersions, Pins};
 use super::temporary;
 use super::warehouse::Warehouse;
+use crate::delta::empty_feed;
 use crate::hive::{Metastore, ReadLock};
-use crate::interface::{AsOf, Notices, PartitionEdit, Redefinition, Table};
+use crate::interface::{AsOf, Capability, ChangeFeed, Notices, PartitionEdit, Redefinition, Table};
 
 /// What the catalogs need to know of a statement.
 pub struct CatalogsConfig<'a> {
@@ -362,6 +363,21 @@ impl<'a> Catalogs<'a> {
             _ => return Err(no_options()),
         };
         latest.as_of(&as_of, &name.to_string())
+    }
+
+    /// See [`Table::change_feed`].
+    pub fn change_feed(
+        &self,
+        name: &TableName,
+        start: &AsOf,
+        end: Option<&AsOf>,
+    ) -> Result<ChangeFeed> {
+        let table = self.latest(name)?;
+        // A check cannot know which versions a table will have when the script runs.
+        if self.imagined.is_some() && table.check_supports(Capability::ChangeRows, "").is_ok() {
+            return Ok(empty_feed(table.definition()?));
+        }
+        table.change_feed(start, end, &name.to_string())
     }
 
     /// Says whether a table's name is the metastore's.

@@ -23,8 +23,8 @@ use crate::delta;
 use crate::files::FilesTable;
 use crate::interface::properties::Properties;
 use crate::interface::{
-    AsOf, Capability, ChangeFeed, Declaration, Definition, Notices, PartitionFilter, Redefinition,
-    Revision, ScanFiles, Table, Target,
+    AsOf, Capability, Declaration, Definition, Notices, PartitionFilter, Redefinition, Revision,
+    ScanFiles, Table, Target,
 };
 
 /// How the message starts for a statement that uses a [`Thing::Unknown`].
@@ -293,10 +293,6 @@ impl Table for StandIn {
             is_plain: self.is_plain,
             files: self.files.clone(),
         }))
-    }
-
-    fn change_feed(&self, _: &AsOf, _: Option<&AsOf>, _: &str) -> Result<ChangeFeed> {
-        Ok(delta::empty_feed(&self.definition))
     }
 
     fn properties(&self) -> Properties {

@@ -123,7 +123,7 @@ fn check_definitions(last: &Header, entries: &[Version], name: &str) -> Result<(
                  {cause}",
                 old.version, last.version
             ))
-            .with_hint("read the changes before and after the change of columns apart")
+            .with_hint("end before the version that changed the columns, or start after it")
         })
     };
     for (at, entry) in entries.iter().enumerate() {

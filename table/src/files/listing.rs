@@ -1,6 +1,6 @@
 //! Plain files, folders and globs as a table.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
@@ -471,6 +471,8 @@ pub(super) fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[Stri
         Err(refused("a Delta table").with_hint(format!("read it as delta.`{folder}`")))
     } else if has_folder(".hoodie") {
         Err(refused("a Hudi table").with_hint(format!("read it as hudi.`{folder}`")))
+    } else if holds_versions_of_hudi_files(names) {
+        Err(refused("a partition of a Hudi table").with_hint("read the table as hudi.`path`"))
     } else if has_folder("metadata") && is_iceberg(tree.names_in(&folder.join("metadata"))?) {
         Err(refused("an Iceberg table").with_hint(format!("read it as iceberg.`{folder}`")))
     } else if names.iter().any(is_acid) {
@@ -478,6 +480,17 @@ pub(super) fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[Stri
     } else {
         Ok(())
     }
+}
+
+/// Says whether a folder is a Hudi partition in which a file group has logs, or several base files.
+fn holds_versions_of_hudi_files(names: &[String]) -> bool {
+    if !(names.iter()).any(|name| name.starts_with(".hoodie_partition_metadata")) {
+        return false;
+    }
+    let mut groups = HashSet::new();
+    let mut bases = names.iter().filter(|name| !is_hidden(name));
+    names.iter().any(|name| name.contains(".log."))
+        || !bases.all(|name| groups.insert(name.rsplitn(3, '_').last()))
 }
 
 /// Returns the keys inside the folder `name`, given those above it. `path` is for messages.

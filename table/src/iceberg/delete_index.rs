@@ -80,7 +80,6 @@ impl<'a> DeleteIndex<'a> {
             }
             let file = DeleteFile {
                 path: deletes.location(access)?,
-                size: deletes.size,
                 rows: deletes.rows,
             };
             if deletes.format == VECTOR_FORMAT {

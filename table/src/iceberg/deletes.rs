@@ -18,6 +18,7 @@ use redeal_formats::{
     Bound, Column, Columns, Condition, FileRows, Format, Options, PinnedFile, Reading,
     decode_schema,
 };
+use redeal_storage::{Location, Node};
 use serde::{Deserialize, Serialize};
 
 use super::NAME;
@@ -43,7 +44,6 @@ pub(super) struct Reference {
 #[derive(Serialize, Deserialize)]
 pub(super) struct DeleteFile {
     pub path: String,
-    pub size: u64,
     pub rows: u64,
 }
 
@@ -104,7 +104,7 @@ fn parquet(columns: Columns, fields: Fields) -> Reading {
 impl Vector {
     fn read(&self) -> Result<RowPositions> {
         let place = self.start..self.start.saturating_add(self.length);
-        let rows = RowPositions::of_deletion_vector(&self.file.pinned().bytes(place)?);
+        let rows = RowPositions::of_deletion_vector(&self.file.pinned()?.bytes(place)?);
         rows.filter(|rows| rows.count() == self.file.rows)
             .ok_or_else(|| {
                 Error::data(format!(
@@ -116,12 +116,16 @@ impl Vector {
 }
 
 impl DeleteFile {
-    fn pinned(&self) -> PinnedFile<'_> {
-        PinnedFile {
+    /// Iceberg's own reader never heeds the size that a manifest states for a delete file, so there
+    /// are tables in which it is wrong.
+    fn pinned(&self) -> Result<PinnedFile<'_>> {
+        let missing = || Error::data(format!("the delete file {} does not exist", self.path));
+        let (size, _) = Node::of_file(&Location::from_text(&self.path)?)?.ok_or_else(missing)?;
+        Ok(PinnedFile {
             path: &self.path,
-            size: self.size,
+            size,
             version: None,
-        }
+        })
     }
 
     /// Reads the positions within a range that the file deletes from one data file.
@@ -143,10 +147,11 @@ impl DeleteFile {
         let is_of_file =
             Condition::Compares(paths, vec![Ordering::Equal], Bound::Text(data_file.into()));
         let mut deleted = RowPositions::default();
-        let parts = reading.parts(self.pinned(), u64::MAX, &is_of_file)?;
+        let file = self.pinned()?;
+        let parts = reading.parts(file, u64::MAX, &is_of_file)?;
         for part in parts.into_iter().filter(|part| !part.is_pruned) {
             let extent = Some(part.extent);
-            let mut rows = reading.rows(self.pinned(), extent, &reading.fields, split.batch)?;
+            let mut rows = reading.rows(file, extent, &reading.fields, split.batch)?;
             while let Some(columns) = rows.next_columns()? {
                 (split.check_wanted)()?;
                 let positions = columns[1].as_primitive::<Int64Type>();
@@ -193,7 +198,7 @@ impl<'a> Matcher<'a> {
         let mut keys = Keys::default();
         let mut held = 0;
         for file in &self.equalities.files {
-            let mut rows = reading.rows(file.pinned(), None, &reading.fields, split.batch)?;
+            let mut rows = reading.rows(file.pinned()?, None, &reading.fields, split.batch)?;
             while let Some(batch) = self.next_keys(&mut rows)? {
                 for key in &batch {
                     held += key.data().len() as u64 + BYTES_PER_KEY;

@@ -207,3 +207,14 @@ fn changes_that_were_not_recorded_or_would_be_misread_are_refused() {
     let ids = values(&sandbox, "SELECT id FROM table_changes('default.t', 1, 2)");
     assert_eq!(ids, json!([2]));
 }
+
+#[test]
+fn a_check_passes_a_version_that_the_script_itself_would_make() {
+    let sandbox = with_feed("cow");
+    let script = "DELETE FROM t WHERE id = 0; SELECT id, _change_type FROM table_changes('t', 1)";
+    std::fs::write(sandbox.path("job.sql"), script).unwrap();
+    sandbox
+        .start(&["check", "-f", "job.sql"])
+        .wait()
+        .succeeded();
+}

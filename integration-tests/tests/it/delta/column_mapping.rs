@@ -151,12 +151,12 @@ fn writers_conflict_by_partition_under_its_physical_name() {
 #[test]
 fn a_change_that_would_break_the_table_is_refused() {
     let sandbox = after(&format!(
-        "CREATE TABLE t (id int, amount int, a int, s struct<x: int>, p int) PARTITIONED BY (p) TBLPROPERTIES ({BY_NAME});
+        "CREATE TABLE t (id int, amount int, a int, s struct<x: int>, m array<map<struct<j: int, k: int>, int>>, p int) PARTITIONED BY (p) TBLPROPERTIES ({BY_NAME});
          CREATE TABLE plain (id int, v int)"
     ));
     let properties = json!({
         "delta.columnMapping.mode": "name",
-        "delta.columnMapping.maxColumnId": "6",
+        "delta.columnMapping.maxColumnId": "9",
         "delta.constraints.positive": "amount > 0",
         "primaryKey": "id",
     });
@@ -164,6 +164,8 @@ fn a_change_that_would_break_the_table_is_refused() {
     for (statement, cause) in [
         ("t DROP COLUMN p", "it is a partition column"),
         ("t DROP COLUMN s.x", "could not hold what is left"),
+        ("t DROP COLUMN m.element.key.j", "could become equal"),
+        ("t RENAME COLUMN a TO ``", "an empty name"),
         ("t DROP COLUMN absent", "there is no column `absent`"),
         ("t DROP COLUMN amount", "a constraint"),
         ("t RENAME COLUMN id TO key", "the property primaryKey"),

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use redeal_common::{Error, Result, unsupported};
 use redeal_formats::columns::{char_length, check_distinct_names, max_length, position_of};
 use redeal_table::ColumnRules;
 
 use crate::columns::{declared_column, with_column};
-use crate::parse::{ColumnDefinition, ColumnPlace, cannot_rename};
+use crate::parse::{ColumnDefinition, ColumnPlace};
 
 pub(super) fn add_columns(rules: &ColumnRules, added: &[ColumnDefinition]) -> Result<Fields> {
     let mut columns = rules.columns.clone();
@@ -81,6 +81,9 @@ pub(super) fn rename_column(
     if !rules.is_mapped {
         return Err(cannot_rename());
     }
+    if new_name.is_empty() {
+        return Err(Error::invalid("a column cannot have an empty name"));
+    }
     within(rules.columns, &column.parents, &|fields| {
         let own = position_of(fields, &column.name);
         if own.is_some() && position_of(fields, new_name).is_some_and(|at| Some(at) != own) {
@@ -118,6 +121,8 @@ pub(super) fn drop_columns(
             };
             let cause = if keys.contains(column.name()) {
                 "it is a partition column"
+            } else if leads_into_a_key(rules.columns, parents) {
+                "two keys of its map could become equal"
             } else if others.len() == keys.len() {
                 "files could not hold what is left"
             } else {
@@ -129,6 +134,24 @@ pub(super) fn drop_columns(
         })?;
     }
     Ok(columns)
+}
+
+fn leads_into_a_key(fields: &[FieldRef], path: &[String]) -> bool {
+    let Some((name, rest)) = path.split_first() else {
+        return false;
+    };
+    let Some(at) = position_of(&fields.to_vec().into(), name) else {
+        return false;
+    };
+    match fields[at].data_type() {
+        DataType::Struct(inner) => leads_into_a_key(inner, rest),
+        DataType::List(item) => leads_into_a_key(std::slice::from_ref(item), rest),
+        DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
+            let part = rest.first().and_then(|name| position_of(pair, name));
+            part == Some(0) || leads_into_a_key(pair, rest)
+        }
+        _ => false,
+    }
 }
 
 /// Moves a column to where `FIRST` or `AFTER` wants it.
@@ -201,4 +224,15 @@ fn within(
             _ => return Err(Error::invalid(format!("`{name}` is not a struct"))),
         }))
     })
+}
+
+fn cannot_rename() -> Error {
+    Error::invalid(
+        "a column cannot be renamed or dropped: old files hold it by its name, and would be \
+         misread",
+    )
+    .with_hint(
+        "give a Delta table the property 'delta.columnMapping.mode'='name', or rewrite the rows \
+         with CREATE TABLE … AS SELECT",
+    )
 }
