@@ -27,6 +27,7 @@ def with_version(rows, version):
 def versions_of(file):
     """Returns the first rows of a file, the positions that each write updates, and the rows after all writes."""
     first = pq.read_table(file)
+    first = first.cast(pa.schema(field.with_nullable(True) for field in first.schema))
     first = first.append_column("ts", pa.repeat(0, len(first))).combine_chunks()
     updates = [pa.array(range(write, len(first), STEP)) for write in range(1, WRITES + 1)]
     times = pa.array(at % STEP if at % STEP <= WRITES else 0 for at in range(len(first)))
