@@ -18,6 +18,7 @@ pub(super) fn damaged(cause: &str) -> Error {
 pub(crate) struct Encoded<'a>(pub &'a [u8]);
 
 impl<'a> Encoded<'a> {
+    #[inline]
     pub fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         let taken = self.0.split_off(..length);
         taken.ok_or_else(|| damaged("a value reaches beyond its block"))
@@ -27,7 +28,13 @@ impl<'a> Encoded<'a> {
         self.take(LENGTH)?.try_into().map_err(Error::internal)
     }
 
+    #[inline]
     pub fn long(&mut self) -> Result<i64> {
+        // The index of a branch and the length of a short text take one byte.
+        if let [byte @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok(i64::from(byte >> 1) ^ -i64::from(byte & 1));
+        }
         let number = read_long(|| self.0.split_off_first().copied());
         number.ok_or_else(|| damaged("a number has no end"))
     }
@@ -36,12 +43,14 @@ impl<'a> Encoded<'a> {
         i32::try_from(self.long()?).map_err(|_| damaged("an int has more than 32 bits"))
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = usize::try_from(self.long()?).map_err(|_| damaged("a length is negative"))?;
         self.take(length)
     }
 
     /// Reads which branch of a union or which symbol of an enum a value has.
+    #[inline]
     pub fn choice<'c, T>(&mut self, choices: &'c [T]) -> Result<&'c T> {
         let chosen = usize::try_from(self.long()?).ok();
         let chosen = chosen.and_then(|at| choices.get(at));
@@ -73,13 +82,13 @@ impl<'a> Encoded<'a> {
     }
 
     /// Passes over a value that lies within `depth` others.
-    pub fn skip(&mut self, schema: &Schema, id: TypeId, depth: usize) -> Result<()> {
-        if depth > MAX_DEPTH {
-            return Err(Error::data(format!(
-                "a value is nested more than {MAX_DEPTH} levels deep"
-            )));
+    #[inline]
+    pub fn skip(&mut self, schema: &Schema, mut id: TypeId, mut depth: usize) -> Result<()> {
+        // Most values are flat or optional, and those take no call.
+        if let Kind::Union(branches) = &schema[id].kind {
+            id = *self.choice(branches)?;
+            depth += 1;
         }
-        let skip_part = |rest: &mut Self, part: TypeId| rest.skip(schema, part, depth + 1);
         match &schema[id].kind {
             Kind::Flat(Flat::Null) => Ok(()),
             Kind::Flat(Flat::Boolean) => self.take(1).map(drop),
@@ -88,6 +97,18 @@ impl<'a> Encoded<'a> {
             Kind::Flat(Flat::Double) => self.take(8).map(drop),
             Kind::Flat(Flat::Bytes | Flat::String) => self.bytes().map(drop),
             Kind::Flat(Flat::Fixed(size)) => self.take(*size).map(drop),
+            _ => self.skip_parts(schema, id, depth),
+        }
+    }
+
+    fn skip_parts(&mut self, schema: &Schema, id: TypeId, depth: usize) -> Result<()> {
+        if depth > MAX_DEPTH {
+            return Err(Error::data(format!(
+                "a value is nested more than {MAX_DEPTH} levels deep"
+            )));
+        }
+        let skip_part = |rest: &mut Self, part: TypeId| rest.skip(schema, part, depth + 1);
+        match &schema[id].kind {
             Kind::Record(fields) => fields
                 .iter()
                 .try_for_each(|field| skip_part(self, field.data_type)),
@@ -96,10 +117,7 @@ impl<'a> Encoded<'a> {
                 rest.bytes()?;
                 skip_part(rest, *values)
             }),
-            Kind::Union(branches) => {
-                let branch = *self.choice(branches)?;
-                skip_part(self, branch)
-            }
+            Kind::Flat(_) | Kind::Enum { .. } | Kind::Union(_) => skip_part(self, id),
         }
     }
 }

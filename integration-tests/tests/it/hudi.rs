@@ -128,7 +128,8 @@ fn logs_whose_keys_exceed_the_memory_give_the_same_rows_in_the_same_order() {
     let roomy = sandbox.sql(query);
     let tight = sandbox.sql(&format!("SET redeal.task.memory = 16MB; {query}"));
     assert!(tight == roomy);
-    let is_right = |row: &Value| (row["v"] == "new") == (row["id"].as_u64().unwrap() % 2 == 0);
+    let is_right =
+        |row: &Value| (row["v"] == "new") == row["id"].as_u64().unwrap().is_multiple_of(2);
     assert!(tight.len() == 100_000 && tight.iter().all(is_right));
 }
 

@@ -7,7 +7,6 @@
 //! If the keys of the logs do not fit in memory, they are divided by their hashes, and merged in
 //! several rounds. The positions are the same either way.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
@@ -22,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::NAME;
 use super::log_blocks::{Changes, Logs};
 use super::merge_rules::{MergeRules, Mode};
+use super::round::{OrderingValues, Round, Share, Version, replaces};
 use crate::interface::{Layer, Layers, RowPositions, SplitToRead, TableFormat};
 
 /// A record of a log deletes its key if it is true in this column.
@@ -29,8 +29,6 @@ const IS_DELETED: &str = "_hoodie_is_deleted";
 /// It also does if it has one of the values in [`DELETING_OPERATIONS`] in this column.
 const OPERATION: &str = "_hoodie_operation";
 const DELETING_OPERATIONS: [&str; 2] = ["D", "-U"];
-/// About what a key takes in the table of versions, beside its text and its ordering values.
-const BYTES_PER_KEY: usize = 176;
 
 pub(crate) struct Hudi;
 
@@ -80,92 +78,10 @@ impl TableFormat for Hudi {
 }
 
 /// The positions of the rows that a slice no longer holds.
-#[derive(Default)]
 struct Losers {
     in_base: RowPositions,
     /// One set for each block of records.
     in_blocks: Vec<RowPositions>,
-}
-
-/// The version of a record that wins among the logs read so far.
-struct Version {
-    /// Its ordering values. A deletion without any holds whatever it meets, and yields to whatever
-    /// follows it.
-    ordering: Option<Box<[OrderingValue]>>,
-    /// Its block among the blocks of records and its row in that, unless it is a deletion.
-    place: Option<(u32, u32)>,
-}
-
-/// Says whether a later version of a record replaces an earlier one.
-fn replaces(later: Option<&[OrderingValue]>, earlier: Option<&[OrderingValue]>) -> Result<bool> {
-    let Some((later, earlier)) = later.zip(earlier) else {
-        return Ok(true);
-    };
-    let mismatch =
-        || Error::data("a Hudi delete has an ordering value of another type than its table");
-    if later.len() != earlier.len() {
-        return Err(mismatch());
-    }
-    for (later, earlier) in later.iter().zip(earlier) {
-        let order = later.compare(earlier).ok_or_else(mismatch)?;
-        if order.is_ne() {
-            return Ok(order.is_gt());
-        }
-    }
-    Ok(true)
-}
-
-/// The keys whose hashes leave one remainder.
-#[derive(Clone, Copy)]
-struct Share {
-    remainder: u64,
-    divisor: u64,
-}
-
-impl Share {
-    fn holds(self, key: &str) -> bool {
-        self.divisor == 1
-            || u64::from(crc32fast::hash(key.as_bytes())) % self.divisor == self.remainder
-    }
-
-    fn halves(self) -> [Self; 2] {
-        [self.remainder, self.remainder + self.divisor].map(|remainder| Self {
-            remainder,
-            divisor: 2 * self.divisor,
-        })
-    }
-}
-
-/// The winning versions of one share of the keys.
-struct Round {
-    share: Share,
-    versions: HashMap<Box<str>, Version, ahash::RandomState>,
-    /// The bytes that more keys may take, or `None` once they have run out.
-    room: Option<usize>,
-}
-
-impl Round {
-    fn add(&mut self, key: &str, version: Version) -> Result<()> {
-        if let Some(known) = self.versions.get_mut(key) {
-            if replaces(version.ordering.as_deref(), known.ordering.as_deref())? {
-                // A deletion without a value is not weakened by a later one that has one.
-                let is_weaker =
-                    version.place.is_none() && known.ordering.is_none() && known.place.is_none();
-                if !is_weaker {
-                    *known = version;
-                }
-            }
-        } else if let Some(room) = self.room {
-            let values = version.ordering.iter().flatten().map(OrderingValue::size);
-            let bytes = BYTES_PER_KEY + key.len() + values.sum::<usize>();
-            // One key always fits, so that dividing a share ends.
-            self.room = room
-                .checked_sub(bytes)
-                .or(self.versions.is_empty().then_some(0));
-            self.versions.insert(key.into(), version);
-        }
-        Ok(())
-    }
 }
 
 /// The columns of one batch that a merge looks at.
@@ -177,7 +93,7 @@ struct Keys {
 }
 
 impl Keys {
-    fn ordering_at(&self, row: usize) -> Result<Option<Box<[OrderingValue]>>> {
+    fn ordering_at(&self, row: usize) -> Result<Option<OrderingValues>> {
         if self.ordering.is_empty() {
             return Ok(None);
         }
@@ -212,38 +128,31 @@ impl<'a> Merge<'a> {
     }
 
     fn find_losers(&self) -> Result<Losers> {
-        let mut losers = Losers::default();
-        let mut shares = vec![Share {
-            remainder: 0,
-            divisor: 1,
-        }];
+        let mut in_base = RowPositions::default();
+        let mut block_rows = Vec::new();
+        let mut winners = Vec::<RowPositions>::new();
+        let mut shares = vec![Share::ALL];
         while let Some(share) = shares.pop() {
-            let is_divisible = share.divisor <= u32::MAX.into();
-            let mut round = Round {
-                share,
-                versions: HashMap::default(),
-                room: Some(if is_divisible {
-                    self.split.memory as usize
-                } else {
-                    usize::MAX
-                }),
-            };
-            let block_rows = self.read_logs(&mut round)?;
-            if round.room.is_none() {
+            let mut round = Round::new(share, self.split.memory);
+            block_rows = self.read_logs(&mut round)?;
+            if round.has_overflowed() {
                 shares.extend(share.halves());
                 continue;
             }
-            if self.slice.has_base && !round.versions.is_empty() {
-                self.meet_base(&mut round, &mut losers.in_base)?;
+            if self.slice.has_base && !round.is_empty() {
+                self.meet_base(&mut round, &mut in_base)?;
             }
-            if losers.in_blocks.is_empty() {
-                losers.in_blocks = block_rows.into_iter().map(RowPositions::first).collect();
-            }
-            for (block, row) in round.versions.values().filter_map(|own| own.place) {
-                losers.in_blocks[block as usize].0.remove(row.into());
+            winners.resize_with(block_rows.len(), RowPositions::default);
+            for (block, row) in round.places() {
+                winners[block as usize].0.insert(row.into());
             }
         }
-        Ok(losers)
+        let others =
+            |(rows, won): (u64, RowPositions)| RowPositions(RowPositions::first(rows).0 - won.0);
+        Ok(Losers {
+            in_base,
+            in_blocks: block_rows.into_iter().zip(winners).map(others).collect(),
+        })
     }
 
     /// Finds the winners among the logs, until the round has no more room. Returns the number of
@@ -251,7 +160,7 @@ impl<'a> Merge<'a> {
     fn read_logs(&self, round: &mut Round) -> Result<Vec<u64>> {
         let mut block_rows = Vec::new();
         for (log, changes) in self.slice.logs.files.iter().zip(self.changes) {
-            if changes.is_empty() || round.room.is_none() {
+            if changes.is_empty() || round.has_overflowed() {
                 continue;
             }
             let file = log.open()?;
@@ -310,7 +219,7 @@ impl<'a> Merge<'a> {
     fn meet_base(&self, round: &mut Round, lost: &mut RowPositions) -> Result<()> {
         let rows = self.split.rows(&self.columns)?;
         self.for_each_key(rows, |key, batch, row, position| {
-            let Some(version) = round.versions.get_mut(key) else {
+            let Some(version) = round.version_of(key) else {
                 return Ok(());
             };
             if self.slice.rules.mode != Mode::EventTime

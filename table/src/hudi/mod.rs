@@ -16,6 +16,7 @@ mod log_blocks;
 mod merge;
 mod merge_rules;
 mod partitions;
+mod round;
 mod schema;
 mod slices;
 mod table;
