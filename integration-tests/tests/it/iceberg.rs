@@ -124,6 +124,27 @@ fn a_manifest_that_a_filter_rules_out_is_not_opened() {
 }
 
 #[test]
+fn neither_the_data_files_alone_nor_a_manifest_list_that_is_cut_give_rows() {
+    let sandbox = Sandbox::new();
+    let days = sandbox.python("iceberg_tables.write_days", &[]);
+    for files in ["data", "data/*/*.parquet", "data/at_day=1970-01-11"] {
+        let outcome = sandbox.try_sql(&format!("SELECT * FROM parquet.`lake/db/days/{files}`"));
+        outcome.failed(2, &["part of an Iceberg table"]);
+    }
+    let folder = sandbox.path("lake/db/days/metadata");
+    let names = sandbox.contents("lake/db/days/metadata").into_keys();
+    for name in names.filter(|name| name.starts_with("snap-")) {
+        // The header ends with the same 16 bytes as each block.
+        let bytes = fs::read(folder.join(&name)).unwrap();
+        let marker = &bytes[bytes.len() - 16..];
+        let start = bytes.windows(16).position(|own| own == marker).unwrap();
+        fs::write(folder.join(name), &bytes[..start + 16]).unwrap();
+    }
+    let outcome = sandbox.try_sql(&format!("SELECT * FROM {}", table_at(&days["path"])));
+    outcome.failed(1, &["snap-", "may be truncated"]);
+}
+
+#[test]
 fn a_folder_is_read_only_if_its_files_tell_the_current_metadata() {
     let sandbox = Sandbox::new();
     let days = sandbox.python("iceberg_tables.write_days", &[]);

@@ -270,6 +270,9 @@ impl<'a> Listing<'a> {
         self.access.check(&top)?;
         self.tree = Tree::at(&top)?;
         let base = base_in(&self.tree);
+        if self.tree.is_folder(&base) {
+            self.refuse_iceberg_data(&base)?;
+        }
         if base == *location {
             self.refuse_delta_partition(location)?;
             if self.tree.is_folder(location) {
@@ -330,6 +333,22 @@ impl<'a> Listing<'a> {
                 "{location} is part of a Delta table, not a folder of plain files"
             ))
             .with_hint(format!("read delta.`{root}` with a WHERE")));
+        }
+        Ok(())
+    }
+
+    /// Refuses the folder of an Iceberg table's data files, and its partition folders.
+    fn refuse_iceberg_data(&self, folder: &Location) -> Result<()> {
+        let mut above = folder.ancestors().skip_while(is_partition);
+        if above.next().is_some_and(|data| data.name() == "data")
+            && let Some(root) = above.next()
+            && self.access.check(&root).is_ok()
+            && if_permitted(root.join("metadata").names())?.is_some_and(is_iceberg)
+        {
+            return Err(Error::invalid(format!(
+                "{folder} is part of an Iceberg table, not a folder of plain files"
+            ))
+            .with_hint(format!("read iceberg.`{root}`")));
         }
         Ok(())
     }
@@ -465,7 +484,6 @@ pub(super) fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[Stri
         number.is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
             && has_folder(name)
     };
-    let is_iceberg = |names: Vec<String>| names.iter().any(|name| name.ends_with(".metadata.json"));
     // A `CONVERT TO DELTA` that was killed may have left a log without any version.
     if has_folder(LOG_FOLDER) && delta::exists(folder)? {
         Err(refused("a Delta table").with_hint(format!("read it as delta.`{folder}`")))
@@ -480,6 +498,11 @@ pub(super) fn refuse_table_formats(tree: &Tree, folder: &Location, names: &[Stri
     } else {
         Ok(())
     }
+}
+
+/// Says whether a folder named `metadata` with these files is an Iceberg table's.
+pub(super) fn is_iceberg(names: Vec<String>) -> bool {
+    names.iter().any(|name| name.ends_with(".metadata.json"))
 }
 
 /// Says whether a folder is a Hudi partition in which a file group has logs, or several base files.

@@ -81,9 +81,12 @@ impl HiveTable {
             if entry.is_acid() || entry.is_hudi() {
                 return Err(only_reads(&handle.to_string(), &kind));
             }
-            return Err(Error::invalid(format!(
-                "{handle} is {kind}, which is not supported"
-            )));
+            let what = if entry.is_iceberg() {
+                "whose rows redeal can only read"
+            } else {
+                "which is not supported"
+            };
+            return Err(Error::invalid(format!("{handle} is {kind}, {what}")));
         }
         Self::of_any_kind(handle, entry, access)
     }

@@ -114,6 +114,7 @@ impl IcebergTable {
                 entries: OnceLock::new(),
             };
             let manifests = Manifest::all_in(list, &self.access)?;
+            check_is_whole(list, &manifests, snapshot)?;
             Ok(manifests.into_iter().map(listed).collect())
         };
         let manifests = self.manifests.get_or_init(read);
@@ -265,6 +266,21 @@ impl IcebergTable {
             ..self.source.clone()
         })
     }
+}
+
+/// An Avro file that is cut between its blocks looks whole. A snapshot's totals are too often a
+/// little off to be compared exactly, but they tell whether it has any files of a kind.
+fn check_is_whole(list: &str, manifests: &[Manifest], snapshot: &Snapshot) -> Result<()> {
+    for (total, are_deletes) in [("total-data-files", false), ("total-delete-files", true)] {
+        if let Some(count) = snapshot.summary.get(total).filter(|count| *count != "0")
+            && !manifests.iter().any(|own| own.holds_deletes == are_deletes)
+        {
+            return Err(Error::data(format!(
+                "{list} may be truncated: its snapshot has {total} = {count}, but it lists none"
+            )));
+        }
+    }
+    Ok(())
 }
 
 impl Table for IcebergTable {

@@ -11,7 +11,7 @@ use redeal_storage::{
 };
 
 use crate::delta::LOG_FOLDER;
-use crate::files::listing::{if_permitted, refuse_table_formats};
+use crate::files::listing::{if_permitted, is_iceberg, refuse_table_formats};
 use crate::files::record::listed_files;
 use crate::files::stream_log::STREAM_LOG;
 
@@ -81,8 +81,6 @@ fn check_outside_other_tables(folder: &Location, access: &Access) -> Result<()> 
     let is_allowed = |outer: &Location| access.check(outer).is_ok();
     for outer in folder.ancestors().skip(1).take_while(is_allowed) {
         let names_in = |name| Ok(if_permitted(outer.join(name).names())?.unwrap_or_default());
-        let is_iceberg =
-            |names: Vec<String>| names.iter().any(|name| name.ends_with(".metadata.json"));
         let is_used = |names: Result<Vec<String>>| names.map(|names| !names.is_empty());
         if is_used(names_in(".hoodie"))?
             || is_used(names_in(STREAM_LOG))?
