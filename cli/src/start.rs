@@ -38,8 +38,10 @@ pub fn main() -> ExitCode {
             .build();
         let runtime = runtime.map_err(|error| Error::io("start", &error))?;
         let outcome = runtime.block_on(dispatch(cli));
-        // A cancelled planner or a read of the terminal may still be blocking a thread.
-        runtime.shutdown_background();
+        // A cancelled planner or a read of the terminal may still be blocking a thread, so the
+        // threads cannot be joined. Nor may they be detached while they end: glibc can then read a
+        // stack that it has unmapped, and a job that has committed would die of a signal.
+        std::mem::forget(runtime);
         outcome
     };
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));

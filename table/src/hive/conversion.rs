@@ -12,6 +12,13 @@ use crate::interface::{ScanFiles, all_partitions};
 impl HiveTable {
     /// Refuses a table whose definition a Delta table cannot keep.
     pub(super) fn check_convertible(&self) -> Result<()> {
+        if self.entry.format() != Some(Format::Parquet) {
+            return Err(Error::invalid(format!(
+                "cannot convert {}: it is not stored as Parquet",
+                self.handle
+            ))
+            .with_hint("copy its rows to a Delta table with CREATE TABLE … AS SELECT"));
+        }
         self.check_writable()?;
         for key in &self.source.partitioning.columns {
             if matches!(key.data_type(), DataType::Timestamp(..)) {
