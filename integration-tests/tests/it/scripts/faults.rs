@@ -7,7 +7,9 @@ use super::{EXIT_INVALID, receipt};
 use crate::harness::{Cluster, Failover, Process, Sandbox, eventually};
 
 const FLAGS: [&str; 4] = ["--seed", "1", "--set", "redeal.task.inputSize=16KB"];
-const WRITES: [&str; 6] = [
+const WRITES: [&str; 8] = [
+    "INSERT OVERWRITE DIRECTORY 'out' USING orc SELECT id, rand() AS r, array(string(n)) AS l FROM t",
+    "CREATE TABLE m PARTITIONED BY (p) TBLPROPERTIES ('delta.columnMapping.mode'='name') AS SELECT id, rand() AS r, p FROM t",
     "CREATE OR REPLACE TABLE t PARTITIONED BY (q) AS SELECT id, rand() AS r, id % 2 AS q FROM t DISTRIBUTE BY int(r * 3)",
     "CREATE TEMPORARY TABLE s AS SELECT id, uuid() AS u FROM t",
     "FROM (SELECT *, rand() AS r FROM t) s INSERT OVERWRITE t SELECT id, n, p WHERE r < 0.5 INSERT INTO t SELECT id, r * 9, 7",
