@@ -42,8 +42,9 @@ pub use orc::{
     rows_in_orc,
 };
 pub use read::{
-    ColumnShare, Columns, FileRows, FileSummary, Inferred, NAMES_WITHOUT_ID, Part, Reading, Span,
-    VALUE_IF_ABSENT, field_id, for_each_avro_batch, infer_columns, physical_name,
+    ColumnShare, Columns, FileRows, FileSummary, Inferred, MAPPING_ID, NAMES_WITHOUT_ID,
+    PHYSICAL_NAME, Part, Reading, Span, VALUE_IF_ABSENT, field_id, for_each_avro_batch,
+    infer_columns, physical_name,
 };
 pub use schema_bytes::{decode_schema, encode_schema};
 pub use text::SplitRejects;

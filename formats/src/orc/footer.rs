@@ -193,7 +193,8 @@ fn with_root(footer: &[u8], root: usize) -> io::Result<Vec<u8>> {
             types.push(start..footer.len() - rest.len());
         }
     }
-    let (first, root) = (types.first().zip(types.get(root))).ok_or(io::ErrorKind::InvalidData)?;
+    let first = types.first().ok_or(io::ErrorKind::InvalidData)?;
+    let root = types.get(root).ok_or(io::ErrorKind::InvalidData)?;
     Ok([
         &footer[..first.start],
         &footer[root.clone()],

@@ -24,7 +24,9 @@ use crate::parquet::ParquetFile;
 use crate::stored::Leaf;
 use crate::text::TextFile;
 pub use infer::{Inferred, infer_columns};
-pub use naming::{NAMES_WITHOUT_ID, VALUE_IF_ABSENT, field_id, physical_name};
+pub use naming::{
+    MAPPING_ID, NAMES_WITHOUT_ID, PHYSICAL_NAME, VALUE_IF_ABSENT, field_id, physical_name,
+};
 pub use rows::{FileRows, Span, for_each_avro_batch};
 pub use share::ColumnShare;
 pub use summary::FileSummary;

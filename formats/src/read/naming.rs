@@ -12,8 +12,10 @@ use redeal_common::{Error, Result};
 use super::{Columns, Reading};
 use crate::columns::{check_distinct_names, key_and_value, position_of};
 
-const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
-const ID: &str = "delta.columnMapping.id";
+/// The key of a field's metadata that holds its name in the files of a Delta table with mapping.
+pub const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
+/// The key of a field's metadata that holds its id in such a table.
+pub const MAPPING_ID: &str = "delta.columnMapping.id";
 /// The key of a field's metadata that lists, as JSON, its names in the files that have no ids.
 pub const NAMES_WITHOUT_ID: &str = "redeal.namesWithoutId";
 /// The key of a column's metadata that holds, as text, its value in the files that lack it.
@@ -35,7 +37,9 @@ pub fn physical_name(field: &Field, columns: Columns) -> &str {
 /// that the Parquet reader uses, and by reading with [`Columns::MappedById`].
 pub fn field_id(field: &Field) -> Option<&String> {
     let metadata = field.metadata();
-    metadata.get(ID).or(metadata.get(PARQUET_FIELD_ID_META_KEY))
+    metadata
+        .get(MAPPING_ID)
+        .or(metadata.get(PARQUET_FIELD_ID_META_KEY))
 }
 
 impl Reading {

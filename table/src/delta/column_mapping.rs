@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use redeal_common::{Error, Hasher, Result, unsupported};
 use redeal_formats::columns::position_of;
-use redeal_formats::{Columns, field_id, physical_name};
+use redeal_formats::{Columns, MAPPING_ID, PHYSICAL_NAME, field_id, physical_name};
 
 use super::properties::COLUMN_MAPPING;
 use crate::interface::properties::{Properties, property};
@@ -21,8 +21,6 @@ use crate::interface::{Definition, Partitioning};
 pub(super) const HIGHEST_ID: &str = "delta.columnMapping.maxColumnId";
 /// The start of the keys in a field's metadata that belong to column mapping.
 const METADATA_PREFIX: &str = "delta.columnMapping.";
-pub(super) const ID: &str = "delta.columnMapping.id";
-pub(super) const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
 
 /// Returns how a table with these properties finds its columns in its files.
 pub(super) fn mode_of(properties: &Properties) -> Columns {
@@ -130,7 +128,7 @@ fn assign_ids(table: &mut Definition, naming: Naming) -> Result<()> {
     let in_use = in_use.filter_map(|id| id.parse().ok());
     let mut highest = in_use.fold(highest_id(&table.properties), u32::max);
     change_fields(table, &mut |field| {
-        if field.metadata().contains_key(ID) {
+        if field.metadata().contains_key(MAPPING_ID) {
             return;
         }
         highest = highest.saturating_add(1);
@@ -139,7 +137,7 @@ fn assign_ids(table: &mut Definition, naming: Naming) -> Result<()> {
             Naming::Unique => unique_name(highest, field.name()),
         };
         let metadata = field.metadata_mut();
-        metadata.insert(ID.into(), highest.to_string());
+        metadata.insert(MAPPING_ID.into(), highest.to_string());
         metadata.insert(PHYSICAL_NAME.into(), name);
     })?;
     if i32::try_from(highest).is_err() {
@@ -209,7 +207,7 @@ fn with_parts(data_type: &DataType, parts: Vec<FieldRef>) -> DataType {
 fn fields_by_id(fields: &[FieldRef]) -> HashMap<&str, &str> {
     let mut names = HashMap::new();
     for field in fields {
-        if let Some(id) = field.metadata().get(ID) {
+        if let Some(id) = field.metadata().get(MAPPING_ID) {
             names.insert(id.as_str(), field.name().as_str());
         }
         names.extend(fields_by_id(match field.data_type() {
@@ -244,9 +242,8 @@ pub(super) fn lost_fields<'a>(old: &'a Fields, new: &Fields) -> Vec<Lost<'a>> {
 
 /// Says whether the files of an older definition hold a column, and its fields, under the names by
 /// which the present definition looks for them.
-pub(super) fn is_stored_alike(old: (&Field, Columns), now: (&Field, Columns)) -> bool {
-    let ((old, old_mode), (now, mode)) = (old, now);
-    let is_alike = |old: &FieldRef, now: &FieldRef| is_stored_alike((old, old_mode), (now, mode));
+pub(super) fn is_stored_alike(old: &Field, old_mode: Columns, now: &Field, mode: Columns) -> bool {
+    let is_alike = |old: &FieldRef, now: &FieldRef| is_stored_alike(old, old_mode, now, mode);
     let has_parts_alike = match (old.data_type(), now.data_type()) {
         (DataType::Struct(old), DataType::Struct(now)) => old.iter().all(|field| {
             position_of(now, field.name()).is_some_and(|at| is_alike(field, &now[at]))

@@ -218,8 +218,10 @@ pub(super) fn check_files_fit(old: &Definition, now: &Definition) -> Result<(), 
             let evolved = evolution.apply(column, present.data_type(), column.name());
             evolved.is_ok()
                 && is_stored_alike(
-                    (column, mode_of(&old.properties)),
-                    (present, mode_of(&now.properties)),
+                    column,
+                    mode_of(&old.properties),
+                    present,
+                    mode_of(&now.properties),
                 )
         });
         if !fits {

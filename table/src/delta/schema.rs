@@ -4,9 +4,8 @@ use arrow::datatypes::{Fields, Schema};
 use delta_kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use delta_kernel::schema::StructType;
 use redeal_common::{Error, Result};
+use redeal_formats::{MAPPING_ID, PHYSICAL_NAME};
 use serde_json::{Value, json};
-
-use super::column_mapping::{ID, PHYSICAL_NAME};
 
 /// Returns columns as a `schemaString`'s JSON. Keeps what the `old` schema says about each field,
 /// and records each type that has widened since.
@@ -27,7 +26,7 @@ fn with_ids_as_numbers(json: &mut Value) {
     match json {
         Value::Array(items) => items.iter_mut().for_each(with_ids_as_numbers),
         Value::Object(members) => {
-            if let Some(id) = members.get_mut(ID)
+            if let Some(id) = members.get_mut(MAPPING_ID)
                 && let Some(number) = id.as_str().and_then(|id| id.parse::<i64>().ok())
             {
                 *id = number.into();
@@ -75,8 +74,8 @@ fn inherit(new: &mut Value, old: &Value, path: &str, changes: &mut Vec<Value>) {
     };
     for field in fields {
         let by_name = old_fields.iter().find(|old| old["name"] == field["name"]);
-        let id = &field["metadata"][ID];
-        let is_renamed = |old: &&Value| !id.is_null() && old["metadata"][ID] == *id;
+        let id = &field["metadata"][MAPPING_ID];
+        let is_renamed = |old: &&Value| !id.is_null() && old["metadata"][MAPPING_ID] == *id;
         if let Some(old) = by_name.or_else(|| old_fields.iter().find(is_renamed)) {
             inherit_field(field, old);
         }
@@ -88,7 +87,7 @@ fn inherit(new: &mut Value, old: &Value, path: &str, changes: &mut Vec<Value>) {
 fn inherit_field(field: &mut Value, old: &Value) {
     let new_metadata = std::mem::replace(&mut field["metadata"], old["metadata"].clone());
     for (key, value) in new_metadata.as_object().into_iter().flatten() {
-        if ["comment", ID, PHYSICAL_NAME].contains(&key.as_str()) {
+        if ["comment", MAPPING_ID, PHYSICAL_NAME].contains(&key.as_str()) {
             field["metadata"][key] = value.clone();
         }
     }

@@ -15,7 +15,9 @@ pub(super) fn cloning(config: &Config, columns: &Fields, is_partitioned: bool) -
         left_out: META_COLUMNS.map(str::to_owned).into(),
         ..Cloning::default()
     };
-    let mut set = |key: &str, value: &str| cloning.properties.insert(key.into(), value.into());
+    let mut set = |key: &str, value: &str| {
+        cloning.properties.insert(key.into(), value.into());
+    };
     let is_column = |field: &String| position_of(columns, field).is_some();
     let refusal = |what: &str, fields: &[String]| {
         Error::invalid(format!(
@@ -38,7 +40,7 @@ pub(super) fn cloning(config: &Config, columns: &Fields, is_partitioned: bool) -
         match &config.ordering_fields()[..] {
             [] => {}
             _ if is_by_commit => {}
-            [field] if is_column(field) => drop(set("preCombineField", field)),
+            [field] if is_column(field) => set("preCombineField", field),
             // Hudi gives a table this ordering field unless it is told another.
             [field] if field == "ts" => {}
             fields => return Err(refusal("ordering field", fields)),

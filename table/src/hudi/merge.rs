@@ -15,6 +15,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 use redeal_common::{Error, Result};
 use redeal_formats::columns::position_of;
 use redeal_formats::hudi_log::{Effect, OrderingValue};
+use redeal_formats::nested::hide;
 use redeal_formats::{FileRows, Reading};
 use serde::{Deserialize, Serialize};
 
@@ -268,8 +269,7 @@ impl<'a> Merge<'a> {
             for name in &path[1..] {
                 let outer = values.as_struct();
                 let inner = column_named(outer.fields(), outer.columns(), name)?;
-                let is_null = arrow::compute::is_null(outer).map_err(Error::internal)?;
-                values = arrow::compute::nullif(&inner, &is_null).map_err(Error::internal)?;
+                values = hide(&inner, outer.nulls()).map_err(Error::internal)?;
             }
             Ok(values)
         };

@@ -9,11 +9,11 @@ use std::ops::Range;
 
 use ahash::RandomState;
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use redeal_common::{Error, Result};
+use redeal_formats::nested::hide;
 use redeal_formats::{
     Bound, Column, Columns, Condition, FileRows, Format, Options, PinnedFile, Reading,
     decode_schema,
@@ -193,7 +193,8 @@ impl<'a> Matcher<'a> {
 
     /// `start` is the position of the split's first row.
     fn find(&self, start: u64) -> Result<RowPositions> {
-        let (reading, split) = (&self.reading, self.split);
+        let reading = &self.reading;
+        let split = self.split;
         let mut deleted = RowPositions::default();
         let mut keys = Keys::default();
         let mut held = 0;
@@ -218,7 +219,8 @@ impl<'a> Matcher<'a> {
     }
 
     fn rows_with(&self, keys: &Keys, mut position: u64) -> Result<RowPositions> {
-        let (reading, split) = (&self.reading, self.split);
+        let reading = &self.reading;
+        let split = self.split;
         let extent = split.extent.clone();
         let mut rows = reading.rows_of(split.file.clone(), extent, &reading.fields, split.batch)?;
         let mut found = RowPositions::default();
@@ -262,6 +264,5 @@ fn field_at(fields: &Fields, columns: &[ArrayRef], path: &[String]) -> Result<Ar
     }
     let parent = values.as_struct_opt().ok_or_else(lacking)?;
     let inner = field_at(parent.fields(), parent.columns(), rest)?;
-    let hidden = is_null(parent).and_then(|is_hidden| nullif(&inner, &is_hidden));
-    hidden.map_err(Error::data)
+    hide(&inner, parent.nulls()).map_err(Error::data)
 }

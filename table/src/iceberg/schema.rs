@@ -89,7 +89,9 @@ impl SchemaField {
         let in_field = |error: Error| error.at(format!("`{}`", self.name));
         let data_type = self.data_type.to_arrow(mapping).map_err(in_field)?;
         let mut metadata = HashMap::new();
-        let mut note = |key: &str, value: String| metadata.insert(key.to_owned(), value);
+        let mut note = |key: &str, value: String| {
+            metadata.insert(key.to_owned(), value);
+        };
         note(PARQUET_FIELD_ID_META_KEY, self.id.to_string());
         if let Type::Flat(name) = &self.data_type {
             note(ICEBERG_TYPE, name.clone());
@@ -107,8 +109,8 @@ impl SchemaField {
                     "a default of a binary or nested type",
                 )));
             }
-            Value::String(text) => drop(note(VALUE_IF_ABSENT, text.clone())),
-            other => drop(note(VALUE_IF_ABSENT, other.to_string())),
+            Value::String(text) => note(VALUE_IF_ABSENT, text.clone()),
+            other => note(VALUE_IF_ABSENT, other.to_string()),
         }
         Ok(Field::new(&self.name, data_type, true).with_metadata(metadata))
     }

@@ -243,7 +243,9 @@ impl IcebergTable {
             let id = id_of(&column);
             match constants.iter().find(|(field, _)| field.source_id == id) {
                 None => {}
-                Some((_, Value::Null)) => drop(column.metadata_mut().remove(VALUE_IF_ABSENT)),
+                Some((_, Value::Null)) => {
+                    column.metadata_mut().remove(VALUE_IF_ABSENT);
+                }
                 Some((_, value)) => {
                     let text = value.to_text(&column).ok_or_else(|| {
                         let name = column.name();
