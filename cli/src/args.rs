@@ -10,7 +10,7 @@ use redeal_common::{Error, JobId, Result, WorkerId};
 use redeal_proto::{Security, Tls};
 use redeal_sql::Settings;
 use redeal_storage::Location;
-use redeal_table::Metastore;
+use redeal_table::CatalogServers;
 
 /// Rewrites data-lake tables without losing or doubling a row.
 #[derive(Parser)]
@@ -182,7 +182,7 @@ pub(crate) struct CheckArgs {
     )]
     pub warehouse: String,
     #[command(flatten)]
-    pub hive: HiveArgs,
+    pub catalogs: CatalogArgs,
     #[command(flatten)]
     pub session: SessionArgs,
 }
@@ -224,14 +224,24 @@ pub(crate) struct Engine {
     )]
     pub coordinator: Vec<String>,
     #[command(flatten)]
-    pub hive: HiveArgs,
+    pub catalogs: CatalogArgs,
     #[command(flatten)]
     pub resources: Resources,
 }
 
 #[derive(Args)]
-pub(crate) struct HiveArgs {
-    /// A Hive Metastore, whose tables are hive.<db>.<table>. A cluster uses its coordinator's
+pub(crate) struct CatalogArgs {
+    /// A catalog, whose tables are NAME.<db>.<table>: thrift://HOST:PORT, glue://REGION, or an
+    /// Iceberg REST endpoint as http(s)://…. A cluster uses its coordinator's
+    #[arg(
+        long,
+        env = "REDEAL_CATALOG",
+        hide_env_values = true,
+        value_delimiter = ' ',
+        value_name = "NAME=URL"
+    )]
+    catalog: Vec<String>,
+    /// A Hive Metastore, whose tables are hive.<db>.<table>. It is short for --catalog hive=URL
     #[arg(
         long,
         env = "REDEAL_METASTORE",
@@ -239,7 +249,7 @@ pub(crate) struct HiveArgs {
         value_name = "thrift://HOST:PORT"
     )]
     metastore: Vec<String>,
-    /// How long one call to it may take
+    /// How long one call to a catalog may take
     #[arg(
         long,
         env = "REDEAL_METASTORE_TIMEOUT",
@@ -250,12 +260,9 @@ pub(crate) struct HiveArgs {
     metastore_timeout: Duration,
 }
 
-impl HiveArgs {
-    pub fn metastore(&self) -> Result<Option<Metastore>> {
-        if self.metastore.is_empty() {
-            return Ok(None);
-        }
-        Metastore::new(&self.metastore, self.metastore_timeout).map(Some)
+impl CatalogArgs {
+    pub fn servers(&self) -> Result<CatalogServers> {
+        CatalogServers::new(&self.catalog, &self.metastore, self.metastore_timeout)
     }
 }
 
@@ -317,7 +324,7 @@ pub(crate) struct CoordinatorArgs {
     #[arg(long, env = "REDEAL_ALLOW_PATH", value_name = "DIR|URL")]
     pub allow_path: Vec<String>,
     #[command(flatten)]
-    pub hive: HiveArgs,
+    pub catalogs: CatalogArgs,
     /// Keep the output of tasks here too, so that it outlives their workers
     #[arg(long, env = "REDEAL_SHUFFLE_STORE", value_name = "DIR|URL")]
     pub shuffle_store: Option<String>,

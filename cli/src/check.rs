@@ -6,7 +6,7 @@ use redeal_client::{Session, Step};
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_sql::{Checker, Piece, Request, Script};
 use redeal_storage::{Access, Location};
-use redeal_table::{DEPENDS_ON_REFUSED, Metastore};
+use redeal_table::{CatalogServers, DEPENDS_ON_REFUSED};
 
 use crate::args::{CheckArgs, absolute};
 use crate::output::{note, print_bytes};
@@ -16,7 +16,7 @@ pub(crate) fn run(args: &CheckArgs) -> Result<()> {
     let mut check = Check {
         checker: Checker::default(),
         warehouse: absolute(&args.warehouse)?,
-        metastore: args.hive.metastore()?,
+        catalogs: args.catalogs.servers()?,
         counts: Counts::default(),
     };
     // Every file is read first, so that a wrong name is not reported after pages of findings.
@@ -68,7 +68,7 @@ struct Counts {
 struct Check {
     checker: Checker,
     warehouse: Location,
-    metastore: Option<Metastore>,
+    catalogs: CatalogServers,
     counts: Counts,
 }
 
@@ -111,7 +111,7 @@ impl Check {
                 session.statement_for_planning(&job)?,
                 self.warehouse.clone(),
                 Access::everywhere(),
-                self.metastore.clone(),
+                self.catalogs.clone(),
             )?;
             let rows = self.checker.check(request);
             let rows = rows.map_err(|error| point_at(error, &job))?;

@@ -22,7 +22,7 @@ pub(crate) async fn to_engine(
         return Client::remote(&engine.coordinator, tls.security()?, on_notice);
     }
     let leader = Config {
-        metastore: engine.hive.metastore()?,
+        catalogs: engine.catalogs.servers()?,
         ..Config::private(absolute(&engine.warehouse)?, build())
     };
     let worker =

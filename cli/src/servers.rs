@@ -44,7 +44,7 @@ pub(crate) async fn coordinator(
                 .map(|path| absolute(path))
                 .collect::<Result<_>>()?,
         ),
-        metastore: args.hive.metastore()?,
+        catalogs: args.catalogs.servers()?,
         build: crate::version::build(),
         wait_for_workers: true,
         max_jobs: args.max_jobs as usize,

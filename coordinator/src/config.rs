@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use redeal_storage::{Location, ShuffleStore};
-use redeal_table::Metastore;
+use redeal_table::CatalogServers;
 
 use crate::file_budget::FileBudget;
 
@@ -13,8 +13,8 @@ pub struct Config {
     pub warehouse: Location,
     /// SQL may reach these paths besides the warehouse. With `None` it may reach everything.
     pub allowed_paths: Option<Vec<Location>>,
-    /// The Hive Metastore whose tables are named `hive.<db>.<table>`.
-    pub metastore: Option<Metastore>,
+    /// The catalogs whose tables are named `<catalog>.<db>.<table>`.
+    pub catalogs: CatalogServers,
     /// Where the output of tasks outlives their workers.
     pub shuffle_store: Option<ShuffleStore>,
     /// The id of this build. A worker of another build gets no tasks.
@@ -38,7 +38,7 @@ impl Config {
         Self {
             warehouse,
             allowed_paths: None,
-            metastore: None,
+            catalogs: CatalogServers::default(),
             shuffle_store: None,
             build,
             wait_for_workers: false,

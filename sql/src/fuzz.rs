@@ -90,7 +90,7 @@ fn fuzzed_statements_never_give_an_internal_error() {
             seed: 0,
             ordinal: 0,
             job_key: None,
-            metastore: None,
+            catalogs: Default::default(),
             job: redeal_common::JobId(0),
             restarts: 0,
             imagined: None,

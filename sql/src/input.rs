@@ -50,6 +50,8 @@ pub(crate) struct ScanRecord {
     pub partitioning: TablePartitioning,
     /// The partitions that the scan's filters let through.
     pub partitions: ReadSet,
+    /// What those filters say of the columns that files hold.
+    pub condition: redeal_formats::Condition,
     /// For a scan that gives the ids of its rows, the files that it reads, each whole.
     pub numbered_files: Option<Vec<Split>>,
     /// The folder in which the scan's bad records are kept, if it sets them aside.

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use arrow::array::ArrayRef;
 use redeal_common::{Error, ErrorKind, Result};
-use redeal_formats::columns::position_of;
 use redeal_proto::ReadSet;
-use redeal_table::{Partition, Table, Target};
+use redeal_table::{Definition, Partition, ScanFiles, Table, Target};
 
 use crate::bind::{Names, Scope, bind_condition, bind_row_value};
 use crate::context::Context;
-use crate::logical::evaluate::evaluate_constant;
+use crate::logical::evaluate::{Builtin, evaluate_constant};
+use crate::logical::{self, Column, Kind, Substitution};
 use crate::parse::Expr;
-use crate::scan::{meets, partition_schema, read_set};
+use crate::scan::{self, meets, partition_schema, read_set};
 
 /// A condition on partition columns, and the partitions of a table that meet it.
 pub(crate) struct Chosen {
@@ -51,27 +51,33 @@ pub(crate) fn choose_partitions(
     condition: &Expr,
 ) -> Result<Chosen> {
     let definition = table.definition()?;
-    let columns = context.columns_for(definition.schema.fields());
-    let keys = partition_schema(&definition.partitioning, &context.scan_schema(&columns));
-    let condition = bind_condition(
-        Scope::new(context).over(&Names::of(&[], columns)),
-        condition,
-        "a choice of partitions",
-    )?;
-    if let Some(column) = condition
-        .columns()
-        .find(|column| position_of(keys.fields(), &column.name).is_none())
-    {
+    let (columns, condition) = bind_choice(context, definition, condition)?;
+    let positions = definition.key_positions();
+    let is_key = |column: &Column| positions.iter().any(|at| columns[*at] == *column);
+    if let Some(column) = condition.columns().find(|column| !is_key(column)) {
         return Err(Error::invalid(format!(
             "`{}` is not a partition column, and only those can choose partitions",
             column.name
         )));
     }
-    if condition.is_volatile || condition.has_subquery {
-        return Err(Error::invalid(
-            "a condition that chooses partitions can hold neither a subquery nor a random function",
-        ));
+
+    let partitioning = definition.file_partitioning()?;
+    let hidden = &partitioning.columns[definition.partitioning.columns.len()..];
+    let hidden = context.columns_for(&hidden.into());
+    let mut from_hidden = Substitution::new();
+    for (derived, own) in definition.derived_partitions.iter().zip(&hidden) {
+        if derived.term.is_column() {
+            let column = &columns[derived.term.position_in(definition.schema.fields())?];
+            let call = Kind::Builtin(Builtin::FromHidden);
+            let value = logical::Expr::new(call, vec![own.expr()], column.data_type.clone());
+            from_hidden.insert(column.clone(), value);
+        }
     }
+    let keys = partition_schema(
+        &partitioning,
+        &context.scan_schema(&[columns, hidden].concat()),
+    );
+    let condition = condition.substitute(&from_hidden);
     let condition = read_set(&keys, &[condition], &context.builder.zone)?;
     let all = Vec::from_iter(table.partitions()?);
     let verdicts = meets(&condition, &context.request.settings.timezone, &all)?;
@@ -84,4 +90,47 @@ pub(crate) fn choose_partitions(
         condition,
         partitions,
     })
+}
+
+/// Binds the condition of a choice. Returns it with the stand-ins for the table's columns.
+fn bind_choice(
+    context: &Context,
+    table: &Definition,
+    condition: &Expr,
+) -> Result<(Vec<Column>, logical::Expr)> {
+    let columns = context.columns_for(table.schema.fields());
+    let condition = bind_condition(
+        Scope::new(context).over(&Names::of(&[], columns.clone())),
+        condition,
+        "a choice of partitions",
+    )?;
+    if condition.is_volatile || condition.has_subquery {
+        return Err(Error::invalid(
+            "a condition that chooses partitions can hold neither a subquery nor a random function",
+        ));
+    }
+    Ok((columns, condition))
+}
+
+/// Says of each of a table's files whether a condition chooses it for a rewrite. In a table with
+/// derived partitions, it may name any column, and chooses the files that may have such a row.
+pub(crate) fn choose_files(
+    context: &Context,
+    table: &dyn Table,
+    all: &ScanFiles,
+    condition: &Expr,
+) -> Result<Vec<bool>> {
+    let definition = table.definition()?;
+    let files = all.files.iter();
+    let (columns, bound) = bind_choice(context, definition, condition)?;
+    let positions = definition.key_positions();
+    let is_key = |column: &Column| positions.iter().any(|at| columns[*at] == *column);
+    let is_exact =
+        bound.columns().all(is_key) && files.clone().all(|file| all.is_in_one_partition(file));
+    if is_exact || definition.derived_partitions.is_empty() {
+        let chosen = choose_partitions(context, table, condition)?.partitions;
+        return Ok(files.map(|file| chosen.contains(&file.partition)).collect());
+    }
+    let condition = scan::condition(&bound, &context.fields_of(&columns));
+    Ok(files.map(|file| all.may_meet(file, &condition)).collect())
 }

@@ -10,7 +10,7 @@ use redeal_common::{Digest, Error, Hasher, JobId, Result, unsupported};
 use redeal_formats::Type;
 use redeal_proto::Statement;
 use redeal_storage::{Access, Location};
-use redeal_table::{Imagined, Metastore, PastVersions, Syntax};
+use redeal_table::{CatalogServers, Imagined, PastVersions, Syntax};
 
 use crate::bind::{Scope, bind_row_value};
 use crate::columns::declared_columns;
@@ -43,8 +43,8 @@ pub struct Request {
     pub working_directory: PathBuf,
     /// The folders that the statement may reach.
     pub access: Access,
-    /// The Hive Metastore, if there is one.
-    pub metastore: Option<Metastore>,
+    /// The catalogs besides the warehouse.
+    pub catalogs: CatalogServers,
     /// The job's id. It may name the folder of a write, but no byte of output may depend on it.
     pub job: JobId,
     /// How often the job may have been started before, by earlier leaders.
@@ -82,7 +82,7 @@ impl Request {
         statement: Statement,
         warehouse: Location,
         access: Access,
-        metastore: Option<Metastore>,
+        catalogs: CatalogServers,
     ) -> Result<Self> {
         let Statement {
             sql,
@@ -108,7 +108,7 @@ impl Request {
             warehouse,
             working_directory: working_directory.into(),
             access,
-            metastore,
+            catalogs,
             job: JobId(0),
             restarts: 0,
             imagined: None,
@@ -122,7 +122,12 @@ impl Request {
         Settings::pin_now(&mut statement.settings);
         statement.session = session.to_text()?;
         let nowhere = Location::Local("/nonexistent".into());
-        Self::new(statement, nowhere, Access::within([]), None)
+        Self::new(
+            statement,
+            nowhere,
+            Access::within([]),
+            CatalogServers::default(),
+        )
     }
 
     /// Computes an expression that reads no table, and returns its value as text.

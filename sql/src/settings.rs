@@ -266,8 +266,10 @@ impl Settings {
             "redeal.catalog" => {
                 self.catalog = match value.to_lowercase().as_str() {
                     "warehouse" => None,
-                    "hive" => Some("hive".into()),
-                    _ => return Err(bad("warehouse or hive")),
+                    name if !name.contains('.') && check_database_name(name).is_ok() => {
+                        Some(name.into())
+                    }
+                    _ => return Err(bad("warehouse or the name of a catalog")),
                 }
             }
             "redeal.schema.merge" | "spark.databricks.delta.schema.automerge.enabled" => {

@@ -13,12 +13,12 @@
 //! | `interface/` | The traits, and the types that they take and return |
 //! | `delta/` | Delta tables |
 //! | `files/` | Plain files as a table, and exports |
-//! | `hive/` | Tables of plain files in a Hive Metastore |
+//! | `hive/` | Tables of plain files in a Hive Metastore or in Glue |
 //! | `acid/` | Hive's transactional tables, which are only read |
 //! | `hudi/` | Hudi tables, which are only read |
-//! | `iceberg/` | Iceberg tables, which are only read |
+//! | `iceberg/` | Iceberg tables, and the client of a REST catalog |
 //! | `registry.rs` | The list of table formats |
-//! | `catalog/` | The warehouse, the metastore and paths |
+//! | `catalog/` | The warehouse, metastores, REST catalogs and paths |
 //!
 //! No other crate learns which format a table has. Every call blocks, so async callers run it on a
 //! thread of its own.
@@ -40,7 +40,7 @@ pub use files::{
     ExportState, Surroundings, begin_export, begin_overwrite, check_may_overwrite, export_state,
     holds_its_manifests_files, overwrite_state,
 };
-pub use hive::{Metastore, ReadLock};
+pub use hive::ReadLock;
 pub use interface::*;
 pub use registry::{
     check_outside_tables, discard_files, open_layers, read_deletes, restore_commit, table_around,

@@ -115,11 +115,11 @@ impl Driver {
     pub async fn change_catalog(&self, change: CatalogChange) -> Result<()> {
         let warehouse = Warehouse::new(self.context.config.warehouse.clone());
         let what = change.to_string();
-        let is_of_metastore = matches!(change, CatalogChange::Metastore(_));
+        let is_of_server = matches!(change, CatalogChange::Metastore(_) | CatalogChange::Rest(_));
         let made = blocking(move || warehouse.make(&change)).await;
         made.map_err(|error| match error.kind {
             ErrorKind::Conflict => error,
-            ErrorKind::Invalid if is_of_metastore => error,
+            ErrorKind::Invalid if is_of_server => error,
             _ => Error::new(
                 ErrorKind::CommitUnknown,
                 format!("the job may have failed to {what}: {error}"),

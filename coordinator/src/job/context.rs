@@ -102,14 +102,14 @@ impl JobContext {
     pub fn request(&self, statement: Statement) -> Result<Request> {
         let Config {
             warehouse,
-            metastore,
+            catalogs,
             ..
         } = &*self.config;
         Request::new(
             statement,
             warehouse.clone(),
             self.access.clone(),
-            metastore.clone(),
+            catalogs.clone(),
         )
     }
 

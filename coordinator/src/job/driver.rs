@@ -305,6 +305,10 @@ impl Driver {
         let id = self.job.id;
         if let Action::Write(write) = &plan.action {
             self.report.table = Some(write.table.clone());
+        }
+        if let Action::Write(write) = &plan.action
+            && write.commit.has_files()
+        {
             let folder = write.commit.folder();
             if let Some(transaction) = write.transaction.clone()
                 && let Some(other) = self.context.jobs().claim(id, folder, transaction)

@@ -129,6 +129,16 @@ pub struct BatchSize {
     pub bytes: usize,
 }
 
+impl Default for BatchSize {
+    /// Returns the limits for a read outside a task, which has no budget to follow.
+    fn default() -> Self {
+        Self {
+            rows: 8192,
+            bytes: 8 << 20,
+        }
+    }
+}
+
 /// The size of a Parquet row group or an ORC stripe.
 pub(crate) struct Group {
     pub rows: u64,

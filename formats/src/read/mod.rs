@@ -282,10 +282,7 @@ impl Reading {
 
     /// Reads every value of a file, and returns the number of its rows.
     pub fn decode_all(&self, file: PinnedFile) -> Result<u64> {
-        let size = BatchSize {
-            rows: 8192,
-            bytes: 8 << 20,
-        };
+        let size = BatchSize::default();
         let mut batches = self.rows(file, None, &self.fields, size)?;
         let mut rows = 0;
         while let Some(batch) = batches.next_batch()? {

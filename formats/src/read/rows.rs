@@ -231,10 +231,7 @@ pub fn for_each_avro_batch(
         columns: Columns::Logged,
         fields: avro.fields.clone(),
     };
-    let batch = BatchSize {
-        rows: 8192,
-        bytes: 8 << 20,
-    };
+    let batch = BatchSize::default();
     let opened = Opened::Avro(Box::new(avro));
     let mut rows = reading.rows_of_opened(input, opened, None, &reading.fields, batch)?;
     while let Some(columns) = rows.next_columns()? {

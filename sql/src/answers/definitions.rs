@@ -57,13 +57,19 @@ fn create_table(context: &Context, name: &TableName) -> Result<String> {
     } else {
         "TABLE"
     };
-    let keys = declared.partition_columns.iter().map(|key| identifier(key));
+    let keys: Vec<_> = match &declared.derived_partitions[..] {
+        [] => (declared.partition_columns.iter().map(|key| identifier(key))).collect(),
+        derived => derived
+            .iter()
+            .map(|own| own.term.to_sql(identifier))
+            .collect(),
+    };
     let location = context.catalogs.declared_location(name)?;
     let clauses = [
         Some(format!("CREATE {kind} {name} ({})", columns.join(","))),
         declared.format_clause,
         list_clause("OPTIONS", pairs(&declared.options)),
-        list_clause("PARTITIONED BY", keys.collect()),
+        list_clause("PARTITIONED BY", keys),
         declared
             .comment
             .map(|text| format!("COMMENT {}", quoted(&text))),

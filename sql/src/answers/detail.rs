@@ -44,7 +44,7 @@ pub(super) fn detail(context: &Context, name: &TableName) -> Result<Columns> {
             "lastModified",
             times(context, [latest.and_then(|own| own.time_ms)]),
         ),
-        ("partitionColumns", list(definition.partitioning.names())),
+        ("partitionColumns", list(partition_names(definition))),
         ("numFiles", count(files.len() as u64)),
         (
             "sizeInBytes",
@@ -154,4 +154,16 @@ fn facts(context: &Context, name: &TableName) -> Result<Vec<(&'static str, Optio
             ("Location", Some(files.name)),
         ],
     })
+}
+
+/// Returns the partition columns, or else the terms of the derived partitions.
+fn partition_names(table: &redeal_table::Definition) -> Vec<String> {
+    let derived = table.derived_partitions.iter();
+    let terms = derived.map(|own| own.term.to_string());
+    table
+        .partitioning
+        .names()
+        .into_iter()
+        .chain(terms)
+        .collect()
 }

@@ -44,7 +44,7 @@ pub(super) fn bind_diff(context: &Context, diff: &Diff) -> Result<Query> {
     let columns = common_columns(context, diff, &parts[0].rows.names, &parts[1].rows.names)?;
     let mut keys = Vec::new();
     for table in [right, left].into_iter().flatten() {
-        let names = table.definition()?.partitioning.names();
+        let names = table.definition()?.key_names();
         if keys.is_empty() {
             keys.extend(names.iter().filter_map(|name| position(&columns, name)));
         }
@@ -139,11 +139,16 @@ fn parts_of_versions(
         || definition.root != other.root
         || definition.schema != other.schema
         || definition.partitioning.names() != other.partitioning.names()
+        || definition.derived_partitions != other.derived_partitions
     {
         return Ok(None);
     }
     let left = left.scan(&all_partitions())?;
     let right = right.scan(&all_partitions())?;
+    let is_placed = |all: &ScanFiles| all.files.iter().all(|own| all.is_in_one_partition(own));
+    if !is_placed(&left) || !is_placed(&right) {
+        return Ok(None);
+    }
     let (shared, only_left) = divide(context, &left, &right)?;
     let (_, only_right) = divide(context, &right, &left)?;
     let unshared = only_left.iter().chain(&only_right);
@@ -182,6 +187,7 @@ fn divide(
             file.version.clone(),
             file.partition.clone(),
             deletes,
+            file.overlay.as_ref().map(|own| own.reference.clone()),
         ))
     };
     let theirs: HashSet<_> = other

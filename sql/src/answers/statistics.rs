@@ -30,7 +30,7 @@ pub(super) fn partitions(
     condition: Option<&Expr>,
 ) -> Result<Columns> {
     let table = context.catalogs.table(name)?;
-    let partitioning = &table.definition()?.partitioning;
+    let partitioning = table.definition()?.file_partitioning()?;
     if partitioning.columns.is_empty() {
         return Err(Error::invalid(format!("{name} is not partitioned")));
     }

@@ -1,6 +1,7 @@
 //! Reads `ALTER TABLE`, and the statements that stand for a form of it.
 
 use redeal_common::{Error, Result};
+use redeal_table::SortTerm;
 
 use super::parser::{Parser, refuse};
 use super::{ColumnDefinition, Expr, ExprKind, Literal, Maintenance, Pairs, Statement};
@@ -23,6 +24,8 @@ pub(crate) enum Alteration {
     },
     SetProperties(Pairs),
     UnsetProperties(Vec<String>),
+    /// Sets the order of the rows in new files. `WRITE UNORDERED` has no keys.
+    SortOrder(Vec<SortTerm>),
     /// Drops the partitions that meet any of the conditions.
     DropPartitions {
         conditions: Vec<Expr>,
@@ -93,6 +96,12 @@ impl Parser {
                 self.items(Self::column_name)
             }?;
             Alteration::DropColumns { columns, if_exists }
+        } else if self.eat_any(&["write ordered by", "write locally ordered by"]) {
+            Alteration::SortOrder(self.sort_terms()?)
+        } else if self.eat("write unordered") {
+            Alteration::SortOrder(Vec::new())
+        } else if self.eat_any(&["add partition field", "drop partition field"]) {
+            return refuse("changing a table's partition spec");
         } else if self.eat("replace columns") {
             return Err(cannot_rename());
         } else if self.eat("drop") {

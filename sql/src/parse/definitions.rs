@@ -148,7 +148,7 @@ impl Parser {
         let mut row_format = None;
         loop {
             if self.eat("partitioned by") {
-                create.partition_columns.extend(self.list(Self::column)?);
+                self.list(|parser| parser.partition_item(&mut create))?;
             } else if let Some(input) = self.string_after("stored as inputformat")? {
                 self.string_after("outputformat")?;
                 create.format = Some(if input.ends_with(".TextInputFormat") {
@@ -158,7 +158,7 @@ impl Parser {
                 });
             } else if self.eat("using") {
                 let format = self.name()?;
-                create.has_keys_last = format != "delta";
+                create.has_keys_last = !["delta", "iceberg"].contains(&format.as_str());
                 create.format = Some(format);
             } else if self.eat("stored as") {
                 create.format = Some(self.name()?);

@@ -19,6 +19,7 @@ mod queries;
 mod questions;
 mod relations;
 mod statements;
+mod terms;
 mod types;
 mod values;
 
@@ -152,6 +153,8 @@ pub(crate) struct CreateTable {
     /// Hive declares partition columns here with their types. Spark names columns of the table or
     /// the query.
     pub partition_columns: Vec<ColumnDefinition>,
+    /// All that `PARTITIONED BY` lists, the partition columns among it.
+    pub partition_terms: Vec<redeal_table::Term>,
     pub properties: Pairs,
     pub comment: Option<String>,
     /// The format after `STORED AS` or `USING`, or that of the `ROW FORMAT`.

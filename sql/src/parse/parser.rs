@@ -406,10 +406,12 @@ impl Parser {
             {
                 (Some(database.clone()), name)
             }
-            [hive, database, name] if hive == "hive" => (Some(format!("hive.{database}")), name),
+            [catalog, database, name] if catalog != SPARK_CATALOG => {
+                (Some(format!("{catalog}.{database}")), name)
+            }
             _ => {
-                return Err(unsupported("a table name of three parts")
-                    .with_hint("only hive.<db>.<table> and spark_catalog.<db>.<table> are"));
+                return Err(unsupported(format!("the table name {}", parts.join(".")))
+                    .with_hint("a name has at most a catalog, a database and a table"));
             }
         };
         Ok(TableName {

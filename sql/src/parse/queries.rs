@@ -408,15 +408,18 @@ impl Parser {
     }
 
     pub(super) fn sort_key(&mut self) -> Result<SortKey> {
-        let value = self.expression()?;
+        Ok(SortKey {
+            value: self.expression()?,
+            order: self.sort_order(),
+        })
+    }
+
+    pub(super) fn sort_order(&mut self) -> SortOrder {
         let descending = !self.eat("asc") && self.eat("desc");
         let nulls_first = self.eat("nulls first") || (!self.eat("nulls last") && !descending);
-        Ok(SortKey {
-            value,
-            order: SortOrder {
-                descending,
-                nulls_first,
-            },
-        })
+        SortOrder {
+            descending,
+            nulls_first,
+        }
     }
 }

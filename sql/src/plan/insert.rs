@@ -182,9 +182,9 @@ fn plan_keyed_insertion(
 ) -> Result<Insertion> {
     let context = &planner.context;
     let mut mode = context.request.settings.write_mode;
-    let partition_columns = target.definition.partition_positions();
-    let may_move =
-        key.is_table_wide && !partition_columns.iter().all(|at| key.columns.contains(at));
+    let deciding = target.definition.deciding_positions()?;
+    let may_move = !deciding.iter().all(|at| key.columns.contains(at));
+    let is_within_partition = !key.is_table_wide && target.definition.derived_partitions.is_empty();
     if rows.replace && may_move && mode != WriteMode::InsertCombined {
         return Err(Error::invalid(
             "the table's key counts across partitions, \
@@ -205,7 +205,7 @@ fn plan_keyed_insertion(
     let reads_stored_keys = mode != WriteMode::InsertCombined;
     let intent = WriteIntent::ChangeRows {
         operation: reads_stored_keys.then_some("MERGE"),
-        reads_own_partitions: reads_stored_keys && !key.is_table_wide,
+        reads_own_partitions: reads_stored_keys && is_within_partition,
     };
     let write = planner.write_plan(name, target, intent, &stages)?;
     Ok(Insertion {

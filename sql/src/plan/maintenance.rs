@@ -12,7 +12,7 @@ use redeal_table::{
     Capability, Converted, ScanFiles, TableName, Target, WriteIntent, all_partitions,
 };
 
-use super::partitions::{base_of, choose_partitions};
+use super::partitions::{base_of, choose_files, choose_partitions};
 use super::planner::{Planner, Start, check_is_latest};
 use super::query::plan_query;
 use super::stage_list::StageList;
@@ -260,7 +260,7 @@ fn plan_compaction(
     let mut files: Vec<u32> = if only_deletes {
         (0..)
             .zip(&all.files)
-            .filter(|(_, file)| file.has_deletes())
+            .filter(|(_, file)| all.is_outdated(file))
             .map(|(at, _)| at)
             .collect()
     } else if !zorder.is_empty() {
@@ -269,8 +269,8 @@ fn plan_compaction(
         all.compactable(size, MIN_FILES_TO_JOIN)
     };
     if let Some(condition) = condition {
-        let chosen = choose_partitions(context, base, condition)?.partitions;
-        files.retain(|at| chosen.contains(&all.files[*at as usize].partition));
+        let is_chosen = choose_files(context, base, &all, condition)?;
+        files.retain(|at| is_chosen[*at as usize]);
     }
     let chosen = ScanFiles {
         files: files

@@ -128,17 +128,19 @@ impl<'a> Planner<'a> {
     pub fn write_plan(
         &self,
         name: impl ToString,
-        target: Target,
+        mut target: Target,
         intent: WriteIntent,
         stages: &StageList,
     ) -> Result<WritePlan> {
         if self.is_check() {
             *self.redefined.borrow_mut() = Thing::after_write(&target)?;
         }
+        let rows_read = stages.rows_read(&target)?;
         let read = match intent {
             // A compaction depends only on the files that it removes. Rows that others add
             // meanwhile make no difference to it.
             WriteIntent::Compact { .. } => Vec::new(),
+            _ if target.depend_on_rows(&rows_read) => Vec::new(),
             // An upsert's scan of the stored keys counts only for the partitions of its incoming
             // rows. The commit knows those in which a row won, and the tasks report the others.
             WriteIntent::ChangeRows {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
 use redeal_common::{Result, StageId};
+use redeal_formats::Condition;
 use redeal_proto::{ReadSet, Split, sink};
 use redeal_storage::Location;
-use redeal_table::{Definition, InputSnapshot, Partitioning};
+use redeal_table::{Definition, InputSnapshot, Partitioning, Target};
 
 use super::key_queries::KeyQueries;
 use crate::context::Context;
@@ -93,6 +94,25 @@ impl StageList {
             .iter()
             .filter(|scan| scan.numbered_files.is_none());
         read_sets(of_query.chain(&self.key_scans), table)
+    }
+
+    /// Returns a condition for each scan of a write's own table, which the rows that it reads meet.
+    pub fn rows_read(&self, target: &Target) -> Result<Vec<Condition>> {
+        let root = target.definition.root.resolved();
+        let version = target.base.as_ref().map(|base| base.version());
+        let version = version.transpose()?.flatten();
+        let mut conditions = Vec::new();
+        for scan in self.scans.iter().chain(&self.key_scans) {
+            let location = Location::from_text(&scan.input.location)?.resolved();
+            let is_inside = location.below(&root).is_some();
+            if location == root && scan.input.version == version {
+                conditions.push(scan.condition.clone());
+            } else if location == root || (is_inside && scan.input.version.is_none()) {
+                // The scan may have other columns under the same names.
+                conditions.push(Condition::All(Vec::new()));
+            }
+        }
+        Ok(conditions)
     }
 
     /// Returns the files whose rows are read with their ids, each once and in the order of reading.

@@ -9,6 +9,7 @@ mod statistics;
 mod table;
 mod weights;
 
+pub(crate) use prune::condition;
 pub(crate) use range::Range;
 pub use read_set::partition_filter;
 pub(crate) use read_set::{everything, meets, partition_schema, read_set};

@@ -115,6 +115,7 @@ impl RowSource for TableScan {
             input: snapshot_of(&selection, &dealt.files),
             partitioning: source.partitioning.clone(),
             partitions,
+            condition,
             numbered_files: has_ids.then(|| whole_files(&dealt.tasks)),
         };
         let scan = PlannedScan {

@@ -2,7 +2,6 @@
 //!
 //! aws-config logs the ids of keys, so all of its work runs without a logger.
 
-use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -23,7 +22,7 @@ use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
 use super::clients::Pending;
-use super::redact;
+use super::errors::causes;
 
 /// A profile with any of these settings says where its credentials come from.
 const CREDENTIAL_SETTINGS: [&str; 8] = [
@@ -161,11 +160,4 @@ impl fmt::Debug for ProfileCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ProfileCredentials").finish_non_exhaustive()
     }
-}
-
-/// Returns an error with its causes. An error of AWS's libraries says little by itself.
-fn causes(error: &(dyn StdError + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    let messages: Vec<_> = chain.map(ToString::to_string).collect();
-    redact(&messages.join(": "))
 }

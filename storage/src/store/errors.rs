@@ -68,7 +68,17 @@ pub fn redact(text: &str) -> String {
     redacted
 }
 
+/// Returns an error with its causes. A library's own message often says little by itself.
+pub(super) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| (*error).source());
+    let messages: Vec<_> = chain.map(ToString::to_string).collect();
+    redact(&messages.join(": "))
+}
+
 fn is_secret_variable(name: &str) -> bool {
+    if name.starts_with("REDEAL_CATALOG_") {
+        return true;
+    }
     let clouds = ["AWS_", "AZURE_", "GOOGLE_"];
     let words = ["KEY", "SECRET", "TOKEN", "SAS"];
     clouds.iter().any(|cloud| name.starts_with(cloud))

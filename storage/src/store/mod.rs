@@ -9,6 +9,7 @@ mod ranged;
 mod regions;
 mod s3;
 mod upload;
+mod web;
 
 use std::io::Read;
 use std::ops::Range;
@@ -25,6 +26,7 @@ use clients::{Pending, Signing, client_with};
 pub use errors::{failed, redact};
 use odd_keys::is_odd_marker;
 pub use ranged::{Purpose, Ranged};
+pub use web::{AwsService, WebReply, WebRequest};
 
 /// Files are read and written in requests of this size, several at once.
 const PART_BYTES: u64 = 8 << 20;

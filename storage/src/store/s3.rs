@@ -82,7 +82,7 @@ pub(super) fn builder(bucket: &str) -> Result<AmazonS3Builder> {
     Ok(builder)
 }
 
-fn variable(name: &str) -> Option<String> {
+pub(super) fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
     Some(value.to_string_lossy().into_owned())
 }

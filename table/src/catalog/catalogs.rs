@@ -1,7 +1,7 @@
 //! The catalogs as one statement sees them. Each table is pinned once, however often it is named.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,18 +11,23 @@ use redeal_storage::{Access, Location};
 
 use super::change::CatalogChange;
 use super::imagined::{Imagined, Thing, awaiting_files};
-use super::interface::{Catalog, Creation, Identity, NewTable, PartitionWork, Syntax};
+use super::interface::{
+    Catalog, Creation, Identity, NamedCatalog, NewTable, PartitionWork, Syntax,
+};
 use super::metastore::{self, MetastoreCatalog};
 use super::name::{
-    COMPUTED, METASTORE_PREFIX, TableId, TableName, WAREHOUSE_PREFIX, check_database_name,
-    check_name,
+    COMPUTED, TableId, TableName, WAREHOUSE_PREFIX, catalog_of, check_database_name, check_name,
+    without_catalog,
 };
 use super::paths::Paths;
 use super::pins::{PastVersions, Pins};
+use super::rest::RestCatalog;
+use super::servers::{CatalogServers, Server, no_such_catalog};
 use super::temporary;
 use super::warehouse::Warehouse;
 use crate::delta::empty_feed;
-use crate::hive::{Metastore, ReadLock};
+use crate::hive::{ReadLock, Statement};
+use crate::iceberg;
 use crate::interface::{AsOf, Capability, ChangeFeed, Notices, PartitionEdit, Redefinition, Table};
 
 /// What the catalogs need to know of a statement.
@@ -33,10 +38,10 @@ pub struct CatalogsConfig<'a> {
     pub restarts: u32,
     /// The warehouse's folder.
     pub warehouse: Location,
-    /// The Hive Metastore, if there is one.
-    pub metastore: Option<Metastore>,
-    /// Whether a database's name without a prefix is the metastore's, and not the warehouse's.
-    pub prefers_metastore: bool,
+    /// The catalogs besides the warehouse.
+    pub servers: &'a CatalogServers,
+    /// The catalog of a database's name that has none, unless that is the warehouse.
+    pub usual_catalog: Option<String>,
     /// The database that is in use.
     pub database: String,
     /// The folder from which relative paths start.
@@ -66,9 +71,10 @@ pub struct CatalogsConfig<'a> {
 /// Finds the catalog of each name in a statement, and the table behind it.
 pub struct Catalogs<'a> {
     pub(super) warehouse: Warehouse,
-    pub(super) metastore: MetastoreCatalog,
+    pub(super) by_prefix: BTreeMap<String, Box<dyn NamedCatalog>>,
+    statement: Statement,
     paths: Paths<'a>,
-    pub(super) prefers_metastore: bool,
+    pub(super) usual_catalog: Option<String>,
     database: String,
     /// The database of the session's temporary tables.
     temporary_database: String,
@@ -85,19 +91,29 @@ pub struct Catalogs<'a> {
 impl<'a> Catalogs<'a> {
     /// Opens the catalogs for one statement. Nothing is read until a name is asked for.
     pub fn new(config: CatalogsConfig<'a>) -> Self {
+        let statement = Statement::new(config.restarts, config.notices.clone());
+        let open = |server: &Server| -> Box<dyn NamedCatalog> {
+            match server.clone() {
+                Server::Rest(endpoint) => Box::new(RestCatalog(endpoint)),
+                Server::Metastore(metastore) => Box::new(MetastoreCatalog {
+                    metastore,
+                    warehouse: config.warehouse.clone(),
+                    statement: statement.clone(),
+                }),
+            }
+        };
+        let servers = config.servers.0.iter();
         Self {
             warehouse: Warehouse::new(config.warehouse.clone()),
-            metastore: MetastoreCatalog::new(
-                config.metastore,
-                config.warehouse,
-                config.restarts,
-                &config.notices,
-            ),
+            by_prefix: servers
+                .map(|(name, own)| (name.clone(), open(own)))
+                .collect(),
+            statement,
             paths: Paths {
                 syntax: config.syntax,
             },
-            prefers_metastore: config.prefers_metastore,
-            database: with_prefix(&config.database, config.prefers_metastore),
+            database: with_prefix(&config.database, config.usual_catalog.as_deref()),
+            usual_catalog: config.usual_catalog,
             temporary_database: temporary::database_of(&config.session),
             temporary_tables: config.temporary_tables,
             imagined: config.imagined,
@@ -124,14 +140,25 @@ impl<'a> Catalogs<'a> {
             return Ok((&self.warehouse, database));
         }
         check_database_name(database)?;
-        Ok(match database.strip_prefix(METASTORE_PREFIX) {
-            Some(name) => (&self.metastore, name),
+        Ok(match self.named_catalog_of(database)? {
+            Some(catalog) => (catalog, without_catalog(database)),
             None => (&self.warehouse, database),
         })
     }
 
+    /// Returns the catalog that a database's name starts with, or `None` if it has no prefix.
+    pub(super) fn named_catalog_of(&self, database: &str) -> Result<Option<&dyn NamedCatalog>> {
+        let find = |name| {
+            self.by_prefix
+                .get(name)
+                .ok_or_else(|| no_such_catalog(name))
+        };
+        let found = catalog_of(database).map(find).transpose()?;
+        Ok(found.map(AsRef::as_ref))
+    }
+
     /// Returns a table's database with its catalog's prefix, or for a path its format. While a
-    /// database of the metastore is in use, a database without a prefix is the metastore's too.
+    /// database of a named catalog is in use, a database without a prefix is that catalog's too.
     pub(super) fn full_qualifier(&self, name: &TableName) -> String {
         let Some(given) = &name.qualifier else {
             if self.temporary_tables.contains(&name.name) {
@@ -145,27 +172,24 @@ impl<'a> Catalogs<'a> {
         if *given == self.temporary_database {
             return given.clone();
         }
-        let lacks_prefix = name.format().is_none() && !given.starts_with(METASTORE_PREFIX);
-        if lacks_prefix && self.database.starts_with(METASTORE_PREFIX) {
-            return format!("{METASTORE_PREFIX}{given}");
+        if name.format().is_some() {
+            return given.clone();
         }
-        given.clone()
+        with_prefix(given, catalog_of(&self.database))
     }
 
     /// Returns a name as it would be meant while another database is in use. The result means that
     /// table here too, and never a temporary one.
     pub fn as_meant_in(&self, database: &str, name: &TableName) -> TableName {
-        let in_metastore = |database: &str| database.starts_with(METASTORE_PREFIX);
         let qualifier = match &name.qualifier {
             Some(given) if name.format().is_some() || given.contains('.') => return name.clone(),
-            Some(given) if in_metastore(database) => format!("{METASTORE_PREFIX}{given}"),
-            Some(given) => given.clone(),
+            Some(given) => with_prefix(given, catalog_of(database)),
             None if database == self.database && !self.temporary_tables.contains(&name.name) => {
                 return name.clone();
             }
             None => database.to_owned(),
         };
-        let needs_prefix = in_metastore(&self.database) && !in_metastore(&qualifier);
+        let needs_prefix = catalog_of(&self.database).is_some() && catalog_of(&qualifier).is_none();
         let prefix = if needs_prefix { WAREHOUSE_PREFIX } else { "" };
         TableName {
             qualifier: Some(format!("{prefix}{qualifier}")),
@@ -326,12 +350,12 @@ impl<'a> Catalogs<'a> {
     /// Takes the lock that keeps the files which the statement has scanned from being deleted, if
     /// one of its tables needs a lock for that.
     pub fn take_read_lock(&self) -> Option<ReadLock> {
-        self.metastore.statement.read_lock().take()
+        self.statement.read_lock().take()
     }
 
     /// Takes over the read lock of a statement that is planned in this one's place.
     pub fn take_read_lock_of(&self, other: &Catalogs) {
-        *self.metastore.statement.read_lock() = other.take_read_lock();
+        *self.statement.read_lock() = other.take_read_lock();
     }
 
     /// Returns the warehouse.
@@ -380,9 +404,18 @@ impl<'a> Catalogs<'a> {
         table.change_feed(start, end, &name.to_string())
     }
 
-    /// Says whether a table's name is the metastore's.
-    pub fn is_in_metastore(&self, name: &TableName) -> bool {
-        self.full_qualifier(name).starts_with(METASTORE_PREFIX)
+    /// Returns the name of a table's catalog, unless that is the warehouse or the table has a path.
+    pub fn catalog_name(&self, name: &TableName) -> Option<String> {
+        catalog_of(&self.full_qualifier(name)).map(str::to_owned)
+    }
+
+    /// Returns the format of a new table whose statement names none, if its name decides it.
+    pub fn usual_format(&self, name: &TableName) -> Result<Option<&'static str>> {
+        if name.format() == Some(iceberg::NAME) {
+            return Ok(Some(iceberg::NAME));
+        }
+        let catalog = self.named_catalog_of(&self.full_qualifier(name))?;
+        Ok(catalog.and_then(NamedCatalog::usual_format))
     }
 
     /// See [`Catalog::create_table`].
@@ -448,10 +481,10 @@ impl<'a> Catalogs<'a> {
     }
 }
 
-/// Returns a database's name with the metastore's prefix, if it lacks one and is the metastore's.
-pub(super) fn with_prefix(database: &str, is_in_metastore: bool) -> String {
-    if is_in_metastore && !database.starts_with(METASTORE_PREFIX) {
-        return format!("{METASTORE_PREFIX}{database}");
+/// Returns a database's name with the prefix of a catalog, unless it has one.
+pub(super) fn with_prefix(database: &str, catalog: Option<&str>) -> String {
+    match catalog {
+        Some(catalog) if catalog_of(database).is_none() => format!("{catalog}.{database}"),
+        _ => database.to_owned(),
     }
-    database.to_owned()
 }

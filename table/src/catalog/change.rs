@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::external::ExternalTable;
 use super::view::{StoredFunction, View};
 use crate::hive::MetastoreChange;
+use crate::iceberg::RestChange;
 
 /// A change to the names in the warehouse. Making one again changes nothing more.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,6 +82,14 @@ pub enum CatalogChange {
     Several(Vec<CatalogChange>),
     /// Something that a Hive Metastore lists is changed.
     Metastore(Box<MetastoreChange>),
+    /// Something that a REST catalog lists is changed.
+    Rest(Box<RestChange>),
+}
+
+impl From<RestChange> for CatalogChange {
+    fn from(change: RestChange) -> Self {
+        Self::Rest(Box::new(change))
+    }
 }
 
 impl From<MetastoreChange> for CatalogChange {
@@ -113,6 +122,7 @@ impl fmt::Display for CatalogChange {
         match self {
             Self::Nothing => write!(f, "change nothing"),
             Self::Metastore(change) => change.fmt(f),
+            Self::Rest(change) => change.fmt(f),
             Self::CreateDatabase(database) => write!(f, "create the database {database}"),
             Self::DropDatabase(database) => write!(f, "drop the database {database}"),
             Self::Entry {

@@ -101,11 +101,11 @@ impl Catalogs<'_> {
 
     /// Returns the change that tells a table's catalog of its conversion, if the catalog needs one.
     pub fn registration_as_delta(&self, name: &TableName) -> Result<Option<CatalogChange>> {
-        if !self.is_in_metastore(name) {
+        let Some(catalog) = self.named_catalog_of(&self.full_qualifier(name))? else {
             return Ok(None);
-        }
+        };
         let (_, id) = self.route(name)?;
-        self.metastore.registration_as_delta(&id, &self.pins)
+        catalog.registration_as_delta(&id, &self.pins)
     }
 }
 

@@ -7,30 +7,30 @@ use redeal_common::{Error, Result};
 use super::catalogs::{Catalogs, with_prefix};
 use super::change::CatalogChange;
 use super::interface::Catalog;
+use super::metastore_creation::spell_location;
 use super::name::{
-    DEFAULT_DATABASE, METASTORE_PREFIX, TableName, WAREHOUSE_PREFIX, check_database_name,
-    without_catalog,
+    DEFAULT_DATABASE, TableName, WAREHOUSE_PREFIX, catalog_of, check_database_name, without_catalog,
 };
+use super::servers::no_such_catalog;
 
 impl Catalogs<'_> {
     /// Returns the databases of all catalogs, by the names that a statement uses.
     pub fn databases(&self) -> Result<BTreeSet<String>> {
-        let in_metastore = self.metastore.databases()?;
-        if self.prefers_metastore {
-            return Ok(in_metastore);
+        if let Some(usual) = &self.usual_catalog {
+            let catalog = self.by_prefix.get(usual);
+            return catalog.ok_or_else(|| no_such_catalog(usual))?.databases();
         }
         let mut all = self.warehouse.databases()?;
-        all.extend(
-            in_metastore
-                .iter()
-                .map(|name| format!("{METASTORE_PREFIX}{name}")),
-        );
+        for (prefix, catalog) in &self.by_prefix {
+            let own = catalog.databases()?.into_iter();
+            all.extend(own.map(|name| format!("{prefix}.{name}")));
+        }
         Ok(all)
     }
 
     /// Returns the name that a statement gives to a database, with its catalog's prefix.
     pub fn full_database(&self, database: &str) -> String {
-        with_prefix(database, self.prefers_metastore)
+        with_prefix(database, self.usual_catalog.as_deref())
     }
 
     /// Fails unless the database exists.
@@ -49,7 +49,7 @@ impl Catalogs<'_> {
     pub fn tables(&self, database: &str) -> Result<BTreeSet<String>> {
         let (catalog, name) = self.route_database(database)?;
         catalog.check_database(name)?;
-        if !database.starts_with(METASTORE_PREFIX) {
+        if catalog_of(database).is_none() {
             let folder = self.warehouse.tables_folder(name)?;
             self.pins.access.check(&folder)?;
         }
@@ -59,8 +59,8 @@ impl Catalogs<'_> {
     fn has_database(&self, name: &str) -> Result<bool> {
         match self.imagined.and_then(|all| all.databases.get(name)) {
             Some(exists) => Ok(*exists),
-            None => match name.strip_prefix(METASTORE_PREFIX) {
-                Some(own) => self.metastore.has_database(own),
+            None => match self.named_catalog_of(name)? {
+                Some(catalog) => catalog.has_database(without_catalog(name)),
                 None => self.warehouse.has_database(name),
             },
         }
@@ -87,11 +87,17 @@ impl Catalogs<'_> {
             return Ok(None);
         }
         self.imagine_database(name, true);
-        if let Some(own) = name.strip_prefix(METASTORE_PREFIX) {
-            return self
-                .metastore
-                .create_database(own, location, &self.pins)
-                .map(Some);
+        if let Some(catalog) = self.named_catalog_of(name)? {
+            let spelled = location.map(|given| spell_location(given, &self.pins));
+            if let Some(given) = location {
+                self.pins
+                    .access
+                    .check(&self.pins.location(given)?.resolved())?;
+            }
+            let own_name = without_catalog(name);
+            return Ok(Some(
+                catalog.create_database(own_name, spelled.transpose()?),
+            ));
         }
         let Some(location) = location else {
             return Ok(Some(CatalogChange::CreateDatabase(name.into())));
@@ -119,8 +125,8 @@ impl Catalogs<'_> {
         if own_name == DEFAULT_DATABASE {
             return Err(Error::invalid("the default database cannot be dropped"));
         }
-        let is_in_metastore = name.starts_with(METASTORE_PREFIX);
-        let prefix = if is_in_metastore {
+        let named_catalog = self.named_catalog_of(name)?;
+        let prefix = if named_catalog.is_some() {
             ""
         } else {
             WAREHOUSE_PREFIX
@@ -160,7 +166,7 @@ impl Catalogs<'_> {
                 )?;
             }
         }
-        if !is_in_metastore && self.imagined.is_none() {
+        if named_catalog.is_none() && self.imagined.is_none() {
             let folders = changes.iter().filter_map(|change| match change {
                 CatalogChange::DropTable { table, .. } => Some(table.as_str()),
                 _ => None,
@@ -168,10 +174,9 @@ impl Catalogs<'_> {
             self.warehouse.check_holds_only(name, &folders.collect())?;
         }
         self.imagine_database(name, false);
-        let last = if is_in_metastore {
-            self.metastore.drop_database(own_name)?
-        } else {
-            CatalogChange::DropDatabase(name.into())
+        let last = match named_catalog {
+            Some(catalog) => catalog.drop_database(own_name),
+            None => CatalogChange::DropDatabase(name.into()),
         };
         if changes.is_empty() {
             return Ok(Some(last));

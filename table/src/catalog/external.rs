@@ -134,6 +134,7 @@ impl ExternalTable {
                     }
                 }
             }
+            Redefinition::SortOrder(_) => return Err(Redefinition::no_sort_order()),
             Redefinition::Columns(alter) => {
                 let Some(declared) = self.files()?.declared else {
                     return Err(Error::invalid(format!(

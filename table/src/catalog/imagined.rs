@@ -14,6 +14,7 @@ use redeal_storage::Location;
 
 use super::change::CatalogChange;
 use super::external::ExternalTable;
+use super::iceberg::create_iceberg;
 use super::interface::{Catalog, Creation, Identity, NewTable};
 use super::name::{TableId, TableName};
 use super::pins::Pins;
@@ -21,6 +22,7 @@ use super::view::{StoredFunction, View};
 use super::warehouse::{create_outside, entry_change};
 use crate::delta;
 use crate::files::FilesTable;
+use crate::iceberg::{self, Pointer};
 use crate::interface::properties::Properties;
 use crate::interface::{
     AsOf, Capability, Declaration, Definition, Notices, PartitionFilter, Redefinition, Revision,
@@ -72,7 +74,10 @@ impl Thing {
         let is_plain = match &target.base {
             Some(base) => {
                 let old = base.definition()?;
-                if old.schema == new.schema && old.properties == new.properties {
+                if old.schema == new.schema
+                    && old.properties == new.properties
+                    && old.sort_order == new.sort_order
+                {
                     return Ok(None);
                 }
                 base.check_supports(Capability::ChangeRows, "").is_err()
@@ -113,6 +118,9 @@ impl Catalog for Imagined {
 
     fn load(&self, id: &TableId, pins: &Pins) -> Result<Option<Arc<dyn Table>>> {
         match self.thing(id) {
+            Thing::Table { definition, .. } if let Some(table) = iceberg::stand_in(definition)? => {
+                Ok(Some(Arc::new(table)))
+            }
             Thing::Table {
                 definition,
                 is_plain,
@@ -152,6 +160,10 @@ impl Catalog for Imagined {
         }
         if let Some((database, _)) = id.database.rsplit_once('.') {
             self.check_database(database)?;
+        }
+        let is_in_warehouse = id.name.format().is_none() && id.database.matches('.').count() < 2;
+        if new.is_iceberg() && !is_in_warehouse {
+            return create_iceberg(Pointer::Folder(String::new()), None, new, pins);
         }
         if let Some(location) = &new.location {
             return create_outside(id, pins.location(location)?.resolved(), new, pins);

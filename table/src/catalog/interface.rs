@@ -11,7 +11,10 @@ use super::change::CatalogChange;
 use super::name::TableId;
 use super::pins::Pins;
 use super::view::View;
-use crate::interface::{CommitHandle, Definition, Redefinition, Repair, Table, Target};
+use crate::iceberg;
+use crate::interface::{
+    CommitHandle, Definition, DerivedPartition, Redefinition, Repair, Table, Target, Term,
+};
 
 /// A source of the names of tables.
 ///
@@ -97,6 +100,27 @@ pub trait Catalog {
     }
 }
 
+/// A catalog that a process is given by name, and that keeps its own databases.
+pub(super) trait NamedCatalog: Catalog {
+    fn has_database(&self, name: &str) -> Result<bool>;
+
+    /// Returns the change that creates a database. Without a location, the catalog chooses one.
+    fn create_database(&self, name: &str, location: Option<String>) -> CatalogChange;
+
+    /// Returns the change that drops a database which is empty by then.
+    fn drop_database(&self, name: &str) -> CatalogChange;
+
+    /// Returns the format of a new table whose statement names none, if the catalog decides it.
+    fn usual_format(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Returns the change that tells Spark of a table's Delta log, unless its entry does that.
+    fn registration_as_delta(&self, _id: &TableId, _pins: &Pins) -> Result<Option<CatalogChange>> {
+        Ok(None)
+    }
+}
+
 /// What a name stands for, in terms that no session's database or working directory can change.
 pub struct Identity {
     /// The name in full.
@@ -163,6 +187,8 @@ pub struct NewTable {
     pub declared: Result<Fields>,
     /// The names of the partition columns.
     pub partition_columns: Vec<String>,
+    /// All that `PARTITIONED BY` lists, the partition columns among it.
+    pub partition_terms: Vec<Term>,
     /// The format after `STORED AS` or `USING`, in lower case.
     pub format: Option<String>,
     /// The class after `ROW FORMAT SERDE`.
@@ -177,15 +203,32 @@ pub struct NewTable {
     pub comment: Option<String>,
     /// The id of the job's key, if it has one.
     pub transaction: Option<String>,
+    /// Whether the plan is only shown, checked or replayed, so that no catalog may hear of the table.
+    pub is_dry_run: bool,
 }
 
 impl NewTable {
+    /// Says whether the statement asks for an Iceberg table.
+    pub fn is_iceberg(&self) -> bool {
+        self.format.as_deref() == Some(iceberg::NAME)
+    }
+
     /// Defines the table at a place and with these columns, as yet without its properties.
     pub fn definition(&self, root: Location, columns: Fields) -> Result<Definition> {
-        Ok(Definition {
-            comment: self.comment.clone(),
-            ..Definition::new(root, columns, &self.partition_columns)?
-        })
+        let mut definition = if self.is_iceberg() {
+            let derived = |term: &Term| DerivedPartition {
+                name: term.to_string(),
+                term: term.clone(),
+            };
+            Definition {
+                derived_partitions: self.partition_terms.iter().map(derived).collect(),
+                ..Definition::new(root, columns, &[])?
+            }
+        } else {
+            Definition::new(root, columns, &self.partition_columns)?
+        };
+        definition.comment.clone_from(&self.comment);
+        Ok(definition)
     }
 }
 

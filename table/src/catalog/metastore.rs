@@ -1,4 +1,4 @@
-//! The names in a Hive Metastore.
+//! The names in a Hive Metastore or in Glue.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -8,60 +8,39 @@ use redeal_common::{Error, Result, nearest, with_near_name};
 use redeal_storage::Location;
 
 use super::change::CatalogChange;
+use super::iceberg::note_files_stay;
 use super::imagined::Thing;
-use super::interface::{Catalog, Creation, Identity, NewTable, PartitionWork};
-use super::metastore_creation::{Newcomer, spell_location};
+use super::interface::{Catalog, Creation, Identity, NamedCatalog, NewTable, PartitionWork};
+use super::metastore_creation::Newcomer;
 use super::metastore_views::{entry_of_view, read_view};
-use super::name::{METASTORE_PREFIX, TableId};
+use super::name::TableId;
 use super::paths::{no_hudi_table_at, no_table_at};
 use super::pins::Pins;
 use super::view::View;
 use crate::acid::AcidTable;
 use crate::hive::{
     Handle, HiveTable, Metastore, MetastoreChange, MetastoreEntry, Relisting, Statement,
-    parse_location,
 };
 use crate::hudi::View as HudiView;
-use crate::iceberg::{IcebergTable, location_of};
-use crate::interface::{Notices, PartitionEdit, Redefinition, Table};
+use crate::iceberg::Pointer;
+use crate::interface::{PartitionEdit, Redefinition, Table};
 
-/// The metastore that the coordinator was given, if it was given one.
+/// A Hive Metastore or Glue, as one statement sees it.
 pub(super) struct MetastoreCatalog {
-    metastore: Option<Metastore>,
+    pub metastore: Metastore,
     /// The folder of redeal's own warehouse, which no dropped table takes with it.
-    warehouse: Location,
+    pub warehouse: Location,
     pub statement: Statement,
 }
 
 impl MetastoreCatalog {
-    /// Opens the catalog for one statement, whose job may have been started `restarts` times before.
-    pub fn new(
-        metastore: Option<Metastore>,
-        warehouse: Location,
-        restarts: u32,
-        notices: &Notices,
-    ) -> Self {
-        Self {
-            metastore,
-            warehouse,
-            statement: Statement::new(restarts, notices.clone()),
-        }
-    }
-
-    fn client(&self) -> Result<&Metastore> {
-        self.metastore.as_ref().ok_or_else(|| {
-            Error::invalid("a name that starts with hive. needs a metastore")
-                .with_hint("pass --metastore thrift://HOST:PORT; on a cluster, to the coordinator")
-        })
-    }
-
-    fn handle(&self, id: &TableId) -> Result<Handle> {
-        Ok(self.client()?.handle(&id.database, id.table()))
+    fn handle(&self, id: &TableId) -> Handle {
+        self.metastore.handle(&id.database, id.table())
     }
 
     /// Fetches a table's entry, unless the name is free or a view's.
     fn table_entry(&self, id: &TableId) -> Result<Option<MetastoreEntry>> {
-        Ok(self.handle(id)?.entry()?.filter(|entry| !entry.is_view()))
+        Ok(self.handle(id).entry()?.filter(|entry| !entry.is_view()))
     }
 
     /// Fetches the entry of a table of plain files or of a Delta table. Refuses any other kind.
@@ -79,23 +58,10 @@ impl MetastoreCatalog {
         entry: &MetastoreEntry,
         pins: &Pins,
     ) -> Result<Option<Arc<dyn Table>>> {
-        let handle = self.handle(id)?;
+        let handle = self.handle(id);
         if entry.is_acid() {
             let listed = HiveTable::of_any_kind(handle, entry.clone(), &pins.access)?;
             let table = AcidTable::new(listed.within(&self.statement), pins.job, &pins.notices)?;
-            return Ok(Some(Arc::new(table)));
-        }
-        if entry.is_iceberg() {
-            let path = entry
-                .parameters()
-                .remove("metadata_location")
-                .ok_or_else(|| {
-                    Error::invalid(format!(
-                        "{handle} is an Iceberg table whose entry has no metadata_location"
-                    ))
-                    .with_hint("name the table by its path, as in iceberg.`path`")
-                })?;
-            let table = IcebergTable::open(&location_of(&path)?, &pins.access)?;
             return Ok(Some(Arc::new(table)));
         }
         if !entry.is_hudi() {
@@ -120,7 +86,7 @@ impl MetastoreCatalog {
         entry: MetastoreEntry,
         pins: &Pins,
     ) -> Result<Option<HiveTable>> {
-        let handle = self.handle(id)?;
+        let handle = self.handle(id);
         let now = HiveTable::of(handle, entry, &pins.access)?.within(&self.statement);
         let root = &now.definition.root;
         if pins.is_yet_to_come(root) || pins.is_yet_to_come(&root.resolved()) {
@@ -134,7 +100,7 @@ impl MetastoreCatalog {
 
     /// Fetches the entry of a name, if the name is a view's.
     fn view_entry(&self, id: &TableId) -> Result<Option<MetastoreEntry>> {
-        Ok(self.handle(id)?.entry()?.filter(MetastoreEntry::is_view))
+        Ok(self.handle(id).entry()?.filter(MetastoreEntry::is_view))
     }
 
     fn dropping(
@@ -145,38 +111,22 @@ impl MetastoreCatalog {
     ) -> Result<MetastoreChange> {
         MetastoreChange::drop(handle, entry, &self.warehouse, &pins.access, &pins.notices)
     }
+}
 
-    pub fn has_database(&self, name: &str) -> Result<bool> {
-        Ok(self.client()?.folder_of(name)?.is_some())
+impl NamedCatalog for MetastoreCatalog {
+    fn has_database(&self, name: &str) -> Result<bool> {
+        Ok(self.metastore.folder_of(name)?.is_some())
     }
 
-    /// Returns the change that creates a database. Without a location, the metastore chooses one.
-    pub fn create_database(
-        &self,
-        name: &str,
-        location: Option<&str>,
-        pins: &Pins,
-    ) -> Result<CatalogChange> {
-        let location = location
-            .map(|given| spell_location(given, pins))
-            .transpose()?;
-        if let Some(location) = &location {
-            pins.access.check(&parse_location(location)?)?;
-        }
-        Ok(MetastoreChange::create_database(self.client()?, name, location).into())
+    fn create_database(&self, name: &str, location: Option<String>) -> CatalogChange {
+        MetastoreChange::create_database(&self.metastore, name, location).into()
     }
 
-    /// Returns the change that drops a database which is empty by then.
-    pub fn drop_database(&self, name: &str) -> Result<CatalogChange> {
-        Ok(MetastoreChange::drop_database(self.client()?, name).into())
+    fn drop_database(&self, name: &str) -> CatalogChange {
+        MetastoreChange::drop_database(&self.metastore, name).into()
     }
 
-    /// Returns the change that tells Spark of a table's Delta log, unless its entry does that.
-    pub fn registration_as_delta(
-        &self,
-        id: &TableId,
-        pins: &Pins,
-    ) -> Result<Option<CatalogChange>> {
+    fn registration_as_delta(&self, id: &TableId, pins: &Pins) -> Result<Option<CatalogChange>> {
         match self.entry(id, pins)? {
             Some(table) => Ok(table.registration_as_delta()?.map(CatalogChange::from)),
             None => Ok(None),
@@ -227,21 +177,19 @@ fn table_of(entry: HiveTable, pins: &Pins) -> Result<Option<Arc<dyn Table>>> {
 
 impl Catalog for MetastoreCatalog {
     fn databases(&self) -> Result<BTreeSet<String>> {
-        match &self.metastore {
-            Some(client) => Ok(client.databases()?.into_iter().collect()),
-            None => Ok(BTreeSet::new()),
-        }
+        Ok(self.metastore.databases()?.into_iter().collect())
     }
 
     fn tables(&self, database: &str) -> Result<BTreeSet<String>> {
-        Ok(self.client()?.tables(database)?.into_iter().collect())
+        Ok(self.metastore.tables(database)?.into_iter().collect())
     }
 
     fn check_database(&self, database: &str) -> Result<()> {
-        match self.client()?.folder_of(database)? {
+        match self.metastore.folder_of(database)? {
             Some(_) => Ok(()),
             None => Err(Error::invalid(format!(
-                "the database {METASTORE_PREFIX}{database} does not exist"
+                "the database {}.{database} does not exist",
+                self.metastore.name
             ))),
         }
     }
@@ -250,6 +198,9 @@ impl Catalog for MetastoreCatalog {
         let Some(entry) = self.table_entry(id)? else {
             return Ok(None);
         };
+        if entry.is_iceberg() {
+            return pins.open_iceberg(Pointer::Metastore(self.handle(id)));
+        }
         if let Some(table) = self.read_only(id, &entry, pins)? {
             return Ok(Some(table));
         }
@@ -261,10 +212,9 @@ impl Catalog for MetastoreCatalog {
 
     fn identify(&self, id: &TableId, _: &Pins) -> Result<Identity> {
         let full_name = format!(
-            "{METASTORE_PREFIX}{}.{} at {}",
-            id.database,
-            id.table(),
-            self.client()?.addresses().join(",")
+            "{} at {}",
+            self.handle(id).logged_name(),
+            self.metastore.addresses().join(",")
         );
         Ok(Identity {
             place: full_name.clone(),
@@ -278,14 +228,10 @@ impl Catalog for MetastoreCatalog {
             return Ok(no_table_at(id.name, &entry.definition.root));
         }
         self.check_database(&id.database)?;
-        let error = Error::invalid(format!(
-            "the table {METASTORE_PREFIX}{}.{} does not exist",
-            id.database,
-            id.table()
-        ));
+        let error = Error::invalid(format!("the table {} does not exist", self.handle(id)));
         Ok(with_near_name(
             error,
-            nearest(id.table(), self.client()?.tables(&id.database)?),
+            nearest(id.table(), self.metastore.tables(&id.database)?),
         ))
     }
 
@@ -296,22 +242,31 @@ impl Catalog for MetastoreCatalog {
         pins: &'a Pins,
     ) -> Result<Creation<'a>> {
         if let Some(entry) = self.table_entry(id)? {
-            if entry.is_acid() || entry.is_hudi() || entry.is_iceberg() {
+            if entry.is_acid() || entry.is_hudi() {
                 return Ok(Creation::Exists(None));
             }
-            if let Some(entry) = self.as_pinned(id, entry, pins)? {
+            if entry.is_iceberg() {
+                if let Some(table) = self.load(id, pins)? {
+                    return Ok(Creation::Exists(Some(table)));
+                }
+            } else if let Some(entry) = self.as_pinned(id, entry, pins)? {
                 return Ok(Creation::Exists(table_of(entry, pins)?));
             }
         }
         self.check_database(&id.database)?;
-        Newcomer::new(self.handle(id)?, new, pins, self.statement.clone())?.creation(id.name)
+        Newcomer::new(self.handle(id), new, pins, self.statement.clone())?.creation(id.name)
     }
 
     fn drop_table(&self, id: &TableId, pins: &Pins) -> Result<Option<CatalogChange>> {
-        let handle = self.handle(id)?;
+        let handle = self.handle(id);
         let change = match handle.entry()? {
             None => MetastoreChange::rest_of_drop(&handle, &pins.access)?,
-            Some(entry) => Some(self.dropping(&handle, &entry, pins)?),
+            Some(entry) => {
+                if entry.is_iceberg() {
+                    note_files_stay(&handle, pins);
+                }
+                Some(self.dropping(&handle, &entry, pins)?)
+            }
         };
         Ok(change.map(CatalogChange::from))
     }
@@ -322,26 +277,28 @@ impl Catalog for MetastoreCatalog {
         change: &Redefinition,
         pins: &Pins,
     ) -> Result<Option<CatalogChange>> {
-        match self.entry(id, pins)? {
+        let entry = self.table_entry(id)?.filter(|entry| !entry.is_iceberg());
+        let table = entry.map(|entry| self.as_pinned(id, entry, pins));
+        match table.transpose()?.flatten() {
             Some(table) if !table.is_delta => Ok(Some(table.redefinition(change)?.into())),
             _ => Ok(None),
         }
     }
 
     fn rename(&self, from: &TableId, to: &TableId, pins: &Pins) -> Result<CatalogChange> {
-        let handle = self.handle(from)?;
+        let handle = self.handle(from);
         let Some(entry) = handle.entry()? else {
             return Err(self.missing(from, pins)?);
         };
-        Ok(MetastoreChange::rename(&handle, &entry, self.handle(to)?, &pins.access)?.into())
+        Ok(MetastoreChange::rename(&handle, &entry, self.handle(to), &pins.access)?.into())
     }
 
     fn views(&self, database: &str) -> Result<BTreeSet<String>> {
-        Ok(self.client()?.views(database)?.into_iter().collect())
+        Ok(self.metastore.views(database)?.into_iter().collect())
     }
 
     fn load_view(&self, id: &TableId, _: &Pins) -> Result<Option<View>> {
-        let handle = self.handle(id)?;
+        let handle = self.handle(id);
         Ok(self.view_entry(id)?.map(|entry| read_view(&handle, &entry)))
     }
 
@@ -352,7 +309,7 @@ impl Catalog for MetastoreCatalog {
         new: Option<View>,
         pins: &Pins,
     ) -> Result<CatalogChange> {
-        let handle = self.handle(id)?;
+        let handle = self.handle(id);
         let access = &pins.access;
         let old = self.view_entry(id)?.filter(|_| old.is_some());
         let new = new.map(|view| entry_of_view(&handle, old.as_ref(), &view));

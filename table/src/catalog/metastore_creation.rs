@@ -6,6 +6,7 @@ use redeal_formats::Format;
 use redeal_storage::{JOBS_FOLDER, Location, files_below};
 
 use super::change::CatalogChange;
+use super::iceberg::create_iceberg;
 use super::interface::{Creation, NewTable};
 use super::name::TableName;
 use super::paths::create_at;
@@ -15,6 +16,7 @@ use crate::hive::{
     self, DropTrace, Handle, HiveTable, Layout, MetastoreChange, MetastoreEntry, Neighbours,
     Placement, Statement, parse_location,
 };
+use crate::iceberg::Pointer;
 use crate::interface::Definition;
 use crate::interface::properties::Properties;
 
@@ -68,6 +70,10 @@ impl<'a> Newcomer<'a> {
     /// Decides what the statement comes to. `name` is the table's name as the statement gives it.
     pub fn creation(self, name: &TableName) -> Result<Creation<'a>> {
         let new = self.new;
+        if new.is_iceberg() {
+            let pointer = Pointer::Metastore(self.handle);
+            return create_iceberg(pointer, Some(self.location), new, self.pins);
+        }
         if let Some(repair) =
             DropTrace::repair(&self.root, &self.handle.metastore, &self.pins.access)?
         {

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 
 use redeal_common::{Error, Result, unsupported};
 
-use super::name::METASTORE_PREFIX;
 use super::view::{View, ViewColumn};
 use crate::hive::{DeclaredColumn, Handle, MetastoreEntry};
 
@@ -113,7 +112,7 @@ fn read_usable_view(handle: &Handle, entry: &MetastoreEntry) -> Result<View> {
     properties.retain(|key, _| !is_internal(key));
     Ok(View {
         text: entry.view_text(),
-        database: format!("{METASTORE_PREFIX}{}", database.to_lowercase()),
+        database: format!("{}.{}", handle.metastore.name, database.to_lowercase()),
         columns,
         timezone: parameters.get(TIME_ZONE).cloned(),
         comment: properties.remove("comment"),
@@ -177,7 +176,7 @@ pub(super) fn entry_of_view(
     parameters.extend(view.properties.clone());
     let mut put = |key: &str, value: &str| parameters.insert(key.into(), value.into());
 
-    let database = view.database.strip_prefix(METASTORE_PREFIX);
+    let database = (view.database).strip_prefix(&format!("{}.", handle.metastore.name));
     put(&format!("{NAMESPACE}.numParts"), "2");
     put(&format!("{NAMESPACE}.part.0"), SPARK_CATALOG);
     put(

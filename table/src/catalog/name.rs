@@ -10,8 +10,6 @@ use crate::{hudi, iceberg};
 
 /// The database that is in use until a script chooses another.
 pub const DEFAULT_DATABASE: &str = "default";
-/// The start of the name of a metastore's database. No database of the warehouse holds a dot.
-pub(super) const METASTORE_PREFIX: &str = "hive.";
 /// The start of a database's name that is the warehouse's, whichever catalog is in use.
 pub(super) const WAREHOUSE_PREFIX: &str = "warehouse.";
 /// The end of the key of a version's option whose value is an expression.
@@ -157,10 +155,16 @@ pub(super) fn check_name(name: &str) -> Result<()> {
 
 /// Refuses a text that cannot name a database of any catalog.
 pub fn check_database_name(name: &str) -> Result<()> {
+    catalog_of(name).map(check_name).transpose()?;
     check_name(without_catalog(name))
+}
+
+/// Returns the catalog that the name of a database starts with. No database's own name holds a dot.
+pub(super) fn catalog_of(database: &str) -> Option<&str> {
+    database.split_once('.').map(|(catalog, _)| catalog)
 }
 
 /// Returns the name that a database has within its catalog.
 pub fn without_catalog(database: &str) -> &str {
-    database.strip_prefix(METASTORE_PREFIX).unwrap_or(database)
+    database.split_once('.').map_or(database, |(_, own)| own)
 }

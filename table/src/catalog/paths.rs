@@ -9,14 +9,15 @@ use redeal_formats::{Format, Options, Zone};
 use redeal_storage::{Location, Node, Tree, digest_in_name};
 
 use super::change::CatalogChange;
+use super::iceberg::create_iceberg;
 use super::interface::{Catalog, Creation, Identity, NewTable, Syntax};
 use super::name::{TableId, TableName, names_files};
 use super::pins::Pins;
 use crate::files::{FilesTable, PlainFiles};
 use crate::hudi::{self, View};
-use crate::iceberg::{self, IcebergTable};
+use crate::iceberg::{self, IcebergTable, Pointer};
 use crate::interface::{PathFormat, Table};
-use crate::registry::{DEFAULT_FORMAT, path_format};
+use crate::registry::{DEFAULT_FORMAT, path_format, table_around};
 
 pub(super) struct Paths<'a> {
     pub syntax: &'a dyn Syntax,
@@ -111,7 +112,7 @@ impl Catalog for Paths<'_> {
             return Err(unsupported("creating a Hudi table"));
         }
         if id.database == iceberg::NAME {
-            return Err(unsupported("creating an Iceberg table"));
+            return create_iceberg_at(&pins.location(id.table())?, new, pins);
         }
         let root = pins.location(id.table())?;
         if let Some(table) = pins.open(&root)? {
@@ -132,17 +133,39 @@ impl Catalog for Paths<'_> {
 }
 
 fn open_iceberg(path: &Location, pins: &Pins) -> Result<Option<Arc<dyn Table>>> {
-    let Some(file) = iceberg::current_metadata_file(path, &pins.access)? else {
-        return Ok(None);
-    };
-    let table = IcebergTable::open(&file, &pins.access)?;
-    let root = table.definition()?.root.resolved();
-    if file.resolved().below(&root).is_none() {
-        pins.notices.push(format!(
-            "warning: {file} is the metadata of a table at {root}, whose files are read"
+    let table = pins.pin_iceberg(IcebergTable::at(path, &pins.access)?)?;
+    if let Some(table) = &table {
+        let root = table.definition()?.root.resolved();
+        if path.resolved().below(&root).is_none() {
+            pins.notices.push(format!(
+                "warning: {path} has the metadata of a table at {root}, whose files are read"
+            ));
+        }
+    }
+    Ok(table)
+}
+
+fn create_iceberg_at<'a>(
+    path: &Location,
+    new: &'a NewTable,
+    pins: &'a Pins,
+) -> Result<Creation<'a>> {
+    if let Some(table) = open_iceberg(path, pins)? {
+        return Ok(Creation::Exists(Some(table)));
+    }
+    if !new.is_iceberg() || new.location.is_some() {
+        return Err(Error::invalid(
+            "a table at an Iceberg path takes neither another format nor a LOCATION",
         ));
     }
-    Ok(Some(Arc::new(table)))
+    let root = path.resolved();
+    if let Some(table) = table_around(&root, &pins.access)? {
+        return Err(Error::invalid(format!(
+            "cannot create a table at {root}: the VACUUM of the table at {table} would delete it"
+        )));
+    }
+    let folder = root.text()?;
+    create_iceberg(Pointer::Folder(folder.clone()), Some(folder), new, pins)
 }
 
 pub(super) fn no_table_at(name: &TableName, root: &Location) -> Error {
@@ -202,6 +225,11 @@ pub(super) fn format_for(
                 "{name} will hold Parquet files, as every table that redeal writes does"
             ));
             DEFAULT_FORMAT
+        }
+        Some(iceberg::NAME) => {
+            return Err(unsupported("an Iceberg table in the warehouse").with_hint(
+                "name it in a catalog that --catalog gives, or by a path, as in iceberg.`folder`",
+            ));
         }
         Some(other) => path_format(other).ok_or_else(|| {
             unsupported(format!(

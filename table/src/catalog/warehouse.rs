@@ -60,6 +60,7 @@ impl Warehouse {
         match change {
             CatalogChange::Nothing => {}
             CatalogChange::Metastore(change) => change.make()?,
+            CatalogChange::Rest(change) => change.make()?,
             CatalogChange::CreateDatabase(database) => {
                 self.folder(database)
                     .join(ENTRIES)
@@ -137,6 +138,7 @@ impl Warehouse {
         Ok(match change {
             CatalogChange::Nothing => true,
             CatalogChange::Metastore(change) => change.is_made()?,
+            CatalogChange::Rest(change) => change.is_made()?,
             CatalogChange::CreateDatabase(database) => self.has_database(database)?,
             CatalogChange::DropDatabase(database) => !self.has_database(database)?,
             CatalogChange::Entry {

@@ -58,7 +58,7 @@ pub(super) fn begin_change(
         replaces_table: false,
         notices,
     };
-    Target::new(definition, Some(table), files, write)
+    Ok(Target::new(definition, Some(table), files, write))
 }
 
 /// Starts the write that creates a table with these properties.
@@ -76,7 +76,7 @@ pub(crate) fn begin_creation(
         replaces_table: false,
         notices: notices.clone(),
     };
-    Target::new(definition, None, files, write)
+    Ok(Target::new(definition, None, files, write))
 }
 
 /// Starts the write of `CREATE OR REPLACE TABLE`. Its rows are planned as those of a new table are.
@@ -103,7 +103,7 @@ pub(super) fn begin_replacement(
         replaces_table: true,
         notices: notices.clone(),
     };
-    Target::new(definition, None, files, write)
+    Ok(Target::new(definition, None, files, write))
 }
 
 fn check_may_remove(definition: &Definition) -> Result<()> {
@@ -130,7 +130,7 @@ pub(crate) fn begin_conversion(
         replaces_table: false,
         notices: notices.clone(),
     };
-    Target::new(definition, None, files, write)
+    Ok(Target::new(definition, None, files, write))
 }
 
 impl DeltaWrite {
@@ -306,6 +306,7 @@ impl PendingWrite for DeltaWrite {
                 set_properties(definition, &[], &self.notices)?;
                 follow_mode(definition, mode)
             }
+            Redefinition::SortOrder(_) => Err(Redefinition::no_sort_order()),
             Redefinition::Columns(alter) => {
                 let columns = alter(&ColumnRules {
                     columns: definition.schema.fields(),

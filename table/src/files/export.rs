@@ -247,7 +247,12 @@ pub fn begin_export(definition: Definition, is_json: bool) -> Result<Target> {
         ..FileSpec::plain(&definition.root)
     };
     let receipt = if is_json { HIDDEN_RECEIPT } else { RECEIPT };
-    Target::new(definition, None, files, PendingExport { receipt })
+    Ok(Target::new(
+        definition,
+        None,
+        files,
+        PendingExport { receipt },
+    ))
 }
 
 /// The format of an export.

@@ -136,6 +136,7 @@ impl Table for FilesTable {
         };
         let described = self.described.clone().unwrap_or_default();
         Ok(Declaration {
+            derived_partitions: Vec::new(),
             columns,
             partition_columns,
             is_external: true,

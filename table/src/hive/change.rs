@@ -395,10 +395,11 @@ impl MetastoreChange {
 impl fmt::Display for MetastoreChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let handle = &self.handle;
+        let catalog = &handle.metastore.name;
         let database = &handle.database;
         match &self.action {
-            Action::CreateDatabase { .. } => write!(f, "create the database hive.{database}"),
-            Action::DropDatabase => write!(f, "drop the database hive.{database}"),
+            Action::CreateDatabase { .. } => write!(f, "create the database {catalog}.{database}"),
+            Action::DropDatabase => write!(f, "drop the database {catalog}.{database}"),
             Action::Create(_) => write!(f, "define {handle}"),
             Action::Alter { .. } => write!(f, "redefine {handle}"),
             Action::Rename(renaming) => write!(f, "rename {handle} to {}", renaming.to),

@@ -2,6 +2,8 @@
 
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use redeal_common::{Error, Result};
@@ -12,6 +14,7 @@ use thrift::protocol::{
 };
 
 use super::entry::MetastoreEntry;
+use super::glue::{self, Glue};
 use super::mutation::Call;
 use super::wire::{Record, Value};
 
@@ -56,11 +59,25 @@ fn unknown_method(method: &str) -> Error {
     Error::data(format!("the metastore does not have the method {method}"))
 }
 
-/// The addresses of one Hive Metastore, and how long a call to it may take.
+/// The name of the catalog that `--metastore` gives.
+pub(crate) const DEFAULT_NAME: &str = "hive";
+
+/// The addresses of one Hive Metastore, and how long a call to it may take. Glue counts as a
+/// metastore whose one address is `glue://REGION`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Metastore {
+pub(crate) struct Metastore {
+    /// The name by which statements know the catalog. The first release stored none.
+    #[serde(default = "default_name")]
+    pub name: String,
     addresses: Vec<String>,
     timeout: Duration,
+    /// The turn of the address that has answered last. Clones share it.
+    #[serde(skip)]
+    last_turn: Arc<AtomicUsize>,
+}
+
+fn default_name() -> String {
+    DEFAULT_NAME.into()
 }
 
 /// A table's name, and where to ask for it.
@@ -116,18 +133,39 @@ impl Metastore {
 
     /// Describes a metastore, without connecting to it. The URLs all lead to that one metastore,
     /// and are tried in turn.
-    pub fn new(urls: &[String], timeout: Duration) -> Result<Self> {
-        let addresses = urls.iter().map(|url| parse_address(url));
+    pub fn new(name: &str, urls: &[String], timeout: Duration) -> Result<Self> {
+        let addresses = match urls {
+            [url] if url.starts_with(glue::SCHEME) => vec![glue::parse_address(url)?],
+            _ => (urls.iter().map(|url| parse_address(url))).collect::<Result<_>>()?,
+        };
         Ok(Self {
-            addresses: addresses.collect::<Result<_>>()?,
+            name: name.into(),
+            addresses,
             timeout,
+            last_turn: Arc::default(),
         })
+    }
+
+    fn glue(&self) -> Option<Glue> {
+        Glue::at(self.addresses.first()?, self.timeout)
+    }
+
+    pub fn is_glue(&self) -> bool {
+        self.glue().is_some()
+    }
+
+    /// Returns the turn of an address that is likely to answer.
+    pub(super) fn last_turn(&self) -> usize {
+        self.last_turn.load(Ordering::Relaxed)
     }
 
     /// Sends one call to the address whose `turn` it is. After a transient error the call may have
     /// had its effect, or may yet. After any other error it has had none. Returns `None` if the
     /// metastore does not have the method.
     fn call(&self, turn: usize, method: &str, arguments: &Record) -> Result<Option<Record>> {
+        if let Some(glue) = self.glue() {
+            return glue.call(method, arguments);
+        }
         let address = self
             .addresses
             .get(turn % self.addresses.len().max(1))
@@ -135,7 +173,10 @@ impl Metastore {
             .unwrap_or_default();
         let deadline = Instant::now() + self.timeout;
         let cause = match self.exchange(&address, deadline, method, arguments) {
-            Ok((TMessageType::Reply, reply)) => return Ok(Some(reply)),
+            Ok((TMessageType::Reply, reply)) => {
+                self.last_turn.store(turn, Ordering::Relaxed);
+                return Ok(Some(reply));
+            }
             Ok((_, exception)) if exception.number(2) == UNKNOWN_METHOD => return Ok(None),
             Ok((_, exception)) => {
                 return Err(Error::data(format!(
@@ -319,6 +360,11 @@ impl Handle {
             .with(2, &*self.table)
     }
 
+    /// Returns the name by which the table's log knows it, whatever its catalog is called.
+    pub fn logged_name(&self) -> String {
+        format!("{DEFAULT_NAME}.{}.{}", self.database, self.table)
+    }
+
     /// Returns the table's entry, or `None` if there is no such table.
     pub fn entry(&self) -> Result<Option<MetastoreEntry>> {
         const NO_SUCH_TABLE: Option<i16> = Some(2);
@@ -372,6 +418,10 @@ impl Handle {
 
 impl std::fmt::Display for Handle {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "hive.{}.{}", self.database, self.table)
+        write!(
+            f,
+            "{}.{}.{}",
+            self.metastore.name, self.database, self.table
+        )
     }
 }

@@ -339,7 +339,7 @@ impl<'a> Attempt<'a> {
         let table = swap.current(planned)?;
         let mut intent = Intent {
             format: FORMAT,
-            table: swap.handle.to_string(),
+            table: swap.handle.logged_name(),
             created: table.entry.created(),
             birth: (!swap.is_new).then(|| table.entry.birth()),
             deletions: swap.deletions.clone(),

@@ -1,4 +1,4 @@
-//! Tables in a Hive Metastore. Their partitions are folders, which readers list.
+//! Tables in a Hive Metastore or in Glue. Their partitions are folders, which readers list.
 //!
 //! A job writes to a fresh folder, `_redeal/<job>` below the table's own, and then points
 //! partitions there. It first puts what it is about to do in `_redeal/log`, which also orders
@@ -19,8 +19,10 @@ mod entry;
 mod exchanges;
 mod field_ids;
 mod former_folders;
+mod glue;
 mod handle;
 mod history;
+mod iceberg_entry;
 mod interface;
 mod log;
 mod mutation;
@@ -45,13 +47,15 @@ mod view_entry;
 mod wire;
 mod write;
 mod write_ids;
+mod write_lock;
 
 pub use change::MetastoreChange;
 pub(crate) use client::Handle;
-pub use client::Metastore;
+pub(crate) use client::{DEFAULT_NAME, Metastore};
 pub(crate) use drop_trace::DropTrace;
 pub(crate) use entry::{MetastoreEntry, parse_location};
 pub(crate) use handle::Hive;
+pub(crate) use iceberg_entry::Repointing;
 pub(crate) use neighbours::Neighbours;
 pub(crate) use new_entry::{Layout, Placement};
 pub(crate) use partition_edits::Relisting;

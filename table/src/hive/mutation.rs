@@ -4,6 +4,7 @@ use redeal_common::Result;
 
 use super::client::Handle;
 use super::entry::MetastoreEntry;
+use super::iceberg_entry::METADATA_LOCATION;
 use super::wire::{Pairs, Record, Value};
 
 /// The value of each call's argument `deleteData`.
@@ -15,6 +16,8 @@ pub(super) enum Mutation {
     AlterTable(MetastoreEntry),
     /// Alters the table, and gives its columns to all of its partitions.
     AlterTableAndPartitions(MetastoreEntry),
+    /// Alters an Iceberg table. A metastore that can, checks that it still has this metadata file.
+    Repoint(MetastoreEntry, String),
     DropTable,
     Add(Vec<MetastoreEntry>),
     Alter(Vec<MetastoreEntry>),
@@ -86,6 +89,15 @@ impl Handle {
             Mutation::AlterTable(table) => alter_table(table, &[keep_statistics]),
             Mutation::AlterTableAndPartitions(table) => {
                 alter_table(table, &[keep_statistics, "CASCADE"])
+            }
+            Mutation::Repoint(table, old) => {
+                let pairs = Pairs::from([
+                    (keep_statistics.into(), "true".into()),
+                    ("expected_parameter_key".into(), METADATA_LOCATION.into()),
+                    ("expected_parameter_value".into(), old),
+                ]);
+                let (method, arguments) = alter_table(table, &[]);
+                (method, arguments.with(4, Record::default().with(1, &pairs)))
             }
             Mutation::DropTable => ("drop_table", self.arguments().with(3, KEEP_FILES)),
             Mutation::Add(partitions) => (

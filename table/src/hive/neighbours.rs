@@ -47,7 +47,7 @@ impl Neighbours {
         let mut tables_left = MAX_TABLES;
         for database in &mut databases {
             if let Some(Ok(folder)) = database.folder.as_deref().map(parse_location) {
-                let name = format!("the database hive.{}", database.name);
+                let name = format!("the database {}.{}", metastore.name, database.name);
                 found.databases.push((folder.resolved(), name));
             }
             if database.name == own.database {

@@ -67,6 +67,15 @@ impl Layout {
         )
     }
 
+    /// Hive's own classes are stand-ins in the entry of an Iceberg table.
+    pub(super) fn iceberg() -> Self {
+        Self::new(
+            "org.apache.hadoop.mapred.FileInputFormat".into(),
+            "org.apache.hadoop.mapred.FileOutputFormat".into(),
+            format!("{HIVE_SERDES}.lazy.LazySimpleSerDe"),
+        )
+    }
+
     /// Describes text files with a SerDe's class, or else with Hive's usual one for the format.
     /// `options` are those of `ROW FORMAT` and `SERDEPROPERTIES`.
     pub fn text(format: Format, serde: Option<&str>, options: &[(String, String)]) -> Result<Self> {
@@ -114,7 +123,7 @@ impl Layout {
     }
 
     /// Returns the `StorageDescriptor` of files with these columns.
-    fn storage(&self, columns: &[FieldRef], location: &str) -> Result<Record> {
+    pub(super) fn storage(&self, columns: &[FieldRef], location: &str) -> Result<Record> {
         let mut serde_parameters = self.serde_parameters.clone();
         let mut columns = columns.to_vec();
         if self.provider.is_some() {

@@ -19,15 +19,15 @@ use super::write_ids::{Snapshot, ValidIds};
 /// Hive's default is to abort a transaction after five minutes without a heartbeat.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const LOCK_POLL: Duration = Duration::from_millis(200);
-const CLIENT: &str = "redeal";
+pub(super) const CLIENT: &str = "redeal";
 
 // The values of the metastore's enums.
 const SHARED_READ: Value = Value::I32(1);
-const TABLE_LEVEL: Value = Value::I32(2);
+pub(super) const TABLE_LEVEL: Value = Value::I32(2);
 const PARTITION_LEVEL: Value = Value::I32(3);
 const SELECT: Value = Value::I32(1);
-const ACQUIRED: i32 = 1;
-const WAITING: i32 = 2;
+pub(super) const ACQUIRED: i32 = 1;
+pub(super) const WAITING: i32 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Transaction {
@@ -117,6 +117,10 @@ impl ReadLock {
             is_stored: false,
             _stop: stop,
         })
+    }
+
+    pub(super) fn is_in(&self, metastore: &Metastore) -> bool {
+        self.transaction.metastore.addresses() == metastore.addresses()
     }
 
     /// Locks a table and some of its partitions. It waits for a writer's exclusive lock for as long

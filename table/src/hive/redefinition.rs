@@ -76,6 +76,7 @@ impl HiveTable {
                 }
                 self.with_properties(&parameters)?
             }
+            Redefinition::SortOrder(_) => return Err(Redefinition::no_sort_order()),
             Redefinition::Columns(alter) => self.with_columns(&alter(&ColumnRules {
                 columns: self.source.schema.fields(),
                 partition_columns: &self.source.partitioning.names(),

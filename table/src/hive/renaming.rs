@@ -7,7 +7,7 @@
 //! redeal copies that folder, renames and repoints the table in one call, and deletes the old
 //! folder.
 
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, unsupported};
 use redeal_storage::{Access, JOBS_FOLDER, Location, for_each_file, table_root};
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +49,9 @@ impl MetastoreChange {
         to: Handle,
         access: &Access,
     ) -> Result<Self> {
+        if from.metastore.is_glue() {
+            return Err(unsupported("renaming in Glue, which has no such call,"));
+        }
         types::plain(&to.table)?;
         let mut folders = None;
         if !entry.is_view() {
@@ -209,9 +212,9 @@ impl Renaming {
                 let mut names = Vec::from_iter(entry.parameter(FORMER_NAMES));
                 if !names
                     .iter()
-                    .any(|known| known.split(',').any(|name| name == from.to_string()))
+                    .any(|known| known.split(',').any(|name| name == from.logged_name()))
                 {
-                    names.push(from.to_string());
+                    names.push(from.logged_name());
                 }
                 entry.with_parameter(FORMER_NAMES, &names.join(","))
             }

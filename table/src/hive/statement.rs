@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use redeal_common::{Error, JobId, Result};
+use redeal_common::{Error, JobId, Result, unsupported};
 
 use super::client::Handle;
 use super::clock::ScannedPartition;
@@ -51,6 +51,11 @@ impl Statement {
                 "{table} is a Hive ACID table, and reading one needs a metastore of Hive 3 or later"
             ))
         })?;
+        if !lock.is_in(&table.metastore) {
+            return Err(unsupported(
+                "reading the ACID tables of two metastores in one statement",
+            ));
+        }
         act(lock)
     }
 

@@ -31,7 +31,7 @@ impl Version {
         let intent = &self.intent;
         let former_names = entry.parameter(FORMER_NAMES).unwrap_or_default();
         let had_the_name = former_names.split(',').any(|name| name == intent.table);
-        if intent.table != handle.to_string() && !had_the_name {
+        if intent.table != handle.logged_name() && !had_the_name {
             return false;
         }
         match (&intent.create, &intent.birth) {

@@ -36,12 +36,12 @@ pub(super) fn begin_write(table: Arc<HiveTable>, job: JobId) -> Result<Target> {
         max_lengths: table.entry.max_lengths(),
     };
     let base = (!table.is_new).then(|| Arc::clone(&table) as Arc<dyn Table>);
-    Target::new(
+    Ok(Target::new(
         table.definition.clone(),
         base,
         files,
         HiveWrite { table, folder },
-    )
+    ))
 }
 
 impl PendingWrite for HiveWrite {

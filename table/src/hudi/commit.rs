@@ -117,10 +117,7 @@ pub(super) fn for_each_batch(
         columns: Columns::Declared,
         fields,
     };
-    let batch = BatchSize {
-        rows: 8192,
-        bytes: 8 << 20,
-    };
+    let batch = BatchSize::default();
     let mut rows = reading.rows(pinned, None, &reading.fields, batch)?;
     while let Some(columns) = rows.next_columns()? {
         visit(columns)?;

@@ -59,6 +59,14 @@ impl<'a> DeleteIndex<'a> {
         Ok(())
     }
 
+    /// Returns the delete files that apply to a data file.
+    pub fn applying_to(&self, data: &Entry) -> impl Iterator<Item = &'a Entry> {
+        let of_file = self.by_path.get(&data.path).into_iter().flatten();
+        let of_partition = self.by_partition.get(&data.partition).into_iter().flatten();
+        let candidates = of_file.chain(of_partition).chain(&self.global).copied();
+        candidates.filter(move |deletes| applies(deletes, data))
+    }
+
     /// Returns the overlay of a data file, if any deletes apply to it. `path_to` gives the column
     /// and the fields that lead to the field of an id.
     pub fn overlay(
@@ -67,17 +75,12 @@ impl<'a> DeleteIndex<'a> {
         path_to: impl Fn(i64) -> Result<Vec<FieldRef>>,
         access: &Access,
     ) -> Result<Option<Overlay>> {
-        let of_file = self.by_path.get(&data.path).into_iter().flatten();
-        let of_partition = self.by_partition.get(&data.partition).into_iter().flatten();
         let mut reference = Reference {
             data_file: data.path.clone(),
             ..Reference::default()
         };
         let mut by_ids = BTreeMap::<_, Vec<_>>::new();
-        for deletes in of_file.chain(of_partition).chain(&self.global) {
-            if !applies(deletes, data) {
-                continue;
-            }
+        for deletes in self.applying_to(data) {
             let file = DeleteFile {
                 path: deletes.location(access)?,
                 rows: deletes.rows,

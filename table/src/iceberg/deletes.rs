@@ -12,17 +12,21 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use redeal_common::{Error, Result};
+use redeal_common::{Error, Result, check_cancelled};
 use redeal_formats::nested::hide;
 use redeal_formats::{
-    Bound, Column, Columns, Condition, FileRows, Format, Options, PinnedFile, Reading,
+    BatchSize, Bound, Column, Columns, Condition, FileRows, Format, Options, PinnedFile, Reading,
     decode_schema,
 };
-use redeal_storage::{Location, Node};
+use redeal_proto::StoredWrite;
+use redeal_storage::{Access, Location, Node};
 use serde::{Deserialize, Serialize};
 
 use super::NAME;
-use crate::interface::{Layer, Layers, RowPositions, SplitToRead, TableFormat};
+use super::commit::IcebergCommit;
+use crate::interface::{
+    CommitHandle, Layer, Layers, RowPositions, ScanFile, SplitToRead, TableFormat,
+};
 
 /// About what a key takes in the set, beside its own bytes.
 const BYTES_PER_KEY: u64 = 64;
@@ -76,20 +80,52 @@ impl TableFormat for Iceberg {
         NAME
     }
 
-    fn open_layers(&self, reference: &str, split: &SplitToRead) -> Result<Layers> {
-        let reference: Reference = serde_json::from_str(reference).map_err(Error::internal)?;
-        let rows = split.rows(split.wanted)?;
-        let span = rows.span.clone().map(|span| span.rows).unwrap_or_default();
-        let vector = reference.vector.as_ref().map(Vector::read);
-        let mut deleted = vector.transpose()?.unwrap_or_default();
-        for file in &reference.positions {
-            deleted.add(file.positions_in(&reference.data_file, &span, split)?);
-        }
-        for equalities in &reference.equalities {
-            deleted.add(Matcher::new(equalities, split)?.find(span.start)?);
-        }
-        Ok(Box::new(std::iter::once(Ok(Layer { rows, deleted }))))
+    fn restore_commit(
+        &self,
+        stored: &StoredWrite,
+        access: &Access,
+    ) -> Result<Box<dyn CommitHandle>> {
+        Ok(Box::new(IcebergCommit::restore(stored, access)?))
     }
+
+    fn open_layers(&self, reference: &str, split: &SplitToRead) -> Result<Layers> {
+        Ok(Box::new(std::iter::once(Ok(open_layer(reference, split)?))))
+    }
+}
+
+/// Counts the rows that a data file's overlay deletes.
+pub(super) fn count_deleted(file: &ScanFile, reading: &Reading) -> Result<u64> {
+    const MEMORY: u64 = 32 << 20;
+    let Some(overlay) = &file.overlay else {
+        return Ok(0);
+    };
+    let whole = SplitToRead {
+        file: file.pinned().open_for_rows()?,
+        extent: None,
+        reading,
+        wanted: &Fields::empty(),
+        batch: BatchSize::default(),
+        memory: MEMORY,
+        check_wanted: &check_cancelled,
+    };
+    let mut deleted = open_layer(&overlay.reference, &whole)?.deleted;
+    deleted.keep_within(0..file.rows.unwrap_or(u64::MAX));
+    Ok(deleted.count())
+}
+
+fn open_layer(reference: &str, split: &SplitToRead) -> Result<Layer> {
+    let reference: Reference = serde_json::from_str(reference).map_err(Error::internal)?;
+    let rows = split.rows(split.wanted)?;
+    let span = rows.span.clone().map(|span| span.rows).unwrap_or_default();
+    let vector = reference.vector.as_ref().map(Vector::read);
+    let mut deleted = vector.transpose()?.unwrap_or_default();
+    for file in &reference.positions {
+        deleted.add(file.positions_in(&reference.data_file, &span, split)?);
+    }
+    for equalities in &reference.equalities {
+        deleted.add(Matcher::new(equalities, split)?.find(span.start)?);
+    }
+    Ok(Layer { rows, deleted })
 }
 
 fn parquet(columns: Columns, fields: Fields) -> Reading {

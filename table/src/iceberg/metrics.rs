@@ -9,13 +9,15 @@ use redeal_formats::{Bound, Bounds, Column, Condition, Reading};
 use redeal_proto::Deletes;
 use redeal_storage::{Access, Location};
 
-use super::manifests::Entry;
+use super::manifests::{Content, Entry};
+use super::pruning::Spread;
 use super::schema::id_of;
+use super::spec::Spec;
 use crate::interface::FileMetadata;
 
-/// Returns the column, or the field of a struct, that a condition names.
-pub(super) fn field_of<'a>(columns: &'a Fields, column: &Column) -> Option<&'a Field> {
-    let (name, inner) = column.path.split_first()?;
+/// Returns the column, or the field of a struct, to which some names lead.
+pub(super) fn field_at<'a>(columns: &'a Fields, path: &[String]) -> Option<&'a Field> {
+    let (name, inner) = path.split_first()?;
     let mut field = &columns[position_of(columns, name)?];
     for name in inner {
         let DataType::Struct(fields) = field.data_type() else {
@@ -30,13 +32,15 @@ pub(super) fn field_of<'a>(columns: &'a Fields, column: &Column) -> Option<&'a F
 #[derive(Debug)]
 pub(super) struct Metrics {
     pub entry: Arc<Entry>,
+    /// The spec of the file's partition.
+    pub spec: Arc<Spec>,
     /// The bounds of an imported file's timestamps may be in another unit.
     pub may_be_imported: bool,
 }
 
 impl Metrics {
     fn bounds(&self, column: &Column, reading: &Reading) -> Option<Bounds> {
-        let field = field_of(&reading.fields, column)?;
+        let field = field_at(&reading.fields, &column.path)?;
         let id = id_of(field)?;
         let is_in_doubt =
             self.may_be_imported && matches!(field.data_type(), DataType::Timestamp(..));
@@ -57,7 +61,12 @@ impl FileMetadata for Metrics {
     }
 
     fn may_meet(&self, condition: &Condition, reading: &Reading, _: Option<u64>) -> bool {
-        condition.may_hold(&|column| self.bounds(column, reading))
+        let values = &self.entry.partition.values;
+        let spread_of = |at, _: &DataType| values.get(at).map(Spread::of_one);
+        // The bounds of a delete file are those of its keys, and not of the rows that it deletes.
+        let has_bounds = self.entry.content == Content::Data;
+        self.spec.may_meet(condition, &reading.fields, &spread_of)
+            && (!has_bounds || condition.may_hold(&|column| self.bounds(column, reading)))
     }
 
     fn ranges(&self, columns: &[Column], reading: &Reading) -> Vec<Option<(Bound, Bound)>> {

@@ -8,41 +8,65 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use redeal_common::{Error, Result, unsupported};
 use redeal_formats::columns::{map_of, timestamp_type};
 use redeal_formats::{NAMES_WITHOUT_ID, VALUE_IF_ABSENT, field_id};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::interface::properties::Properties;
 
 const NAME_MAPPING: &str = "schema.name-mapping.default";
 /// The key of a field's metadata that holds Iceberg's name for its type, if that is flat.
-const ICEBERG_TYPE: &str = "iceberg.type";
+pub(super) const ICEBERG_TYPE: &str = "iceberg.type";
 
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "struct", rename_all = "kebab-case")]
 pub(super) struct Schema {
     #[serde(rename = "schema-id", default)]
     pub id: i32,
-    fields: Vec<SchemaField>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub identifier_field_ids: Vec<i64>,
+    pub fields: Vec<SchemaField>,
 }
 
-#[derive(Deserialize)]
-struct SchemaField {
-    id: i32,
-    name: String,
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct SchemaField {
+    pub id: i32,
+    pub name: String,
+    #[serde(default)]
+    pub required: bool,
     #[serde(rename = "type")]
-    data_type: Type,
-    doc: Option<String>,
+    pub data_type: Type,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doc: Option<String>,
     /// The field's value in the rows from before it was added.
     #[serde(rename = "initial-default", default)]
-    initial_default: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub initial_default: Value,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Type {
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(
+    tag = "type",
+    rename_all = "lowercase",
+    rename_all_fields = "kebab-case"
+)]
+pub(super) enum Type {
+    Struct {
+        fields: Vec<SchemaField>,
+    },
+    List {
+        element_id: i32,
+        element: Box<Type>,
+        element_required: bool,
+    },
+    Map {
+        key_id: i32,
+        key: Box<Type>,
+        value_id: i32,
+        value: Box<Type>,
+        value_required: bool,
+    },
+    #[serde(untagged)]
     Flat(String),
-    Struct { fields: Vec<SchemaField> },
-    List { element: Box<Type> },
-    Map { key: Box<Type>, value: Box<Type> },
 }
 
 /// The names that each field has in the files that were written without ids, by its id.
@@ -78,6 +102,7 @@ impl NameMapping {
 }
 
 impl Schema {
+    /// Returns the columns as a scan reads them from files.
     pub fn columns(&self, mapping: &NameMapping) -> Result<Fields> {
         let columns = self.fields.iter();
         columns.map(|column| column.to_arrow(mapping)).collect()
@@ -129,13 +154,15 @@ impl Type {
                 let fields = fields.iter().map(|field| field.to_arrow(mapping));
                 DataType::Struct(fields.collect::<Result<_>>()?)
             }
-            Self::List { element } => DataType::new_list(element.to_arrow(mapping)?, true),
-            Self::Map { key, value } => map_of(key.to_arrow(mapping)?, value.to_arrow(mapping)?),
+            Self::List { element, .. } => DataType::new_list(element.to_arrow(mapping)?, true),
+            Self::Map { key, value, .. } => {
+                map_of(key.to_arrow(mapping)?, value.to_arrow(mapping)?)
+            }
         })
     }
 }
 
-fn flat_type(name: &str) -> Option<DataType> {
+pub(super) fn flat_type(name: &str) -> Option<DataType> {
     Some(match name {
         "unknown" => DataType::Null,
         "boolean" => DataType::Boolean,

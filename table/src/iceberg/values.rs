@@ -1,6 +1,12 @@
 //! The single values that manifests hold: those of partitions, and the bounds of columns.
 
-use arrow::array::{Array, AsArray};
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, Decimal128Array, Float64Array, Int64Array, StringArray,
+    new_null_array,
+};
 use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Decimal128Type, DecimalType, Field, Float32Type, Float64Type, Int64Type,
@@ -10,10 +16,11 @@ use redeal_common::{Error, Result};
 use redeal_formats::Bound;
 
 use super::schema::iceberg_type;
+use crate::interface::decimal_bytes;
 
 /// A value in a form that its type's promotion does not change. A date, a time and a decimal are
 /// their whole numbers.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Value {
     Null,
     Integer(i128),
@@ -45,7 +52,7 @@ impl Value {
         })
     }
 
-    fn float(number: f64) -> Self {
+    pub fn float(number: f64) -> Self {
         Self::Float(if number.is_nan() { f64::NAN } else { number }.to_bits())
     }
 
@@ -69,9 +76,55 @@ impl Value {
                 let append = |number: i128, byte: &u8| number << 8 | i128::from(*byte);
                 Self::Integer(bytes.iter().fold(sign, append))
             }
+            (Binary, _) => Self::Bytes(bytes.into()),
             (Utf8, _) => Self::Text(str::from_utf8(bytes).ok()?.into()),
             _ => return None,
         })
+    }
+
+    /// Returns the bytes of a bound of this type.
+    pub fn encode(&self, data_type: &DataType) -> Vec<u8> {
+        use DataType::*;
+        match (self, data_type) {
+            (Self::Null, _) => Vec::new(),
+            (Self::Integer(truth), Boolean) => vec![*truth as u8],
+            (Self::Integer(number), Int32 | Date32) => (*number as i32).to_le_bytes().into(),
+            (Self::Integer(digits), Decimal128(..)) => decimal_bytes(*digits),
+            (Self::Integer(number), _) => (*number as i64).to_le_bytes().into(),
+            (Self::Float(bits), Float32) => (f64::from_bits(*bits) as f32).to_le_bytes().into(),
+            (Self::Float(bits), _) => bits.to_le_bytes().into(),
+            (Self::Text(text), _) => text.as_bytes().into(),
+            (Self::Bytes(bytes), _) => bytes.clone(),
+        }
+    }
+
+    /// Returns an array of this type that holds just the value.
+    pub fn to_array(&self, data_type: &DataType) -> Result<ArrayRef> {
+        let array: ArrayRef = match self {
+            Self::Null => new_null_array(data_type, 1),
+            Self::Integer(digits) if data_type.is_decimal() => {
+                Arc::new(Decimal128Array::from(vec![*digits]).with_data_type(data_type.clone()))
+            }
+            Self::Integer(number) => Arc::new(Int64Array::from(vec![*number as i64])),
+            Self::Float(bits) => Arc::new(Float64Array::from(vec![f64::from_bits(*bits)])),
+            Self::Text(text) => Arc::new(StringArray::from(vec![text.as_str()])),
+            Self::Bytes(bytes) => Arc::new(BinaryArray::from_vec(vec![bytes])),
+        };
+        cast(&array, data_type).map_err(Error::data)
+    }
+
+    pub fn is_nan(&self) -> bool {
+        matches!(self, Self::Float(bits) if f64::from_bits(*bits).is_nan())
+    }
+
+    /// Compares two values of one column as Iceberg orders them. `Ord` is not that order for floats.
+    pub fn compare(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Float(own), Self::Float(other)) => {
+                f64::from_bits(*own).total_cmp(&f64::from_bits(*other))
+            }
+            _ => self.cmp(other),
+        }
     }
 
     /// Returns the value as a bound of a column, unless queries see the column in another form.

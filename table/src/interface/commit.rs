@@ -31,6 +31,11 @@ pub trait CommitHandle: Send + Sync {
     /// [`restore_commit`](crate::restore_commit) makes the handle again.
     fn store(&self) -> Result<StoredWrite>;
 
+    /// Says whether the job needs its [`Self::folder`]. A new table's may not be known yet.
+    fn has_files(&self) -> bool {
+        true
+    }
+
     /// Does what must be done before the job's first task runs. It may be called more than once.
     fn open(&self, _job: JobId, _transaction: Option<&str>) -> Result<()> {
         Ok(())
@@ -75,6 +80,15 @@ impl CommitOutcome {
             Self::Rejected(error)
         }
     }
+}
+
+/// What has become of a request that a catalog point to a table's new metadata.
+pub(crate) enum Offer {
+    Accepted,
+    /// The request is no longer under way. A later look shows whether it had an effect.
+    Refused(Error),
+    /// The request may have had its effect, or may yet.
+    Unanswered(Error),
 }
 
 /// A commit that has taken place, with the results of what followed it.

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
-use redeal_common::{Error, Result, unsupported};
+use redeal_common::{Error, Result};
 use redeal_formats::columns::{check_distinct_names, position_of, sql_name};
 use redeal_formats::{decode_schema, encode_schema};
 use redeal_proto::{StoredDefinition, required};
 use redeal_storage::Location;
 
 use super::properties::{Properties, property};
-use super::{DerivedPartition, Partitioning, ScanFiles};
+use super::{DerivedPartition, Partitioning, ScanFiles, SortTerm};
 
 /// A table's place, columns, partitioning and properties.
 #[derive(Clone, Debug)]
@@ -23,8 +23,10 @@ pub struct Definition {
     pub schema: SchemaRef,
     /// The columns by whose values the table is partitioned.
     pub partitioning: Partitioning,
-    /// The values computed from columns by which the table is partitioned as well.
+    /// The values by which a table without partition columns is partitioned.
     pub derived_partitions: Vec<DerivedPartition>,
+    /// The order of the rows in a new file, unless its statement asks for another.
+    pub sort_order: Vec<SortTerm>,
     /// The properties that bear on what redeal does with the table.
     pub properties: Properties,
     /// The table's comment.
@@ -37,6 +39,8 @@ pub struct Declaration {
     pub columns: Fields,
     /// The names of the partition columns.
     pub partition_columns: Vec<String>,
+    /// The derived partitions. Those that are just columns are among the partition columns too.
+    pub derived_partitions: Vec<DerivedPartition>,
     /// Whether the table is declared with `CREATE EXTERNAL TABLE`.
     pub is_external: bool,
     /// The clause that names the format, such as `STORED AS ORC`.
@@ -55,6 +59,7 @@ impl Definition {
             partitioning: Partitioning::named(&columns, partition_columns)?,
             schema: Arc::new(Schema::new(columns)),
             derived_partitions: Vec::new(),
+            sort_order: Vec::new(),
             properties: Properties::new(),
             comment: None,
         };
@@ -69,6 +74,7 @@ impl Definition {
             schema: Arc::clone(&files.schema),
             partitioning: files.partitioning.clone(),
             derived_partitions: Vec::new(),
+            sort_order: Vec::new(),
             properties: Properties::new(),
             comment: None,
         }
@@ -91,6 +97,44 @@ impl Definition {
         columns
             .filter_map(|column| position_of(self.schema.fields(), column.name()))
             .collect()
+    }
+
+    /// Returns the positions of the columns that a `PARTITION` clause can name: the partition
+    /// columns, or the columns that are derived partitions as they stand.
+    pub fn key_positions(&self) -> Vec<usize> {
+        let terms = self.derived_partitions.iter().map(|own| &own.term);
+        let columns = terms.filter(|term| term.is_column());
+        let positions = columns.filter_map(|term| term.position_in(self.schema.fields()).ok());
+        self.partition_positions()
+            .into_iter()
+            .chain(positions)
+            .collect()
+    }
+
+    /// Returns the names of the columns at the [`Self::key_positions`].
+    pub fn key_names(&self) -> Vec<String> {
+        let name = |at| self.schema.field(at).name().clone();
+        self.key_positions().into_iter().map(name).collect()
+    }
+
+    /// Returns the positions of the columns that decide a row's partition.
+    pub fn deciding_positions(&self) -> Result<Vec<usize>> {
+        let mut positions = self.partition_positions();
+        for derived in &self.derived_partitions {
+            positions.push(derived.term.position_in(self.schema.fields())?);
+        }
+        Ok(positions)
+    }
+
+    /// Returns the columns whose values make up the partition of a file: the partition columns, or
+    /// the hidden ones.
+    pub fn file_partitioning(&self) -> Result<Partitioning> {
+        let mut partitioning = self.partitioning.clone();
+        for derived in &self.derived_partitions {
+            let hidden = derived.hidden_column(self.schema.fields())?;
+            partitioning.columns.push(Arc::new(hidden));
+        }
+        Ok(partitioning)
     }
 
     /// Refuses columns or partition columns that no table can be written with.
@@ -116,22 +160,12 @@ impl Definition {
         Ok(())
     }
 
-    /// Writers route rows by the values of columns alone, so they would misplace the rows of a
-    /// table with derived partitions.
-    pub(super) fn check_partitions_are_columns(&self) -> Result<()> {
-        match self.derived_partitions.first() {
-            Some(derived) => Err(unsupported(format!(
-                "writing a table partitioned by {derived}"
-            ))),
-            None => Ok(()),
-        }
-    }
-
     /// Declares the table with no more than its definition says.
     pub(crate) fn declaration(&self) -> Declaration {
         Declaration {
             columns: self.schema.fields().clone(),
-            partition_columns: self.partitioning.names(),
+            partition_columns: self.key_names(),
+            derived_partitions: self.derived_partitions.clone(),
             is_external: false,
             format_clause: None,
             options: BTreeMap::new(),
@@ -167,31 +201,9 @@ impl Definition {
             },
             schema,
             derived_partitions: Vec::new(),
+            sort_order: Vec::new(),
             properties: stored.properties.clone(),
             comment: stored.comment.clone(),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use arrow::datatypes::Field;
-
-    use super::*;
-    use crate::interface::Transform;
-
-    #[test]
-    fn a_write_to_derived_partitions_is_refused_by_their_name() {
-        let columns = Fields::from(vec![Field::new("id", DataType::Int64, true)]);
-        let mut table = Definition::new(Location::Local("/t".into()), columns, &[]).unwrap();
-        assert_eq!(table.check_partitions_are_columns(), Ok(()));
-        table.derived_partitions.push(DerivedPartition {
-            column: "id".into(),
-            transform: Transform::Bucket(16),
-        });
-        assert_eq!(
-            table.check_partitions_are_columns().unwrap_err().message,
-            "writing a table partitioned by bucket(16, id) is not supported"
-        );
     }
 }

@@ -6,6 +6,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use redeal_common::{Error, Result};
 use redeal_formats::columns::{position_of, sql_name, widens};
 
+use super::SortTerm;
+
 const REWRITE_HINT: &str = "to rewrite the rows, use CREATE TABLE … AS SELECT";
 
 /// What an `ALTER TABLE` does to a table's definition.
@@ -16,9 +18,17 @@ pub enum Redefinition<'a> {
     UnsetProperties(&'a [String]),
     /// The table gets the columns that this function makes of its present ones.
     Columns(&'a dyn Fn(&ColumnRules) -> Result<Fields>),
+    /// The table's new files get this order, which may have no keys.
+    SortOrder(&'a [SortTerm]),
 }
 
 impl Redefinition<'_> {
+    /// Returns the error of a format that has no sort order.
+    pub(crate) fn no_sort_order() -> Error {
+        Error::invalid("only an Iceberg table has an order for its writes")
+            .with_hint("end each INSERT with SORT BY")
+    }
+
     /// Changes a table's comment, for which Hive and Spark have the property `comment`.
     pub(crate) fn apply_to_comment(&self, comment: &mut Option<String>) {
         match self {
@@ -30,7 +40,7 @@ impl Redefinition<'_> {
             Self::UnsetProperties(keys) if keys.iter().any(|key| key == "comment") => {
                 *comment = None;
             }
-            Self::UnsetProperties(_) | Self::Columns(_) => {}
+            Self::UnsetProperties(_) | Self::Columns(_) | Self::SortOrder(_) => {}
         }
     }
 }

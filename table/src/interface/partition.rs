@@ -1,7 +1,7 @@
 //! Partition values: as typed columns, as text in the log, and as folder names.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, TimestampMicrosecondArray};
@@ -16,7 +16,7 @@ use redeal_formats::columns::{position_of, sql_name};
 use redeal_formats::time::parse_timestamp;
 use redeal_formats::{Type, Zone};
 
-use super::normalize_partition_column;
+use super::{normalize_partition_column, shown_name};
 
 pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -39,48 +39,6 @@ pub fn only_partitions(chosen: BTreeSet<Partition>) -> PartitionFilter {
             .map(|partition| chosen.contains(partition))
             .collect()
     })
-}
-
-/// A value that a table is partitioned by, and that is computed from a column and not stored.
-///
-/// A scan reads such a table like any other, since its files hold the column itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DerivedPartition {
-    /// The name of the column.
-    pub column: String,
-    /// How the value follows from the column.
-    pub transform: Transform,
-}
-
-/// A function from a column's value to a partition value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transform {
-    /// The value's hash, modulo this number.
-    Bucket(u32),
-    /// The value, cut to this width.
-    Truncate(u32),
-    /// The year of a date or a timestamp.
-    Year,
-    /// The month of a date or a timestamp.
-    Month,
-    /// The day of a date or a timestamp.
-    Day,
-    /// The hour of a timestamp.
-    Hour,
-}
-
-impl fmt::Display for DerivedPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let column = &self.column;
-        match self.transform {
-            Transform::Bucket(count) => write!(f, "bucket({count}, {column})"),
-            Transform::Truncate(width) => write!(f, "truncate({width}, {column})"),
-            Transform::Year => write!(f, "years({column})"),
-            Transform::Month => write!(f, "months({column})"),
-            Transform::Day => write!(f, "days({column})"),
-            Transform::Hour => write!(f, "hours({column})"),
-        }
-    }
 }
 
 /// The partition columns of a table.
@@ -137,7 +95,7 @@ impl Partitioning {
         let level = |(field, value): (&FieldRef, &Option<String>)| {
             format!(
                 "{}={}/",
-                escape(field.name()),
+                escape(shown_name(field.name())),
                 value.as_deref().map_or(NULL_FOLDER.to_owned(), escape)
             )
         };
@@ -251,7 +209,7 @@ fn spell(value: &ArrayRef) -> Result<Option<String>> {
 }
 
 /// Escapes the characters that Hive does, and no others.
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for c in text.chars() {
         if c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c) {

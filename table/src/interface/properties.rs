@@ -140,7 +140,7 @@ impl PrimaryKey {
         let scope = if is_table_wide {
             Vec::new()
         } else {
-            table.partitioning.names()
+            table.key_names()
         };
         let mut columns = Vec::new();
         for name in names.split(',').chain(scope.iter().map(String::as_str)) {

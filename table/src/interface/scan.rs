@@ -22,7 +22,7 @@ pub struct ScanFiles {
     pub version: Option<u64>,
     /// All columns, the partition columns among them.
     pub schema: SchemaRef,
-    /// The partition columns.
+    /// The partition columns, or the hidden columns of derived partitions.
     pub partitioning: Partitioning,
     /// How the files are read, unless one has a way of its own.
     pub reading: Reading,
@@ -42,7 +42,8 @@ pub struct ScanFile {
     pub version: Option<String>,
     /// The number of the file's rows, deleted ones included, if it is known without opening it.
     pub rows: Option<u64>,
-    /// The partition of the file's rows.
+    /// The partition of the file's rows. It is empty for a file that was written under another
+    /// partitioning, and whose rows may therefore be in several.
     pub partition: Partition,
     /// How this file is read, in a table whose partitions each have a format of their own.
     pub reading: Option<Arc<Reading>>,
@@ -155,21 +156,31 @@ impl ScanFiles {
         Ok(rows.map(|rows| rows.saturating_sub(file.deleted_rows().unwrap_or(0))))
     }
 
-    /// Returns the positions of the files that are worth rewriting: the small ones and those with
-    /// deletes, in each partition that has `enough` of them.
+    /// Says whether all rows of a file are known to be in one partition.
+    pub fn is_in_one_partition(&self, file: &ScanFile) -> bool {
+        file.partition.len() == self.partitioning.columns.len()
+    }
+
+    /// Says whether a file has deleted rows, or rows that belong in other partitions.
+    pub fn is_outdated(&self, file: &ScanFile) -> bool {
+        file.has_deletes() || file.overlay.is_some() || !self.is_in_one_partition(file)
+    }
+
+    /// Returns the positions of the files that are worth rewriting: the small ones and the outdated
+    /// ones, in each partition that has `enough` of them.
     pub fn compactable(&self, target_size: u64, enough: usize) -> Vec<u32> {
         let mut candidates = BTreeMap::<&Partition, Vec<u32>>::new();
         for (at, file) in (0..).zip(&self.files) {
-            if file.size < target_size / 2 || file.has_deletes() {
+            if file.size < target_size / 2 || self.is_outdated(file) {
                 candidates.entry(&file.partition).or_default().push(at);
             }
         }
-        // Deletes count as one more file, so they suffice where two small files do.
+        // An outdated file counts as one more, so it suffices where two small files do.
         let is_worth_it = |positions: &Vec<u32>| {
-            let has_deletes = positions
+            let is_outdated = positions
                 .iter()
-                .any(|at| self.files[*at as usize].has_deletes());
-            positions.len() + usize::from(has_deletes) >= enough
+                .any(|at| self.is_outdated(&self.files[*at as usize]));
+            positions.len() + usize::from(is_outdated) >= enough
         };
         candidates
             .into_values()

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use redeal_common::{Error, ErrorKind, Result};
 use redeal_formats::{footer_of, rows_in_orc};
 use redeal_storage::{Location, Node, digest_in_name};
+use serde_json::Value;
 
-use super::{ScanFile, ScanFiles};
+use super::{ScanFile, ScanFiles, output_digest};
 
 /// The result of [`Table::verify`](super::Table::verify).
 pub struct Verification {
@@ -75,6 +76,28 @@ pub(crate) fn verify_file(
         }
         Err(error) => Err(error),
     }
+}
+
+/// Checks that a version still has the files that its job wrote. `path` is where it lists them.
+pub(crate) fn verify_receipt(receipt: &Value, all: &ScanFiles, path: String) -> Option<Finding> {
+    // These two fields are read from a receipt of any version.
+    let job = receipt["job_id"].as_str()?;
+    let stated = receipt["output_digest"].as_str()?;
+    let start = format!("/part-{job}-");
+    let own = all.files.iter().filter(|file| file.path.contains(&start));
+    let with_digest = |file: &ScanFile| {
+        Some((
+            file.partition.clone(),
+            digest_in_name(&file.path)?.parse().ok()?,
+        ))
+    };
+    let found = output_digest(own.filter_map(with_digest).collect());
+    let is_same_version = found.split(':').next() == stated.split(':').next();
+    (is_same_version && found != stated).then(|| Finding {
+        problem: Problem::Damaged,
+        path,
+        detail: "it does not add the files that its receipt's output_digest covers".into(),
+    })
 }
 
 fn check_content(file: &ScanFile, size: u64) -> Result<()> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 use redeal_common::{Error, Result};
+use redeal_formats::Condition;
 use redeal_proto::FooterMarks;
 
 use super::{CommitHandle, Definition, FileSpec, Partition, Redefinition, Repair, RowRules, Table};
@@ -80,6 +81,10 @@ pub(crate) trait PendingWrite {
         None
     }
 
+    fn depend_on_rows(&mut self, _conditions: &[Condition]) -> bool {
+        false
+    }
+
     fn only_overwrites(&self) -> bool {
         false
     }
@@ -119,14 +124,13 @@ impl Target {
         base: Option<Arc<dyn Table>>,
         files: FileSpec,
         format: impl PendingWrite + 'static,
-    ) -> Result<Self> {
-        definition.check_partitions_are_columns()?;
-        Ok(Self {
+    ) -> Self {
+        Self {
             definition,
             base,
             files,
             format: Box::new(format),
-        })
+        }
     }
 
     /// Returns what the footers of the job's files must say. The job's scans must have been planned,
@@ -139,6 +143,12 @@ impl Target {
     /// or `None` if the files hold them as they are.
     pub fn as_in_files(&self, columns: &Fields) -> Option<Fields> {
         self.format.as_in_files(&self.definition, columns)
+    }
+
+    /// Makes the commit depend on the table's rows that may meet any of the conditions. Returns
+    /// false if the format finds conflicts by partitions, and not by rows.
+    pub fn depend_on_rows(&mut self, conditions: &[Condition]) -> bool {
+        self.format.depend_on_rows(conditions)
     }
 
     /// Says whether the table takes rows only by replacing partitions, even when it is created.

@@ -178,7 +178,8 @@ fn plan_copies(
         && split
             .rows_in_file
             .is_some_and(|rows| rows < MIN_COPIED_ROWS as u64);
-    if is_tiny {
+    // Only a reader of rows learns which of them an overlay deletes.
+    if is_tiny || split.overlay.is_some() {
         return Ok(None);
     }
     let Some(source) = EncodedFile::open(&fetched.file)? else {

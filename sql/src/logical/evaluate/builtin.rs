@@ -10,7 +10,7 @@ use redeal_common::{Error, Result};
 use redeal_formats::normalize::normalize;
 use redeal_formats::{Conversion, Type};
 use redeal_functions::SortOrder;
-use redeal_table::normalize_partition_column;
+use redeal_table::{Term, from_hidden, normalize_partition_column, to_hidden};
 use serde::{Deserialize, Serialize};
 
 use super::draw::unit;
@@ -36,6 +36,12 @@ pub(crate) enum Builtin {
     /// A `rand()` with this key whose value comes from a row's hash, so that equal rows draw the
     /// same one in every task.
     RandomFromContent(u64),
+    /// Computes a term from its column.
+    Term(Term),
+    /// Gives the value of a derived partition as its hidden column holds it.
+    ToHidden,
+    /// Gives the value that a hidden column stands for.
+    FromHidden,
 }
 
 /// The hash by which rows with these keys are routed.
@@ -59,11 +65,14 @@ impl Builtin {
             Self::Store(_) => "store",
             Self::Single => "single",
             Self::RandomFromContent(_) => "rand_from_content",
+            Self::Term(_) => "transform",
+            Self::ToHidden => "partition_value",
+            Self::FromHidden => "partition_source",
         }
     }
 
     pub fn can_fail(&self) -> bool {
-        matches!(self, Self::Store(_) | Self::Single)
+        matches!(self, Self::Store(_) | Self::Single | Self::Term(_))
     }
 
     /// Calls a function whose result has the type of its argument.
@@ -86,6 +95,9 @@ impl Builtin {
             (Self::NormalizePartition, [value]) => {
                 normalize_partition_column(value).map_err(Error::internal)?
             }
+            (Self::Term(term), [column]) => term.apply(column)?,
+            (Self::ToHidden, [value]) => to_hidden(value)?,
+            (Self::FromHidden, [value]) => from_hidden(value, result)?,
             (Self::Struct, _) if let DataType::Struct(fields) = result => {
                 let values = StructArray::try_new_with_length(
                     fields.clone(),

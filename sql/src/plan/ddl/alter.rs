@@ -39,7 +39,7 @@ pub(in crate::plan) fn plan_alter_table(
         }
         Alteration::AddPartitions { partitions, .. } => {
             // In a check, a table that the script would create in the metastore is only imagined.
-            if !(planner.is_check() && catalogs.is_in_metastore(name)) {
+            if !(planner.is_check() && catalogs.catalog_name(name).is_some()) {
                 check_locations_are_usual(&planner.context, name, partitions)?;
             }
             plan_refresh(planner, name)
@@ -58,7 +58,7 @@ pub(in crate::plan) fn plan_alter_table(
         }
         Alteration::SetProperties(properties) => {
             if asks_for_external(properties)
-                && !catalogs.is_in_metastore(name)
+                && catalogs.catalog_name(name).is_none()
                 && name.format().is_none()
                 && catalogs.declared_location(name)?.is_none()
             {
@@ -69,6 +69,7 @@ pub(in crate::plan) fn plan_alter_table(
         Alteration::UnsetProperties(keys) => {
             redefine("UNSET TBLPROPERTIES", Redefinition::UnsetProperties(keys))
         }
+        Alteration::SortOrder(keys) => redefine("SET SORT ORDER", Redefinition::SortOrder(keys)),
         Alteration::AddColumns { columns, cascades } => {
             let mut plan = redefine(
                 "ADD COLUMNS",

@@ -4,12 +4,14 @@ use arrow::datatypes::Field;
 use redeal_common::{Error, Result, unsupported};
 use redeal_formats::Type;
 use redeal_formats::columns::char_length;
-use redeal_table::{Capability, TableName};
+use redeal_table::{Capability, Table, TableName, Term, Transform};
 
 use crate::bind::{Scope, bind_table};
 use crate::names::Source;
-use crate::parse::{ColumnDefinition, CreateTable};
+use crate::parse::{ColumnDefinition, CreateTable, IfExists};
 use crate::plan::planner::Planner;
+
+const ICEBERG: &str = "iceberg";
 
 /// Returns the statement without `LIKE`, and with the options that are properties among those.
 pub(super) fn with_usual_clauses(
@@ -24,6 +26,7 @@ pub(super) fn with_usual_clauses(
         create.format = None;
         create.options.clear();
     }
+    choose_iceberg(planner, &mut create)?;
     if matches!(
         create.format.as_deref(),
         None | Some("parquet" | "delta" | "orc")
@@ -49,9 +52,40 @@ pub(super) fn with_usual_clauses(
     Ok(create)
 }
 
+pub(super) fn is_iceberg(table: &dyn Table) -> Result<bool> {
+    Ok(table.declaration()?.format_clause.as_deref() == Some("USING iceberg"))
+}
+
+/// Gives the format `iceberg` to a statement that means it without saying `USING iceberg`, and
+/// refuses what only that format has in a statement that does not.
+fn choose_iceberg(planner: &Planner, create: &mut CreateTable) -> Result<()> {
+    let catalogs = &planner.context.catalogs;
+    // This is how Athena asks for the format.
+    let asks_for_it = |(key, value): &mut (String, String)| {
+        key.eq_ignore_ascii_case("table_type") && value.eq_ignore_ascii_case(ICEBERG)
+    };
+    if create.format.is_none() && !create.is_temporary {
+        let replaces = matches!(create.if_exists, IfExists::Replace | IfExists::MustReplace);
+        let old = replaces.then(|| catalogs.find(&create.table));
+        let old = old.transpose()?.flatten();
+        let is_meant = catalogs.usual_format(&create.table)? == Some(ICEBERG)
+            || old.is_some_and(|old| is_iceberg(old.as_ref()).unwrap_or(false))
+            || (catalogs.catalog_name(&create.table).is_some()
+                && create.properties.extract_if(.., asks_for_it).count() > 0);
+        create.format = is_meant.then(|| ICEBERG.into());
+    }
+    match create.partition_terms.iter().find(|term| !term.is_column()) {
+        Some(term) if create.format.as_deref() != Some(ICEBERG) => Err(Error::invalid(format!(
+            "only an Iceberg table can be partitioned by {term}"
+        ))
+        .with_hint("write USING iceberg, or partition by a column that holds the value")),
+        _ => Ok(()),
+    }
+}
+
 fn copy_definition(planner: &Planner, model: &TableName, create: &mut CreateTable) -> Result<()> {
     let context = &planner.context;
-    if !create.partition_columns.is_empty() {
+    if !create.partition_terms.is_empty() {
         return Err(Error::invalid(
             "CREATE TABLE … LIKE takes its partition columns from the other table",
         ));
@@ -69,10 +103,24 @@ fn copy_definition(planner: &Planner, model: &TableName, create: &mut CreateTabl
         .iter()
         .map(|field| definition_of(field))
         .collect();
+    let as_term = |name: &String| Term {
+        path: vec![name.clone()],
+        transform: Transform::Identity,
+    };
+    create.partition_terms = declared.partition_columns.iter().map(as_term).collect();
     let keys = declared.partition_columns.into_iter();
     create.partition_columns = keys.map(ColumnDefinition::named).collect();
 
-    if table.check_supports(Capability::ChangeRows, "").is_ok() {
+    if is_iceberg(table.as_ref())? {
+        // Its properties are not copied, since they may name the other table's folders.
+        let derived = declared.derived_partitions.into_iter();
+        create.partition_terms = derived.map(|own| own.term).collect();
+        if context.catalogs.catalog_name(&create.table).is_some() {
+            create.format.get_or_insert(ICEBERG.into());
+        }
+    } else if create.format.as_deref() == Some(ICEBERG) {
+        // Another format's properties and options mean nothing there.
+    } else if table.check_supports(Capability::ChangeRows, "").is_ok() {
         create.properties.splice(..0, table.properties());
     } else if create.location.is_some() && create.format.is_none() {
         // The files at the new location are read as the other table's are.

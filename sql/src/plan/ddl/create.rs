@@ -1,13 +1,16 @@
 //! `CREATE TABLE` and `CREATE DATABASE`.
 
+use std::sync::Arc;
+
 use arrow::datatypes::{FieldRef, Fields};
 use redeal_common::{Error, Result, unsupported};
+use redeal_storage::Location;
 use redeal_table::{
     Capability, CatalogChange, Creation, NewTable, Table, TableName, Target, WriteIntent,
 };
 
 use super::alter::{asks_for_external, cannot_become_external};
-use super::clauses::with_usual_clauses;
+use super::clauses::{is_iceberg, with_usual_clauses};
 use super::clone::{define_as_clone, keep_own_columns};
 use crate::columns::declared_columns;
 use crate::job::Plan;
@@ -52,7 +55,8 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
     }
     let name = &create.table;
     let is_managed = create.location.is_none() && name.format().is_none();
-    if is_managed && !catalogs.is_in_metastore(name) && asks_for_external(&create.properties) {
+    if is_managed && catalogs.catalog_name(name).is_none() && asks_for_external(&create.properties)
+    {
         return Err(cannot_become_external());
     }
     let new = NewTable {
@@ -64,6 +68,7 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
             .iter()
             .map(|key| key.name.clone())
             .collect(),
+        partition_terms: create.partition_terms.clone(),
         format: create.format.clone(),
         serde: create.serde.clone(),
         location: create.location.clone(),
@@ -71,6 +76,7 @@ pub(in crate::plan) fn plan_create_table(planner: &Planner, create: CreateTable)
         properties: create.properties.clone(),
         comment: create.comment.clone(),
         transaction: planner.transaction.clone(),
+        is_dry_run: planner.is_disarmed || planner.is_check(),
     };
     let replaces = matches!(create.if_exists, IfExists::Replace | IfExists::MustReplace);
     if replaces && let Some(plan) = plan_replacement(planner, &create, &new)? {
@@ -102,6 +108,13 @@ fn plan_replacement(
         _ => context.catalogs.find(name)?,
     };
     let at_location = match &create.location {
+        Some(location) if new.is_iceberg() => {
+            let place = Location::parse(location, &context.request.working_directory)?.resolved();
+            let is_there = |own: &Arc<dyn Table>| {
+                (own.definition()).is_ok_and(|own| own.root.resolved() == place)
+            };
+            named.clone().filter(is_there)
+        }
         Some(location) => context.catalogs.find(&TableName::at_path(location))?,
         None => None,
     };
@@ -143,10 +156,14 @@ fn plan_replacement(
     if let Some(plan) = planner.settle_earlier_runs(name, table.as_ref())? {
         return Ok(Some(plan));
     }
-    let is_delta = matches!(create.format.as_deref(), None | Some("delta" | "parquet"));
-    if !is_delta || !create.options.is_empty() {
+    let keeps_format = if is_iceberg(table.as_ref())? {
+        new.is_iceberg()
+    } else {
+        matches!(create.format.as_deref(), None | Some("delta" | "parquet"))
+    };
+    if !keeps_format || !create.options.is_empty() {
         return Err(unsupported(
-            "replacing a table by one with options, or in another format than Delta,",
+            "replacing a table by one with options, or in another format,",
         ));
     }
     context

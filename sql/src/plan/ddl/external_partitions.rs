@@ -27,7 +27,10 @@ pub(super) fn plan_external_partitions(
             | Alteration::SyncPartitions { adds: true, .. }
     );
     let context = &planner.context;
-    if !is_about_partitions || name.format().is_some() || context.catalogs.is_in_metastore(name) {
+    if !is_about_partitions
+        || name.format().is_some()
+        || context.catalogs.catalog_name(name).is_some()
+    {
         return Ok(None);
     }
     let table = context.catalogs.latest(name)?;

@@ -43,9 +43,10 @@ pub(in crate::plan) fn plan_external_overwrite(
     check_needs_no_log(planner, insert, table.as_ref(), &declared.columns)?;
 
     let keys = &declared.partition_columns;
-    let partitioning = Definition::new(root.clone(), declared.columns.clone(), keys)?.partitioning;
+    let definition = Definition::new(root.clone(), declared.columns.clone(), keys)?;
+    let partitioning = &definition.partitioning;
     let query = planner.bind(&insert.query)?;
-    let (query, shape) = stored_values(context, query, &declared.columns, &partitioning, naming)?;
+    let (query, shape) = stored_values(context, query, &definition, naming)?;
     let Overwrite::Static(partition) = shape else {
         return Err(needs_log(
             insert,

@@ -9,9 +9,9 @@ use redeal_table::TableName;
 use crate::context::Context;
 use crate::script::code_tokens;
 
-/// Returns the query that has just been bound without the prefix `hive.` of its names, which only
+/// Returns the query that has just been bound without the catalog in its names, which only
 /// redeal knows. Refuses a query that uses what the metastore's other users cannot see.
-pub(super) fn text_for_spark(context: &Context, text: &str) -> Result<String> {
+pub(super) fn text_for_spark(context: &Context, catalog: &str, text: &str) -> Result<String> {
     let catalogs = &context.catalogs;
     let stored = context.stored.borrow();
     let mut tables = catalogs.named();
@@ -20,7 +20,7 @@ pub(super) fn text_for_spark(context: &Context, text: &str) -> Result<String> {
     used.extend(stored.stored_views.keys().cloned());
     used.extend(stored.stored_functions.keys().cloned());
     let is_in_metastore =
-        |name: &&String| name.starts_with("hive.") && name.matches('.').count() == 2;
+        |name: &&String| name.starts_with(&format!("{catalog}.")) && name.matches('.').count() == 2;
     match used.iter().find(|name| !is_in_metastore(name)) {
         Some(name) => Err(Error::invalid(format!(
             "a view in a metastore cannot use {name}, which Hive and Spark would not find"

@@ -48,8 +48,8 @@ pub(super) fn plan_create(planner: &Planner, create: &CreateView) -> Result<Plan
         new.comment.clone_from(&old.comment);
         new.properties.clone_from(&old.properties);
     }
-    if context.catalogs.is_in_metastore(name) {
-        new.text = text_for_spark(context, &new.text)?;
+    if let Some(catalog) = context.catalogs.catalog_name(name) {
+        new.text = text_for_spark(context, &catalog, &new.text)?;
     }
     Ok(planner.catalog_job(context.catalogs.change_view(name, old, Some(new))?))
 }

@@ -64,7 +64,7 @@ impl Work {
             Statement::AlterTable(
                 name,
                 Alteration::AddPartitions { .. } | Alteration::SyncPartitions { .. },
-            ) if !context.catalogs.is_in_metastore(name) => return None,
+            ) if context.catalogs.catalog_name(name).is_none() => return None,
             Statement::AlterTable(name, alteration) => (table(name), of_alteration(alteration)?),
             Statement::Object(change) => of_object(context, change)?,
             Statement::DropTable { table: name, .. } | Statement::Rename(name, _) => {
@@ -148,7 +148,8 @@ fn of_alteration(alteration: &Alteration) -> Option<StepEffect> {
         | Alteration::RenameColumn { .. }
         | Alteration::DropColumns { .. }
         | Alteration::SetProperties(_)
-        | Alteration::UnsetProperties(_) => Some(StepEffect::Defines),
+        | Alteration::UnsetProperties(_)
+        | Alteration::SortOrder(_) => Some(StepEffect::Defines),
     }
 }
 

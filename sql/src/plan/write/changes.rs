@@ -15,7 +15,7 @@ use redeal_proto::{ChangeSink, sink};
 use redeal_table::{Target, all_partitions};
 
 use super::change_data::{as_data, rows_of_changes, with_feed_columns};
-use super::kept::Kept;
+use super::kept::{Kept, may_keep};
 use super::rows::Layout;
 use super::{Naming, NewFiles, Rules, Way};
 use crate::context::Context;
@@ -106,7 +106,7 @@ pub(in crate::plan) fn plan_changes(
         && !files.is_empty()
     {
         let reading = Arc::new(base.scan(&all_partitions())?.reading.clone());
-        if !feeds && keys.is_empty() && order.is_empty() {
+        if !feeds && keys.is_empty() && order.is_empty() && may_keep(&target.definition, &files) {
             kept = Some(Kept {
                 files,
                 reading,
@@ -138,7 +138,7 @@ pub(in crate::plan) fn plan_changes(
     }
     let new_files = NewFiles {
         rules: row_rules,
-        ..NewFiles::of(context, target, &definition)
+        ..NewFiles::of(context, target, &definition)?
     };
     if !arms.is_empty() {
         let all = definition.schema.fields();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use redeal_common::{Error, Result, StageId};
 use redeal_formats::{Reading, encode_schema};
 use redeal_proto::{KeptFiles, Source, Split, sink};
-use redeal_table::{ScanFiles, Target, parse_partition_values};
+use redeal_table::{Definition, ScanFiles, Target, parse_partition_values};
 
 use super::NewFiles;
 use crate::codec::encode_reading;
@@ -27,7 +27,7 @@ pub(in crate::plan) fn plan_compaction_in_place(
     target: &Target,
     chosen: &ScanFiles,
 ) -> Result<Option<StageList>> {
-    let new_files = NewFiles::of(context, target, &target.definition);
+    let new_files = NewFiles::of(context, target, &target.definition)?;
     let mut partitions = BTreeMap::<_, Vec<u64>>::new();
     for file in &chosen.files {
         partitions
@@ -53,14 +53,25 @@ pub(in crate::plan) fn plan_compaction_in_place(
     let Tasks::Splits(tasks) = &scan.tasks else {
         return Err(Error::internal("a compaction has no splits"));
     };
+    let files = whole_files(tasks);
+    if !may_keep(&target.definition, &files) {
+        return Ok(None);
+    }
     let kept = Kept {
-        files: whole_files(tasks),
+        files,
         reading: Arc::clone(reading),
         finder: None,
         name: scan.name.clone(),
     };
     new_files.keep(kept, &mut stages)?;
     Ok(Some(stages))
+}
+
+/// Says whether the rows of some files may go to new files as they come. They must be in one of
+/// today's partitions, and the table must ask for no order.
+pub(super) fn may_keep(table: &Definition, files: &[Split]) -> bool {
+    let levels = table.partitioning.columns.len() + table.derived_partitions.len();
+    table.sort_order.is_empty() && files.iter().all(|file| file.partition.len() == levels)
 }
 
 /// Some whole files of the target.

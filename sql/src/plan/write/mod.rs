@@ -8,6 +8,7 @@
 mod change_data;
 mod changes;
 mod columns;
+mod derived;
 mod kept;
 mod ordered;
 mod rows;
@@ -20,11 +21,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Fields, Schema};
 use redeal_common::Result;
-use redeal_formats::columns::{TypeStyle, position_of};
+use redeal_formats::columns::TypeStyle;
 use redeal_formats::{Type, encode_schema};
 use redeal_proto::{Compression, OrcFiles, RouteSink, RowLayout, WriteSink, sink};
 use redeal_table::properties::{PrimaryKey, property, target_file_size};
-use redeal_table::{Definition, Partitioning, Target};
+use redeal_table::{Definition, Target};
 
 use super::stage_list::StageList;
 use crate::context::Context;
@@ -36,6 +37,7 @@ use crate::stages::{WriteEstimate, scanned_bytes, scanning_tasks};
 pub(super) use changes::{Changes, plan_changes, stored};
 pub(super) use columns::Naming;
 use columns::{Fill, fill_columns};
+use derived::{replaced_in, with_hidden_columns};
 pub(super) use kept::plan_compaction_in_place;
 pub(super) use rules::Rules;
 pub(super) use upsert::{key_values, upsert};
@@ -64,7 +66,7 @@ pub(super) fn plan_new_rows(
 ) -> Result<Overwrite> {
     let files = NewFiles {
         rules: Rules::of(context, target)?,
-        ..NewFiles::of(context, target, &target.definition)
+        ..NewFiles::of(context, target, &target.definition)?
     };
     files.plan(query, naming, Way::Shortest, stages)
 }
@@ -77,7 +79,7 @@ pub(super) fn plan_write(
     naming: &Naming,
     stages: &mut StageList,
 ) -> Result<()> {
-    let files = NewFiles::of(context, target, &target.definition);
+    let files = NewFiles::of(context, target, &target.definition)?;
     files.plan(query, naming, Way::Shuffle, stages).map(drop)
 }
 
@@ -86,30 +88,34 @@ struct NewFiles<'a> {
     context: &'a Context<'a>,
     target: &'a Target,
     /// The definition of the rows, which may have further columns after the table's own.
-    definition: &'a Definition,
-    /// The columns of the rows, in the types that files hold.
+    given: &'a Definition,
+    /// That definition with the hidden columns that the write adds to the rows.
+    definition: Definition,
+    /// The columns of the routed rows, in the types that files hold.
     columns: Fields,
     /// The rules that the rows must meet.
     rules: Rules,
 }
 
 impl<'a> NewFiles<'a> {
-    fn of(context: &'a Context, target: &'a Target, definition: &'a Definition) -> Self {
+    fn of(context: &'a Context, target: &'a Target, given: &'a Definition) -> Result<Self> {
+        let definition = with_hidden_columns(given)?;
         let style = TypeStyle {
             stored: true,
             zone: &context.request.settings.timezone,
         };
         let column = |field: &Arc<Field>| {
-            let is_nullable = field.is_nullable() && !PrimaryKey::names(definition, field.name());
+            let is_nullable = field.is_nullable() && !PrimaryKey::names(given, field.name());
             style.field(field).with_nullable(is_nullable)
         };
-        Self {
+        Ok(Self {
             context,
             target,
-            definition,
+            given,
             columns: definition.schema.fields().iter().map(column).collect(),
+            definition,
             rules: Rules::default(),
-        }
+        })
     }
 
     /// Does what [`plan_new_rows`] does.
@@ -124,14 +130,14 @@ impl<'a> NewFiles<'a> {
         let builder = &context.builder;
         let keys = self.definition.partition_positions();
         let mut fills = fill_columns(
-            &self.columns,
-            &keys,
+            &self.columns[..self.given.schema.fields().len()].into(),
+            &self.given.key_positions(),
             &context.fields_of(&query.columns),
             naming,
             &mut context.notices.lock(),
         )?;
         let query = self.rules.fill_omitted(builder, query, &mut fills)?;
-        let has_one_partition = keys
+        let has_one_partition = (self.given.deciding_positions()?)
             .iter()
             .all(|at| matches!(fills[*at], Fill::Constant(_)));
         let (query, order) = match way {
@@ -140,7 +146,7 @@ impl<'a> NewFiles<'a> {
         };
         let own_columns = 0..self.target.definition.schema.fields().len();
         let query = text::fit_text(builder, self.target, own_columns, query, &mut fills)?;
-        let rows = rows::shape(builder, query, &self.columns, &keys, &fills, &self.rules)?;
+        let rows = rows::shape(self, query, &fills)?;
         let plan = stages.operators(context, rows.query)?;
 
         let carried = plan.schema();
@@ -159,7 +165,7 @@ impl<'a> NewFiles<'a> {
         {
             let stage = stages.add(context, &plan, sink::Kind::Write(self.sink(layout)?))?;
             stages.stages[stage as usize].branches[0].tasks = Tasks::Splits(tasks);
-            return replaced(&self.definition.partitioning, &keys, &fills);
+            return replaced_in(self.given, &fills);
         }
 
         let bytes = scanned_bytes(&plan);
@@ -192,7 +198,7 @@ impl<'a> NewFiles<'a> {
         }
         let writers = Stage::without_plan(vec![router], sink::Kind::Write(self.sink(layout)?));
         stages.stages.push(writers);
-        replaced(&self.definition.partitioning, &keys, &fills)
+        replaced_in(self.given, &fills)
     }
 
     /// Returns the layout of rows that have these columns after the table's, and one bucket.
@@ -258,8 +264,7 @@ impl<'a> NewFiles<'a> {
 pub(super) fn stored_values(
     context: &Context,
     query: Query,
-    table: &Fields,
-    partitioning: &Partitioning,
+    definition: &Definition,
     naming: &Naming,
 ) -> Result<(Query, Overwrite)> {
     let builder = &context.builder;
@@ -267,12 +272,9 @@ pub(super) fn stored_values(
         stored: true,
         zone: &context.request.settings.timezone,
     };
-    let table: &Fields = &table.iter().map(|field| style.field(field)).collect();
-    let names = partitioning.names();
-    let keys: Vec<_> = names
-        .iter()
-        .filter_map(|name| position_of(table, name))
-        .collect();
+    let declared = definition.schema.fields().iter();
+    let table: &Fields = &declared.map(|field| style.field(field)).collect();
+    let keys = definition.partition_positions();
     let given = context.fields_of(&query.columns);
     let fills = fill_columns(table, &keys, &given, naming, &mut context.notices.lock())?;
     let outputs = query.values();
@@ -289,20 +291,6 @@ pub(super) fn stored_values(
         });
     }
     let plan = query.plan.extend_below_layout(computed);
-    let replaced = replaced(partitioning, &keys, &fills)?;
+    let replaced = replaced_in(definition, &fills)?;
     Ok((Query { plan, columns }, replaced))
-}
-
-/// Returns the partitions that an overwrite replaces: one if constants fill all partition columns,
-/// and otherwise those that receive rows.
-fn replaced(partitioning: &Partitioning, keys: &[usize], fills: &[Fill]) -> Result<Overwrite> {
-    let value = |at: &usize| match &fills[*at] {
-        fill @ Fill::Constant(value) if !fill.is_omitted() => Some(Arc::clone(value)),
-        _ => None,
-    };
-    let values: Option<Vec<_>> = keys.iter().map(value).collect();
-    match values {
-        Some(values) => Ok(Overwrite::Static(partitioning.of_row(&values, 0)?)),
-        None => Ok(Overwrite::Dynamic),
-    }
 }

@@ -9,14 +9,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::UInt64Array;
-use arrow::datatypes::Fields;
 use redeal_common::Result;
 use redeal_formats::{Type, keeps_values_apart};
 use redeal_proto::ShuffleKey;
+use redeal_table::shown_name;
 
-use super::{Fill, Rules};
+use super::derived::{hidden_values, sort_keys};
+use super::{Fill, NewFiles};
 use crate::logical::evaluate::{Builtin, DrawKind, row_hash};
-use crate::logical::{Builder, Column, Columns, Expr, Kind, Plan, Query, SortKey, Substitution};
+use crate::logical::{Column, Columns, Expr, Kind, Plan, Query, SortKey, Substitution};
 use crate::optimize::inline_shared;
 
 pub(super) struct Rows {
@@ -46,17 +47,19 @@ pub(super) fn take_apart(plan: Plan) -> (Plan, Layout) {
 }
 
 /// Turns a query into the rows that are routed to a table's writers. `fills` has an item for each
-/// column of `table`, and `partition_columns` are positions among those.
-pub(super) fn shape(
-    builder: &Builder,
-    query: Query,
-    table: &Fields,
-    partition_columns: &[usize],
-    fills: &[Fill],
-    rules: &Rules,
-) -> Result<Rows> {
+/// column but the hidden ones.
+pub(super) fn shape(files: &NewFiles, query: Query, fills: &[Fill]) -> Result<Rows> {
+    let builder = &files.context.builder;
+    let table = &files.columns;
     let outputs = query.values();
-    let (mut input, Layout { mut keys, order }) = take_apart(query.plan);
+    let is_sorted = matches!(query.plan, Plan::Sort { .. });
+    let (
+        mut input,
+        Layout {
+            mut keys,
+            mut order,
+        },
+    ) = take_apart(query.plan);
     let mut values: Vec<_> = fills
         .iter()
         .map(|fill| fill.value(builder, &outputs))
@@ -65,19 +68,21 @@ pub(super) fn shape(
         let data_type = Type::from_arrow(field.data_type());
         builder.placeholders.note_stored(value, &data_type);
     }
-    let partition_values: Vec<_> = partition_columns
-        .iter()
-        .map(|at| values[*at].clone())
-        .collect();
+    let values_at = |positions: Vec<usize>| -> Vec<Expr> {
+        positions.into_iter().map(|at| values[at].clone()).collect()
+    };
+    let partition_values = values_at(files.given.partition_positions());
+    let key_values = values_at(files.given.key_positions());
     let keyed = !keys.is_empty();
     // Rows are routed by their partition in any case.
-    keys.retain(|key| !partition_values.contains(key));
+    keys.retain(|key| !key_values.contains(key));
 
     let stored_key = |at: usize| ShuffleKey {
-        name: table[at].name().clone(),
+        name: shown_name(table[at].name()).into(),
         column: Some(at as u32),
     };
-    let mut shown_keys: Vec<_> = partition_columns.iter().copied().map(stored_key).collect();
+    let partition_columns = files.definition.partition_positions().into_iter();
+    let mut shown_keys: Vec<_> = partition_columns.map(stored_key).collect();
     for key in &keys {
         shown_keys.push(match values.iter().position(|value| value == key) {
             Some(at) => stored_key(at),
@@ -142,7 +147,11 @@ pub(super) fn shape(
         values = replaced(&values);
     }
 
-    rules.guard(builder, &mut values)?;
+    files.rules.guard(builder, &mut values)?;
+    if order.is_empty() && !is_sorted {
+        order = sort_keys(builder, files.given, &values)?;
+    }
+    values.extend(hidden_values(builder, files.given, &values)?);
 
     let key_hash = if keys.is_empty() {
         builder.literal(Arc::new(UInt64Array::from(vec![0])))

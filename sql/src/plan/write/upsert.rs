@@ -13,7 +13,7 @@ use redeal_table::properties::PrimaryKey;
 use super::changes::{Changes, stored};
 use super::rows::{Layout, take_apart};
 use super::text::fit_key;
-use super::{Fill, Naming, Rules, fill_columns, replaced};
+use super::{Fill, Naming, Rules, fill_columns, replaced_in};
 use crate::context::Context;
 use crate::job::Overwrite;
 use crate::logical::evaluate::{Builtin, row_hash};
@@ -36,7 +36,7 @@ pub(crate) fn upsert(
     let given = context.fields_of(&query.columns);
     let mut fills = fill_columns(
         &context.fields_of(&table),
-        &partition_columns,
+        &target.definition.key_positions(),
         &given,
         naming,
         &mut context.notices.lock(),
@@ -94,7 +94,7 @@ pub(crate) fn upsert(
         } = context.numbered_rows(target)?;
         // A key that counts within its partition can only be found in a partition that the
         // statement names.
-        for &at in &partition_columns {
+        for at in target.definition.key_positions() {
             if !keys.is_table_wide
                 && matches!(fills[at], Fill::Constant(_))
                 && let Some(value) = values[at].as_constant()
@@ -161,7 +161,7 @@ pub(crate) fn upsert(
         row_rules,
         layout: Some((table, layout)),
     };
-    let overwrite = replaced(&target.definition.partitioning, &partition_columns, &fills)?;
+    let overwrite = replaced_in(&target.definition, &fills)?;
     Ok((changes, overwrite))
 }
 

@@ -102,7 +102,7 @@ pub fn begin_overwrite(definition: Definition, job: JobId, restarts: u32) -> Res
     let commit =
         OverwriteCommit::new(folder.join(&format!("{REPLACEMENT_PREFIX}{job}-{restarts}{end}")));
     let files = FileSpec::plain(&commit.replacement);
-    Target::new(definition, None, files, commit)
+    Ok(Target::new(definition, None, files, commit))
 }
 
 /// The format of an export that overwrites its folder.
