@@ -30,6 +30,8 @@ SETTINGS = {
     "hive.metastore.disallow.incompatible.col.type.changes": "false",
     "hive.metastore.server.min.threads": "4",
 }
+# Iceberg's writers take locks. The first setting creates their tables, and the default pool is not among the jars.
+LOCKS = {"hive.in.tez.test": "true", "datanucleus.connectionPoolingType": "HikariCP"}
 # There is no S3 client among the jars, so for them the bucket `lake` is a local folder, which MIRROR fills.
 BUCKET = {
     "fs.s3a.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
@@ -46,7 +48,7 @@ QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 def start_metastore(folder, bucket):
     log = "rootLogger.level=error\nrootLogger.appenderRef.out.ref=out\nappender.out.type=Console\nappender.out.name=out"
     (folder / "hive-log4j2.properties").write_text(log)
-    settings = SETTINGS | bucket | {"hive.metastore.warehouse.dir": f"file:{folder}/warehouse"}
+    settings = SETTINGS | LOCKS | bucket | {"hive.metastore.warehouse.dir": f"file:{folder}/warehouse"}
     properties = "".join(f"<property><name>{k}</name><value>{v}</value></property>" for k, v in settings.items())
     (folder / "hive-site.xml").write_text(f"<configuration>{properties}</configuration>")
     path = f"{folder}:{Path(pyspark.__file__).parent}/jars/*"

@@ -11,7 +11,7 @@ use crate::bind::{Names, Scope, bind_condition, bind_row_value};
 use crate::context::Context;
 use crate::logical::evaluate::{Builtin, evaluate_constant};
 use crate::logical::{self, Column, Kind, Substitution};
-use crate::parse::Expr;
+use crate::parse::{Expr, ExprKind, Literal};
 use crate::scan::{self, meets, partition_schema, read_set};
 
 /// A condition on partition columns, and the partitions of a table that meet it.
@@ -101,7 +101,7 @@ fn bind_choice(
     let columns = context.columns_for(table.schema.fields());
     let condition = bind_condition(
         Scope::new(context).over(&Names::of(&[], columns.clone())),
-        condition,
+        &as_meant_for(table, condition),
         "a choice of partitions",
     )?;
     if condition.is_volatile || condition.has_subquery {
@@ -110,6 +110,22 @@ fn bind_choice(
         ));
     }
     Ok((columns, condition))
+}
+
+/// Returns the condition of some `PARTITION` clauses as it is meant for a table. A derived partition
+/// keeps the empty string apart from NULL.
+pub(crate) fn as_meant_for(table: &Definition, condition: &Expr) -> Expr {
+    let each = |parts: &[Expr]| parts.iter().map(|own| as_meant_for(table, own)).collect();
+    condition.beside(match &*condition.kind {
+        _ if table.derived_partitions.is_empty() => return condition.clone(),
+        ExprKind::And(parts) => ExprKind::And(each(parts)),
+        ExprKind::Or(parts) => ExprKind::Or(each(parts)),
+        ExprKind::IsEmptyPartition(column) => {
+            let empty = condition.beside(ExprKind::Literal(Literal::String(String::new())));
+            ExprKind::Operator("=", vec![column.clone(), empty])
+        }
+        _ => return condition.clone(),
+    })
 }
 
 /// Says of each of a table's files whether a condition chooses it for a rewrite. In a table with

@@ -112,7 +112,9 @@ fn bind_kind(scope: Scope, kind: &ExprKind) -> Result<Named> {
         ExprKind::Not(operand) => {
             builder.fold(as_condition(builder, bind_expr(scope, operand)?, "NOT")?.negated())
         }
-        ExprKind::IsNull(operand) => bind_expr(scope, operand)?.null_test(),
+        ExprKind::IsNull(operand) | ExprKind::IsEmptyPartition(operand) => {
+            bind_expr(scope, operand)?.null_test()
+        }
         ExprKind::Between { value, low, high } => bind_expr(scope, value)?.reused(|value| {
             let above = compare(builder, ">=", value.clone(), bind_expr(scope, low)?)?;
             Ok(builder.fold(Expr::and(vec![

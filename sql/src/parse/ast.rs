@@ -89,6 +89,8 @@ pub(crate) enum ExprKind {
     Or(Vec<Expr>),
     Not(Expr),
     IsNull(Expr),
+    /// `column = ''` in a `PARTITION` clause, where most tables take the empty string for NULL.
+    IsEmptyPartition(Expr),
     Between {
         value: Expr,
         low: Expr,

@@ -509,9 +509,10 @@ fn partition_term(term: Expr) -> Expr {
     };
     match &*value.kind {
         ExprKind::Literal(Literal::Null) => term.beside(ExprKind::IsNull(column)),
-        ExprKind::Literal(Literal::String(text))
-            if text.is_empty() || text == "__HIVE_DEFAULT_PARTITION__" =>
-        {
+        ExprKind::Literal(Literal::String(text)) if text.is_empty() => {
+            term.beside(ExprKind::IsEmptyPartition(column))
+        }
+        ExprKind::Literal(Literal::String(text)) if text == "__HIVE_DEFAULT_PARTITION__" => {
             term.beside(ExprKind::IsNull(column))
         }
         // As text a number meets a column of any type.

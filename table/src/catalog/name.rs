@@ -159,12 +159,17 @@ pub fn check_database_name(name: &str) -> Result<()> {
     check_name(without_catalog(name))
 }
 
-/// Returns the catalog that the name of a database starts with. No database's own name holds a dot.
+/// Splits the name of a database after its catalog's. No name that a statement gives holds a dot.
+fn catalog_and_own(database: &str) -> Option<(&str, &str)> {
+    database.split_once('.').filter(|_| !is_temporary(database))
+}
+
+/// Returns the catalog that the name of a database starts with.
 pub(super) fn catalog_of(database: &str) -> Option<&str> {
-    database.split_once('.').map(|(catalog, _)| catalog)
+    catalog_and_own(database).map(|(catalog, _)| catalog)
 }
 
 /// Returns the name that a database has within its catalog.
 pub fn without_catalog(database: &str) -> &str {
-    database.split_once('.').map_or(database, |(_, own)| own)
+    catalog_and_own(database).map_or(database, |(_, own)| own)
 }

@@ -16,6 +16,16 @@ use crate::interface::{AsOf, PartitionChange, Revision};
 /// The operation of a snapshot that changes files and no rows.
 pub(super) const COMPACTION: &str = "replace";
 
+/// What the history calls a `RESTORE`.
+pub(super) const RESTORE: &str = "RESTORE";
+
+impl Snapshot {
+    /// Says whether the snapshot's parent is not the one that was current before it.
+    pub fn is_restoration(&self) -> bool {
+        self.says(OPERATION) == Some(RESTORE)
+    }
+}
+
 impl Metadata {
     /// Returns when each snapshot became the current one, the newest first. The log that says so
     /// is optional.
@@ -129,38 +139,55 @@ pub(super) fn revision_to_replay(listing: &Listing) -> Result<Revision> {
 
 /// See [`Table::changes_from`](crate::Table::changes_from).
 pub(super) fn changes_from(latest: &Listing, version: u64) -> Result<Vec<PartitionChange>> {
+    let metadata = &latest.metadata;
+    let is_wanted = |own: &&Snapshot| own.sequence_number.cast_unsigned() >= version.max(1);
+    let lineage = Vec::from_iter(metadata.lineage(latest.snapshot_id()));
+    let any_change = |version| PartitionChange {
+        version,
+        partition: None,
+        removes_rows: true,
+    };
     let mut changes = BTreeSet::new();
-    let mut is_reached = latest.snapshot.is_none() && version == 0;
-    for snapshot in latest.metadata.lineage(latest.snapshot_id()) {
-        if snapshot.says("operation") != Some(COMPACTION) {
-            let mut touched = BTreeSet::new();
-            for entry in latest.of_other(snapshot)?.changes()? {
-                let removes = entry.status == Status::Deleted || entry.content != Content::Data;
-                touched.insert((entry.partition.clone(), removes));
-            }
-            for (partition, removes_rows) in touched {
-                let values = latest.place(&partition)?;
-                let partition = values.map(|values| latest.partitions()?.spell(&values));
-                changes.insert(PartitionChange {
-                    version: Some(snapshot.version()),
-                    partition: partition.transpose()?,
-                    removes_rows,
-                });
-            }
-        }
-        let is_first = snapshot.parent_snapshot_id.is_none();
-        is_reached = snapshot.version() == version || (is_first && version == 0);
-        if is_reached {
-            break;
+    let mut is_restored = false;
+    for snapshot in lineage.iter().copied().take_while(is_wanted) {
+        if snapshot.is_restoration() {
+            is_restored = true;
+            changes.insert(any_change(Some(snapshot.version())));
+        } else if snapshot.says("operation") != Some(COMPACTION) {
+            changes.extend(changes_of(latest, snapshot)?);
         }
     }
-    // The version has been rolled back or has expired, so anything may have changed since.
-    if !is_reached {
-        changes.insert(PartitionChange {
-            version: None,
-            partition: None,
-            removes_rows: true,
-        });
+    let has_expired = lineage.last().is_some_and(|oldest| {
+        oldest.parent_snapshot_id.is_some() && oldest.sequence_number.cast_unsigned() > version
+    });
+    // Another engine rolls back without a snapshot of its own.
+    let ancestors: BTreeSet<_> = lineage.iter().map(|own| own.snapshot_id).collect();
+    let is_undone = |entry: &LogEntry| {
+        let snapshot = metadata.snapshot(entry.snapshot_id);
+        !ancestors.contains(&entry.snapshot_id)
+            && snapshot.is_some_and(|own| own.sequence_number.cast_unsigned() + 1 >= version)
+    };
+    if has_expired || (!is_restored && metadata.snapshot_log.iter().any(is_undone)) {
+        changes.insert(any_change(None));
     }
     Ok(changes.into_iter().collect())
+}
+
+fn changes_of(latest: &Listing, snapshot: &Snapshot) -> Result<Vec<PartitionChange>> {
+    let mut touched = BTreeSet::new();
+    for entry in latest.of_other(snapshot)?.changes()? {
+        let removes = entry.status == Status::Deleted || entry.content != Content::Data;
+        touched.insert((entry.partition.clone(), removes));
+    }
+    let mut changes = Vec::new();
+    for (partition, removes_rows) in touched {
+        let values = latest.place(&partition)?;
+        let partition = values.map(|values| latest.partitions()?.spell(&values));
+        changes.push(PartitionChange {
+            version: Some(snapshot.version()),
+            partition: partition.transpose()?,
+            removes_rows,
+        });
+    }
+    Ok(changes)
 }

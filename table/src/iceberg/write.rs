@@ -9,6 +9,7 @@ use redeal_storage::Access;
 
 use super::columns::{check_is_writable, check_promotions, fields_by_id};
 use super::commit::{IcebergCommit, Plan, Read, Work};
+use super::history::RESTORE;
 use super::listing::Listing;
 use super::metadata::{Metadata, location_of};
 use super::pointer::Pointer;
@@ -241,7 +242,7 @@ impl IcebergWrite {
                 // Only the stand-in of a check lacks the version.
                 let snapshot = listing.metadata.snapshot_of_version(version);
                 let snapshot_id = snapshot.map_or(0, |own| own.snapshot_id);
-                (Work::Restore { snapshot_id }, "RESTORE")
+                (Work::Restore { snapshot_id }, RESTORE)
             }
         })
     }

@@ -44,6 +44,14 @@ pub fn shown_name(column: &str) -> &str {
     column.strip_prefix(PREFIX).unwrap_or(column)
 }
 
+/// Returns the text by which a value of a partition column is shown.
+pub(super) fn shown_value<'a>(column: &str, value: &'a str) -> &'a str {
+    let unmarked = value
+        .strip_prefix(MARK)
+        .filter(|_| column.starts_with(PREFIX));
+    unmarked.unwrap_or(value)
+}
+
 /// Returns the type of the hidden column for values of a type.
 pub fn hidden_type(values: &DataType) -> DataType {
     match values {

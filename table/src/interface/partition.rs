@@ -16,6 +16,7 @@ use redeal_formats::columns::{position_of, sql_name};
 use redeal_formats::time::parse_timestamp;
 use redeal_formats::{Type, Zone};
 
+use super::derived::shown_value;
 use super::{normalize_partition_column, shown_name};
 
 pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -96,7 +97,12 @@ impl Partitioning {
             format!(
                 "{}={}/",
                 escape(shown_name(field.name())),
-                value.as_deref().map_or(NULL_FOLDER.to_owned(), escape)
+                value
+                    .as_ref()
+                    .map_or(NULL_FOLDER.to_owned(), |own| escape(shown_value(
+                        field.name(),
+                        own
+                    )))
             )
         };
         self.columns.iter().zip(partition).map(level).collect()

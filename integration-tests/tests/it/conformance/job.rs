@@ -56,16 +56,21 @@ impl Job<'_> {
     }
 
     /// Runs the job until it has created the file that completes its commit, and kills it.
+    pub fn kill_once_created(&self, file: &Path) {
+        self.kill_once(|| file.exists());
+    }
+
+    /// Runs the job until it has committed, and kills it.
     ///
     /// There is no gate after a commit. The job's report therefore goes to a full pipe, on which
     /// the process blocks before it can print its outcome or exit.
-    pub fn kill_once_created(&self, file: &Path) {
-        assert!(!file.exists(), "{} is there already", file.display());
+    pub fn kill_once(&self, has_committed: impl Fn() -> bool) {
+        assert!(!has_committed(), "the commit is there already");
         let _pipe = full_pipe(&self.sandbox.path("report.pipe"));
         let mut process = self.sandbox.start(&self.arguments("report.pipe"));
         eventually("the job has committed", || {
             process.assert_running();
-            file.exists().then_some(())
+            has_committed().then_some(())
         });
         process.kill();
     }

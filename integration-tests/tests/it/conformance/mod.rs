@@ -8,6 +8,7 @@ mod cases;
 mod delta;
 mod export;
 mod fixture;
+mod iceberg;
 mod job;
 mod metastore;
 mod plain_files;
@@ -42,6 +43,9 @@ conformance! {
     delta_at_location => delta::at_location,
     delta_by_path => delta::by_path,
     delta_with_deletion_vectors => delta::with_deletion_vectors,
+    iceberg_in_rest_catalog => iceberg::in_rest_catalog,
+    iceberg_in_glue => iceberg::in_glue,
+    iceberg_in_metastore => iceberg::in_metastore,
     metastore_table => metastore::table,
     export_folder => export::folder,
     external_plain_files => plain_files::external_table,

@@ -5,6 +5,7 @@
 //! it waits for events with [`eventually`]. It never sleeps for a fixed time.
 
 mod azurite;
+mod catalogs;
 mod certificates;
 mod cluster;
 mod containers;
@@ -25,6 +26,7 @@ mod tier;
 mod waiting;
 
 pub use azurite::Azurite;
+pub use catalogs::{Ministack, RestCatalog, is_rest_commit};
 pub use cluster::Cluster;
 pub use containers::{Container, name_hosts};
 pub use failover::Failover;

@@ -8,7 +8,7 @@ use rand_chacha::rand_core::{RngCore, SeedableRng};
 use redeal_common::Phase;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Process, Sandbox, eventually};
+use crate::harness::{Cluster, Held, Process, RestCatalog, Sandbox, eventually};
 
 const STEPS: usize = 30;
 
@@ -26,7 +26,37 @@ struct Step {
     apply: Box<dyn Fn(&mut Rows)>,
 }
 
+/// The format of the table `t`, and with it the other engine that reads and writes it.
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Delta,
+    Iceberg,
+}
+
+impl Format {
+    /// Returns a script in which `t` is the table.
+    fn script(self, sql: &str) -> String {
+        match self {
+            Self::Delta => sql.into(),
+            Self::Iceberg => format!("USE lake.db; {sql}"),
+        }
+    }
+
+    /// Calls `append`, `delete` or `rows_of` of the other engine.
+    fn other_engine(self, sandbox: &Sandbox, function: &str, arguments: &[&str]) -> Value {
+        match self {
+            Self::Delta => sandbox.python(
+                &format!("versions.{function}"),
+                &[&["t"], arguments].concat(),
+            ),
+            Self::Iceberg => sandbox.pyiceberg(function, &[&["db.t"], arguments].concat()),
+        }
+    }
+}
+
 struct Dice {
+    format: Format,
+    _catalog: Option<RestCatalog>,
     rng: ChaCha8Rng,
     drawn: i64,
     is_table_wide: bool,
@@ -86,7 +116,11 @@ impl Dice {
                 values(&new)
             )
         };
-        let step = |sql: String, apply: Box<dyn Fn(&mut Rows)>| Step { sql, apply };
+        let format = self.format;
+        let step = |sql: String, apply: Box<dyn Fn(&mut Rows)>| Step {
+            sql: format.script(&sql),
+            apply,
+        };
         match kind {
             UPSERT..=2 => step(
                 insert("upsert"),
@@ -200,7 +234,7 @@ impl Dice {
                 ),
                 Box::new(move |rows| rows.extend(&new)),
             ),
-            18 | 19 if !is_table_wide => {
+            18 | 19 if !is_table_wide && format == Format::Delta => {
                 let (version, old) = versions[self.below(versions.len()) as usize].clone();
                 step(
                     format!("RESTORE t TO VERSION AS OF {version} WHERE p = {n}"),
@@ -233,8 +267,9 @@ fn after(rows: &Rows, steps: &[&Step]) -> Rows {
 }
 
 /// The latest version, with its rows.
-fn observe(sandbox: &Sandbox) -> (u64, Rows) {
-    let found = sandbox.sql("DESCRIBE HISTORY t LIMIT 1; SELECT array(k, ts, v, p) AS row FROM t");
+fn observe(sandbox: &Sandbox, format: Format) -> (u64, Rows) {
+    let script = "DESCRIBE HISTORY t LIMIT 1; SELECT array(k, ts, v, p) AS row FROM t";
+    let found = sandbox.sql(&format.script(script));
     let rows = found[1..]
         .iter()
         .map(|row| serde_json::from_value(row["row"].clone()).unwrap());
@@ -245,18 +280,26 @@ fn observe(sandbox: &Sandbox) -> (u64, Rows) {
 }
 
 /// Creates the table. Four seeds in a row cover both types of table with both scopes of key.
-fn start(seed: u64) -> (Sandbox, Dice) {
+fn start(format: Format, seed: u64) -> (Sandbox, Dice) {
     let kind = ["cow", "mor"][seed as usize % 2];
     let is_table_wide = seed % 4 >= 2;
     let scope = if is_table_wide { "table" } else { "partition" };
     let properties = format!(
         "'type'='{kind}', 'primaryKey'='k', 'preCombineField'='ts', 'redeal.keyScope'='{scope}'"
     );
-    let sandbox = Sandbox::new();
-    sandbox.sql(&format!(
+    let mut sandbox = Sandbox::new();
+    let catalog = (format == Format::Iceberg).then(|| RestCatalog::start(&mut sandbox));
+    sandbox.sql(&format.script(&format!(
         "CREATE TABLE t (k bigint, ts bigint, v bigint) PARTITIONED BY (p bigint) TBLPROPERTIES ({properties})"
-    ));
+    )));
+    if format == Format::Iceberg {
+        // A new table has no snapshot that could be restored. Half of the tables get an order.
+        let order = ["UNORDERED", "ORDERED BY v DESC"][seed as usize % 2];
+        sandbox.sql(&format.script(&format!("ALTER TABLE t WRITE {order}")));
+    }
     let dice = Dice {
+        format,
+        _catalog: catalog,
         rng: ChaCha8Rng::seed_from_u64(seed),
         drawn: 0,
         is_table_wide,
@@ -270,11 +313,11 @@ fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("REDEAL_SEEDS").map_or(4, |seeds| seeds.parse().unwrap())
 }
 
-fn run(seed: u64) {
-    let (mut sandbox, mut dice) = start(seed);
+fn run(format: Format, seed: u64) {
+    let (mut sandbox, mut dice) = start(format, seed);
     sandbox.allow_gates();
     let mut cluster = Cluster::start(&sandbox, 1);
-    let mut versions = vec![(0, Rows::new())];
+    let mut versions = vec![observe(&sandbox, format)];
     for _ in 0..STEPS {
         let (step, before) = (dice.step(&versions), versions[versions.len() - 1].1.clone());
         // A statement may have nothing to do, and never reach the gate.
@@ -295,7 +338,7 @@ fn run(seed: u64) {
                     .start_ungated(&["sql", "-e", &rival.sql])
                     .wait()
                     .succeeded();
-                versions.push(observe(&sandbox));
+                versions.push(observe(&sandbox, format));
                 assert_eq!(
                     versions[versions.len() - 1].1,
                     after(&before, &[&rival]),
@@ -330,9 +373,14 @@ fn run(seed: u64) {
             }
             3 if dice.below(2) == 0 => {
                 let new = dice.rows();
-                sandbox.python("versions.append", &["t", &json!(new).to_string()]);
-                versions.push(observe(&sandbox));
-                sandbox.python("versions.delete", &["t", "v % 5 = 0"]);
+                format.other_engine(&sandbox, "append", &[&json!(new).to_string()]);
+                versions.push(observe(&sandbox, format));
+                let fifths = Vec::from_iter((0..200).step_by(5).map(|v: i32| v.to_string()));
+                format.other_engine(
+                    &sandbox,
+                    "delete",
+                    &[&format!("v IN ({})", fifths.join(", "))],
+                );
                 allowed = vec![sorted(
                     [before, new]
                         .concat()
@@ -341,9 +389,24 @@ fn run(seed: u64) {
                         .collect(),
                 )];
             }
+            4 if format == Format::Iceberg => {
+                let new = dice.rows();
+                let appended = sorted([before.clone(), new.clone()].concat());
+                let mut client = Held::start(&sandbox, Phase::Commit, &step.sql);
+                client.arrives();
+                format.other_engine(&sandbox, "append", &[&json!(new).to_string()]);
+                allowed = match client.finish() {
+                    lost if lost.status == Some(3) => vec![appended],
+                    won => {
+                        won.succeeded();
+                        let first = sorted([after(&before, &[&step]), new].concat());
+                        vec![first, after(&appended, &[&step])]
+                    }
+                };
+            }
             _ => drop(sandbox.sql(&step.sql)),
         }
-        let (version, rows) = observe(&sandbox);
+        let (version, rows) = observe(&sandbox, format);
         assert!(
             allowed.contains(&rows),
             "seed {seed}: {}\ngave {rows:?}\nnot {allowed:?}",
@@ -356,14 +419,8 @@ fn run(seed: u64) {
         .iter()
         .map(|(version, _)| version.to_string())
         .collect();
-    let by_others = sandbox.python(
-        "versions.rows_of",
-        &[
-            &["t"],
-            &numbers.iter().map(String::as_str).collect::<Vec<_>>()[..],
-        ]
-        .concat(),
-    );
+    let numbers = Vec::from_iter(numbers.iter().map(String::as_str));
+    let by_others = format.other_engine(&sandbox, "rows_of", &numbers);
     for ((version, rows), found) in versions.iter().zip(by_others.as_array().unwrap()) {
         assert_eq!(
             sorted(serde_json::from_value(Value::clone(found)).unwrap()),
@@ -371,9 +428,9 @@ fn run(seed: u64) {
             "seed {seed}, version {version}"
         );
     }
-    sandbox.sql("VACUUM t RETAIN 0 HOURS");
+    sandbox.sql(&format.script("VACUUM t RETAIN 0 HOURS"));
     assert_eq!(
-        observe(&sandbox).1,
+        observe(&sandbox, format).1,
         versions[versions.len() - 1].1,
         "seed {seed}"
     );
@@ -381,5 +438,14 @@ fn run(seed: u64) {
 
 #[test]
 fn every_version_is_what_the_model_and_delta_rs_say() {
-    seeds().for_each(run);
+    for seed in seeds() {
+        run(Format::Delta, seed);
+    }
+}
+
+#[test]
+fn every_snapshot_is_what_the_model_and_pyiceberg_say() {
+    for seed in seeds() {
+        run(Format::Iceberg, seed);
+    }
 }

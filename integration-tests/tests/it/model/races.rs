@@ -4,17 +4,19 @@
 use redeal_common::Phase;
 
 use super::{
-    Dice, INSERT, INSERT_IF_ABSENT, Row, Rows, Step, UPSERT, after, observe, seeds, start,
+    Dice, Format, INSERT, INSERT_IF_ABSENT, Row, Rows, Step, UPSERT, after, observe, seeds, start,
 };
 use crate::harness::Held;
 
 const ROUNDS: usize = 5;
 const CONFLICT: i32 = 3;
 
-fn step(sql: String, apply: impl Fn(&mut Rows) + 'static) -> Step {
-    Step {
-        sql,
-        apply: Box::new(apply),
+impl Format {
+    fn step(self, sql: String, apply: impl Fn(&mut Rows) + 'static) -> Step {
+        Step {
+            sql: self.script(&sql),
+            apply: Box::new(apply),
+        }
     }
 }
 
@@ -41,13 +43,18 @@ impl Dice {
         let own = self.below(3);
         let other = (own + 1) % 3;
         let count = move |rows: &Rows| rows.iter().filter(|row| row[3] == other).count() as i64;
-        let name = ["t", "delta.`warehouse/t`"][self.below(2) as usize];
+        let other_name = match self.format {
+            Format::Delta => "delta.`warehouse/t`",
+            Format::Iceberg => "lake.db.t",
+        };
+        let name = ["t", other_name][self.below(2) as usize];
+        let format = self.format;
         let [k, ts, v, _] = self.late_row(own);
         let insert = "SET redeal.write.mode = insert; INSERT INTO t";
         match self.below(9) {
-            0 | 1 => step("DELETE FROM t".into(), Vec::clear),
-            2 => step("TRUNCATE TABLE t".into(), Vec::clear),
-            3 => step(
+            0 | 1 => format.step("DELETE FROM t".into(), Vec::clear),
+            2 => format.step("TRUNCATE TABLE t".into(), Vec::clear),
+            3 => format.step(
                 format!(
                     "DELETE FROM t WHERE p = {own}
                      AND v < (SELECT max(v) FROM {name} WHERE p = {other})"
@@ -58,7 +65,7 @@ impl Dice {
                     rows.retain(|row| row[3] != own || Some(row[2]) >= most);
                 },
             ),
-            4 => step(
+            4 => format.step(
                 format!(
                     "UPDATE t SET v = (SELECT count(*) FROM {name} WHERE p = {other})
                      WHERE p = {own}"
@@ -70,18 +77,18 @@ impl Dice {
                     }
                 },
             ),
-            5 => step(
+            5 => format.step(
                 format!("{insert} SELECT {k}, {ts}, count(*), {own} FROM {name} WHERE p = {other}"),
                 move |rows| rows.push([k, ts, count(rows), own]),
             ),
-            6 => step(
+            6 => format.step(
                 format!("{insert} REPLACE WHERE p >= {own} VALUES ({k}, {ts}, {v}, {own})"),
                 move |rows| {
                     rows.retain(|row| row[3] < own);
                     rows.push([k, ts, v, own]);
                 },
             ),
-            7 => step(
+            7 => format.step(
                 format!(
                     "MERGE INTO t USING (SELECT k FROM {name} WHERE p = {other}) s ON t.k = s.k
                      WHEN NOT MATCHED BY SOURCE AND t.p = {own} THEN DELETE"
@@ -91,7 +98,7 @@ impl Dice {
                     rows.retain(|row| row[3] != own || source.iter().any(|s| s[0] == row[0]));
                 },
             ),
-            _ => step(
+            _ => format.step(
                 format!("ALTER TABLE t SET TBLPROPERTIES ('note'='{k}')"),
                 |_| (),
             ),
@@ -114,15 +121,15 @@ fn serial_results(rows: &Rows, steps: &[&Step]) -> Vec<Rows> {
 }
 
 /// Returns the number of statements that succeeded.
-fn race(seed: u64) -> usize {
-    let (sandbox, mut dice) = start(seed);
-    let mut versions = vec![(0, Rows::new())];
+fn race(format: Format, seed: u64) -> usize {
+    let (sandbox, mut dice) = start(format, seed);
+    let mut versions = vec![observe(&sandbox, format)];
     let mut successes = 0;
     for round in 0..ROUNDS {
         if versions[versions.len() - 1].1.len() < 4 {
             let rows = dice.rows();
             sandbox.sql(&dice.step_of(INSERT, rows, 0, &[]).sql);
-            versions.push(observe(&sandbox));
+            versions.push(observe(&sandbox, format));
         }
         let before = versions[versions.len() - 1].1.clone();
         let mut steps = [
@@ -153,7 +160,7 @@ fn race(seed: u64) -> usize {
                 succeeded.push(step);
             }
         }
-        let (version, rows) = observe(&sandbox);
+        let (version, rows) = observe(&sandbox, format);
         let allowed = serial_results(&before, &succeeded);
         assert!(
             allowed.contains(&rows),
@@ -165,10 +172,19 @@ fn race(seed: u64) -> usize {
     successes
 }
 
-#[test]
-fn racing_statements_end_as_some_serial_order_of_those_that_succeeded() {
-    let successes: usize = seeds().map(race).sum();
+fn race_with_each_seed(format: Format) {
+    let successes: usize = seeds().map(|seed| race(format, seed)).sum();
     // The first of each race always succeeds, which by itself would prove nothing.
     let races = seeds().count() * ROUNDS;
     assert!(races < successes && successes < 3 * races, "{successes}");
+}
+
+#[test]
+fn racing_statements_end_as_some_serial_order_of_those_that_succeeded() {
+    race_with_each_seed(Format::Delta);
+}
+
+#[test]
+fn the_same_holds_for_an_iceberg_table() {
+    race_with_each_seed(Format::Iceberg);
 }

@@ -15,12 +15,14 @@ use crate::parse::{
     Alias, Alteration, Arrangement, Effect, Expr, ExprKind, Literal, Query, QueryBody, Relation,
     Select, SelectItem, Span, Statement,
 };
+use crate::partitions::as_meant_for;
 use crate::plan::Repairs;
 use crate::plan::planner::Planner;
 use crate::plan::query::plan_query;
 use crate::scan::partition_filter;
 
 /// The rows that a statement removes, whatever they hold.
+#[derive(Clone)]
 pub(super) struct Cleared {
     table: TableName,
     alias: Option<String>,
@@ -79,11 +81,16 @@ impl Cleared {
         if changes.is_empty() {
             return Ok(false);
         }
-        let root = table.definition()?.root.to_string();
+        let definition = table.definition()?;
+        let root = definition.root.to_string();
+        let cleared = Self {
+            condition: (self.condition.as_ref()).map(|own| as_meant_for(definition, own)),
+            ..self.clone()
+        };
         let timezone = &asker.context.request.settings.timezone;
         let compare = || -> Result<bool> {
-            let then = self.scans(asker, Some(own))?;
-            for scan in self.scans(asker, None)? {
+            let then = cleared.scans(asker, Some(own))?;
+            for scan in cleared.scans(asker, None)? {
                 let now = &scan.input;
                 let is_same =
                     |old: &Arc<ScanRecord>| old.input.listing_digest == now.listing_digest;

@@ -12,7 +12,7 @@ use redeal_storage::redact;
 use redeal_storage::store::{AwsService, WebRequest};
 use serde_json::{Value as Json, json};
 
-use super::client::{PAUSES, RESULT};
+use super::client::RESULT;
 use super::entry::MetastoreEntry;
 use super::field_ids::*;
 use super::wire::{Record, Value};
@@ -23,7 +23,6 @@ const NOT_FOUND: &str = "EntityNotFoundException";
 // The most partitions that one request takes.
 const MAX_READ: usize = 1000;
 const MAX_WRITTEN: usize = 100;
-const MAX_DROPPED: usize = 25;
 
 pub(super) fn parse_address(url: &str) -> Result<String> {
     let url = url.trim_end_matches('/');
@@ -60,6 +59,13 @@ fn key_of(name: &str) -> Json {
     let levels = name.split('/').filter_map(parse_folder);
     let values = levels.map(|(_, value)| value.unwrap_or(NULL_FOLDER.into()));
     json!({"Values": Vec::from_iter(values)})
+}
+
+/// Returns a request about one partition of a table.
+fn about_partition(table: &Json, key: &Json) -> Json {
+    let mut request = table.clone();
+    request["PartitionValues"] = key["Values"].clone();
+    request
 }
 
 impl Glue {
@@ -185,9 +191,9 @@ impl Glue {
             "drop_partitions_req" => {
                 let request = arguments.record(1);
                 let table = json!({"DatabaseName": request.text(1), "TableName": request.text(2)});
-                let keys = Vec::from_iter(request.record(3).texts(1).iter().map(|own| key_of(own)));
-                let batches = keys.chunks(MAX_DROPPED);
-                self.change_each("BatchDeletePartition", table, "PartitionsToDelete", batches)?;
+                for name in request.record(3).texts(1) {
+                    self.find("DeletePartition", &about_partition(&table, &key_of(&name)))?;
+                }
             }
             _ => return Ok(None),
         }
@@ -232,28 +238,23 @@ impl Glue {
     fn partitions(&self, table: &Json, names: &[String]) -> Result<Vec<Json>> {
         let mut found = Vec::new();
         let mut waiting = Vec::from_iter(names.iter().map(|name| key_of(name)));
-        let mut pauses = PAUSES.into_iter();
         while !waiting.is_empty() {
             let batch = waiting.split_off(waiting.len().saturating_sub(MAX_READ));
             let mut request = table.clone();
             request["PartitionsToGet"] = json!(batch);
             let reply = self.send("BatchGetPartition", &request)?;
-            found.extend(
-                reply["Partitions"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .cloned(),
-            );
-            let unread = reply["UnprocessedKeys"]
-                .as_array()
-                .cloned()
-                .unwrap_or_default();
-            if unread.len() >= batch.len() {
-                let stuck = || Error::transient("Glue leaves the same partitions unread");
-                std::thread::sleep(pauses.next().ok_or_else(stuck)?);
+            let items_of = |key| reply[key].as_array().cloned().unwrap_or_default();
+            found.extend(items_of("Partitions"));
+            let unread = items_of("UnprocessedKeys");
+            if unread.len() < batch.len() {
+                waiting.extend(unread);
+                continue;
             }
-            waiting.extend(unread);
+            // Only a request for one partition tells whether it is absent or was passed over.
+            for key in batch {
+                let reply = self.find("GetPartition", &about_partition(table, &key))?;
+                found.extend(reply.map(|mut reply| reply["Partition"].take()));
+            }
         }
         Ok(found)
     }

@@ -13,7 +13,7 @@ use super::removal::{Overlap, Replaced};
 use super::{IcebergCommit, Read, Work};
 use crate::iceberg::delete_index::DeleteIndex;
 use crate::iceberg::history::COMPACTION;
-use crate::iceberg::job_keys::{OPERATION, VACUUM_CUTOFF};
+use crate::iceberg::job_keys::VACUUM_CUTOFF;
 use crate::iceberg::listing::Listing;
 use crate::iceberg::manifest_writer::Status;
 use crate::iceberg::manifests::{Content, Entry};
@@ -93,7 +93,7 @@ impl Judge<'_> {
         let ids = |own: &Metadata| (own.last_column_id, own.last_partition_id);
         if shown(table) != shown(base)
             || table.format_version != base.format_version
-            || table.location != base.location
+            || table.location != base.located().location
             || ids(table) != ids(base)
         {
             return unsettled("its definition or its properties have changed");
@@ -109,7 +109,7 @@ impl Judge<'_> {
     /// Says what a snapshot has done that is in the job's way.
     fn conflict_with(&self, snapshot: &Snapshot, now: &Listing) -> Result<Option<String>> {
         let plan = &self.commit.plan;
-        if snapshot.says(OPERATION) == Some("RESTORE") {
+        if snapshot.is_restoration() {
             return Ok(Some("restored an earlier one".into()));
         }
         let cutoff = snapshot

@@ -132,7 +132,7 @@ impl RestChange {
                 (&from.endpoint, "POST", "tables/rename".into(), Some(body))
             }
         };
-        let reply = endpoint.send(endpoint.prepare(method, &path, body.as_ref())?)?;
+        let reply = endpoint.change(method, &path, body.as_ref())?;
         if !reply.is_success() {
             return Err(endpoint.refusal(&reply));
         }

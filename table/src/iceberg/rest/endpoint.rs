@@ -156,6 +156,20 @@ impl RestEndpoint {
         Ok(reply)
     }
 
+    /// Sends a request that changes something. It is sent again only if its token had expired.
+    pub(super) fn change(
+        &self,
+        method: &'static str,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<WebReply> {
+        let send = || self.send(self.prepare(method, path, body)?);
+        match send()? {
+            reply if is_unauthorized(&reply) => send(),
+            reply => Ok(reply),
+        }
+    }
+
     fn fetch_url(&self, url: &str) -> Result<WebReply> {
         let mut pauses = PAUSES.into_iter();
         let mut may_renew = true;

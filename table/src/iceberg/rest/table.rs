@@ -83,8 +83,7 @@ impl RestTable {
     /// Asks what a new table would be. The catalog gives it a location and ids, and keeps it hidden.
     pub(in crate::iceberg) fn stage(&self, table: &Metadata) -> Result<Metadata> {
         let body = self.creation(table, true)?;
-        let request = (self.endpoint).prepare("POST", &self.siblings_path(), Some(&body))?;
-        let reply = self.endpoint.send(request)?;
+        let reply = (self.endpoint).change("POST", &self.siblings_path(), Some(&body))?;
         if !reply.is_success() {
             return Err(self.endpoint.refusal(&reply).with_hint(
                 "if the catalog cannot stage a table, use CREATE TABLE and then INSERT INTO",

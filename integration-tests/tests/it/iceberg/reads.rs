@@ -105,7 +105,9 @@ fn an_earlier_snapshot_has_its_own_columns_and_a_branch_the_current_ones() {
         assert_eq!(values(&sandbox, &query), json!([0]), "{as_of}");
     }
     let history = sandbox.sql(&format!("DESCRIBE HISTORY {table}"));
-    assert_eq!((history.len(), &history[2]["version"]), (3, &days["first"]));
+    assert_eq!((history.len(), &history[2]["version"]), (3, &json!(1)));
+    let first = format!("SELECT id FROM {table} VERSION AS OF 1");
+    assert_eq!(values(&sandbox, &first), json!([0]));
     let too_early = format!("SELECT * FROM {table} TIMESTAMP AS OF '2000-01-01'");
     sandbox.try_sql(&too_early).failed(2, &["has no snapshot"]);
 }
@@ -161,10 +163,13 @@ fn a_folder_is_read_only_if_its_files_tell_the_current_metadata() {
         fs::rename(folder.join(name), folder.join(numbered)).unwrap();
     }
     assert_eq!(values(&sandbox, query), json!([3]));
-    for statement in ["DELETE FROM", "OPTIMIZE", "VACUUM", "CONVERT TO DELTA"] {
-        let outcome = sandbox.try_sql(&format!("{statement} iceberg.`lake/db/days`"));
-        outcome.failed(2, &["can only read"]);
+    let by_file = "iceberg.`lake/db/days/metadata/v7.metadata.json`";
+    for statement in ["DELETE FROM", "OPTIMIZE", "VACUUM"] {
+        let outcome = sandbox.try_sql(&format!("{statement} {by_file}"));
+        outcome.failed(2, &["can only be read by this path"]);
     }
+    let conversion = sandbox.try_sql("CONVERT TO DELTA iceberg.`lake/db/days`");
+    conversion.failed(2, &["converting an Iceberg table"]);
 }
 
 #[test]
@@ -180,7 +185,7 @@ fn a_metastore_names_the_metadata_and_no_file_may_lie_outside_the_allowed_paths(
     let query = "SELECT p FROM hive.bergs.t ORDER BY p";
     assert_eq!(values(&sandbox, query), json!(["a", "b"]));
     let write = sandbox.try_sql("INSERT OVERWRITE hive.bergs.t SELECT * FROM hive.bergs.t");
-    write.failed(2, &["can only read"]);
+    write.failed(2, &["writing an Iceberg table of version 3"]);
 
     let cluster = crate::harness::Cluster::allowing(&sandbox, 0, "lake");
     let confined = cluster.start_sql(&[], query).wait();
