@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import uuid
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pyarrow as pa
@@ -24,6 +25,7 @@ from pyiceberg.manifest import (
     write_manifest_list,
 )
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
+from pyiceberg.table.statistics import StatisticsFile
 from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
 
 
@@ -71,6 +73,24 @@ def append(name, rows):
     table = load(name)
     schema = table.schema().as_arrow()
     table.append(pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in json.loads(rows)], schema))
+
+
+def import_row(name, row):
+    """Adds a file that has no field ids."""
+    file = os.path.abspath(f"{uuid.uuid4()}.parquet")
+    pq.write_table(pa.Table.from_pylist([json.loads(row)]), file)
+    load(name).add_files([file])
+
+
+def add_statistics(name):
+    """Gives the current snapshot a file of statistics, and returns its path."""
+    table = load(name)
+    path = f"{table.location().removeprefix('file://')}/metadata/empty.stats"
+    Path(path).touch()
+    sizes = {"file_size_in_bytes": 0, "file_footer_size_in_bytes": 0, "blob_metadata": []}
+    file = StatisticsFile(snapshot_id=table.current_snapshot().snapshot_id, statistics_path=path, **sizes)
+    table.update_statistics().set_statistics(file).commit()
+    return path
 
 
 def delete(name, condition):

@@ -51,7 +51,8 @@ TERMS = [
 STATEMENTS = [
     "DELETE FROM {t} WHERE id % 5 = 0",
     "INSERT OVERWRITE {t} SELECT * FROM {t}",
-    "INSERT INTO {t} SELECT * FROM parquet.`rows.parquet` WHERE id % 5 = 0; OPTIMIZE {t}; DELETE FROM {t} WHERE id % 5 = 0",
+    "INSERT INTO {t} SELECT * FROM parquet.`rows.parquet` WHERE id % 5 = 0;"
+    "OPTIMIZE {t}; DELETE FROM {t} WHERE id % 5 = 0",
 ]
 
 

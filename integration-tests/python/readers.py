@@ -65,6 +65,7 @@ TRINO_FILES = {
     "jvm.config": "-Xmx2G\n-Djdk.attach.allowAttachSelf=true",
     "catalog/lake.properties": "connector.name=delta_lake\nhive.metastore=file\n"
     "hive.metastore.catalog.dir=file://{work}/metastore\ndelta.register-table-procedure.enabled=true",
+    "catalog/ice.properties": "connector.name=iceberg\nhive.metastore.uri=thrift://127.0.0.1:9083",
     # Trino 434 fails to validate the buckets of an ACID table that it has created with rows.
     "catalog/hive.properties": "connector.name=hive\nhive.metastore.uri=thrift://127.0.0.1:9083\nhive.validate-bucketing=false\n"
     "hive.allow-rename-column=true",
@@ -118,7 +119,7 @@ def start_trino(prefix, work):
         (work / "etc" / name).write_text(text.format(work=work))
     home = prefix / "opt/trino-server"
     (work / "plugin").mkdir()
-    for plugin in ["plugin/delta-lake", "plugin/hive"]:
+    for plugin in ["plugin/delta-lake", "plugin/hive", "plugin/iceberg"]:
         (work / plugin).symlink_to(home / plugin)
     java = [prefix / "bin/java", *TRINO_FILES["jvm.config"].split(), "-cp", f"{home}/lib/*"]
     properties = [f"-D{line}" for line in [*TRINO_FILES["node.properties"].split(), "config=etc/config.properties"]]

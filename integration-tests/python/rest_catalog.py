@@ -1,4 +1,4 @@
-"""An Iceberg REST catalog for the tests. pyiceberg parses each request, checks its requirements and applies its updates.
+"""An Iceberg REST catalog for the tests. pyiceberg parses, checks and applies each request.
 
 It lists two names on a page, and has the namespace `db`. Its first argument says what a request must carry: `nothing`,
 a `token`, a token from `oauth`, of which each serves five requests, or a `signature`, which botocore checks.

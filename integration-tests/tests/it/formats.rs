@@ -4,6 +4,7 @@
 //! whose leader was killed as it was about to commit one more job. `job-keys-1.tar.gz` holds a
 //! warehouse whose keyed script failed at its last statement. `definitions-1.tar.gz` holds
 //! another, with a view, a function, a database's location, a dropped partition and a variable.
+//! `iceberg-2.tar.gz` holds an Iceberg table and its keyed script, whose first snapshots have expired.
 
 use std::fs;
 
@@ -153,4 +154,19 @@ fn definitions_and_variables_of_format_1() {
     sandbox.start(&["verify", "dw.visits"]).wait().succeeded();
     // The replay needs the view, the function and the variable that the receipt holds.
     sandbox.sql("DROP VIEW dw.doubled; VERIFY REPLAY dw.visits VERSION AS OF 1");
+}
+
+#[test]
+fn receipts_and_job_keys_of_an_iceberg_table() {
+    let (sandbox, _disks) = unpacked("iceberg-2");
+    let events = "iceberg.`/mnt/events`";
+    // The warehouse has no records of the key, so only the table can tell what has been done.
+    let rerun = ["sql", "-f", "/mnt/script.sql", "--job-key", "fixture"];
+    sandbox.start(&rerun).wait().succeeded();
+    let rows = sandbox.sql(&format!(
+        "SELECT count(*) AS n, sum(id) AS ids FROM {events};
+         SELECT max(version) AS version FROM (DESCRIBE HISTORY {events})"
+    ));
+    assert_eq!(json!(rows), json!([{"n": 6, "ids": 24}, {"version": 4}]));
+    sandbox.start(&["verify", events]).wait().succeeded();
 }

@@ -100,6 +100,8 @@ impl Parser {
             Alteration::SortOrder(self.sort_terms()?)
         } else if self.eat("write unordered") {
             Alteration::SortOrder(Vec::new())
+        } else if self.eat("write distributed") {
+            return refuse("WRITE DISTRIBUTED BY, unlike WRITE ORDERED BY,");
         } else if self.eat_any(&["add partition field", "drop partition field"]) {
             return refuse("changing a table's partition spec");
         } else if self.eat("replace columns") {

@@ -411,7 +411,7 @@ impl Parser {
             }
             _ => {
                 return Err(unsupported(format!("the table name {}", parts.join(".")))
-                    .with_hint("a name has at most a catalog, a database and a table"));
+                    .with_hint("a name has at most a catalog, a database and a table; for an Iceberg table's snapshots, use DESCRIBE HISTORY"));
             }
         };
         Ok(TableName {

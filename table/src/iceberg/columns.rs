@@ -126,7 +126,7 @@ fn type_of(field: &Field, last_id: &mut i32) -> Result<Type> {
 }
 
 /// Iceberg has no narrower number than an INT.
-fn flat_name(data_type: &DataType) -> Result<String> {
+pub(super) fn flat_name(data_type: &DataType) -> Result<String> {
     use DataType::*;
     let name = match data_type {
         Boolean => "boolean",
@@ -186,29 +186,4 @@ pub(super) fn check_is_writable(columns: &Fields) -> Result<()> {
         ))),
         None => Ok(()),
     }
-}
-
-/// Refuses a change of type that Iceberg's readers cannot follow.
-pub(super) fn check_promotions(old: &Fields, new: &Fields) -> Result<()> {
-    use DataType::*;
-    let now = fields_by_id(new);
-    for (id, field) in fields_by_id(old) {
-        let Some(present) = now.get(&id) else {
-            continue;
-        };
-        match (field.data_type(), present.data_type()) {
-            (from, to) if from == to || from.is_nested() => {}
-            (Int32, Int64) | (Float32, Float64) => {}
-            (Decimal128(from, scale), Decimal128(to, same)) if from < to && scale == same => {}
-            (from, to) => {
-                return Err(Error::invalid(format!(
-                    "`{}` cannot change from {} to {} in an Iceberg table",
-                    field.name(),
-                    sql_name(from),
-                    sql_name(to)
-                )));
-            }
-        }
-    }
-    Ok(())
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Fields};
+use arrow::datatypes::Fields;
 use redeal_common::{Result, unsupported};
-use redeal_formats::columns::{TypeStyle, position_of};
 use redeal_storage::Access;
 
 use super::columns::fields_by_id;
+use super::evolution::with_ids_of;
 use super::listing::Listing;
 use super::metadata::Metadata;
 use super::pointer::Pointer;
@@ -56,7 +56,7 @@ pub(crate) fn stand_in(definition: &Definition) -> Result<Option<IcebergTable>> 
     let mut table = new_table(definition, definition.properties.clone())?;
     table.location = definition.root.text()?;
     let pointer = Pointer::Folder(table.location.clone());
-    IcebergTable::latest(table, Some(pointer), &Access::everywhere()).map(Some)
+    IcebergTable::latest(table, Ok(pointer), &Access::everywhere()).map(Some)
 }
 
 fn given_properties(definition: &Definition, given: &[(String, String)]) -> Result<Properties> {
@@ -101,7 +101,7 @@ fn redefinition(table: &Metadata, new: &Definition, columns: &Fields) -> Result<
 }
 
 /// Starts the write of `CREATE OR REPLACE TABLE`. As in Spark, the table keeps the properties that
-/// the statement does not give, and a column that stays as it is keeps its id.
+/// the statement does not give, and a column that stays or widens keeps its id.
 pub(super) fn begin_replacement(
     old: &Arc<Listing>,
     pointer: Pointer,
@@ -109,24 +109,7 @@ pub(super) fn begin_replacement(
     properties: &[(String, String)],
 ) -> Result<Target> {
     let base = base_of(old);
-    let plain = TypeStyle {
-        stored: true,
-        zone: "UTC",
-    };
-    let with_old_ids = |column: &FieldRef| {
-        let namesake = position_of(&old.columns, column.name()).map(|at| &old.columns[at]);
-        let is_alike =
-            |own: &&FieldRef| plain.apply(own.data_type()) == plain.apply(column.data_type());
-        let Some(known) = namesake.filter(is_alike) else {
-            return Arc::clone(column);
-        };
-        let mut metadata = known.metadata().clone();
-        metadata.remove("comment");
-        metadata.extend(column.metadata().clone());
-        let column = column.as_ref().clone().with_metadata(metadata);
-        Arc::new(column.with_data_type(known.data_type().clone()))
-    };
-    let columns: Fields = new.schema.fields().iter().map(with_old_ids).collect();
+    let columns = with_ids_of(&old.columns, new.schema.fields());
     let kept = fields_by_id(&columns);
     // Some readers cannot open a table in which any spec has lost a column.
     let mut fields = base.partition_specs.iter().flat_map(|spec| &spec.fields);

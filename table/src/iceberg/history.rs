@@ -24,6 +24,12 @@ impl Snapshot {
     pub fn is_restoration(&self) -> bool {
         self.says(OPERATION) == Some(RESTORE)
     }
+
+    /// Says whether redeal has made the snapshot, with the very files of its parent.
+    pub fn is_own_and_empty(&self) -> bool {
+        let counts = ["added-data-files", "deleted-data-files"];
+        self.says(JOB).is_some() && counts.iter().all(|key| self.says(key).is_none())
+    }
 }
 
 impl Metadata {

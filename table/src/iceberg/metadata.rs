@@ -17,6 +17,8 @@ use crate::interface::properties::Properties;
 pub(super) const MAIN: &str = "main";
 pub(super) const FOLDER: &str = "metadata";
 pub(super) const PLAIN_SUFFIX: &str = ".metadata.json";
+/// The members that list files of statistics by their snapshots.
+pub(super) const STATISTICS: [&str; 2] = ["statistics", "partition-statistics"];
 const COMPRESSED_SUFFIXES: [&str; 2] = [".gz.metadata.json", ".metadata.json.gz"];
 
 /// The members that redeal does not know, which it writes back as they are.

@@ -11,9 +11,8 @@ use redeal_formats::{NAMES_WITHOUT_ID, VALUE_IF_ABSENT, field_id};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::interface::properties::Properties;
+use super::name_mapping::NameMapping;
 
-const NAME_MAPPING: &str = "schema.name-mapping.default";
 /// The key of a field's metadata that holds Iceberg's name for its type, if that is flat.
 pub(super) const ICEBERG_TYPE: &str = "iceberg.type";
 
@@ -69,38 +68,6 @@ pub(super) enum Type {
     Flat(String),
 }
 
-/// The names that each field has in the files that were written without ids, by its id.
-#[derive(Default)]
-pub(super) struct NameMapping(HashMap<i32, Vec<String>>);
-
-impl NameMapping {
-    pub fn of(properties: &Properties) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Mapped {
-            #[serde(rename = "field-id")]
-            id: Option<i32>,
-            #[serde(default)]
-            names: Vec<String>,
-            #[serde(default)]
-            fields: Vec<Mapped>,
-        }
-        let json = properties.get(NAME_MAPPING).map_or("[]", String::as_str);
-        let mut pending: Vec<Mapped> = serde_json::from_str(json)
-            .map_err(|error| Error::data(format!("{NAME_MAPPING} is damaged: {error}")))?;
-        let mut mapping = Self::default();
-        while let Some(Mapped { id, names, fields }) = pending.pop() {
-            mapping.0.extend(id.map(|id| (id, names)));
-            pending.extend(fields);
-        }
-        Ok(mapping)
-    }
-
-    /// Says whether the table may have files that another format's writer has made.
-    pub fn has_imports(&self) -> bool {
-        !self.0.is_empty()
-    }
-}
-
 impl Schema {
     /// Returns the columns as a scan reads them from files.
     pub fn columns(&self, mapping: &NameMapping) -> Result<Fields> {
@@ -124,8 +91,8 @@ impl SchemaField {
         if let Some(doc) = &self.doc {
             note("comment", doc.clone());
         }
-        if let Some(names) = mapping.0.get(&self.id) {
-            note(NAMES_WITHOUT_ID, Value::from(names.clone()).to_string());
+        if let Some(names) = mapping.names_of(self.id) {
+            note(NAMES_WITHOUT_ID, Value::from(names).to_string());
         }
         match &self.initial_default {
             Value::Null => {}

@@ -23,11 +23,12 @@ use crate::interface::{
 
 /// The key of a schema's metadata that marks the definition of an Iceberg table.
 pub(super) const MARK: &str = "iceberg";
+const ONE_VERSION: &str = "it names one version of the table";
 
 pub(crate) struct IcebergTable {
     pub(super) listing: Arc<Listing>,
-    /// A table that is named by a metadata file has none, and so takes no commit.
-    pointer: Option<Pointer>,
+    /// The table's pointer, or else why it takes no commit.
+    pointer: Result<Pointer, &'static str>,
     definition: Definition,
 }
 
@@ -53,7 +54,7 @@ impl IcebergTable {
     /// Pins the current snapshot of the table to which a pointer leads.
     pub fn open(pointer: Pointer, access: &Access) -> Result<Option<Self>> {
         match pointer.load(access)? {
-            Some(current) => Self::latest(current.metadata, Some(pointer), access).map(Some),
+            Some(current) => Self::latest(current.metadata, Ok(pointer), access).map(Some),
             None => Ok(None),
         }
     }
@@ -61,30 +62,33 @@ impl IcebergTable {
     /// Does the same for the table that a statement means by a folder or by a metadata file.
     pub fn at(path: &Location, access: &Access) -> Result<Option<Self>> {
         if stem_of(&path.name()).is_some() {
-            return Self::latest(Metadata::read(path, access)?, None, access).map(Some);
+            return Self::latest(Metadata::read(path, access)?, Err(ONE_VERSION), access).map(Some);
         }
         let Some(file) = current_metadata_file(path, access)? else {
             return Ok(None);
         };
-        let mut table = Self::latest(Metadata::read(&file, access)?, None, access)?;
-        // A copy of a table's folder still names the files of the original. And a writer that
-        // compresses would give the next version another name than redeal does.
-        if table.definition.root.resolved() == path.resolved() && !is_compressed(&file) {
-            table.pointer = Some(Pointer::Folder(path.resolved().text()?));
+        let pointer = Pointer::Folder(path.resolved().text()?);
+        let mut table = Self::latest(Metadata::read(&file, access)?, Ok(pointer), access)?;
+        if table.definition.root.resolved() != path.resolved() {
+            table.pointer = Err("it is a copy, whose metadata states another folder");
+        } else if is_compressed(&file) {
+            table.pointer = Err(
+                "its writer compresses metadata files, and so gives them other names than redeal would",
+            );
         }
         Ok(Some(table))
     }
 
     pub(super) fn latest(
         metadata: Metadata,
-        pointer: Option<Pointer>,
+        pointer: Result<Pointer, &'static str>,
         access: &Access,
     ) -> Result<Self> {
         let listing = Listing::latest(Arc::new(metadata), access)?;
         Ok(Self::of(listing, pointer))
     }
 
-    fn of(listing: Listing, pointer: Option<Pointer>) -> Self {
+    fn of(listing: Listing, pointer: Result<Pointer, &'static str>) -> Self {
         Self {
             definition: definition_of(&listing),
             listing: Arc::new(listing),
@@ -103,11 +107,9 @@ impl IcebergTable {
         if version != 2 {
             return Err(unwritable_version(version));
         }
-        self.pointer.as_ref().ok_or_else(|| {
-            Error::invalid(format!("{name} can only be read by this path")).with_hint(
-                "name the table in its catalog, or else by the folder that its metadata states, \
-                 in which no metadata file may be compressed",
-            )
+        self.pointer.as_ref().map_err(|cause| {
+            Error::invalid(format!("{name} can only be read by this path: {cause}"))
+                .with_hint("name the table in its catalog, or else by its own folder")
         })
     }
 }
@@ -149,7 +151,7 @@ impl Table for IcebergTable {
 
     fn as_of(&self, as_of: &AsOf, name: &str) -> Result<Arc<dyn Table>> {
         let listing = history::as_of(&self.listing, as_of, name)?;
-        Ok(Arc::new(Self::of(listing, None)))
+        Ok(Arc::new(Self::of(listing, Err(ONE_VERSION))))
     }
 
     fn properties(&self) -> Properties {

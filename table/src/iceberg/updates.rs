@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::metadata::{LogEntry, MAIN, Metadata, Reference, Snapshot};
+use super::metadata::{LogEntry, MAIN, Metadata, Reference, STATISTICS, Snapshot};
 use super::schema::Schema;
 use super::spec::{SortOrder, Spec};
 use crate::interface::properties::Properties;
@@ -243,7 +243,7 @@ impl Metadata {
         if let Some(last) = log.iter().rposition(|own| ids.contains(&own.snapshot_id)) {
             log.drain(..=last);
         }
-        for key in ["statistics", "partition-statistics"] {
+        for key in STATISTICS {
             if let Some(files) = self.others.get_mut(key).and_then(|own| own.as_array_mut()) {
                 files.retain(|file| {
                     !file["snapshot-id"]

@@ -14,7 +14,7 @@ use redeal_storage::{
 
 use super::listing::manifests_of;
 use super::manifests::Manifest;
-use super::metadata::{MAIN, Metadata, Reference, Snapshot, location_of};
+use super::metadata::{MAIN, Metadata, Reference, STATISTICS, Snapshot, location_of};
 use super::properties::{check_allows_vacuum, snapshots_to_keep};
 use super::updates::Update;
 use crate::interface::JobOutput;
@@ -94,10 +94,13 @@ impl Vacuum {
             let own_cutoff = head.max_snapshot_age_ms.map(|age| now.saturating_sub(age));
             let cutoff = own_cutoff.map_or(self.cutoff, |own| own.min(self.cutoff));
             let count = head.min_snapshots_to_keep.unwrap_or(usual_count);
-            for (newer, child) in (1..).zip(table.lineage(Some(head.snapshot_id))) {
-                if newer >= count && child.timestamp_ms < cutoff {
+            let mut kept_states = 1;
+            for child in table.lineage(Some(head.snapshot_id)) {
+                if kept_states >= count && child.timestamp_ms < cutoff {
                     break;
                 }
+                // Other engines make no snapshot for a `VACUUM` or an `ALTER TABLE`.
+                kept_states += u32::from(!child.is_own_and_empty());
                 kept.extend(child.parent_snapshot_id);
             }
         }
@@ -132,6 +135,9 @@ impl Vacuum {
         let held = held_by(&after.snapshots, access)?;
         let remaining: HashSet<_> = after.snapshots.iter().map(|own| own.snapshot_id).collect();
         let mut due = BTreeSet::from_iter(self.old_files.iter().cloned());
+        for path in statistics_files(&self.before).difference(&statistics_files(after)) {
+            due.insert(location_of(path)?);
+        }
         let mut manifests = BTreeMap::new();
         for snapshot in &self.before.snapshots {
             // Another writer may be deleting the same files.
@@ -168,6 +174,14 @@ impl Vacuum {
         });
         Ok(due.into_iter().collect())
     }
+}
+
+/// Returns the files of statistics that other engines have computed for a table's snapshots.
+fn statistics_files(table: &Metadata) -> BTreeSet<&str> {
+    let lists = STATISTICS.map(|key| table.others.get(key).and_then(|own| own.as_array()));
+    let files = lists.into_iter().flatten().flatten();
+    let paths = files.filter_map(|file| file["statistics-path"].as_str());
+    paths.collect()
 }
 
 fn by_location(manifest: Manifest) -> (Location, Manifest) {

@@ -7,8 +7,11 @@ use redeal_common::{Error, Result, unsupported};
 use redeal_formats::Condition;
 use redeal_storage::Access;
 
-use super::columns::{check_is_writable, check_promotions, fields_by_id};
+use super::columns::{check_is_writable, fields_by_id};
 use super::commit::{IcebergCommit, Plan, Read, Work};
+use super::evolution::{
+    check_may_restore, check_names, check_names_column, check_promotions, follow_columns,
+};
 use super::history::RESTORE;
 use super::listing::Listing;
 use super::metadata::{Metadata, location_of};
@@ -22,7 +25,7 @@ use super::spec::SortOrder;
 use super::table::{IcebergTable, definition_of};
 use super::updates::Update;
 use super::vacuum::check_folders;
-use crate::interface::properties::PrimaryKey;
+use crate::interface::properties::{PrimaryKey, Properties};
 use crate::interface::{
     ColumnRules, CommitHandle, Definition, Evolution, FileSpec, PendingWrite, Redefinition, Target,
     WriteIntent,
@@ -112,6 +115,11 @@ impl IcebergWrite {
 
     /// Refuses a new table that could take no rows.
     pub fn check_new_table(table: &Metadata) -> Result<()> {
+        check_names(table)?;
+        let columns = table.schema(None)?.declared()?;
+        for key in table.properties.keys() {
+            check_names_column(key, &columns)?;
+        }
         check_definition(table)?;
         check_takes_rows(table)
     }
@@ -135,17 +143,10 @@ impl IcebergWrite {
             let order = SortOrder::of(&definition.sort_order, columns)?;
             updates.extend(start.switch_sort_order(order));
         }
-        let before = for_planner(start);
-        let mut changed = definition.properties.clone();
-        changed.retain(|key, value| before.get(key) != Some(value));
-        if !changed.is_empty() {
-            updates.push(Update::SetProperties { updates: changed });
-        }
-        let is_gone = |key: &String| !definition.properties.contains_key(key);
-        let removals = Vec::from_iter(before.into_keys().filter(is_gone));
-        if !removals.is_empty() {
-            updates.push(Update::RemoveProperties { removals });
-        }
+        updates.extend(property_updates(
+            &for_planner(start),
+            &definition.properties,
+        ));
         Ok(updates)
     }
 
@@ -198,18 +199,6 @@ impl IcebergWrite {
         if let Some(order) = self.start.default_sort_order() {
             definition.sort_order = order.terms(&columns).unwrap_or_default();
         }
-        let fields = spec
-            .fields
-            .iter()
-            .filter(|own| !own.is_identity() && !own.is_void());
-        for field in fields {
-            if columns.find(&field.name).is_some() {
-                return Err(Error::invalid(format!(
-                    "`{}` is the name of one of the table's partitions",
-                    field.name
-                )));
-            }
-        }
         Ok(())
     }
 
@@ -241,11 +230,48 @@ impl IcebergWrite {
             (WriteIntent::Restore { version, .. }, Origin::Kept(listing)) => {
                 // Only the stand-in of a check lacks the version.
                 let snapshot = listing.metadata.snapshot_of_version(version);
+                if let Some(id) = snapshot.and_then(|own| own.schema_id) {
+                    let then = listing.metadata.schema(Some(id))?.declared()?;
+                    check_may_restore(&then, &listing.columns)?;
+                }
                 let snapshot_id = snapshot.map_or(0, |own| own.snapshot_id);
                 (Work::Restore { snapshot_id }, RESTORE)
             }
         })
     }
+}
+
+fn property_updates(before: &Properties, after: &Properties) -> Vec<Update> {
+    let mut updates = Vec::new();
+    let mut changed = after.clone();
+    changed.retain(|key, value| before.get(key) != Some(value));
+    if !changed.is_empty() {
+        updates.push(Update::SetProperties { updates: changed });
+    }
+    let gone = before.keys().filter(|key| !after.contains_key(*key));
+    let removals = Vec::from_iter(gone.cloned());
+    if !removals.is_empty() {
+        updates.push(Update::RemoveProperties { removals });
+    }
+    updates
+}
+
+/// Checks what a job changes in a table, and returns the updates that must go with that.
+fn consequences(before: &Metadata, after: &Metadata) -> Result<Vec<Update>> {
+    let columns = after.schema(None)?.declared()?;
+    for key in after.properties.keys() {
+        if !before.properties.contains_key(key) {
+            check_names_column(key, &columns)?;
+        }
+    }
+    let layout = |own: &Metadata| (own.current_schema_id, own.default_spec_id);
+    if layout(before) == layout(after) {
+        return Ok(Vec::new());
+    }
+    check_names(after)?;
+    let mut properties = after.properties.clone();
+    follow_columns(&mut properties, &before.schema(None)?.declared()?, &columns)?;
+    Ok(property_updates(&after.properties, &properties))
 }
 
 fn check_definition(table: &Metadata) -> Result<()> {
@@ -284,6 +310,10 @@ impl PendingWrite for IcebergWrite {
             Origin::Replaced(listing, updates) => (base_of(&listing), Some(listing), updates),
         };
         updates.extend(alterations);
+        match listing {
+            Some(_) => updates.extend(consequences(&base, &after)?),
+            None => Self::check_new_table(&after)?,
+        }
         let plan = Plan {
             pointer: self.pointer,
             base,

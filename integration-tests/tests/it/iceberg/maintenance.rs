@@ -141,6 +141,34 @@ fn vacuum_spares_another_table_in_the_same_folder_and_fails_a_job_whose_files_it
 }
 
 #[test]
+fn vacuum_does_not_count_its_own_snapshots_among_those_to_keep() {
+    let (sandbox, _catalog) = with_table();
+    let vacuums = format!("VACUUM {T} RETAIN 0 HOURS;").repeat(3);
+    sandbox.sql(&format!(
+        "DELETE FROM {T} WHERE id = 0; DELETE FROM {T} WHERE id < 3;
+         ALTER TABLE {T} SET TBLPROPERTIES ('history.expire.min-snapshots-to-keep'='2'); {vacuums}"
+    ));
+    let expired = sandbox.try_sql(&format!("RESTORE {T} TO VERSION AS OF 1"));
+    expired.failed(2, &["has no version"]);
+    sandbox.sql(&format!("RESTORE {T} TO VERSION AS OF 2"));
+    let report = sandbox.last_report();
+    assert_eq!(report["rows_written"], 5);
+    assert_eq!(report["rows_removed"], 3);
+    assert_ids(&sandbox, &[1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn vacuum_deletes_the_statistics_of_an_expired_snapshot() {
+    let (sandbox, _catalog) = with_table();
+    let file = sandbox.pyiceberg("add_statistics", &[OWN_NAME]);
+    let file = sandbox.path(file.as_str().unwrap());
+    sandbox.sql(&format!("DELETE FROM {T} WHERE id = 0; VACUUM {T}"));
+    assert!(file.exists());
+    sandbox.sql(&format!("VACUUM {T} RETAIN 0 HOURS"));
+    assert!(!file.exists());
+}
+
+#[test]
 fn a_job_key_outlives_its_snapshot() {
     let (sandbox, _catalog) = with_table();
     let insert = format!("INSERT INTO {T} VALUES (6, 0)");

@@ -2,6 +2,7 @@
 
 mod catalogs;
 mod commits;
+mod evolution;
 mod glue;
 mod maintenance;
 mod reads;

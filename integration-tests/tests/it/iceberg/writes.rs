@@ -72,7 +72,7 @@ fn columns_change_without_a_rewrite_and_a_replacement_keeps_the_history() {
          ALTER TABLE {T} ADD COLUMN r.b array<string>;
          ALTER TABLE {T} DROP COLUMN r.a;
          SET redeal.schema.merge = true;
-         INSERT INTO {T} BY NAME SELECT 8 AS id, 0 AS q, 'new' AS p"
+         INSERT INTO {T} BY NAME SELECT 8 AS id, 0 AS q, 'new' AS note"
     ));
     assert_eq!(
         sandbox.pyiceberg("rows", &[OWN_NAME, "id > 2"]),

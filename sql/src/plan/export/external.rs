@@ -73,7 +73,7 @@ pub(in crate::plan) fn plan_external_overwrite(
     check_is_only_folder(
         table.as_ref(),
         &root,
-        &partitioning,
+        partitioning,
         &partition,
         &destination.folder,
     )?;

@@ -204,7 +204,7 @@ fn plan_committed(
         return Ok(Some(plan));
     }
     notices.push(format!(
-        "warning: {name} has been dropped or replaced since this statement wrote to it; \
+        "warning: {name} has been dropped or replaced, or rolled back, since this statement wrote to it; \
          to write again, use a new job key"
     ));
     Ok(None)

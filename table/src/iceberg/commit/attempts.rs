@@ -280,16 +280,24 @@ impl Attempts<'_> {
     /// Does what follows a commit.
     fn follow(&self, version: u64) -> Committed {
         let plan = &self.commit.plan;
-        let finish = |vacuum: &Vacuum| match plan.pointer.load(self.access)? {
-            Some(now) if now.metadata.table_uuid == plan.base.table_uuid => {
-                vacuum.finish(&now.metadata, self.access)
-            }
+        let table_now = || match plan.pointer.load(self.access)? {
+            Some(now) if now.metadata.table_uuid == plan.base.table_uuid => Ok(now.metadata),
             _ => Err(self.commit.conflict("it was dropped, renamed or replaced")),
         };
-        Committed {
+        let finish = |vacuum: &Vacuum| vacuum.finish(&table_now()?, self.access);
+        let mut committed = Committed {
             version: Some(version),
             vacuumed: self.vacuum.as_ref().map(finish),
             ..Committed::default()
+        };
+        if let Work::Restore { snapshot_id } = plan.work {
+            match table_now().and_then(|now| self.commit.relisted_by(&now, snapshot_id)) {
+                Ok(relisted) => committed.relisted = relisted,
+                Err(error) => committed
+                    .warnings
+                    .push(format!("the restored rows were not counted: {error}")),
+            }
         }
+        committed
     }
 }

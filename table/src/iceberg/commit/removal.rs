@@ -13,7 +13,7 @@ use crate::iceberg::manifests::{Entry, Manifest};
 use crate::iceberg::metadata::Metadata;
 use crate::iceberg::pruning::Spread;
 use crate::iceberg::values::Value;
-use crate::interface::{JobOutput, Partition, RowCounts, RowIdSet, check_row_counts};
+use crate::interface::{JobOutput, Partition, Relisted, RowCounts, RowIdSet, check_row_counts};
 
 /// Returns the error for a statement that needs to know the partition of a file.
 pub(in crate::iceberg) fn of_earlier_spec(path: &str) -> Error {
@@ -165,4 +165,28 @@ impl IcebergCommit {
         }
         check_row_counts(&self.partitioning, counts)
     }
+}
+
+impl IcebergCommit {
+    /// Counts what the restoration of a snapshot brings back to the job's base, and takes from it.
+    pub(super) fn relisted_by(&self, table: &Metadata, restored: i64) -> Result<Relisted> {
+        let snapshot = table.snapshot(restored);
+        let snapshot = snapshot.ok_or_else(|| Error::data("their version has expired"))?;
+        let then = self.base.of_other(snapshot)?;
+        let (then, now) = (live_rows_by_file(&then)?, live_rows_by_file(&self.base)?);
+        let (back, gone) = (&then - &now, &now - &then);
+        Ok(Relisted {
+            files_added: back.len(),
+            rows_added: back.iter().map(|(_, rows)| rows).sum(),
+            rows_removed: gone.iter().map(|(_, rows)| rows).sum(),
+        })
+    }
+}
+
+fn live_rows_by_file(listing: &Listing) -> Result<BTreeSet<(String, u64)>> {
+    let manifests = listing.manifests()?.iter();
+    let of_data = Vec::from_iter(manifests.filter(|listed| !listed.manifest.holds_deletes));
+    let files = listing.entries_of(&of_data)?.concat();
+    let paths = files.iter().map(|entry| entry.path.clone());
+    Ok(paths.zip(listing.live_rows(&files)?).collect())
 }
