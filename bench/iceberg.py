@@ -18,6 +18,8 @@ from compare import LOAD, RESTATE, measure
 
 FILES_PER_DAY = 100
 DAYS = [100, 1000]
+# A plan takes milliseconds, so its times vary more than a restate's.
+PLANNING_ROUNDS = 51
 FIRST_DAY = date(2020, 1, 1)
 CREATE = "CREATE TABLE iceberg.`{}` (id bigint, ts timestamp, shop int) PARTITIONED BY (days(ts), shop)"
 APPEND = f"""INSERT INTO iceberg.`{{table}}`
@@ -82,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run iceberg", description=__doc__)
     parser.add_argument("--redeal", type=Path, required=True, help="the binary to time")
     parser.add_argument("--scale", type=int, default=2, help="TPC-H's scale factor (default: 2)")
-    parser.add_argument("--rounds", type=int, default=7, help="runs of each case (default: 7)")
+    parser.add_argument("--rounds", type=int, default=7, help="runs of each restate (default: 7)")
     arguments = parser.parse_args()
     redeal, folder = arguments.redeal.resolve(), data.folder_of("lineitem", arguments.scale)
     expected = data.fingerprint(sorted((folder / "whole").iterdir()))
@@ -92,7 +94,7 @@ def main() -> None:
     compare("The restate, beside Delta", iceberg, delta, arguments.rounds)
     for history, step in DAYS_PER_COMMIT.items():
         small, large = (partial(time_planning, redeal, table_of_days(redeal, days, step)) for days in DAYS)
-        compare(f"Planning a day of 100,000 files, written {history}, beside 10,000", large, small, arguments.rounds)
+        compare(f"Planning a day of 100,000 files, written {history}, beside 10,000", large, small, PLANNING_ROUNDS)
 
 
 if __name__ == "__main__":

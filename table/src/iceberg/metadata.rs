@@ -166,11 +166,16 @@ impl Metadata {
             version: u32,
         }
         let damaged = |error| damaged(source, error);
-        let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
+        let parsed: serde_json::Result<Self> = serde_json::from_slice(json);
+        // A later version may have another shape, and is not damaged for that.
+        let version = match &parsed {
+            Ok(metadata) => metadata.format_version,
+            Err(_) => (serde_json::from_slice::<Versioned>(json).map_err(damaged)?).version,
+        };
         if !(1..=3).contains(&version) {
             return Err(unsupported(format!("an Iceberg table of version {version}")).at(source));
         }
-        let mut metadata: Self = serde_json::from_slice(json).map_err(damaged)?;
+        let mut metadata = parsed.map_err(damaged)?;
         if metadata.schemas.is_empty() {
             metadata.schemas.extend(metadata.schema.take());
         }
