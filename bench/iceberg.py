@@ -2,10 +2,8 @@
 
 import argparse
 import shutil
-import statistics
 import sys
 import tempfile
-from collections.abc import Callable
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
@@ -15,6 +13,7 @@ from pyiceberg.table import StaticTable
 
 import data
 from compare import LOAD, RESTATE, measure
+from results import compare_with_baseline
 
 FILES_PER_DAY = 100
 DAYS = [100, 1000]
@@ -74,12 +73,6 @@ def time_planning(redeal: Path, table: Path) -> float:
     return seconds
 
 
-def compare(name: str, run: Callable[[], float], baseline: Callable[[], float], rounds: int) -> None:
-    pairs = [(run(), baseline()) for _ in range(rounds)]
-    own, base = (statistics.median(seconds) for seconds in zip(*pairs, strict=True))
-    print(f"| {name} | {own:.3f} | {base:.3f} | {own / base:.2f} |", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run iceberg", description=__doc__)
     parser.add_argument("--redeal", type=Path, required=True, help="the binary to time")
@@ -91,10 +84,12 @@ def main() -> None:
 
     print("| Run | Median seconds | Of the baseline | Ratio |\n|---|---|---|---|")
     iceberg, delta = (partial(time_restate, redeal, folder, kind, expected) for kind in ["iceberg", "delta"])
-    compare("The restate, beside Delta", iceberg, delta, arguments.rounds)
+    compare_with_baseline("The restate, beside Delta", iceberg, delta, arguments.rounds)
     for history, step in DAYS_PER_COMMIT.items():
         small, large = (partial(time_planning, redeal, table_of_days(redeal, days, step)) for days in DAYS)
-        compare(f"Planning a day of 100,000 files, written {history}, beside 10,000", large, small, PLANNING_ROUNDS)
+        compare_with_baseline(
+            f"Planning a day of 100,000 files, written {history}, beside 10,000", large, small, PLANNING_ROUNDS
+        )
 
 
 if __name__ == "__main__":

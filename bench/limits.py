@@ -1,7 +1,6 @@
 """Times redeal against itself: under skew, on one row, and on ten times the data in 1 GB."""
 
 import argparse
-import statistics
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import data
 from compare import LOAD, RESTATE, measure
+from results import compare_with_baseline
 
 # Each gives the same rows and work as its even twin, but for where the rows go.
 SPREAD = "CASE WHEN l_orderkey % 10 < {hot} THEN 0 ELSE l_suppkey % 12 END"
@@ -35,9 +35,7 @@ class Bench:
         return self.time(RESTATE.format(folder / "source"), LOAD.format(folder / "target"), *flags)
 
     def compare(self, what: str, run: Callable[[], float], baseline: Callable[[], float]) -> None:
-        times = [(baseline(), run()) for _ in range(self.rounds)]
-        base, seconds = (statistics.median(column) for column in zip(*times, strict=True))
-        print(f"| {what} | {seconds:.3f} | {base:.3f} | {seconds / base:.2f} |", flush=True)
+        compare_with_baseline(what, run, baseline, self.rounds)
 
 
 def main() -> None:

@@ -20,3 +20,10 @@ def compare_in_turn(engines: Mapping[str, Callable[[], Result]], rounds: int) ->
         print(
             f"| {name} | {median:.2f} ({spread}) | {median / fastest:.2f} | {peak:.1f} GB | {size:.0f} MB |", flush=True
         )
+
+
+def compare_with_baseline(what: str, run: Callable[[], float], baseline: Callable[[], float], rounds: int) -> None:
+    """Prints a row with the median seconds of each, and their ratio."""
+    times = [(baseline(), run()) for _ in range(rounds)]
+    base, seconds = (statistics.median(column) for column in zip(*times, strict=True))
+    print(f"| {what} | {seconds:.3f} | {base:.3f} | {seconds / base:.2f} |", flush=True)

@@ -15,6 +15,7 @@ import tarfile
 import tempfile
 import time
 import zipfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import hive
@@ -129,25 +130,26 @@ def check_layout(redeal, name):
     print(f"{name}: equal after each of {len(counts)} statements, {aborted} of them aborted; {counts[-1]} rows at last")
 
 
-def main():
-    redeal, prefix, downloads = (Path(argument).resolve() for argument in sys.argv[1:])
-    enter_namespace()
-    with tempfile.TemporaryDirectory() as folder:
+@contextmanager
+def metastore_and_trino(prefix, downloads):
+    """Runs both in a new working folder, which it yields."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:
         work = Path(folder)
         os.chdir(work)
         (work / "warehouse").mkdir()
         class_path = unpack_jars(downloads, work)
         create_transaction_tables(class_path, work)
-        metastore = start_metastore(class_path, work, {})
-        try:
-            server = start_trino(prefix, work)
-            try:
-                for name in LAYOUTS:
-                    check_layout(redeal, name)
-            finally:
-                server.kill()
-        finally:
-            metastore.kill()
+        servers.callback(start_metastore(class_path, work, {}).kill)
+        servers.callback(start_trino(prefix, work).kill)
+        yield folder
+
+
+def main():
+    redeal, prefix, downloads = (Path(argument).resolve() for argument in sys.argv[1:])
+    enter_namespace()
+    with metastore_and_trino(prefix, downloads):
+        for name in LAYOUTS:
+            check_layout(redeal, name)
 
 
 if __name__ == "__main__":

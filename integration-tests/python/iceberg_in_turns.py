@@ -7,15 +7,13 @@ FOLDER is that of `acid_by_trino.py`, and the PYTHONPATH that of `iceberg_by_spa
 """
 
 import json
-import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from acid_by_trino import create_transaction_tables, start_metastore, unpack_jars
+from acid_by_trino import metastore_and_trino
 from iceberg_by_spark import start_spark
-from readers import enter_namespace, start_trino, trino
+from readers import enter_namespace, trino
 
 ROWS = """SELECT id, concat('é', id % 7, '/v') AS v, cast((id - 300) / 4 AS decimal(9, 2)) AS amount,
   timestamp_seconds(id * 20 - 5000) AS at, date_add(DATE '1969-11-01', int(id % 90)) AS day,
@@ -130,19 +128,8 @@ def check_layouts(engines):
 def main():
     redeal, prefix, downloads = (Path(argument).resolve() for argument in sys.argv[1:])
     enter_namespace()
-    with tempfile.TemporaryDirectory() as folder:
-        work = Path(folder)
-        os.chdir(work)
-        (work / "warehouse").mkdir()
-        class_path = unpack_jars(downloads, work)
-        create_transaction_tables(class_path, work)
-        servers = [start_metastore(class_path, work, {})]
-        try:
-            servers.append(start_trino(prefix, work))
-            check_layouts(Engines(redeal, start_spark(folder)))
-        finally:
-            for server in servers:
-                server.kill()
+    with metastore_and_trino(prefix, downloads) as folder:
+        check_layouts(Engines(redeal, start_spark(folder)))
 
 
 if __name__ == "__main__":

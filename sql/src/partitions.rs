@@ -52,12 +52,9 @@ pub(crate) fn choose_partitions(
 ) -> Result<Chosen> {
     let definition = table.definition()?;
     let (columns, condition) = bind_choice(context, definition, condition)?;
-    let positions = definition.key_positions();
-    let is_key = |column: &Column| positions.iter().any(|at| columns[*at] == *column);
-    if let Some(column) = condition.columns().find(|column| !is_key(column)) {
+    if let Some(name) = first_non_key(definition, &columns, &condition) {
         return Err(Error::invalid(format!(
-            "`{}` is not a partition column, and only those can choose partitions",
-            column.name
+            "`{name}` is not a partition column, and only those can choose partitions"
         )));
     }
 
@@ -90,6 +87,18 @@ pub(crate) fn choose_partitions(
         condition,
         partitions,
     })
+}
+
+/// Finds a column of a condition that no `PARTITION` clause could name.
+fn first_non_key(
+    table: &Definition,
+    columns: &[Column],
+    condition: &logical::Expr,
+) -> Option<String> {
+    let positions = table.key_positions();
+    let is_key = |column: &Column| positions.iter().any(|at| columns[*at] == *column);
+    let other = condition.columns().find(|column| !is_key(column))?;
+    Some(other.name.to_string())
 }
 
 /// Binds the condition of a choice. Returns it with the stand-ins for the table's columns.
@@ -138,15 +147,15 @@ pub(crate) fn choose_files(
 ) -> Result<Vec<bool>> {
     let definition = table.definition()?;
     let files = all.files.iter();
-    let (columns, bound) = bind_choice(context, definition, condition)?;
-    let positions = definition.key_positions();
-    let is_key = |column: &Column| positions.iter().any(|at| columns[*at] == *column);
-    let is_exact =
-        bound.columns().all(is_key) && files.clone().all(|file| all.is_in_one_partition(file));
-    if is_exact || definition.derived_partitions.is_empty() {
-        let chosen = choose_partitions(context, table, condition)?.partitions;
-        return Ok(files.map(|file| chosen.contains(&file.partition)).collect());
+    if !definition.derived_partitions.is_empty() {
+        let (columns, bound) = bind_choice(context, definition, condition)?;
+        let is_exact = first_non_key(definition, &columns, &bound).is_none()
+            && files.clone().all(|file| all.is_in_one_partition(file));
+        if !is_exact {
+            let condition = scan::condition(&bound, &context.fields_of(&columns));
+            return Ok(files.map(|file| all.may_meet(file, &condition)).collect());
+        }
     }
-    let condition = scan::condition(&bound, &context.fields_of(&columns));
-    Ok(files.map(|file| all.may_meet(file, &condition)).collect())
+    let chosen = choose_partitions(context, table, condition)?.partitions;
+    Ok(files.map(|file| chosen.contains(&file.partition)).collect())
 }

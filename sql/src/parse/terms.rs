@@ -14,10 +14,7 @@ impl Parser {
             return Ok(());
         }
         let column = self.column()?;
-        create.partition_terms.push(Term {
-            path: vec![column.name.clone()],
-            transform: Transform::Identity,
-        });
+        create.partition_terms.push(Term::column(&column.name));
         create.partition_columns.push(column);
         Ok(())
     }

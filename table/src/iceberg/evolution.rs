@@ -51,7 +51,8 @@ pub(super) fn check_promotions(old: &Fields, new: &Fields) -> Result<()> {
         let Some(present) = now.get(&id) else {
             continue;
         };
-        let (from, to) = (field.data_type(), present.data_type());
+        let from = field.data_type();
+        let to = present.data_type();
         let may_change = match from {
             DataType::Map(..) => parts_of(from).first() == parts_of(to).first(),
             _ => from == to || from.is_nested() || is_promotion(from, to),
@@ -87,7 +88,8 @@ fn as_successor(old: &Field, new: &Field) -> Option<FieldRef> {
         }
         (List(from), List(to)) => List(as_successor(from, to)?),
         (Map(from, _), Map(to, is_sorted)) => {
-            let ((old_key, old_value), (key, value)) = (key_and_value(from)?, key_and_value(to)?);
+            let (old_key, old_value) = key_and_value(from)?;
+            let (key, value) = key_and_value(to)?;
             let pair = vec![as_successor(old_key, key)?, as_successor(old_value, value)?];
             Map(
                 Arc::new(Field::new_struct(to.name(), pair, false)),

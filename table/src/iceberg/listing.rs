@@ -241,6 +241,13 @@ impl Listing {
         self.whole.get_or_init(list).as_ref().map_err(Error::clone)
     }
 
+    /// Returns the entries of all of the snapshot's data files.
+    pub fn data_entries(&self) -> Result<Vec<Arc<Entry>>> {
+        let all = self.manifests()?.iter();
+        let manifests = Vec::from_iter(all.filter(|listed| !listed.manifest.holds_deletes));
+        Ok(self.entries_of(&manifests)?.concat())
+    }
+
     /// Returns the index of all of the snapshot's delete files.
     pub fn deletes(&self) -> Result<DeleteIndex<'_>> {
         let all = self.manifests()?.iter();

@@ -94,16 +94,12 @@ impl Partitioning {
     /// root itself.
     pub fn folder(&self, partition: &Partition) -> String {
         let level = |(field, value): (&FieldRef, &Option<String>)| {
-            format!(
-                "{}={}/",
-                escape(shown_name(field.name())),
-                value
-                    .as_ref()
-                    .map_or(NULL_FOLDER.to_owned(), |own| escape(shown_value(
-                        field.name(),
-                        own
-                    )))
-            )
+            let name = field.name();
+            let value = match value {
+                Some(value) => escape(shown_value(name, value)),
+                None => NULL_FOLDER.to_owned(),
+            };
+            format!("{}={value}/", escape(shown_name(name)))
         };
         self.columns.iter().zip(partition).map(level).collect()
     }

@@ -57,6 +57,14 @@ pub struct SortTerm {
 }
 
 impl Term {
+    /// Returns the term that is just a column.
+    pub fn column(name: &str) -> Self {
+        Self {
+            path: vec![name.into()],
+            transform: Transform::Identity,
+        }
+    }
+
     /// Returns the position of the term's column among a table's.
     pub fn position_in(&self, columns: &Fields) -> Result<usize> {
         let position = self.path.first().and_then(|own| position_of(columns, own));

@@ -4,7 +4,7 @@ use arrow::datatypes::Field;
 use redeal_common::{Error, Result, unsupported};
 use redeal_formats::Type;
 use redeal_formats::columns::char_length;
-use redeal_table::{Capability, Table, TableName, Term, Transform};
+use redeal_table::{Capability, Table, TableName, Term};
 
 use crate::bind::{Scope, bind_table};
 use crate::names::Source;
@@ -103,11 +103,8 @@ fn copy_definition(planner: &Planner, model: &TableName, create: &mut CreateTabl
         .iter()
         .map(|field| definition_of(field))
         .collect();
-    let as_term = |name: &String| Term {
-        path: vec![name.clone()],
-        transform: Transform::Identity,
-    };
-    create.partition_terms = declared.partition_columns.iter().map(as_term).collect();
+    let names = declared.partition_columns.iter();
+    create.partition_terms = names.map(|name| Term::column(name)).collect();
     let keys = declared.partition_columns.into_iter();
     create.partition_columns = keys.map(ColumnDefinition::named).collect();
 

@@ -141,9 +141,7 @@ impl IcebergCommit {
         replaced: &Replaced,
     ) -> Result<Vec<Arc<Entry>>> {
         if let Work::Replace = self.plan.work {
-            let all = self.base.manifests()?.iter();
-            let data = Vec::from_iter(all.filter(|listed| !listed.manifest.holds_deletes));
-            return Ok(self.base.entries_of(&data)?.concat());
+            return self.base.data_entries();
         }
         let overwritten = replaced.files_in(&self.base)?;
         if output.row_count_guard && output.replaced.is_some() {
@@ -165,28 +163,25 @@ impl IcebergCommit {
         }
         check_row_counts(&self.partitioning, counts)
     }
-}
 
-impl IcebergCommit {
     /// Counts what the restoration of a snapshot brings back to the job's base, and takes from it.
     pub(super) fn relisted_by(&self, table: &Metadata, restored: i64) -> Result<Relisted> {
         let snapshot = table.snapshot(restored);
         let snapshot = snapshot.ok_or_else(|| Error::data("their version has expired"))?;
-        let then = self.base.of_other(snapshot)?;
-        let (then, now) = (live_rows_by_file(&then)?, live_rows_by_file(&self.base)?);
-        let (back, gone) = (&then - &now, &now - &then);
+        let restored_files = live_rows_by_file(&self.base.of_other(snapshot)?)?;
+        let base_files = live_rows_by_file(&self.base)?;
+        let added = Vec::from_iter(restored_files.difference(&base_files));
+        let removed = base_files.difference(&restored_files);
         Ok(Relisted {
-            files_added: back.len(),
-            rows_added: back.iter().map(|(_, rows)| rows).sum(),
-            rows_removed: gone.iter().map(|(_, rows)| rows).sum(),
+            files_added: added.len(),
+            rows_added: added.iter().map(|(_, rows)| rows).sum(),
+            rows_removed: removed.map(|(_, rows)| rows).sum(),
         })
     }
 }
 
 fn live_rows_by_file(listing: &Listing) -> Result<BTreeSet<(String, u64)>> {
-    let manifests = listing.manifests()?.iter();
-    let of_data = Vec::from_iter(manifests.filter(|listed| !listed.manifest.holds_deletes));
-    let files = listing.entries_of(&of_data)?.concat();
+    let files = listing.data_entries()?;
     let paths = files.iter().map(|entry| entry.path.clone());
     Ok(paths.zip(listing.live_rows(&files)?).collect())
 }
